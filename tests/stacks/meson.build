@@ -1,0 +1,1 @@
+# Programs that the tests in this folder run.
