@@ -94,16 +94,34 @@ static size_t add_kernel_frames(struct collector *c, const struct capture *captu
     return depth;
 }
 
-uint32_t collector_stack(struct collector *c, const struct capture *capture)
+/* Move the user part of perf's call chain, if there is one, from the kernel's frames to the stack
+ * copy. That part is a marker, the program counter, and then the return addresses. */
+static struct capture split_chain(const struct capture *given)
 {
-    size_t depth = add_kernel_frames(c, capture, add_user_frames(c, capture));
+    struct capture capture = *given;
+    size_t marker = 0;
+    while (marker < given->kernel_count && given->kernel[marker] != PERF_CONTEXT_USER)
+        marker++;
+    capture.kernel_count = marker;
+    if (marker + 2 < given->kernel_count) {
+        capture.stack.chain = given->kernel + marker + 2;
+        capture.stack.chain_count = given->kernel_count - marker - 2;
+    }
+    return capture;
+}
+
+uint32_t collector_stack(struct collector *c, const struct capture *given)
+{
+    const struct capture capture = split_chain(given);
+    size_t depth = add_kernel_frames(c, &capture, add_user_frames(c, &capture));
     return stacks_intern(&c->stacks, &c->out, c->stack, depth);
 }
 
-uint32_t collector_kernel_stack(struct collector *c, const struct capture *capture)
+uint32_t collector_kernel_stack(struct collector *c, const struct capture *given)
 {
+    const struct capture capture = split_chain(given);
     c->stack[0] = c->frames.markers[MARKER_KERNEL];
-    return stacks_intern(&c->stacks, &c->out, c->stack, add_kernel_frames(c, capture, 1));
+    return stacks_intern(&c->stacks, &c->out, c->stack, add_kernel_frames(c, &capture, 1));
 }
 
 void collector_sample(struct collector *c, const struct capture *capture)

@@ -26,7 +26,7 @@ struct capture {
     uint64_t weight;
     const uint64_t *registers; /* NULL: nothing is known of user mode */
     struct stack_copy stack;
-    const uint64_t *kernel; /* addresses, innermost first */
+    const uint64_t *kernel; /* perf's call chain, innermost first; its user part may follow */
     size_t kernel_count;
     bool requested; /* by ownperf_sample_now(), whose own frame is left out */
 };

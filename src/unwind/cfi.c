@@ -43,19 +43,32 @@ void cfi_close(struct cfi *cfi)
 {
     if (cfi->dwarf)
         dwarf_cfi_end(cfi->dwarf);
+    debug_frame_close(&cfi->debug);
+}
+
+int cfi_add_debug_frame(struct cfi *cfi, const void *bytes, size_t size)
+{
+    return debug_frame_open(&cfi->debug, bytes, size);
 }
 
 uint64_t cfi_function_start(const struct cfi *cfi, uint64_t address)
 {
     size_t low =
         count_leading(i, cfi->index_count, cfi->index_base + cfi->index[i].start <= address);
-    return low ? cfi->index_base + cfi->index[low - 1].start : 0;
+    uint64_t start = low ? cfi->index_base + cfi->index[low - 1].start : 0;
+    const struct debug_function *other = debug_frame_find(&cfi->debug, address);
+    return other && other->start > start ? other->start : start;
 }
 
 static Dwarf_Frame *rules_at(const struct cfi *cfi, uint64_t address)
 {
     Dwarf_Frame *rules;
-    return cfi->dwarf && sought(!dwarf_cfi_addrframe(cfi->dwarf, address, &rules)) ? rules : NULL;
+    if (cfi->dwarf && sought(!dwarf_cfi_addrframe(cfi->dwarf, address, &rules)))
+        return rules;
+    if (debug_frame_find(&cfi->debug, address) &&
+        sought(!dwarf_cfi_addrframe(cfi->debug.rules, address, &rules)))
+        return rules;
+    return NULL;
 }
 
 /* Where a caller's register is to be found. */

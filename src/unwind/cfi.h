@@ -3,6 +3,7 @@
 
 #include <elfutils/libdw.h>
 
+#include "unwind/debug_frame.h"
 #include "unwind/state.h"
 
 struct cfi_index_entry {
@@ -15,11 +16,16 @@ struct cfi {
     const struct cfi_index_entry *index; /* the search table of .eh_frame_hdr */
     size_t index_count;
     uint64_t index_base;
+    struct debug_frame debug; /* for the code that .eh_frame leaves out */
 };
 
 /* Reads all that it needs at once, so the file's descriptor may then be closed. */
 void cfi_open(struct cfi *cfi, Elf *elf);
 void cfi_close(struct cfi *cfi);
+
+/* Add the rules of a .debug_frame section, once. Its bytes, which must not be compressed, are
+ * copied. Returns 0 or -ENOMEM: a section that makes no sense adds nothing. */
+int cfi_add_debug_frame(struct cfi *cfi, const void *bytes, size_t size);
 
 /* The rule that holds at exactly this address: RULE_NONE if there is none. */
 struct rule cfi_rule(const struct cfi *cfi, uint64_t address);

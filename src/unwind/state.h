@@ -6,11 +6,17 @@
 
 #include "core/arch/registers.h"
 
-/* The bytes from a thread's stack pointer upward. */
+/* The bytes from a thread's stack pointer upward. They may begin a little below it, in the red
+ * zone that x86-64 functions use without moving the stack pointer. */
 struct stack_copy {
     uint64_t address;
     const uint8_t *bytes;
     size_t size;
+
+    /* The return addresses that the kernel met when it followed the frame pointer, innermost
+     * first. It does so at the moment of the copy, and may get much further. */
+    const uint64_t *chain;
+    size_t chain_count;
 };
 
 static inline bool stack_read(const struct stack_copy *stack, uint64_t address, uint64_t *value)
