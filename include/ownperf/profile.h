@@ -78,7 +78,8 @@ struct ownperf_load_options {
     const char *labels;
 };
 
-/* Read a recording. One that was cut off reads up to its last whole packet. */
+/* Read a recording, all its pieces if it has any. One that was cut off or lacks a file reads as far
+ * as it goes, and ownperf_profile_describe() then says what is missing. */
 OWNPERF_API int ownperf_profile_load(const char *directory,
                                      const struct ownperf_load_options *options,
                                      struct ownperf_profile **profile);
@@ -106,6 +107,8 @@ struct ownperf_profile_info {
     double rate_requested, rate_achieved; /* samples a second of CPU time */
     /* For a wall-clock profile: the time off the CPU, which `samples` and `weight` leave out. */
     uint64_t off_cpu_samples, off_cpu_weight;
+    /* NULL if the recording is whole. Else what is wrong with it, such as a file that is short. */
+    const char *missing;
 };
 
 OWNPERF_API int ownperf_profile_describe(const struct ownperf_profile *profile,

@@ -52,6 +52,10 @@ enum event_kind {
     EVENT_THROTTLING = 41,
     EVENT_PIECE = 42,
     EVENT_CPU_PRESSURE = 43,
+    /* These three are only in a file. The kinds from here on were not in format 1. */
+    EVENT_LAYOUT = 44,
+    EVENT_FILE = 45,
+    EVENT_CONTINUED = 46,
     EVENT_KINDS
 };
 
@@ -180,6 +184,7 @@ struct event {
             uint32_t tid, stack;
             uint64_t weight;
             const char *labels; /* "KEY=VALUE", with newlines between; NULL: none */
+            uint8_t inferred;   /* a caller was worked out from code that has no unwind rules */
             uint8_t requested;  /* by the program; not stored */
         } sample;
         struct { /* of a cgroup with a CPU limit; times in nanoseconds */
@@ -189,7 +194,16 @@ struct event {
         } throttling;
         struct { /* after EVENT_BEGIN: this is part of a longer recording */
             uint32_t number;
+            uint32_t first; /* the number of the piece that the recording began with; 0: unknown */
         } piece;
+        struct { /* recording/layouts.h */
+            uint8_t kind;
+            const char *types;
+        } layout;
+        struct { /* before EVENT_END: the recording has this file, with at least so many bytes */
+            const char *name;
+            uint64_t size;
+        } file;
 
         /* Of system calls: syscall.h. Their lost records are told of as `lost`. */
         struct {

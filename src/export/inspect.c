@@ -27,6 +27,7 @@ int ownperf_profile_describe(const struct ownperf_profile *p, struct ownperf_pro
         .rate_achieved = summary_rate(p),
         .off_cpu_samples = p->waits.samples,
         .off_cpu_weight = p->waits.kept[RUN_BLOCKED] + p->waits.kept[RUN_PREEMPTED],
+        .missing = profile_incompleteness(p),
     };
     return options_fill(stats, &ours, sizeof ours);
 }

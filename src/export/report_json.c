@@ -133,13 +133,15 @@ static json_t *unsampled(const struct ownperf_profile *p)
 static json_t *figures(const struct ownperf_profile *p)
 {
     json_t *what =
-        json_pack("{ss ss ss ss ss sb}", "title", summary_title(p), "command", summary_command(p),
-                  "engine", p->engine, "event", p->trigger, "unit", p->unit, "complete", p->ended);
-    json_t *counts = json_pack(
-        "{sI sI sI sI sI si sf}", "samples", (json_int_t)p->kept.samples, "weight",
-        (json_int_t)p->kept.weight, "samples_recorded", (json_int_t)p->all.samples, "lost",
-        (json_int_t)p->lost + (json_int_t)(p->traces.lost + p->syscalls.lost), "truncated",
-        (json_int_t)p->truncated, "rate_requested", p->rate, "rate_achieved", summary_rate(p));
+        json_pack("{ss ss ss ss ss sb ss?}", "title", summary_title(p), "command",
+                  summary_command(p), "engine", p->engine, "event", p->trigger, "unit", p->unit,
+                  "complete", profile_is_complete(p), "missing", profile_incompleteness(p));
+    json_t *counts =
+        json_pack("{sI sI sI sI sI sI si sf}", "samples", (json_int_t)p->kept.samples, "weight",
+                  (json_int_t)p->kept.weight, "samples_recorded", (json_int_t)p->all.samples,
+                  "lost", (json_int_t)p->lost + (json_int_t)(p->traces.lost + p->syscalls.lost),
+                  "truncated", (json_int_t)p->truncated, "inferred", (json_int_t)p->inferred,
+                  "rate_requested", p->rate, "rate_achieved", summary_rate(p));
     json_t *times = json_pack("{sf sf sf so sb}", "elapsed_seconds", seconds(p->end - p->begin),
                               "cpu_seconds", seconds(p->cpu_time), "system_seconds",
                               seconds(p->system_time), "uncovered_seconds",

@@ -63,6 +63,9 @@ static void say_rate(const struct ownperf_profile *p, FILE *out)
             p->engine);
     fprintf(out, "%" PRIu64 " lost, %" PRIu64 " truncated (%.1f %%)", p->lost, p->truncated,
             percent(p->truncated, p->all.samples + p->waits.samples));
+    if (p->inferred)
+        fprintf(out, ", %" PRIu64 " with callers inferred from code that has no unwind rules",
+                p->inferred);
     if (p->is_time)
         fprintf(out, "; no sample covers %.2f s of the CPU time (%.1f %%)",
                 seconds(summary_uncovered(p)), percent(summary_uncovered(p), p->cpu_time));
@@ -186,11 +189,16 @@ char *summary_text(const struct ownperf_profile *p)
         return NULL;
     if (p->title)
         fprintf(out, "Profile \"%s\" of %s\n", p->title, summary_command(p));
-    if (p->piece)
+    if (p->is_one_piece)
         fprintf(out,
                 "This is piece %u of a longer recording. All figures, losses too, are for this "
-                "piece alone; the others open by their names.\n",
-                p->piece);
+                "piece alone; name its parent directory for the whole.\n",
+                p->first_piece);
+    else if (p->first_piece < p->last_piece)
+        fprintf(out, "This is pieces %u to %u together.\n", p->first_piece, p->last_piece);
+    if (p->missing)
+        fprintf(out, "The recording is not whole, and the figures lack what is missing: %s.\n",
+                p->missing);
     say_rate(p, out);
     say_why_uncovered(p, out);
     report_say_waits(p, out);

@@ -201,6 +201,7 @@ static int on_sample(struct ownperf_profile *p, const struct event *e)
     struct amount amount = {1, e->sample.weight};
     amount_add(&p->all, amount);
     p->truncated += p->stacks.at[stack].truncated;
+    p->inferred += e->sample.inferred != 0;
     p->processes.at[p->threads.at[thread].process].all_weight += amount.weight;
     return profile_keeps_time(p, e->time)
                ? profile_tally(p, thread, stack, amount, e->sample.labels)
@@ -278,7 +279,8 @@ static int accept_event(struct consumer *self, const struct event *e)
     case EVENT_THROTTLING:
         return profile_keeps_time(p, e->time) ? throttled_add(&p->throttling, e) : 0;
     case EVENT_PIECE:
-        p->piece = e->piece.number;
+        p->last_piece = e->piece.number;
+        p->first_piece = p->first_piece ?: p->last_piece;
         return 0;
     default:
         return traces_accept(p, e);

@@ -22,7 +22,14 @@ int profile_fill(struct ownperf_profile *p, const char *directory,
                     (double)(p->end - p->begin) / 1e9);
 
     profile_settle_times(p);
-    return labels_select(p, o->labels) ?: profile_select(p, o->threads, o->processes) ?: traces_add_up(p, &o->progress) ?: syscalls_add_up(p) ?: profile_name(p, o);
+    p->is_one_piece = p->first_piece && !reader_is_of_pieces(p->reader);
+    err = labels_select(p, o->labels);
+    err = err ?: profile_select(p, o->threads, o->processes);
+    err = err ?: traces_add_up(p, &o->progress);
+    if (!err && reader_missing(p->reader))
+        err = profile_keep_text(p, &p->missing, reader_missing(p->reader));
+    err = err ?: syscalls_add_up(p);
+    return err ?: profile_name(p, o);
 }
 
 int ownperf_profile_load(const char *directory, const struct ownperf_load_options *options,

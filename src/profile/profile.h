@@ -118,13 +118,14 @@ struct ownperf_profile {
     uint32_t rate, stack_bytes;
     uint64_t period;
     bool is_time, samples_system_time, ended;
+    const char *missing; /* how it is not whole, apart from a missing end; NULL: it is */
     bool filtered, filtered_beyond_labels;
     uint64_t unix_time, begin, end;
     uint64_t from, to; /* of the samples to keep, from `begin` */
 
-    /* These five are of the whole recording, whatever the filters. */
+    /* These six are of the whole recording, whatever the filters. */
     struct amount all;
-    uint64_t truncated, lost, cpu_time, system_time;
+    uint64_t truncated, inferred, lost, cpu_time, system_time;
     struct amount kept; /* unlike `all`, with the off-CPU samples */
     struct waits waits;
 
@@ -143,7 +144,8 @@ struct ownperf_profile {
 
     struct labels labels;
     struct throttled_cgroups throttling;
-    uint32_t piece; /* its number, if the recording was rotated */
+    uint32_t first_piece, last_piece; /* that were read, if the recording was rotated */
+    bool is_one_piece;                /* that was named, and not the directory of them all */
     struct pressure pressure;
     struct traces traces;
     struct syscalls syscalls;
@@ -187,6 +189,18 @@ int profile_select(struct ownperf_profile *profile, const char *threads, const c
 
 /* naming.c: give each frame of the kept samples its functions and lines. */
 int profile_name(struct ownperf_profile *profile, const struct ownperf_load_options *options);
+
+/* Whether the recording has ended, and all of it is there. */
+static inline bool profile_is_complete(const struct ownperf_profile *p)
+{
+    return p->ended && !p->missing;
+}
+
+/* Why it is not complete, in words that can follow a colon. NULL if it is. */
+static inline const char *profile_incompleteness(const struct ownperf_profile *p)
+{
+    return p->missing ?: p->ended ? NULL : "it was cut off, or is still being written";
+}
 
 static inline bool profile_keeps_time(const struct ownperf_profile *p, uint64_t time)
 {

@@ -8,6 +8,9 @@
 /* clang-format off */
 // NOLINTNEXTLINE(bugprone-macro-parentheses): these are member names
 #define FIELD(class, name, type) {#name, FIELD_##type, offsetof(struct event, class.name)}
+/* For a field that format 1 did not have, of a kind that it had. Fields go only at the end. */
+// NOLINTNEXTLINE(bugprone-macro-parentheses): these are member names
+#define ADDED(class, name, type) {#name, FIELD_##type, offsetof(struct event, class.name), true}
 #define SAMPLE_FIELDS FIELD(sample, tid, U32), FIELD(sample, stack, U32), FIELD(sample, weight, U64)
 
 const struct event_class event_classes[EVENT_KINDS] = {
@@ -44,8 +47,9 @@ const struct event_class event_classes[EVENT_KINDS] = {
         FIELD(frame, id, U32), FIELD(frame, function, U32), FIELD(frame, address, ADDRESS)}},
     [EVENT_STACK] = {"stack", {
         FIELD(stack, id, U32), FIELD(stack, parent, U32), FIELD(stack, frames, IDS)}},
-    [EVENT_SAMPLE] = {"sample", {SAMPLE_FIELDS}},
-    [EVENT_LABELLED_SAMPLE] = {"labelled_sample", {SAMPLE_FIELDS, FIELD(sample, labels, STRING)}},
+    [EVENT_SAMPLE] = {"sample", {SAMPLE_FIELDS, ADDED(sample, inferred, U8)}},
+    [EVENT_LABELLED_SAMPLE] = {"labelled_sample", {
+        SAMPLE_FIELDS, FIELD(sample, labels, STRING), ADDED(sample, inferred, U8)}},
     [EVENT_FRAME_SOURCE] = {"frame_source", {
         FIELD(frame_source, frame, U32), FIELD(frame_source, function, U32),
         FIELD(frame_source, line, U32), FIELD(frame_source, file, STRING)}},
@@ -105,7 +109,10 @@ const struct event_class event_classes[EVENT_KINDS] = {
         FIELD(throttling, cgroup, STRING), FIELD(throttling, quota, U64),
         FIELD(throttling, period, U64), FIELD(throttling, periods, U64),
         FIELD(throttling, throttled, U64), FIELD(throttling, time, U64)}},
-    [EVENT_PIECE] = {"piece", {FIELD(piece, number, U32)}},
+    [EVENT_PIECE] = {"piece", {FIELD(piece, number, U32), ADDED(piece, first, U32)}},
+    [EVENT_LAYOUT] = {"layout", {FIELD(layout, kind, U8), FIELD(layout, types, STRING)}},
+    [EVENT_FILE] = {"file", {FIELD(file, name, STRING), FIELD(file, size, U64)}},
+    [EVENT_CONTINUED] = {"continued", {{0}}},
 };
 /* clang-format on */
 
@@ -129,15 +136,14 @@ size_t event_encode(const struct event *event, uint8_t *out)
 {
     uint8_t *at = out;
     uint32_t low_time = (uint32_t)event->time;
-    bool labelled = event->kind == EVENT_SAMPLE && event->sample.labels;
-    *at++ = labelled ? EVENT_LABELLED_SAMPLE : event->kind;
+    *at++ = event_stored_kind(event);
     at = mempcpy(at, &low_time, sizeof low_time);
 
     for (const struct field *f = event_classes[*out].fields; f->name; f++) {
         const void *value = (const char *)event + f->offset;
         if (f->type == FIELD_STRING) {
             const char *text = *(const char *const *)value;
-            text = *text ? text : EMPTY_STRING;
+            text = text && *text ? text : EMPTY_STRING;
             at = mempcpy(at, text, strnlen(text, STRING_MAX));
             *at++ = '\0';
         } else if (f->type == FIELD_IDS) {
@@ -155,32 +161,55 @@ size_t event_encode(const struct event *event, uint8_t *out)
     return at - out;
 }
 
-bool event_decode(struct cursor *in, struct event *event)
+static inline void read_field(struct cursor *in, enum field_type type, void *value)
 {
+    if (type == FIELD_STRING) {
+        const char *text = cursor_string(in);
+        *(const char **)value = strcmp(text, EMPTY_STRING) ? text : "";
+    } else if (type == FIELD_IDS) {
+        struct id_list *list = value;
+        list->count = cursor_read(in, uint16_t);
+        list->ids = cursor_take(in, list->count * sizeof(uint32_t));
+    } else if (type == FIELD_WORDS) {
+        struct word_list *list = value;
+        list->count = cursor_read(in, uint8_t);
+        list->words = cursor_take(in, list->count * sizeof(uint64_t));
+    } else {
+        cursor_copy(in, value, integer_size[type]);
+    }
+}
+
+void field_skip(struct cursor *in, enum field_type type)
+{
+    union {
+        const char *text;
+        struct id_list ids;
+        struct word_list words;
+        uint64_t number;
+    } unused;
+    read_field(in, type, &unused);
+}
+
+void event_decode_fields(struct cursor *in, struct event *event, const struct field *fields,
+                         size_t count)
+{
+    static const uint8_t zeros[sizeof(uint64_t)];
     event->kind = cursor_read(in, uint8_t);
     event->time += (uint32_t)(cursor_read(in, uint32_t) - (uint32_t)event->time);
-    if (event->kind >= EVENT_KINDS || !event_classes[event->kind].name)
-        return false;
-
     event->sample = (__typeof__(event->sample)){0};
-    for (const struct field *f = event_classes[event->kind].fields; f->name; f++) {
-        void *value = (char *)event + f->offset;
-        if (f->type == FIELD_STRING) {
-            const char *text = cursor_string(in);
-            *(const char **)value = strcmp(text, EMPTY_STRING) ? text : "";
-        } else if (f->type == FIELD_IDS) {
-            struct id_list *list = value;
-            list->count = cursor_read(in, uint16_t);
-            list->ids = cursor_take(in, list->count * sizeof(uint32_t));
-        } else if (f->type == FIELD_WORDS) {
-            struct word_list *list = value;
-            list->count = cursor_read(in, uint8_t);
-            list->words = cursor_take(in, list->count * sizeof(uint64_t));
-        } else {
-            cursor_copy(in, value, integer_size[f->type]);
-        }
+    for (size_t i = 0; fields[i].name; i++) {
+        struct cursor absent = cursor_over(zeros, sizeof zeros);
+        read_field(i < count ? in : &absent, fields[i].type, (char *)event + fields[i].offset);
     }
     if (event->kind == EVENT_LABELLED_SAMPLE)
         event->kind = EVENT_SAMPLE;
+}
+
+bool event_decode(struct cursor *in, struct event *event)
+{
+    uint8_t kind = cursor_left(in) ? *in->at : 0;
+    if (kind >= EVENT_KINDS || !event_classes[kind].name)
+        return false;
+    event_decode_fields(in, event, event_classes[kind].fields, SIZE_MAX);
     return !in->overrun;
 }

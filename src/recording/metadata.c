@@ -17,7 +17,7 @@
 #define NEXT_FILE ".metadata"
 
 static const char preamble[] = FIRST_LINE
-    "env { " VERSION_KEY "%d; tracer_name = \"ownperf\"; ownperf_version = \"" OWNPERF_VERSION
+    "env { " VERSION_KEY "%ld; tracer_name = \"ownperf\"; ownperf_version = \"" OWNPERF_VERSION
     "\"; };\n"
     "typealias integer { size = 8; align = 8; } := u8;\n"
     "typealias integer { size = 16; align = 8; } := u16;\n"
@@ -49,7 +49,7 @@ static const char trace_preamble[] =
     "  event.header := struct { u16 id; time32 timestamp; }; };\n";
 
 /* Readers drop a field name's leading underscore, which keeps it apart from CTF's keywords. */
-static void describe_class(FILE *out, int kind)
+static void describe_class(FILE *out, int kind, size_t field_count)
 {
     static const char *const types[] = {
         [FIELD_U8] = "u8",       [FIELD_U32] = "u32", [FIELD_U64] = "u64",
@@ -58,7 +58,7 @@ static void describe_class(FILE *out, int kind)
 
     fprintf(out, "event { name = \"ownperf:%s\"; id = %d; stream_id = 0; fields := struct {",
             class->name, kind);
-    for (const struct field *f = class->fields; f->name; f++)
+    for (const struct field *f = class->fields; f->name && field_count--; f++)
         if (f->type == FIELD_IDS)
             fprintf(out, " u16 count; u32 _%s[count];", f->name);
         else if (f->type == FIELD_WORDS)
@@ -89,24 +89,23 @@ static bool describe_shape(FILE *out, const struct shape *shape)
     return true;
 }
 
-int metadata_write(int folder, int64_t epoch_offset, const struct catalog *catalog)
+int metadata_write(int folder, const struct metadata *m)
 {
     scoped_file FILE *out = file_from_fd(
-        openat(folder, NEXT_FILE, O_WRONLY | O_CREAT | O_TRUNC | O_NOFOLLOW | O_CLOEXEC, 0666),
+        openat(folder, NEXT_FILE, O_WRONLY | O_CREAT | O_TRUNC | O_NOFOLLOW | O_CLOEXEC, 0600),
         "w");
     if (!out)
         return fail_errno("cannot write the recording's metadata");
 
-    if (epoch_offset < 0)
-        epoch_offset = 0;
-    fprintf(out, preamble, FORMAT_VERSION, epoch_offset / (int64_t)NS_PER_S,
+    int64_t epoch_offset = m->epoch_offset > 0 ? m->epoch_offset : 0;
+    fprintf(out, preamble, m->version, epoch_offset / (int64_t)NS_PER_S,
             epoch_offset % (int64_t)NS_PER_S);
     for (int kind = 0; kind < EVENT_KINDS; kind++)
-        if (event_classes[kind].name)
-            describe_class(out, kind);
+        if (event_classes[kind].name && (!m->layouts || m->layouts->of[kind].is_defined))
+            describe_class(out, kind, m->layouts ? m->layouts->of[kind].known : SIZE_MAX);
     fputs(trace_preamble, out);
     bool whole = true;
-    vec_each (shape, &catalog->shapes)
+    vec_each (shape, &m->catalog->shapes)
         whole &= describe_shape(out, *shape);
     fputs(LAST_LINE, out);
 

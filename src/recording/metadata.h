@@ -2,9 +2,17 @@
 #pragma once
 
 #include "events/tracepoint.h"
+#include "recording/layouts.h"
 
-/* Replace the file in one step. `epoch_offset` is Unix time less the recording's clock, in ns. */
-int metadata_write(int folder, int64_t epoch_offset, const struct catalog *catalog);
+struct metadata {
+    long version;
+    int64_t epoch_offset; /* Unix time less the recording's clock, in nanoseconds */
+    const struct catalog *catalog;
+    const struct layouts *layouts; /* NULL: every kind of event has all of its fields */
+};
+
+/* Replace the file in one step. */
+int metadata_write(int folder, const struct metadata *metadata);
 
 enum metadata_state {
     METADATA_WHOLE,

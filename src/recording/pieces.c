@@ -24,7 +24,7 @@ static uint32_t number_of(const char *name)
     return as_spelled && !digits[count] ? strtoul(digits, NULL, 10) : 0;
 }
 
-static void spell(uint32_t number, char name[PIECE_NAME_MAX])
+void pieces_name(uint32_t number, char name[PIECE_NAME_MAX])
 {
     snprintf(name, PIECE_NAME_MAX, PREFIX "%06u", number);
 }
@@ -54,8 +54,30 @@ bool pieces_find_newest(int root, char name[PIECE_NAME_MAX])
     scoped_dir DIR *dir = sought(dir_from_fd(open_folder(root, ".")));
     for (const char *entry; (entry = next_entry(dir));)
         newest = number_of(entry) > newest ? number_of(entry) : newest;
-    spell(newest, name);
+    pieces_name(newest, name);
     return newest;
+}
+
+static int compare_numbers(const void *a, const void *b)
+{
+    return COMPARE(*(const uint32_t *)a, *(const uint32_t *)b);
+}
+
+int pieces_list(int root, struct piece_list *list)
+{
+    shortage_take();
+    scoped_dir DIR *dir = dir_from_fd(open_folder(root, "."));
+    int err = dir ? 0 : fail_errno("cannot list the pieces");
+    for (const char *entry; !err && (entry = next_entry(dir));)
+        if (number_of(entry))
+            err = vec_push(&list->numbers, number_of(entry));
+    vec_sort(&list->numbers, compare_numbers);
+    return err ?: shortage_check("the pieces");
+}
+
+void piece_list_free(struct piece_list *list)
+{
+    vec_free(&list->numbers);
 }
 
 static uint64_t measure(int parent, const char *name)
@@ -83,7 +105,7 @@ static int remove_all(int parent, const char *name)
 static int remove_piece(const struct pieces *p, uint32_t number)
 {
     char name[PIECE_NAME_MAX];
-    spell(number, name);
+    pieces_name(number, name);
     scoped_dir DIR *dir = dir_from_fd(open_folder(p->root, name));
     if (!dir && (errno == ENOENT || errno == ENOTDIR))
         return 0;
@@ -98,28 +120,22 @@ static int remove_piece(const struct pieces *p, uint32_t number)
     return 0;
 }
 
-static int compare_pieces(const void *a, const void *b)
-{
-    return COMPARE(((const struct piece *)a)->number, ((const struct piece *)b)->number);
-}
-
 int pieces_open(struct pieces *p, int root, uint64_t budget)
 {
     *p = (struct pieces){.root = root, .budget = budget};
     remove_all(root, NEXT_NAME);
     remove_all(root, DOOMED_NAME);
-    shortage_take();
-    scoped_dir DIR *dir = dir_from_fd(open_folder(root, "."));
-    int err = dir ? 0 : fail_errno("cannot list the pieces");
-    for (const char *entry; !err && (entry = next_entry(dir));) {
-        if (!number_of(entry))
-            continue;
-        struct piece piece = {number_of(entry), measure(root, entry)};
+    scoped(piece_list_free) struct piece_list list = {0};
+    int err = pieces_list(root, &list);
+    vec_each (number, &list.numbers) {
+        char name[PIECE_NAME_MAX];
+        pieces_name(*number, name);
+        struct piece piece = {*number, measure(root, name)};
         p->older_bytes += piece.bytes;
-        err = vec_push(&p->older, piece);
+        p->current.number = *number;
+        err = err ?: vec_push(&p->older, piece);
     }
-    vec_sort(&p->older, compare_pieces);
-    p->current.number = p->older.count ? vec_last(&p->older)->number : 0;
+    p->first = p->current.number + 1;
     return err ?: shortage_check("the earlier pieces");
 }
 
@@ -136,7 +152,7 @@ int pieces_begin(struct pieces *p)
         return fail_memory();
     p->older_bytes += p->current.bytes;
     p->current = (struct piece){p->current.number + 1, PIECE_FILE_COST};
-    p->is_hidden = mkdirat(p->root, NEXT_NAME, 0777) == 0;
+    p->is_hidden = mkdirat(p->root, NEXT_NAME, 0700) == 0;
     int fd = p->is_hidden ? open_folder(p->root, NEXT_NAME) : -1;
     return fd < 0 ? fail_errno("cannot begin piece %u", p->current.number) : fd;
 }
@@ -144,7 +160,7 @@ int pieces_begin(struct pieces *p)
 int pieces_reveal(struct pieces *p)
 {
     char name[PIECE_NAME_MAX];
-    spell(p->current.number, name);
+    pieces_name(p->current.number, name);
     if (p->is_hidden && renameat(p->root, NEXT_NAME, p->root, name))
         return fail_errno("cannot create %s", name);
     p->is_hidden = false;

@@ -25,6 +25,7 @@ struct pieces {
     VEC(struct piece) older;
     uint64_t older_bytes;
     struct piece current;
+    uint32_t first; /* the number that this run began with */
     bool is_hidden; /* the current one */
 };
 
@@ -43,6 +44,15 @@ int pieces_make_room(struct pieces *pieces, uint64_t bytes);
 
 /* Whether this entry of a directory is a piece, or the remains of one. */
 bool pieces_own(const char *name);
+
+void pieces_name(uint32_t number, char name[PIECE_NAME_MAX]);
+
+struct piece_list {
+    VEC(uint32_t) numbers; /* ascending */
+};
+
+int pieces_list(int root, struct piece_list *list);
+void piece_list_free(struct piece_list *list);
 
 /* False if the directory holds no piece. */
 bool pieces_find_newest(int root, char name[PIECE_NAME_MAX]);

@@ -1,8 +1,9 @@
 /* Playing a recording to consumers, as often as wanted, in memory that does not grow with it.
  *
  * A recording that was cut off plays up to its last whole packets, and so lacks EVENT_END. One that
- * is still being written plays as it was when opened. A consumer returns -EBADMSG, with no message,
- * for an event that makes no sense. */
+ * is still being written plays as it was when opened. A directory of pieces plays as one recording:
+ * that of the latest run. A consumer returns -EBADMSG, with no message, for an event that makes no
+ * sense. */
 #pragma once
 
 #include "base/progress.h"
@@ -24,6 +25,12 @@ int reader_play(struct reader *reader, struct consumer *consumer,
  * in time order, but for those of a signal handler that interrupted one, which come apart. */
 int reader_play_traced(struct reader *reader, struct trace_consumer *consumer,
                        const struct ownperf_progress *progress);
+
+/* After both kinds of play: how the recording is not whole, apart from a missing end, or NULL. */
+const char *reader_missing(const struct reader *reader);
+
+/* Whether it was given a directory of pieces. */
+bool reader_is_of_pieces(const struct reader *reader);
 
 const struct catalog *reader_catalog(const struct reader *reader);
 

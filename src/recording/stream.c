@@ -7,7 +7,6 @@
 #include "core/error.h"
 #include "core/scope.h"
 #include "recording/metadata.h"
-#include "recording/pieces.h"
 
 static bool has_magic(const struct packet_header *header)
 {
@@ -25,19 +24,19 @@ static long version_in_events(int folder)
     return is_read && has_magic(&header) ? header.version : 0;
 }
 
-static int open_newest(const char *path)
+static int cannot_read(const char *path)
 {
-    char name[PIECE_NAME_MAX];
-    scoped_fd int folder = open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-    if (folder < 0 || !faccessat(folder, EVENTS_FILE, F_OK, 0) || !pieces_find_newest(folder, name))
-        return take_fd(folder);
-    return openat(folder, name, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    if (errno != EACCES)
+        return fail_errno("cannot read %s", path);
+    return fail(EACCES,
+                "cannot read %s: %s. A recording is private to its owner, who can hand it over "
+                "with chown -R, or export it.",
+                path, strerror(EACCES));
 }
 
-int recording_open(const char *path, bool *metadata_whole)
+int recording_open_root(const char *path)
 {
-    shortage_take();
-    scoped_fd int folder = open_newest(path);
+    int folder = open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
     if (folder < 0 && errno == ENOENT)
         return fail(ENOENT, "there is no recording at %s. Make one: ownperf record -- COMMAND",
                     path);
@@ -46,8 +45,74 @@ int recording_open(const char *path, bool *metadata_whole)
                     "%s is not an ownperf recording: it is a file, and a recording is a "
                     "directory",
                     path);
+    return folder < 0 ? cannot_read(path) : folder;
+}
+
+int recording_list_pieces(int root, const char *path, struct piece_list *pieces)
+{
+    int err = faccessat(root, EVENTS_FILE, F_OK, 0) ? pieces_list(root, pieces) : 0;
+    return err ? fail(-err, "%s: %s", path, ownperf_error()) : 0;
+}
+
+/* What a piece says of its place in a run. */
+struct piece_facts {
+    uint32_t first; /* 0 in format 1, which does not tell */
+    uint64_t begin, end;
+};
+
+/* Damage is left for whoever reads the piece to report. */
+static int study_piece(int root, uint32_t number, struct piece_facts *facts)
+{
+    char name[PIECE_NAME_MAX], path[PIECE_NAME_MAX + sizeof EVENTS_FILE];
+    pieces_name(number, name);
+    snprintf(path, sizeof path, "%s/" EVENTS_FILE, name);
+    *facts = (struct piece_facts){0};
+    scoped_free struct layouts *layouts = malloc(sizeof *layouts);
+    if (!layouts)
+        return fail_memory();
+    layouts_init(layouts);
+
+    scoped(stream_close) struct stream stream;
+    int result = stream_open(&stream, root, path, O_RDONLY);
+    while (!result && !facts->first && (result = stream_next(&stream)) == PACKET_READ) {
+        struct event event = {.time = stream.header.begin};
+        while (layouts_next(layouts, &stream.events, &event) > 0)
+            if (event.kind == EVENT_BEGIN)
+                facts->begin = event.time;
+            else if (event.kind == EVENT_PIECE && event.piece.first <= number)
+                facts->first = event.piece.first;
+            else if (event.kind == EVENT_END)
+                facts->end = event.time;
+    }
+    return result < 0 && result != -ENOENT ? result : 0;
+}
+
+int recording_first_piece(int root, const struct piece_list *pieces, uint32_t *first)
+{
+    const uint32_t *number = vec_last(&pieces->numbers);
+    struct piece_facts later, earlier;
+    int err = study_piece(root, *number, &later);
+    *first = later.first ?: *number;
+    if (err || later.first)
+        return err;
+    /* Within a run, each piece begins at the nanosecond at which the one before it ends. */
+    for (; number > pieces->numbers.at; later = earlier) {
+        err = study_piece(root, *--number, &earlier);
+        if (err || (later.begin && earlier.end != later.begin))
+            break;
+        *first = earlier.first ?: *number;
+        if (earlier.first)
+            break;
+    }
+    return err;
+}
+
+int recording_open(int root, const char *name, const char *path, long *stated, bool *metadata_whole)
+{
+    shortage_take();
+    scoped_fd int folder = openat(root, name, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
     if (folder < 0 || (faccessat(folder, METADATA_FILE, R_OK, 0) && errno == EACCES))
-        return fail_errno("cannot read %s", path);
+        return cannot_read(path);
 
     long version;
     enum metadata_state state = metadata_inspect(folder, &version);
@@ -65,6 +130,7 @@ int recording_open(const char *path, bool *metadata_whole)
                     "%s has format version %ld, which is newer than this ownperf reads (%d). "
                     "Upgrade ownperf.",
                     path, version, FORMAT_VERSION);
+    *stated = version;
     *metadata_whole = state == METADATA_WHOLE;
     return take_fd(folder);
 }
@@ -76,7 +142,7 @@ int stream_open(struct stream *stream, int folder, const char *name, int flags)
     if (stream->fd < 0 || fstat(stream->fd, &st))
         return fail_errno("cannot open the recording's file \"%s\"", name);
     stream->size = st.st_size;
-    stream->class = is_trace_file(name) ? STREAM_TRACE : STREAM_EVENTS;
+    stream->class = is_trace_file(basename(name)) ? STREAM_TRACE : STREAM_EVENTS;
     stream->buffer = malloc(PACKET_MAX);
     return stream->buffer ? 0 : fail_memory();
 }
@@ -136,8 +202,8 @@ int stream_next(struct stream *stream)
 
     memcpy(header, stream->buffer, sizeof *header);
     size_t size = header->packet_bits / 8;
-    if (!has_magic(header) || header->stream_id != stream->class ||
-        header->version != FORMAT_VERSION || header->content_bits != header->packet_bits ||
+    if (!has_magic(header) || header->stream_id != stream->class || !header->version ||
+        header->version > FORMAT_VERSION || header->content_bits != header->packet_bits ||
         size < sizeof *header || size > PACKET_MAX)
         return classify_damage(stream, stream->offset + offsetof(struct packet_header, begin));
     if (size > left)

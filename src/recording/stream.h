@@ -5,10 +5,21 @@
 
 #include "events/tracepoint.h"
 #include "recording/format.h"
+#include "recording/pieces.h"
 
-/* Returns the directory's descriptor, after refusing what is foreign or too new. A directory of
- * pieces stands for its newest. */
-int recording_open(const char *path, bool *metadata_whole);
+/* Returns the descriptor of the directory that the user named. */
+int recording_open_root(const char *path);
+
+/* Leaves the list empty if that directory is one recording, and not a row of pieces. */
+int recording_list_pieces(int root, const char *path, struct piece_list *pieces);
+
+/* The number of the piece that the latest run began with, whether or not it is still there. */
+int recording_first_piece(int root, const struct piece_list *pieces, uint32_t *first);
+
+/* Returns the descriptor of a piece, or of "." for the root itself, after refusing what is foreign
+ * or too new. `path` is for messages. */
+int recording_open(int root, const char *name, const char *path, long *version,
+                   bool *metadata_whole);
 
 enum packet_result {
     PACKET_READ,

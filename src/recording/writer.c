@@ -8,6 +8,7 @@
 #include "core/error.h"
 #include "core/scope.h"
 #include "recording/folder.h"
+#include "recording/layouts.h"
 #include "recording/metadata.h"
 #include "recording/pieces.h"
 
@@ -40,6 +41,7 @@ struct writer {
     uint64_t discarded;
     size_t described, metadata_bytes; /* shapes that are in the files */
     VEC(struct trace_file) traces;
+    bool is_declared[EVENT_KINDS];
     size_t used;
     uint8_t packet[PACKET_MAX];
 };
@@ -97,7 +99,7 @@ static int flush(struct consumer *self)
     return w->used > sizeof(struct packet_header) ? write_packet(w) : 0;
 }
 
-static int write_event(struct writer *w, struct event event)
+static int add_to_packet(struct writer *w, struct event event)
 {
     if (event.time < w->last)
         event.time = w->last;
@@ -119,6 +121,58 @@ static int write_event(struct writer *w, struct event event)
     return 0;
 }
 
+static int write_event(struct writer *w, struct event event)
+{
+    enum event_kind kind = event_stored_kind(&event);
+    char types[LAYOUT_FIELDS_MAX + 1];
+    struct event declaration;
+    if (!w->is_declared[kind] && layout_declaration(kind, types, &declaration)) {
+        int err = add_to_packet(w, declaration);
+        if (err)
+            return err;
+    }
+    w->is_declared[kind] = true;
+    return add_to_packet(w, event);
+}
+
+static int list_file(struct writer *w, const char *name, off_t size)
+{
+    return size ? write_event(w, (struct event){EVENT_FILE, .file = {name, size}}) : 0;
+}
+
+/* Intel PT's files are written by others. */
+static int list_kernel_files(struct writer *w)
+{
+    scoped_dir DIR *dir =
+        dir_from_fd(openat(w->directory, KERNEL_FOLDER, O_RDONLY | O_DIRECTORY | O_CLOEXEC));
+    if (!dir && errno == ENOENT)
+        return 0;
+    const struct dirent *entry;
+    while (dir && (errno = 0, entry = readdir(dir))) {
+        struct stat st;
+        char name[sizeof KERNEL_FOLDER + sizeof entry->d_name];
+        snprintf(name, sizeof name, KERNEL_FOLDER "/%s", entry->d_name);
+        if (fstatat(w->directory, name, &st, 0))
+            break;
+        int err = S_ISREG(st.st_mode) ? list_file(w, name, st.st_size) : 0;
+        if (err)
+            return err;
+    }
+    return errno ? fail_errno("cannot list the files of the recording %s", w->folder.path) : 0;
+}
+
+/* So that a reader can tell when one of them is short or missing. */
+static int list_files(struct writer *w)
+{
+    int err = list_kernel_files(w);
+    for (size_t i = 0; !err && i < w->traces.count; i++) {
+        char name[STREAM_NAME_MAX];
+        snprintf(name, sizeof name, TRACE_PREFIX "%u", (unsigned)i);
+        err = list_file(w, name, w->traces.at[i].whole);
+    }
+    return err;
+}
+
 static int accept_event(struct consumer *self, const struct event *event)
 {
     struct writer *w = (struct writer *)self;
@@ -126,11 +180,14 @@ static int accept_event(struct consumer *self, const struct event *event)
     bool is_new =
         event->kind == EVENT_TRACEPOINT && !catalog_find(&w->catalog, event->tracepoint.id);
     int err = is_new ? catalog_add(&w->catalog, event) : 0;
-    if (err || !w->writes || (err = write_event(w, *event)))
+    if (err || !w->writes)
         return err;
-    if (w->in_pieces && event->kind == EVENT_BEGIN)
-        return write_event(w, (struct event){EVENT_PIECE, .piece = {w->pieces.current.number}});
-    return 0;
+    if (event->kind == EVENT_END && (err = list_files(w)))
+        return err;
+    if ((err = write_event(w, *event)) || !w->in_pieces || event->kind != EVENT_BEGIN)
+        return err;
+    return write_event(
+        w, (struct event){EVENT_PIECE, .piece = {w->pieces.current.number, w->pieces.first}});
 }
 
 /* The old file and the new are both there for a moment. */
@@ -141,7 +198,8 @@ static int describe(struct writer *w)
     int err = make_room(w, w->metadata_bytes + METADATA_GUESS + more);
     if (err)
         return err;
-    if ((err = metadata_write(w->directory, w->epoch_offset, &w->catalog)))
+    struct metadata metadata = {FORMAT_VERSION, w->epoch_offset, .catalog = &w->catalog};
+    if ((err = metadata_write(w->directory, &metadata)))
         return fail(-err, "%s: %s", w->folder.path, ownperf_error());
     w->described = w->catalog.shapes.count;
     if (fstatat(w->directory, METADATA_FILE, &st, 0) == 0)
@@ -163,7 +221,7 @@ static int create_files(struct writer *w)
     int err = describe_and_count(w, 0);
     if (err)
         return err;
-    w->fd = openat(w->directory, EVENTS_FILE, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
+    w->fd = openat(w->directory, EVENTS_FILE, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
     if (w->fd < 0)
         return fail_errno("cannot write the recording %s", w->folder.path);
     /* Readers count losses from one packet to the next, so the first is empty. */
@@ -180,15 +238,19 @@ static void close_files(struct writer *w)
 
 int writer_next_piece(struct writer *w)
 {
+    /* So that a reader can tell when the pieces after this one are missing. */
+    int err = w->fd < 0 ? 0 : write_event(w, (struct event){EVENT_CONTINUED}) ?: write_packet(w);
+    if (err)
+        return err;
     close_files(w);
+    memset(w->is_declared, 0, sizeof w->is_declared);
     w->whole = 0;
     w->discarded = 0;
     vec_each (file, &w->traces) {
         file->whole = 0;
         file->discarded_before = file->discarded;
     }
-    int err = make_room(w, PIECE_FILE_COST);
-    if (err)
+    if ((err = make_room(w, PIECE_FILE_COST)))
         return err;
     if ((w->directory = pieces_begin(&w->pieces)) < 0)
         return fail(-w->directory, "%s: %s", w->folder.path, ownperf_error());
@@ -271,7 +333,7 @@ static int write_trace(struct writer *w, uint32_t number, uint8_t *packet, size_
     char name[STREAM_NAME_MAX];
     snprintf(name, sizeof name, TRACE_PREFIX "%u", number);
     scoped_fd int fd =
-        openat(w->directory, name, O_WRONLY | O_CREAT | O_NOFOLLOW | O_CLOEXEC, 0666);
+        openat(w->directory, name, O_WRONLY | O_CREAT | O_NOFOLLOW | O_CLOEXEC, 0600);
     if (fd < 0)
         return fail_errno("cannot write the recording %s", w->folder.path);
 

@@ -1,5 +1,6 @@
 /* A recording is loaded, written in every form, compared with another, and repaired. */
 #include "fuzz/recording.h"
+#include "recording/layouts.h"
 
 #include <fcntl.h>
 #include <jansson.h>
@@ -75,6 +76,12 @@ static void add_event(struct file *f, struct cursor in)
     if (!event_decode(&(struct cursor){padded, padded + size}, &event))
         return;
     event.time = f->time += event.time;
+    char types[LAYOUT_FIELDS_MAX + 1];
+    struct event declaration;
+    if (layout_declaration(event_stored_kind(&event), types, &declaration)) {
+        declaration.time = event.time;
+        add(f, encoded, event_encode(&declaration, encoded));
+    }
     add(f, encoded, event_encode(&event, encoded));
 }
 
@@ -303,7 +310,9 @@ static void take_baseline(const uint8_t *bytes, size_t size)
 
 static void set_up(void)
 {
-    OK(metadata_write(AT_FDCWD, 0, &(struct catalog){0}));
+    struct catalog none = {0};
+    struct metadata described = {FORMAT_VERSION, .catalog = &none};
+    OK(metadata_write(AT_FDCWD, &described));
     scoped_fd int fd = open(METADATA_FILE, O_RDONLY);
     usual_metadata.size = read(fd, usual_metadata.bytes, sizeof usual_metadata.bytes);
     seeds_visit(take_baseline);

@@ -101,7 +101,7 @@ def test_cut_metadata_is_rewritten(recorded):
 
 
 def test_a_newer_version_is_refused_and_left_alone(recorded):
-    newer = METADATA.read_text().replace("ownperf_format = 1;", "ownperf_format = 99;")
+    newer = re.sub(r"ownperf_format = \d+;", "ownperf_format = 99;", METADATA.read_text())
     METADATA.write_text(newer)
     for arguments in (["report"], ["repair"], ["export", "-o", "x.folded"]):
         assert "version 99, which is newer" in recorded(*arguments, status=1).stderr
@@ -218,5 +218,5 @@ def test_a_recording_reads_on_another_machine(auto, programs):
     shutil.copy(programs / "split", "app")
     auto.record("./app", 300)
     os.unlink("app")
-    shutil.copytree("ownperf.data", "moved")
+    run(*auto.prefix, "cp", "-r", "ownperf.data", "moved")
     assert auto.report("moved")["functions"][0]["name"] == "sixty"

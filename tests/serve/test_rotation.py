@@ -2,12 +2,14 @@
 import json
 import os
 import signal
+from collections import Counter
 from pathlib import Path
 
 import pytest
-from support import run
+from support import IS_ROOT, run
 from support.profiler import wait_until
 from support.serving import children
+from support.syscalls import WITH_TRACEFS
 from support.traces import Trace
 
 BUDGET = 1 << 20
@@ -124,6 +126,39 @@ def test_other_kinds_of_recording_rotate_too(record, report, flags):
     assert sum(len(Trace(piece).events) for piece in pieces()) == 15 * rounds
 
 
+def test_the_pieces_of_a_run_read_as_one_recording(start, service, report, ownperf):
+    run(ownperf, "record", "-q", "--rotate", "1s", "--", "true")  # an earlier run
+    running = start(*WITH_TRACEFS * IS_ROOT, ownperf, "record", "-q", "--rotate", "100ms",
+                    "--trace", "*", "--wall", *["--syscalls"] * IS_ROOT, "--", service).started()
+    while len(pieces()) < 6:
+        running.ask("requests 2")
+        running.ask("burn 40")
+    assert running.exit() == 0
+
+    whole, parts = report("ownperf.data"), [report(piece) for piece in pieces()[1:]]
+    assert whole["complete"] and len(whole["processes"]) == 1
+    for key in ("samples", "weight", "events", "lost", "elapsed_seconds", "system_seconds"):
+        assert whole[key] == pytest.approx(sum(part[key] for part in parts), rel=1e-6)
+    for table, figure in (("functions", "total"), ("spans", "count"), ("syscalls", "count")):
+        def by_name(*reports):
+            sums = Counter()
+            for row in (row for each in reports for row in each.get(table) or []):
+                sums[row["name"], row.get("module")] += row[figure]
+            return sums
+        assert by_name(whole) == by_name(*parts)
+    assert len({row["name"] for row in whole.get("syscalls") or []}) == len(
+        whole.get("syscalls") or [])
+
+    run_pieces = pieces()[1:]
+    for piece, words in ((run_pieces[0], "piece 2 is gone"), (run_pieces[1], "piece 3 is gone"),
+                         (run_pieces[-1], "the pieces after number")):
+        piece.rename("aside")
+        assert words in report("ownperf.data")["missing"]
+        Path("aside").rename(piece)
+    os.truncate(run_pieces[1] / "events", (run_pieces[1] / "events").stat().st_size // 2)
+    assert "piece 3 is cut off" in report("ownperf.data")["missing"]
+
+
 def test_a_restart_carries_on_and_spares_other_files(record, report, ownperf):
     run(ownperf, "record", "-q", "--", "true")
     run(ownperf, "record", "-q", "--max-size", "1M", "--", "true")
@@ -141,7 +176,9 @@ def test_a_restart_carries_on_and_spares_other_files(record, report, ownperf):
     assert running.exit() == 0
     assert pieces()[0].name == "piece-000001" and pieces()[1].name > "piece-000003"
     assert Path("ownperf.data/notes").exists() and (pieces()[0] / "flame.html").exists()
-    assert report("ownperf.data") == report(pieces()[-1])
+    whole = report("ownperf.data")
+    assert not whole["complete"] and "--max-size has removed the oldest" in whole["missing"]
+    assert whole["events"] == sum(report(piece)["events"] for piece in pieces()[1:])
 
 
 def test_pieces_survive_a_killed_recorder(record, report, ownperf):

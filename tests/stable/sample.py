@@ -49,7 +49,7 @@ FUNCTIONS = [(1, "main"), (1, "parse"), (1, "_ZN5store4saveEv"), (2, ""), (3, "s
 # The time, the kind, and its fields in the order of docs/recording-format.md.
 EVENTS = [
     (0, "begin", "perf", "task-clock", "nanoseconds", 1000, MS, 32768, 1, 10**18),
-    (0, "piece", 3),
+    (0, "piece", 3, 1),
     (0, "wall", 1000),
     (0, "tracing", "*", 1, 4 << 20, 256 << 20),
     (0, "syscalls", "*", 0, 1, "pt", 200 * US),
@@ -125,6 +125,7 @@ EVENTS = [
     (30 * MS, "cpu_time", 100, 13 * MS, MS),
     (30 * MS, "cpu_time", 0, 14 * MS, MS),
     (30 * MS, "exit", 100),
+    (30 * MS, "continued"),
     (30 * MS, "end"),
 ]
 
@@ -139,9 +140,7 @@ TRACED = [
 
 def write(built, directory):
     lines = EVENTS + [(time, "traced", 100, 100, shape, data.hex()) for time, shape, data in TRACED]
+    kernel = {"text": TEXT, "symbols": SYMBOLS, "1.pt": TRACE}
+    lines += [(0, "kernel", name, data.hex()) for name, data in kernel.items()]
     run(built / "tests/stable/compose-still", directory, input="".join(
         "\t".join(str(part).replace("\n", "\r") for part in line) + "\n" for line in lines))
-    kernel = Path(directory, "kernel")
-    kernel.mkdir()
-    for name, data in {"text": TEXT, "symbols": SYMBOLS, "1.pt": TRACE}.items():
-        (kernel / name).write_bytes(data)

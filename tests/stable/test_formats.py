@@ -3,6 +3,7 @@ import json
 import re
 import shutil
 import struct
+import zlib
 from pathlib import Path
 
 import outputs
@@ -27,20 +28,32 @@ def by_babeltrace(recording):
     return re.findall(r"^\[.*?\] \(.*?\) (\S+): (.*)", run("babeltrace2", recording).stdout, re.M)
 
 
-def test_the_writer_still_writes_the_stored_bytes(built, scratch):
-    """Any change of them needs a new FORMAT_VERSION."""
-    sample.write(built, "recording")
-    assert files_of("recording") == files_of(sample.CURRENT)
+@pytest.fixture
+def fresh(built, scratch):
+    sample.write(built, "fresh")
+    return scratch / "fresh"
 
 
-def test_it_holds_every_kind_of_event_and_field():
+def fields_by_kind(recording):
+    return dict(re.findall(r'("ownperf:\w+"; id = \d+);.*struct \{(.*) \}; \};',
+                           (recording / "metadata").read_text()))
+
+
+@each_format
+def test_kinds_of_event_only_gain_fields_at_their_ends(fresh, stored):
+    old, new = fields_by_kind(stored / "recording"), fields_by_kind(fresh)
+    assert len(old) >= 43
+    assert {kind: new[kind][:len(fields)] for kind, fields in old.items()} == old
+
+
+def test_the_sample_holds_every_kind_of_event_and_field(fresh):
     enum = re.search(r"enum event_kind \{(.*?)EVENT_KINDS",
                      (ROOT / "src/events/event.h").read_text(), re.S)[1]
     kinds = {name.lower(): number for name, number in
              re.findall(r"^ +EVENT_(\w+)(?: = (\d+))?", enum, re.M)}
-    metadata = (sample.CURRENT / "metadata").read_text()
+    metadata = (fresh / "metadata").read_text()
     assert dict(re.findall(r'"ownperf:(\w+)"; id = (\d+)', metadata)) == kinds
-    assert {name for name, _ in by_babeltrace(sample.CURRENT)} == {
+    assert {name for name, _ in by_babeltrace(fresh)} == {
         "every.type", "request:begin", "request:end", "cost", *(f"ownperf:{k}" for k in kinds)}
 
     types = re.findall(r'\[OWNPERF_INLINE_\w+\] = \{"(\w+)"',
@@ -48,8 +61,9 @@ def test_it_holds_every_kind_of_event_and_field():
     assert sorted(types) == sorted(re.findall(r"(\w+):", sample.ALL_FIELDS))
 
 
-def test_babeltrace_reads_what_was_written():
-    events = by_babeltrace(sample.CURRENT)
+def test_babeltrace_reads_what_was_written(fresh):
+    events = [event for event in by_babeltrace(fresh)
+              if event[0] not in ("ownperf:layout", "ownperf:file")]
     assert [name[8:] for name, _ in events if name.startswith("ownperf:")] == [
         kind for _, kind, *_ in sample.EVENTS]
     assert len(events) == len(sample.EVENTS) + len(sample.TRACED)
@@ -91,10 +105,60 @@ def test_repair_finds_nothing_to_do(ownperf, scratch, stored):
     assert files_of("copy") == files_of(stored / "recording")
 
 
+@each_format
+def test_repair_describes_the_events_as_they_were_written(ownperf, scratch, stored):
+    shutil.copytree(stored / "recording", "copy")
+    Path("copy/metadata").unlink()
+    run(ownperf, "repair", "copy")
+    assert by_babeltrace("copy") == by_babeltrace(stored / "recording")
+
+
+def insert_packet(recording, events):
+    """Puts these bytes of events in a packet of their own, before all others."""
+    path = recording / "events"
+    stream = path.read_bytes()
+    packet = bytearray(stream[:64] + events)
+    struct.pack_into("<II", packet, 32, 8 * len(packet), 8 * len(packet))
+    struct.pack_into("<I", packet, 16, zlib.crc32(packet[20:]))
+    path.write_bytes(stream[:64] + packet + stream[64:])
+
+
+def stored_event(kind, fields):
+    return struct.pack("<BI", kind, sample.START % 2**32) + fields
+
+
+def test_what_a_later_release_adds_is_passed_over(ownperf, fresh):
+    def report():
+        return json.loads(run(ownperf, "report", "--json", fresh).stdout)
+
+    before = report()
+    # The kind `file` has gained two fields.
+    insert_packet(fresh, stored_event(44, b"\x2dsqsW\0") + stored_event(
+        45, b"events\0" + struct.pack("<Q", 1) + b"more\0\x01" + bytes(8)) + stored_event(
+        44, b"\x2dsq\0"))
+    assert report() == before
+
+    insert_packet(fresh, stored_event(44, b"\xc8usI\0") + 3 * stored_event(
+        200, bytes(4) + b"text\0\x02\0" + bytes(8)))
+    after = report()
+    assert after["functions"] == before["functions"] and not after["complete"]
+    assert "3 events are of kinds that only a newer ownperf knows" in after["missing"]
+    (fresh / "metadata").unlink()
+    assert "Upgrade ownperf" in run(ownperf, "repair", fresh, status=1).stderr
+
+
+@pytest.mark.parametrize("events", [stored_event(200, b""), stored_event(44, b"\x0fus\0"),
+                                    stored_event(44, b"\xc8?\0"), stored_event(44, b"\x2cb\0")],
+                         ids=["undeclared", "other types", "unknown type", "of layouts"])
+def test_a_senseless_layout_is_damage(ownperf, fresh, events):
+    insert_packet(fresh, events)
+    assert "invalid event" in run(ownperf, "report", fresh, status=1).stderr
+
+
 @pytest.mark.parametrize("has_metadata", [True, False])
-def test_a_newer_format_is_refused_and_left_alone(ownperf, scratch, has_metadata):
+def test_a_newer_format_is_refused_and_left_alone(ownperf, fresh, has_metadata):
     newer = sample.VERSION + 1
-    shutil.copytree(sample.CURRENT, "newer")
+    fresh.rename("newer")
     metadata = Path("newer/metadata")
     metadata.write_text(has_metadata * re.sub(r"ownperf_format = \d+", f"ownperf_format = {newer}",
                                               metadata.read_text()))

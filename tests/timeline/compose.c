@@ -1,17 +1,21 @@
 /* Usage: compose DIR <EVENTS    Writes a recording that holds just what it is told.
  *
  * A line is an event, with tabs between its parts: the time from the start, the class, and the
- * class's fields in order. A list has commas, and in a string a carriage return stands for a
- * newline. The class "traced" has a process ID, a thread ID, a shape and the bytes of the fields in
- * hexadecimal. */
+ * class's fields in order, of which the last may be left out. A list has commas, and in a string a
+ * carriage return stands for a newline. The class "traced" has a process ID, a thread ID, a shape
+ * and the bytes of the fields in hexadecimal. The class "kernel" has the name and the bytes of a
+ * file of Intel PT. */
 #include <stdio.h>
+#include <sys/stat.h>
 
 #include "core/clock.h"
 #include "core/error.h"
+#include "pt/files.h"
 #include "recording/trace_writer.h"
 #include "support/check.h"
 
 static struct trace_writer traces;
+static struct event end; /* is written last, since it lists the files */
 
 static uint64_t next_number(char **rest, const char *separator)
 {
@@ -33,7 +37,6 @@ static size_t read_list(char *text, size_t width, uint8_t *list)
 static void read_field(char **rest, enum field_type type, void *value)
 {
     static uint8_t list[1 << 16];
-    CHECK(*rest);
     if (type == FIELD_STRING) {
         char *text = *(char **)value = strsep(rest, "\t");
         while ((text = strchr(text, '\r')))
@@ -54,10 +57,23 @@ static int write_event(uint64_t time, const char *class, char *rest)
     struct event event = {.time = time};
     while (!event_classes[event.kind].name || strcmp(event_classes[event.kind].name, class) != 0)
         CHECK(++event.kind < EVENT_KINDS);
-    for (const struct field *f = event_classes[event.kind].fields; f->name; f++)
+    for (const struct field *f = event_classes[event.kind].fields; f->name && rest; f++)
         read_field(&rest, f->type, (char *)&event + f->offset);
+    if (event.kind == EVENT_END) {
+        end = event;
+        return 0;
+    }
     struct consumer *consumer = writer_consumer(traces.writer);
     return consumer->accept(consumer, &event);
+}
+
+/* Returns how many bytes there are. */
+static size_t read_hexadecimal(const char *text, uint8_t *bytes)
+{
+    size_t size = 0;
+    for (; text[2 * size]; size++)
+        bytes[size] = strtoul((char[]){text[2 * size], text[2 * size + 1], '\0'}, NULL, 16);
+    return size;
 }
 
 static int write_traced(uint64_t time, char *rest)
@@ -71,11 +87,18 @@ static int write_traced(uint64_t time, char *rest)
     uint8_t *fields = err ? NULL : trace_writer_reserve(&traces, time, &err);
     if (!fields)
         return err;
-    size_t size = 0;
-    for (; rest[2 * size]; size++)
-        fields[size] = strtoul((char[]){rest[2 * size], rest[2 * size + 1], '\0'}, NULL, 16);
-    trace_writer_commit(&traces, shape, time, size);
+    trace_writer_commit(&traces, shape, time, read_hexadecimal(rest, fields));
     return 0;
+}
+
+static int write_kernel_file(char *rest)
+{
+    static uint8_t bytes[1 << 16];
+    char name[PT_FILE_NAME_MAX];
+    int folder = writer_folder(traces.writer);
+    snprintf(name, sizeof name, KERNEL_FOLDER "/%s", strsep(&rest, "\t"));
+    mkdirat(folder, KERNEL_FOLDER, 0700);
+    return pt_file_append(folder, name, bytes, read_hexadecimal(rest, bytes));
 }
 
 int main(int argc, char **argv)
@@ -89,13 +112,20 @@ int main(int argc, char **argv)
         rest[strcspn(rest, "\n")] = '\0';
         uint64_t time = start + next_number(&rest, "\t");
         const char *class = strsep(&rest, "\t");
-        err = strcmp(class, "traced") != 0 ? write_event(time, class, rest)
-                                           : write_traced(time, rest);
+        if (strcmp(class, "traced") == 0)
+            err = write_traced(time, rest);
+        else if (strcmp(class, "kernel") == 0)
+            err = write_kernel_file(rest);
+        else
+            err = write_event(time, class, rest);
     }
     free(line);
     if (!err) {
         struct consumer *consumer = writer_consumer(traces.writer);
-        err = trace_writer_flush(&traces) ?: consumer->flush(consumer) ?: writer_commit(traces.writer);
+        err = trace_writer_flush(&traces);
+        if (!err && end.kind)
+            err = consumer->accept(consumer, &end);
+        err = err ?: consumer->flush(consumer) ?: writer_commit(traces.writer);
     }
     if (err)
         fprintf(stderr, "%s\n", ownperf_error());

@@ -4,8 +4,8 @@
 
 #include "base/map.h"
 #include "collect/output.h"
-#include "collect/recorder/event_roles.h"
 #include "collect/stacks.h"
+#include "events/roles.h"
 #include "recording/log.h"
 
 union definition {

@@ -1,4 +1,4 @@
-#include "collect/recorder/event_roles.h"
+#include "events/roles.h"
 
 /* clang-format off */
 #define AT(field) offsetof(struct event, field)
