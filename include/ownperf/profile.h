@@ -57,6 +57,9 @@ OWNPERF_API int ownperf_profile_stop(struct ownperf_profile *profile);
 enum {
     /* Read no debug information, and so give no source lines or inlined frames. Much faster. */
     OWNPERF_LOAD_NO_DEBUG_INFO = 1,
+    /* Let what is saved from this profile show programs' arguments, which may hold secrets. Without
+     * it, only reports do. */
+    OWNPERF_LOAD_EXPORT_ARGUMENTS = 2,
 };
 
 struct ownperf_load_options {
@@ -84,8 +87,10 @@ OWNPERF_API int ownperf_profile_load(const char *directory,
                                      const struct ownperf_load_options *options,
                                      struct ownperf_profile **profile);
 
-/* Write the format that the path's extension names: .html, .folded, .pprof, .pb.gz, .cpuprofile,
- * .speedscope.json or .trace.json. An existing file is replaced only once the new one is whole. */
+/* Write the format that the path's extension names: .html, .svg, .folded, .pprof, .pb.gz,
+ * .cpuprofile, .speedscope.json or .trace.json. Programs are named without their arguments. An
+ * existing file is replaced only once the new one is whole, and keeps its mode; a read-only one is
+ * refused. */
 OWNPERF_API int ownperf_profile_save(const struct ownperf_profile *profile, const char *path);
 
 /* The same into memory, which the caller frees with free(). `format` is such an extension, with or

@@ -1,6 +1,7 @@
 /* What the subcommands share. Each is `int cli_NAME(argc, argv)`, with its name in argv[0]. */
 #pragma once
 
+#include <getopt.h>
 #include <ownperf/ownperf.h>
 #include <stdbool.h>
 
@@ -29,7 +30,14 @@ int cli_doctor(int argc, char **argv);
 /* Print "ownperf: ..." and a newline on standard error, and return `status`. */
 __attribute__((format(printf, 2, 3))) int cli_fail(int status, const char *format, ...);
 
-/* Explain the '?' or ':' that getopt_long() just returned, and return `status`. The option
+/* getopt_long() for every subcommand. It returns '?' too for an option that is given again with
+ * another value, which would drop the first, unless cli_allow_repeats() was called for it. */
+int cli_getopt(int argc, char **argv, const char *letters, const struct option *options);
+
+/* The option that cli_getopt() just returned adds to a list. cli_append() says this by itself. */
+void cli_allow_repeats(void);
+
+/* Explain the '?' or ':' that cli_getopt() just returned, and return `status`. The option
  * string must begin with ':' (after any '+'). */
 int cli_bad_option(int status, int returned, char **argv);
 
@@ -43,10 +51,13 @@ bool cli_append(const char **field, char list[CLI_LIST_MAX], const char *text);
 /* These read an option's value in any letter case and with spaces around it. On bad input they
  * print why, naming `option`, and return false. */
 bool cli_integer(const char *option, const char *text, long min, long max, long *value);
-bool cli_seconds(const char *option, const char *text, double *seconds); /* 1.5, 90s, 250ms, 2m */
+bool cli_seconds(const char *option, const char *text, double *seconds); /* 1.5, 250ms, 1m30s, 1d */
 bool cli_bytes(const char *option, const char *text, long min, long max, long *bytes); /* 32K */
 bool cli_rate(const char *option, const char *text, long max, long *hz);               /* 1kHz */
 bool cli_percent(const char *option, const char *text, int max, double *percent);      /* 2.5% */
+
+/* As cli_seconds(), but a number without a unit is of milliseconds. */
+bool cli_interval(const char *option, const char *text, double *seconds);
 
 /* Cut the spaces off the end of a file's name, in place, where its extension has to be. */
 const char *cli_output_name(char *text);

@@ -5,11 +5,12 @@
 int profile_fill(struct ownperf_profile *p, const char *directory,
                  const struct ownperf_load_options *o)
 {
-    if (options_check_flags(o->flags, OWNPERF_LOAD_NO_DEBUG_INFO))
+    if (options_check_flags(o->flags, OWNPERF_LOAD_NO_DEBUG_INFO | OWNPERF_LOAD_EXPORT_ARGUMENTS))
         return -EINVAL;
     if (o->to && o->to <= o->from)
         return fail(EINVAL, "the time range ends before it starts");
 
+    p->exports_arguments = o->flags & OWNPERF_LOAD_EXPORT_ARGUMENTS;
     p->from = o->from;
     p->to = o->to;
     int err = reader_play(p->reader, &p->consumer, &o->progress) ?: traces_settle_threads(p);

@@ -120,6 +120,7 @@ struct ownperf_profile {
     bool is_time, samples_system_time, ended;
     const char *missing; /* how it is not whole, apart from a missing end; NULL: it is */
     bool filtered, filtered_beyond_labels;
+    bool exports_arguments; /* see export/shareable.h */
     uint64_t unix_time, begin, end;
     uint64_t from, to; /* of the samples to keep, from `begin` */
 

@@ -1,3 +1,3 @@
 full_sources += files(
-  'folder.c', 'format.c', 'layouts.c', 'log.c', 'metadata.c', 'pieces.c', 'reader.c', 'repair.c',
-  'splice.c', 'stream.c', 'trace_writer.c', 'writer.c')
+  'access.c', 'folder.c', 'format.c', 'layouts.c', 'log.c', 'metadata.c', 'pieces.c', 'reader.c',
+  'repair.c', 'splice.c', 'stream.c', 'trace_writer.c', 'writer.c')

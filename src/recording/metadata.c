@@ -8,6 +8,7 @@
 #include "core/clock.h"
 #include "core/error.h"
 #include "core/scope.h"
+#include "recording/access.h"
 #include "recording/format.h"
 
 #define FIRST_LINE "/* CTF 1.8 */\n"
@@ -91,11 +92,13 @@ static bool describe_shape(FILE *out, const struct shape *shape)
 
 int metadata_write(int folder, const struct metadata *m)
 {
-    scoped_file FILE *out = file_from_fd(
-        openat(folder, NEXT_FILE, O_WRONLY | O_CREAT | O_TRUNC | O_NOFOLLOW | O_CLOEXEC, 0600),
-        "w");
+    scoped_file FILE *out =
+        file_from_fd(openat(folder, NEXT_FILE,
+                            O_WRONLY | O_CREAT | O_TRUNC | O_NOFOLLOW | O_CLOEXEC, PRIVATE_FILE),
+                     "w");
     if (!out)
         return fail_errno("cannot write the recording's metadata");
+    access_follow_events(folder, fileno(out));
 
     int64_t epoch_offset = m->epoch_offset > 0 ? m->epoch_offset : 0;
     fprintf(out, preamble, m->version, epoch_offset / (int64_t)NS_PER_S,

@@ -7,6 +7,7 @@
 #include "base/shortage.h"
 #include "core/error.h"
 #include "core/scope.h"
+#include "recording/access.h"
 #include "recording/folder.h"
 
 #define PREFIX "piece-"
@@ -152,7 +153,7 @@ int pieces_begin(struct pieces *p)
         return fail_memory();
     p->older_bytes += p->current.bytes;
     p->current = (struct piece){p->current.number + 1, PIECE_FILE_COST};
-    p->is_hidden = mkdirat(p->root, NEXT_NAME, 0700) == 0;
+    p->is_hidden = mkdirat(p->root, NEXT_NAME, PRIVATE_FOLDER) == 0;
     int fd = p->is_hidden ? open_folder(p->root, NEXT_NAME) : -1;
     return fd < 0 ? fail_errno("cannot begin piece %u", p->current.number) : fd;
 }

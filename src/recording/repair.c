@@ -6,6 +6,7 @@
 #include "core/error.h"
 #include "core/options.h"
 #include "core/scope.h"
+#include "recording/access.h"
 #include "recording/folder.h"
 #include "recording/metadata.h"
 #include "recording/stream.h"
@@ -14,10 +15,10 @@ static int set_aside(int folder, const char *name, const struct stream *stream)
 {
     char path[128];
     snprintf(path, sizeof path, TRIMMED_FOLDER "/%s-from-%lld", name, (long long)stream->offset);
-    if (mkdirat(folder, TRIMMED_FOLDER, 0700) && errno != EEXIST)
+    if (mkdirat(folder, TRIMMED_FOLDER, PRIVATE_FOLDER) && errno != EEXIST)
         return fail_errno("cannot save the damaged part as %s", path);
     scoped_fd int out =
-        openat(folder, path, O_WRONLY | O_CREAT | O_TRUNC | O_NOFOLLOW | O_CLOEXEC, 0600);
+        openat(folder, path, O_WRONLY | O_CREAT | O_TRUNC | O_NOFOLLOW | O_CLOEXEC, PRIVATE_FILE);
     for (off_t at = stream->offset; at < stream->size;)
         if (out < 0 || sendfile(out, stream->fd, &at, stream->size - at) <= 0)
             return fail_errno("cannot save the damaged part as %s", path);
@@ -113,6 +114,8 @@ static int repair_part(int root, const char *name, const char *path, struct ownp
     int err = trim(&r, EVENTS_FILE) ?: streams_visit_traces(r.folder, trim, &r);
     if (!err && !metadata_whole)
         err = rewrite_metadata(&r, version);
+    if (done->bytes_trimmed)
+        access_even_out(r.folder);
     return err ? fail(-err, "%s: %s", path, ownperf_error()) : 0;
 }
 

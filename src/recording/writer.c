@@ -7,6 +7,7 @@
 #include "core/clock.h"
 #include "core/error.h"
 #include "core/scope.h"
+#include "recording/access.h"
 #include "recording/folder.h"
 #include "recording/layouts.h"
 #include "recording/metadata.h"
@@ -221,7 +222,8 @@ static int create_files(struct writer *w)
     int err = describe_and_count(w, 0);
     if (err)
         return err;
-    w->fd = openat(w->directory, EVENTS_FILE, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
+    w->fd =
+        openat(w->directory, EVENTS_FILE, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, PRIVATE_FILE);
     if (w->fd < 0)
         return fail_errno("cannot write the recording %s", w->folder.path);
     /* Readers count losses from one packet to the next, so the first is empty. */
@@ -333,11 +335,13 @@ static int write_trace(struct writer *w, uint32_t number, uint8_t *packet, size_
     char name[STREAM_NAME_MAX];
     snprintf(name, sizeof name, TRACE_PREFIX "%u", number);
     scoped_fd int fd =
-        openat(w->directory, name, O_WRONLY | O_CREAT | O_NOFOLLOW | O_CLOEXEC, 0600);
+        openat(w->directory, name, O_WRONLY | O_CREAT | O_NOFOLLOW | O_CLOEXEC, PRIVATE_FILE);
     if (fd < 0)
         return fail_errno("cannot write the recording %s", w->folder.path);
 
     struct trace_file *file = &w->traces.at[number];
+    if (!file->whole)
+        access_follow_events(w->directory, fd);
     struct trace_packet *start = (struct trace_packet *)packet, empty = *start;
     file->discarded = start->header.discarded;
     start->header.discarded -= file->discarded_before;
