@@ -126,6 +126,20 @@ def test_other_kinds_of_recording_rotate_too(record, report, flags):
     assert sum(len(Trace(piece).events) for piece in pieces()) == 15 * rounds
 
 
+def system_calls(report):
+    return report["syscalls"]["calls"] if report["syscalls"] else []
+
+
+def totals_by_name(*reports):
+    sums = Counter()
+    for report in reports:
+        for row in report["functions"]:
+            sums[row["name"], row["module"]] += row["total"]
+        for row in report["spans"] + system_calls(report):
+            sums[row["name"]] += row["count"]
+    return sums
+
+
 def test_the_pieces_of_a_run_read_as_one_recording(start, service, report, ownperf):
     run(ownperf, "record", "-q", "--rotate", "1s", "--", "true")  # an earlier run
     running = start(*WITH_TRACEFS * IS_ROOT, ownperf, "record", "-q", "--rotate", "100ms",
@@ -139,15 +153,9 @@ def test_the_pieces_of_a_run_read_as_one_recording(start, service, report, ownpe
     assert whole["complete"] and len(whole["processes"]) == 1
     for key in ("samples", "weight", "events", "lost", "elapsed_seconds", "system_seconds"):
         assert whole[key] == pytest.approx(sum(part[key] for part in parts), rel=1e-6)
-    for table, figure in (("functions", "total"), ("spans", "count"), ("syscalls", "count")):
-        def by_name(*reports):
-            sums = Counter()
-            for row in (row for each in reports for row in each.get(table) or []):
-                sums[row["name"], row.get("module")] += row[figure]
-            return sums
-        assert by_name(whole) == by_name(*parts)
-    assert len({row["name"] for row in whole.get("syscalls") or []}) == len(
-        whole.get("syscalls") or [])
+    assert totals_by_name(whole) == totals_by_name(*parts)
+    calls = [row["name"] for row in system_calls(whole)]
+    assert len(set(calls)) == len(calls) and bool(calls) == IS_ROOT
 
     run_pieces = pieces()[1:]
     for piece, words in ((run_pieces[0], "piece 2 is gone"), (run_pieces[1], "piece 3 is gone"),
