@@ -11,9 +11,19 @@ enum {
     DEFAULT_RATE = 999
 };
 
+/* An engine that has another run beside it. The leader follows processes, threads and mappings, and
+ * the other only adds samples. */
+struct engine_leader {
+    /* Hand over the leader's records up to `time`, and set the collector's time to it. */
+    void (*catch_up)(struct engine_leader *self, struct collector *collector, uint64_t time);
+};
+
 struct engine {
     /* For the first event. The time fields are left to the caller. */
     struct event begin;
+
+    /* NULL unless it runs beside another engine. Set before `start`. */
+    struct engine_leader *leader;
 
     /* Descriptors that become readable when it wants draining. */
     VEC(int) fds;
@@ -46,11 +56,12 @@ struct engine_request {
     struct ownperf_recording_options options; /* with `rate` 0 for none */
     cpu_set_t cpus;                           /* to sample on */
     pid_t pid;
-    pid_t only_tid;    /* of a running process, and none that it starts; 0: all */
-    int folder;        /* as writer_folder() gives it */
-    bool writes;       /* a recording, in that folder or in pieces */
-    bool running;      /* else it is our child, waiting to exec */
-    bool for_profiles; /* of the caller, which must be spared memory, time and descriptors */
+    pid_t only_tid;        /* of a running process, and none that it starts; 0: all */
+    int folder;            /* as writer_folder() gives it */
+    bool writes;           /* a recording, in that folder or in pieces */
+    bool running;          /* else it is our child, waiting to exec */
+    bool for_profiles;     /* of the caller, which must be spared memory, time and descriptors */
+    bool system_time_only; /* for a timer engine beside a perf engine that may not sample that */
 };
 
 /* A recording with metrics runs all day at a low rate, where waking is most of the cost. So its

@@ -30,6 +30,7 @@ struct thread {
     uint32_t cut_stacks;   /* samples that ended at an untouched page */
     uint32_t paced_clock;  /* as that sample read it, under the engine that began at `paced_by` */
     uint64_t paced_by;
+    uint64_t cpu_time; /* its clock, as last known. An engine may set it before the thread ends. */
     struct sleep *sleep; /* malloc'ed, or NULL */
 };
 
