@@ -82,6 +82,10 @@ enum module_kind {
 #define OFF_CPU_NAME "[off-cpu]"
 #define PREEMPTED_NAME "[preempted]"
 
+/* CPU time that no sample covers comes as samples whose stack is just one of these markers. */
+#define NOT_SAMPLED_NAME "[not sampled]"
+#define SYSTEM_TIME_NAME "[system time]"
+
 /* The `unit` of a recording whose weights are CPU time. */
 #define UNIT_NANOSECONDS "nanoseconds"
 
@@ -143,11 +147,14 @@ struct event {
             uint32_t tid, cpu;
             uint8_t state;
         } run_state;
-        struct { /* an off-CPU sample, for the `weight` nanoseconds before its time */
+        struct { /* an off-CPU sample */
             uint32_t tid, stack;
             uint64_t weight;
             uint8_t inferred;   /* the walk used a register that was worked out, not read */
             const char *labels; /* as for a sample, but "" for none */
+            /* The sleep itself lasted so long, and ended so long before the event's time. Its
+             * weight can be more, since a short sleep also stands for those that no tick saw. */
+            uint64_t duration, ended_ago;
         } wait;
         struct {
             uint32_t rate;

@@ -34,7 +34,8 @@ const struct event_class event_classes[EVENT_KINDS] = {
         FIELD(run_state, tid, U32), FIELD(run_state, cpu, U32), FIELD(run_state, state, U8)}},
     [EVENT_WAIT] = {"wait", {
         FIELD(wait, tid, U32), FIELD(wait, stack, U32), FIELD(wait, weight, U64),
-        FIELD(wait, inferred, U8), FIELD(wait, labels, STRING)}},
+        FIELD(wait, inferred, U8), FIELD(wait, labels, STRING), ADDED(wait, duration, U64),
+        ADDED(wait, ended_ago, U64)}},
     [EVENT_WALL] = {"wall", {FIELD(wall, rate, U32)}},
     [EVENT_TICKS] = {"ticks", {FIELD(ticks, taken, U64), FIELD(ticks, missed, U64)}},
     [EVENT_MODULE] = {"module", {
@@ -203,6 +204,9 @@ void event_decode_fields(struct cursor *in, struct event *event, const struct fi
     }
     if (event->kind == EVENT_LABELLED_SAMPLE)
         event->kind = EVENT_SAMPLE;
+    /* In format 1 a wait has only its weight. */
+    if (event->kind == EVENT_WAIT && !event->wait.duration)
+        event->wait.duration = event->wait.weight;
 }
 
 bool event_decode(struct cursor *in, struct event *event)

@@ -336,6 +336,11 @@ const char *reader_missing(const struct reader *r)
     return *r->missing ? r->missing : NULL;
 }
 
+long reader_format(const struct reader *r)
+{
+    return r->version ?: FORMAT_VERSION;
+}
+
 bool reader_is_of_pieces(const struct reader *r)
 {
     return r->parts.count && r->parts.at[0].piece;
