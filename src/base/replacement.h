@@ -19,6 +19,7 @@
 
 struct replacement {
     FILE *out;
+    bool is_read_only; /* why it could not be opened */
     char target[PATH_MAX];
     char partial[PATH_MAX + 64]; /* what `out` writes to; "" if that is the target itself */
 };
@@ -68,13 +69,15 @@ static inline bool replacement_open(struct replacement *r, const char *path, mod
 {
     struct stat old;
     r->out = NULL;
+    r->is_read_only = false;
     r->partial[0] = '\0';
     bool exists = stat(path, &old) == 0;
     if (!exists && errno != ENOENT)
         return false;
     if (exists && !S_ISREG(old.st_mode))
         return (r->out = fopen(path, "we"));
-    if (exists && is_write_protected(&old)) {
+    r->is_read_only = exists && is_write_protected(&old);
+    if (r->is_read_only) {
         errno = EACCES;
         return false;
     }

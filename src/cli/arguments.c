@@ -1,5 +1,7 @@
 #include <ctype.h>
 #include <getopt.h>
+#include <limits.h>
+#include <math.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -7,10 +9,25 @@
 
 #include "cli.h"
 
+#define SPACES " \t\r\n"
+#define SECONDS_MAX 1e9
+
 struct unit {
     const char *name;
     double scale;
 };
+
+/* The options with a value that cli_getopt() has returned so far, by their place in its table. */
+enum {
+    OPTIONS_MAX = 128
+};
+static struct given {
+    const struct option *option;
+    const char *value; /* NULL if an optional one was left out, or follows a space */
+    bool may_repeat;
+} given[OPTIONS_MAX], *latest;
+static const struct given *repeated; /* the one that it has just refused */
+static bool has_letter;
 
 int cli_fail(int status, const char *format, ...)
 {
@@ -42,8 +59,56 @@ static const char *habit_answer(const char *subcommand, const char *option)
     return "";
 }
 
+int cli_getopt(int argc, char **argv, const char *letters, const struct option *options)
+{
+    int found = getopt_long(argc, argv, letters, options, NULL);
+    size_t place = 0;
+    while (options[place].name && options[place].val != found)
+        place++;
+    latest = NULL;
+    repeated = NULL;
+    if (!options[place].name || options[place].has_arg == no_argument || place >= OPTIONS_MAX)
+        return found;
+
+    latest = &given[place];
+    bool is_same = latest->value && optarg && !strcmp(latest->value, optarg);
+    if (latest->option && !latest->may_repeat && !is_same) {
+        repeated = latest;
+        has_letter = found <= CHAR_MAX && strchr(letters, found);
+        return '?';
+    }
+    latest->option = &options[place];
+    latest->value = optarg;
+    return found;
+}
+
+void cli_allow_repeats(void)
+{
+    if (latest)
+        latest->may_repeat = true;
+}
+
+static int refuse_repetition(int status, const char *subcommand)
+{
+    const struct option *option = repeated->option;
+    char name[64];
+    if (has_letter)
+        snprintf(name, sizeof name, "-%c (--%s)", option->val, option->name);
+    else
+        snprintf(name, sizeof name, "--%s", option->name);
+    if (!repeated->value || !optarg)
+        return cli_fail(status, "%s is given twice, but `ownperf %s` takes only one.", name,
+                        subcommand);
+    return cli_fail(status,
+                    "%s is given twice, as \"%s\" and \"%s\", but `ownperf %s` takes only one.%s",
+                    name, repeated->value, optarg, subcommand,
+                    strcmp(option->name, "pid") ? "" : " Run an ownperf for each process.");
+}
+
 int cli_bad_option(int status, int returned, char **argv)
 {
+    if (repeated)
+        return refuse_repetition(status, argv[0]);
     const char letter[] = {'-', (char)optopt, '\0'};
     const char *option = argv[optind - 1];
     if (strncmp(option, "--", 2) != 0 && isgraph((unsigned char)optopt))
@@ -56,6 +121,7 @@ int cli_bad_option(int status, int returned, char **argv)
 bool cli_append(const char **field, char list[CLI_LIST_MAX], const char *text)
 {
     size_t used = strlen(list);
+    cli_allow_repeats();
     if (used + strlen(text) + 2 > CLI_LIST_MAX)
         return cli_fail(false, "a filter may be at most %d bytes long.", CLI_LIST_MAX - 2);
     sprintf(list + used, "%s%s", used ? "," : "", text);
@@ -126,13 +192,66 @@ bool cli_percent(const char *option, const char *text, int max, double *percent)
     return true;
 }
 
+/* The seconds in the unit of time that `length` bytes of text name, or 0. */
+static double time_unit(const char *text, size_t length)
+{
+    static const struct {
+        const char *names[6];
+        double seconds;
+    } units[] = {
+        {{"ns", "nsec"}, 1e-9},
+        {{"us", "\u00b5s", "\u03bcs", "usec"}, 1e-6}, /* the micro sign, and the letter mu */
+        {{"ms", "msec"}, 1e-3},
+        {{"s", "sec", "secs", "second", "seconds"}, 1},
+        {{"m", "min", "mins", "minute", "minutes"}, 60},
+        {{"h", "hr", "hrs", "hour", "hours"}, 3600},
+        {{"d", "day", "days"}, 86400},
+    };
+    for (size_t i = 0; i < sizeof units / sizeof *units; i++)
+        for (const char *const *name = units[i].names; *name; name++)
+            if (strlen(*name) == length && !strncasecmp(*name, text, length))
+                return units[i].seconds;
+    return 0;
+}
+
+/* A number of `bare_unit` seconds, or numbers that each have a smaller unit than the one before. */
+static bool parse_time(const char *text, double bare_unit, double *seconds)
+{
+    double larger = INFINITY;
+    *seconds = 0;
+    do {
+        char *end;
+        double number = strtod(text, &end);
+        /* To strtod(), "0x1d" is a number. */
+        if (end == text || text + strspn(text, SPACES "0123456789.eE+-") < end || number < 0)
+            return false;
+        const char *name = end + strspn(end, SPACES);
+        size_t length = strcspn(name, SPACES "0123456789.");
+        text = name + length + strspn(name + length, SPACES);
+
+        bool is_alone = !length && !*text && isinf(larger);
+        double unit = is_alone ? bare_unit : time_unit(name, length);
+        if (!unit || unit >= larger)
+            return false;
+        *seconds += number * unit;
+        larger = unit;
+    } while (*text);
+    return *seconds <= SECONDS_MAX;
+}
+
+static bool take_time(const char *option, const char *text, double bare_unit, double *seconds)
+{
+    return parse_time(text, bare_unit, seconds) ||
+           cli_fail(false, "%s takes a time such as %s, 250ms, 1m30s or 1d, not \"%s\".", option,
+                    bare_unit == 1 ? "1.5" : "1.5s", text);
+}
+
 bool cli_seconds(const char *option, const char *text, double *seconds)
 {
-    static const struct unit units[] = {{"", 1},      {"s", 1},    {"ms", 1e-3},   {"m", 60},
-                                        {"min", 60},  {"h", 3600}, {"us", 1e-6},   {"µs", 1e-6},
-                                        {"ns", 1e-9}, {"sec", 1},  {"seconds", 1}, {0}};
-    if (!quantity(text, units, 0, 1e9, seconds))
-        return cli_fail(false, "%s takes a time such as 1.5, 250ms or 2m, not \"%s\".", option,
-                        text);
-    return true;
+    return take_time(option, text, 1, seconds);
+}
+
+bool cli_interval(const char *option, const char *text, double *seconds)
+{
+    return take_time(option, text, 1e-3, seconds);
 }

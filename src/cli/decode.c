@@ -1,12 +1,7 @@
 #include <errno.h>
-#include <fcntl.h>
-#include <getopt.h>
-#include <limits.h>
-#include <stdlib.h>
 #include <string.h>
-#include <sys/stat.h>
-#include <unistd.h>
 
+#include "../base/replacement.h"
 #include "reading.h"
 
 static const char help[] =
@@ -91,38 +86,30 @@ static bool ends_with(const char *text, const char *end)
     return strlen(text) >= strlen(end) && !strcasecmp(text + strlen(text) - strlen(end), end);
 }
 
-/* The file shows the kernel's code and addresses, so it is its owner's alone. An existing one is
- * replaced only once the new one is whole; a pipe or a device is written in place. */
+/* The file shows the kernel's code and addresses, so a new one is its owner's alone. */
 static int decode_to_file(struct job *job, const struct ownperf_profile *profile)
 {
-    struct stat st;
-    char resolved[PATH_MAX], partial[PATH_MAX + 16];
-    bool in_place = stat(job->path, &st) == 0 && !S_ISREG(st.st_mode);
-    const char *target = realpath(job->path, resolved) ?: job->path;
-    snprintf(partial, sizeof partial, "%s.XXXXXX", target);
-    int fd = in_place ? open(job->path, O_WRONLY | O_CLOEXEC) : mkostemp(partial, O_CLOEXEC);
-    FILE *out = fd < 0 ? NULL : fdopen(fd, "w");
-    if (!out) {
-        int status = cli_fail(1, "cannot write %s: %m", job->path);
-        if (fd >= 0 && !in_place)
-            unlink(partial);
-        return status;
-    }
+    struct replacement file;
+    if (!replacement_open(&file, job->path, 0600))
+        return cli_fail(1, "cannot write %s%s: %m", job->path,
+                        file.is_read_only ? ", which is read-only" : "");
 
-    int err = ownperf_profile_decode(profile, &job->options, out);
-    bool keep = !err || (err == -EBADMSG && ftell(out));
+    int err = ownperf_profile_decode(profile, &job->options, file.out);
     int status = err ? cli_fail(1, "%s", ownperf_error()) : 0;
-    if ((fclose(out) || (keep && !in_place && rename(partial, target))) && keep) {
-        status = cli_fail(1, "cannot write %s: %m", job->path);
-        keep = false;
-    }
-    if (!keep && !in_place)
-        unlink(partial);
+    /* Of a damaged trace, all that could be decoded is worth having. */
+    bool is_useful = !err || (err == -EBADMSG && ftell(file.out));
+    if (!is_useful)
+        replacement_discard(&file);
+    else if (!replacement_commit(&file))
+        return cli_fail(1, "cannot write %s: %m", job->path);
     return status;
 }
 
 static int decode(struct job *job, const struct ownperf_profile *profile)
 {
+    struct ownperf_profile_info info = {.size = sizeof info};
+    if (ownperf_profile_describe(profile, &info) == 0 && info.missing)
+        cli_fail(0, "the recording is incomplete: %s", info.missing);
     if (!job->path)
         return ownperf_profile_decode(profile, &job->options, stdout)
                    ? cli_fail(1, "%s", ownperf_error())
@@ -154,8 +141,7 @@ int cli_decode(int argc, char **argv)
     struct job job = {.reading.options.flags = OWNPERF_LOAD_NO_DEBUG_INFO,
                       .options.size = sizeof job.options};
     int status = 0;
-    for (int option;
-         !status && (option = getopt_long(argc, argv, ":o:j:h", options, NULL)) != -1;) {
+    for (int option; !status && (option = cli_getopt(argc, argv, ":o:j:h", options)) != -1;) {
         if (option == 'h')
             return fputs(help, stdout) < 0;
         status = take_option(&job, option, argv);

@@ -1,19 +1,30 @@
 #include <getopt.h>
+#include <stdlib.h>
+#include <string.h>
 #include <sys/stat.h>
+#include <unistd.h>
 
 #include "reading.h"
 
 static const char help[] =
     "Usage: ownperf export [DIR] -o FILE [OPTIONS]\n"
+    "       ownperf export [DIR] --format NAME [OPTIONS]\n"
     "Writes a recording (default: " DEFAULT_DIRECTORY
     ") in the format that FILE's name ends with.\n\n"
     "  .html             a timeline, the slowest spans and a flame graph, in one offline file\n"
+    "  .svg              a flame graph as a picture\n"
     "  .pprof, .pb.gz    for `go tool pprof` and its kin\n"
     "  .cpuprofile       for Chrome's DevTools and VS Code\n"
     "  .speedscope.json  for speedscope, with a profile for each thread\n"
     "  .folded           a line for each stack: root;...;leaf COUNT\n"
     "  .trace.json       a timeline of spans, counters and samples, for Perfetto\n\n"
-    "  -o, --output FILE     the file to write\n" READING_HELP;
+    "  -o, --output FILE     the file to write; - is standard output\n"
+    "      --format NAME     write to standard output, in one of those, such as "
+    "folded\n" ARGUMENTS_HELP READING_HELP;
+
+enum {
+    OPTION_FORMAT = 0x2000,
+};
 
 static void say_written(const char *path)
 {
@@ -24,36 +35,74 @@ static void say_written(const char *path)
         fprintf(stderr, "Wrote %s.\n", path);
 }
 
+static int write_to_stdout(const struct ownperf_profile *profile, const char *format)
+{
+    void *bytes;
+    size_t size;
+    if (ownperf_profile_save_to_memory(profile, format, &bytes, &size))
+        return cli_fail(1, "%s", ownperf_error());
+    int status = 0;
+    if (isatty(STDOUT_FILENO) && memchr(bytes, '\0', size))
+        status = cli_fail(1, "that format is not text. Send it to a pipe or a file.");
+    else if (fwrite(bytes, 1, size, stdout) != size || fflush(stdout))
+        status = cli_fail(1, "cannot write to standard output: %m");
+    free(bytes);
+    return status;
+}
+
+/* Exactly one of `path` and `format` is NULL. */
+static int write_out(const struct ownperf_profile *profile, const char *path, const char *format)
+{
+    if (path && ownperf_profile_save(profile, path))
+        return cli_fail(1, "%s", ownperf_error());
+    if (!path && write_to_stdout(profile, format))
+        return 1;
+    /* A .folded file has no place for what was lost or left out. */
+    struct ownperf_report_options summary = {sizeof summary, .flags = OWNPERF_REPORT_SUMMARY};
+    print_summary(profile, &summary, "");
+    if (path)
+        say_written(path);
+    return 0;
+}
+
 int cli_export(int argc, char **argv)
 {
     static const struct option options[] = {
         {"output", required_argument, NULL, 'o'},
+        {"format", required_argument, NULL, OPTION_FORMAT},
+        ARGUMENTS_OPTION,
         {"help", no_argument, NULL, 'h'},
         READING_OPTIONS,
         {0},
     };
     struct reading reading = {0};
-    const char *path = NULL;
+    const char *path = NULL, *format = NULL;
     int status = 0;
-    for (int option; !status && (option = getopt_long(argc, argv, ":o:h", options, NULL)) != -1;) {
+    for (int option; !status && (option = cli_getopt(argc, argv, ":o:h", options)) != -1;) {
         if (option == 'h')
             return fputs(help, stdout) < 0;
         if (option == 'o')
             path = cli_output_name(optarg);
+        else if (option == OPTION_FORMAT)
+            format = optarg;
         else
             status = reading_option(&reading, option, argv);
     }
-    if (!status && !path)
-        return cli_fail(EXIT_USAGE, "export needs a file to write, such as -o flame.html.");
+    if (status)
+        return status;
+    if (path && !strcmp(path, "-"))
+        path = NULL;
+    if (!path && !format)
+        return cli_fail(EXIT_USAGE, "export needs a file to write, such as -o flame.html, or a "
+                                    "format for standard output, such as --format folded.");
+    if (path && format)
+        return cli_fail(EXIT_USAGE, "--format is for standard output. A file's format follows "
+                                    "from the end of its name.");
 
     struct ownperf_profile *profile = NULL;
-    status = status ?: reading_load(&reading, argc, argv, &profile);
-    if (!status && ownperf_profile_save(profile, path))
-        status = cli_fail(1, "%s", ownperf_error());
-    /* A .folded file has no place for what was lost or left out. */
-    struct ownperf_report_options summary = {sizeof summary, .flags = OWNPERF_REPORT_SUMMARY};
-    if (!status && ownperf_profile_report(profile, &summary, stderr) == 0)
-        say_written(path);
+    status = reading_load(&reading, argc, argv, &profile);
+    if (!status)
+        status = write_out(profile, path, format);
     ownperf_profile_free(profile);
     return status;
 }

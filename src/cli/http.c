@@ -15,6 +15,7 @@
 
 #include "../base/memory_stream.h"
 #include "cli.h"
+#include "peer.h"
 
 #define PLAIN_TEXT "text/plain; charset=utf-8"
 
@@ -73,12 +74,17 @@ static const char *header(const struct http_request *request, const char *name)
     return mhd.lookup_connection_value(request->connection, MHD_HEADER_KIND, name);
 }
 
-void http_wait(const struct http_request *request, double seconds)
+static int socket_of(const struct http_request *request)
 {
     const union MHD_ConnectionInfo *info =
         mhd.get_connection_info(request->connection, MHD_CONNECTION_INFO_CONNECTION_FD);
+    return info ? info->connect_fd : -1;
+}
+
+void http_wait(const struct http_request *request, double seconds)
+{
     struct pollfd polls[] = {{request->server->stop_fd, POLLIN, 0},
-                             {info ? info->connect_fd : -1, POLLRDHUP, 0}};
+                             {socket_of(request), POLLRDHUP, 0}};
     if (!request->is_head)
         TEMP_FAILURE_RETRY(poll(polls, 2, (int)(seconds * 1000)));
 }
@@ -116,9 +122,32 @@ static bool has_body(const struct http_request *request)
            strtoull(header(request, MHD_HTTP_HEADER_CONTENT_LENGTH) ?: "", NULL, 10);
 }
 
+#define HOW_TO_ADMIT                                                                         \
+    "start ownperf with --token-file FILE and send that token, or with --no-auth to answer " \
+    "every user."
+
+/* Returns 0 for our own user and for root. */
+static int screen_user(struct http_request *request)
+{
+    uid_t user;
+    if (!peer_user(socket_of(request), &user))
+        return http_refuse(request, MHD_HTTP_FORBIDDEN,
+                           "This server answers only its own user and root, and cannot tell who "
+                           "is asking (socket diagnostics: %m). Instead, " HOW_TO_ADMIT);
+    if (user != 0 && user != geteuid())
+        return http_refuse(request, MHD_HTTP_FORBIDDEN,
+                           "This server answers only its own user and root, and you are user %u. "
+                           "Ask as one of those, or " HOW_TO_ADMIT,
+                           user);
+    return 0;
+}
+
 /* Returns 0 if the request may go on. */
 static int screen(struct http_request *request, const char *method)
 {
+    int status = listener_is_private(request->server->listener) ? screen_user(request) : 0;
+    if (status)
+        return status;
     if (!listener_answers_host(request->server->listener, header(request, MHD_HTTP_HEADER_HOST)))
         return http_refuse(request, MHD_HTTP_FORBIDDEN,
                            "Ask for localhost or an IP address, or start ownperf with "

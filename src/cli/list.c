@@ -114,7 +114,7 @@ int cli_list(int argc, char **argv)
     static const struct option options[] = {
         {"all", 0, 0, 'a'}, {"json", 0, 0, 'j'}, {"help", 0, 0, 'h'}, {0}};
     bool all = false, json = false;
-    for (int option; (option = getopt_long(argc, argv, ":h", options, NULL)) != -1;) {
+    for (int option; (option = cli_getopt(argc, argv, ":h", options)) != -1;) {
         if (option == 'h')
             return fputs(usage, stdout) < 0;
         if (option != 'a' && option != 'j')

@@ -93,6 +93,7 @@ static bool resolve(struct listener *l, struct addrinfo **found)
                         "not \"%s\".",
                         l->address);
 
+    l->chose_port = strtoul(port, NULL, 10) == 0;
     struct addrinfo hints = {AI_PASSIVE | AI_NUMERICSERV, .ai_socktype = SOCK_STREAM};
     /* A resolver may know "localhost" as ::1 alone, or not at all. */
     const char *name = strcasecmp(l->host, "localhost") ? l->host : "127.0.0.1";
@@ -109,7 +110,7 @@ static bool is_loopback(const struct sockaddr *address)
 
 static bool check_exposure(const struct listener *l, const struct addrinfo *found)
 {
-    for (; found && !*l->token && !l->no_auth; found = found->ai_next)
+    for (; found && listener_is_private(l); found = found->ai_next)
         if (!is_loopback(found->ai_addr))
             return cli_fail(false,
                             "\"%s\" is not loopback, so others could read the program's "
@@ -192,7 +193,7 @@ bool listener_answers_host(const struct listener *l, const char *header)
 {
     char text[HOST_MAX], *port;
     struct in6_addr number;
-    if (*l->token || l->no_auth || !header)
+    if (!listener_is_private(l) || !header)
         return true;
     if (!copy_trimmed(text, sizeof text, header))
         return false;

@@ -23,7 +23,8 @@ enum {
     "      --listen ADDRESS   PORT on loopback, HOST:PORT, [IPV6]:PORT, or :PORT for every\n" \
     "                         address; port 0 takes a free one\n"                             \
     "      --token-file FILE  answer only requests with this bearer token (default:\n"        \
-    "                         $" TOKEN_VARIABLE "); needed on any address but loopback\n"     \
+    "                         $" TOKEN_VARIABLE "); without one, loopback only, for\n"        \
+    "                         this user and root\n"                                           \
     "      --no-auth          answer anyone who can reach the address\n"
 
 enum {
@@ -40,6 +41,7 @@ struct listener {
     char token[TOKEN_MAX + 1]; /* "": none */
     char host[HOST_MAX];       /* as it was given */
     char url[128];
+    bool chose_port; /* port 0 was given, so only `url` tells it */
 };
 
 /* Whether this is one of LISTEN_OPTIONS, which is then taken. */
@@ -48,6 +50,12 @@ bool listener_take_option(struct listener *listener, int option);
 /* Check the options and bind. It takes the token out of the environment. Without an address it only
  * checks that nothing else was given. False, after a message, on failure. */
 bool listener_open(struct listener *listener);
+
+/* With neither a token nor --no-auth, it is on loopback and answers only its own user and root. */
+static inline bool listener_is_private(const struct listener *listener)
+{
+    return !*listener->token && !listener->no_auth;
+}
 
 bool listener_token_is(const struct listener *listener, const char *text);
 

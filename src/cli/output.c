@@ -8,7 +8,7 @@
 struct output {
     const char *path;
     int fd;
-    bool is_new, holds_old_text, is_written;
+    bool is_new, is_read_only, holds_old_text, is_written;
 };
 
 static ssize_t write_output(void *cookie, const char *bytes, size_t size)
@@ -47,7 +47,8 @@ static bool open_without_emptying(struct output *output)
         return false;
     output->is_new = !exists && lstat(output->path, &st) != 0; /* and no dangling link */
     output->holds_old_text = exists && S_ISREG(st.st_mode);
-    if (output->holds_old_text && is_write_protected(&st)) {
+    output->is_read_only = output->holds_old_text && is_write_protected(&st);
+    if (output->is_read_only) {
         errno = EACCES;
         return false;
     }
@@ -62,7 +63,8 @@ FILE *output_open(const char *path)
     if (output)
         output->path = path;
     if (!output || !open_without_emptying(output)) {
-        cli_fail(0, "cannot write to %s: %m", path);
+        bool is_read_only = output && output->is_read_only;
+        cli_fail(0, "cannot write to %s%s: %m", path, is_read_only ? ", which is read-only" : "");
         free(output);
         return NULL;
     }

@@ -1,9 +1,12 @@
 #include "reading.h"
 
+#include <errno.h>
 #include <getopt.h>
 #include <string.h>
 #include <time.h>
 #include <unistd.h>
+
+#include "../base/memory_stream.h"
 
 static bool take_time(const char *option, uint64_t *nanoseconds, uint64_t least)
 {
@@ -34,6 +37,9 @@ int reading_option(struct reading *r, int option, char **argv)
     case OPTION_NO_DEBUG_INFO:
         o->flags |= OWNPERF_LOAD_NO_DEBUG_INFO;
         return 0;
+    case OPTION_ARGUMENTS:
+        o->flags |= OWNPERF_LOAD_EXPORT_ARGUMENTS;
+        return 0;
     default:
         return cli_bad_option(EXIT_USAGE, option, argv);
     }
@@ -45,6 +51,37 @@ const char *reading_directory(int argc, char **argv)
         return optind < argc ? argv[optind] : DEFAULT_DIRECTORY;
     cli_fail(0, "%s takes one recording, so \"%s\" is one too many.", argv[0], argv[optind + 1]);
     return NULL;
+}
+
+void print_path(const char *path, FILE *out)
+{
+    static const char plain[] =
+        "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789._/+-";
+    const char *quote = path[strspn(path, plain)] ? "'" : "";
+    fprintf(out, "%s%s", quote, *path == '-' ? "./" : "");
+    for (const char *c = path; *c; c++)
+        if (*c == '\'')
+            fputs("'\\''", out);
+        else
+            fputc(*c, out);
+    fputs(quote, out);
+}
+
+bool print_summary(const struct ownperf_profile *profile,
+                   const struct ownperf_report_options *options, const char *prefix)
+{
+    char *text;
+    size_t size;
+    FILE *out = memory_stream_open(&text, &size);
+    int err = out ? ownperf_profile_report(profile, options, out) : 0;
+    bool is_whole = out && fclose(out) == 0;
+    if (err || !is_whole)
+        cli_fail(0, "cannot sum the recording up: %s",
+                 is_whole ? ownperf_error() : "out of memory");
+    else
+        fprintf(stderr, "%s%s", prefix, text);
+    free(text);
+    return !err && is_whole;
 }
 
 struct meter {
@@ -85,5 +122,15 @@ int reading_load_directory(const struct reading *r, const char *directory,
     int err = ownperf_profile_load(directory, &options, profile);
     if (meter.drawn)
         fputs("\r\033[K", stderr);
-    return err ? cli_fail(1, "%s", ownperf_error()) : 0;
+    if (!err)
+        return 0;
+    cli_fail(0, "%s", ownperf_error());
+    if (err == -EACCES && access(directory, F_OK) == 0) {
+        fputs("A recording is private to the user who made it. Use sudo, or make it yours:\n"
+              "  sudo chown -R \"$USER\" ",
+              stderr);
+        print_path(directory, stderr);
+        fputc('\n', stderr);
+    }
+    return 1;
 }

@@ -11,6 +11,7 @@ enum {
     OPTION_TO,
     OPTION_SYMBOLS,
     OPTION_NO_DEBUG_INFO,
+    OPTION_ARGUMENTS,
 };
 
 /* clang-format off */
@@ -22,7 +23,13 @@ enum {
     {"to", required_argument, NULL, OPTION_TO},               \
     {"symbols", required_argument, NULL, OPTION_SYMBOLS},     \
     {"no-debug-info", no_argument, NULL, OPTION_NO_DEBUG_INFO}
+
+/* For those that write a file to pass on. */
+#define ARGUMENTS_OPTION {"arguments", no_argument, NULL, OPTION_ARGUMENTS}
 /* clang-format on */
+
+#define ARGUMENTS_HELP \
+    "      --arguments       put programs' arguments in the file too; they may hold secrets\n"
 
 #define READING_HELP                                                                   \
     "      --thread LIST     only these threads: IDs or name patterns, with commas\n"  \
@@ -38,7 +45,7 @@ struct reading {
     char threads[CLI_LIST_MAX], processes[CLI_LIST_MAX], labels[CLI_LIST_MAX];
 };
 
-/* Take what getopt_long() returned, if the subcommand's own options do not have it. Returns 0 or
+/* Take what cli_getopt() returned, if the subcommand's own options do not have it. Returns 0 or
  * an exit status. */
 int reading_option(struct reading *reading, int option, char **argv);
 
@@ -52,3 +59,11 @@ int reading_load_directory(const struct reading *reading, const char *directory,
 /* The one argument left after the options, or the default. NULL, after a message, if there are
  * more. */
 const char *reading_directory(int argc, char **argv);
+
+/* Write a file's name as the user would have to type it in a shell. */
+void print_path(const char *path, FILE *out);
+
+/* Write a report to standard error, after `prefix`. If it cannot be made, say only why, and return
+ * false. */
+bool print_summary(const struct ownperf_profile *profile,
+                   const struct ownperf_report_options *options, const char *prefix);

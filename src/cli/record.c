@@ -6,6 +6,7 @@
 
 #include "cli.h"
 #include "init.h"
+#include "reading.h"
 #include "record_syscalls.h"
 #include "serve.h"
 #include "supervise.h"
@@ -27,7 +28,7 @@ static const char help[] =
     "      --cpus LIST        sample only on these CPUs, such as 0-3,8\n"
     "      --max-size SIZE    record in pieces, and remove the oldest to stay within this\n"
     "      --rotate TIME      begin a new piece at least this often\n"
-    "  -q, --quiet            print no summary\n\n"
+    "  -q, --quiet            print nothing but errors\n\n"
     "      --trace LIST       record these tracepoints too; with -F 0, them alone\n"
     "      --trace-buffer SIZE  each thread's buffer (default: 4M)\n"
     "      --trace-memory SIZE  the most that all buffers may take (default: 256M)\n"
@@ -38,7 +39,7 @@ static const char help[] =
     "A LIST of names has commas between globs and /regular expressions/; !PATTERN leaves out.\n";
 
 enum {
-    OPTION_ENGINE = 0x1000,
+    OPTION_ENGINE = 0x3000,
     OPTION_WALL,
     OPTION_STACK_SIZE,
     OPTION_THREADS,
@@ -154,6 +155,7 @@ static bool take_option(struct job *job, int option, char **argv)
         break;
     case 'q':
         job->quiet = true;
+        job->options.notice = NULL;
         break;
     case 'F':
         good = cli_rate("-F", optarg, OWNPERF_RATE_MAX, &value);
@@ -190,24 +192,15 @@ static void print_notice(void *context, const char *text)
     cli_fail(0, "%s", text);
 }
 
-/* As the next command must have it typed. */
 static void print_directory(const char *directory)
 {
-    static const char plain[] =
-        "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789._/+-";
-    if (!strcmp(directory, DEFAULT_DIRECTORY))
-        return;
-    const char *quote = directory[strspn(directory, plain)] ? "'" : "";
-    fprintf(stderr, " %s%s", quote, *directory == '-' ? "./" : "");
-    for (const char *c = directory; *c; c++)
-        if (*c == '\'')
-            fputs("'\\''", stderr);
-        else
-            fputc(*c, stderr);
-    fputs(quote, stderr);
+    if (strcmp(directory, DEFAULT_DIRECTORY) != 0) {
+        fputc(' ', stderr);
+        print_path(directory, stderr);
+    }
 }
 
-static void print_summary(const struct job *job)
+static void sum_up(const struct job *job)
 {
     const char *directory = job->directory;
     struct ownperf_load_options load = {sizeof load, .flags = OWNPERF_LOAD_NO_DEBUG_INFO};
@@ -216,12 +209,11 @@ static void print_summary(const struct job *job)
         .rows = 5};
     struct ownperf_profile *profile;
     if (ownperf_profile_load(directory, &load, &profile)) {
-        cli_fail(0, "%s", ownperf_error());
+        cli_fail(0, "cannot sum the recording up: %s", ownperf_error());
         return;
     }
     report.flags |= asks_for_syscalls(&job->options) ? OWNPERF_REPORT_SYSCALLS : 0;
-    fputs("ownperf: ", stderr);
-    ownperf_profile_report(profile, &report, stderr);
+    print_summary(profile, &report, "ownperf: ");
     ownperf_profile_free(profile);
 
     fputs("\nNext: ownperf report", stderr);
@@ -240,7 +232,7 @@ static bool see_through(const struct job *job, struct ownperf_recording *recordi
         return cli_fail(false, "%s\nThe recording ends there, and the program is not affected.",
                         ownperf_error());
     if (!job->quiet && !job->service)
-        print_summary(job);
+        sum_up(job);
     return true;
 }
 
@@ -264,11 +256,12 @@ static int record_command(const struct job *job, char **command)
                         "%s", ownperf_error());
 
     supervise_child(pid);
+    supervise_release_descriptors();
     supervise_raise_file_limit(); /* only now, so that the command keeps its own */
     if (job->service)
         supervise_as_service();
     bool good = see_through(job, recording);
-    int status = supervise_reap("the recording has ended");
+    int status = supervise_reap(job->quiet ? NULL : "the recording has ended");
     return good || job->service ? status : EXIT_OWN_FAILURE;
 }
 
@@ -314,7 +307,7 @@ static int run(struct service *service, int argc, char **argv)
     struct job job = {{sizeof job.options, .notice = print_notice},
                       service,
                       .directory = service ? NULL : DEFAULT_DIRECTORY};
-    for (int option; (option = getopt_long(argc, argv, "+:o:F:e:d:p:qh", options, NULL)) != -1;) {
+    for (int option; (option = cli_getopt(argc, argv, "+:o:F:e:d:p:qh", options)) != -1;) {
         if (option == 'h')
             return fputs(service ? serve_help : help, stdout) < 0;
         if (serve_has_option(option) ? !serve_take_option(service, option, &job.options)
@@ -329,11 +322,13 @@ static int run(struct service *service, int argc, char **argv)
         return cli_fail(EXIT_OWN_FAILURE,
                         "no command to record. Give one after --, or use -p PID.");
 
-    if ((service && !serve_prepare(service, job.directory, &job.options)) || !supervise_start())
+    if (service)
+        service->quiet = job.quiet;
+    if (!supervise_start() || (service && !serve_prepare(service, job.directory, &job.options)))
         return EXIT_OWN_FAILURE;
     if (job.options.snapshot_signal)
         supervise_release(job.options.snapshot_signal);
-    return job.pid ? record_process(&job) : record_command(&job, argv + optind);
+    return job.pid ? record_process(&job) : supervise_finish(record_command(&job, argv + optind));
 }
 
 int cli_record(int argc, char **argv)

@@ -77,10 +77,7 @@ bool take_syscall_option(struct ownperf_recording_options *o, char names[CLI_LIS
     case OPTION_SYSCALLS:
         if (!take_optional_value("--syscalls", argv, &value))
             return false;
-        if (value)
-            return cli_append(&o->syscalls, names, value);
-        o->syscalls = o->syscalls ?: "*";
-        return true;
+        return cli_append(&o->syscalls, names, value ?: "*");
     case OPTION_SYSCALL_MIN:
         return take_least(o);
     case OPTION_SYSCALL_STACKS:

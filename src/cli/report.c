@@ -89,8 +89,7 @@ int cli_report(int argc, char **argv)
     struct ownperf_report_options report = {.size = sizeof report};
     struct reading reading = {0};
     int status = 0;
-    for (int option;
-         !status && (option = getopt_long(argc, argv, ":f:n:h", options, NULL)) != -1;) {
+    for (int option; !status && (option = cli_getopt(argc, argv, ":f:n:h", options)) != -1;) {
         if (option == 'h')
             return fputs(help, stdout) < 0;
         status = take_option(&report, &reading, option, argv);

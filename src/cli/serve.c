@@ -72,9 +72,10 @@ int serve_attach(const struct service *service, const char *directory, pid_t pid
     struct ownperf_recording_options untraced = *options;
     untraced.tracepoints = NULL;
     err = ownperf_recording_attach(directory, pid, &untraced, recording);
-    return err
-               ?: cli_fail(0, "the metrics have no spans. For those, start the program under "
-                              "ownperf, or with OWNPERF_ATTACH=1.");
+    if (!err && !service->quiet)
+        cli_fail(0, "the metrics have no spans. For those, start the program under ownperf, or "
+                    "with OWNPERF_ATTACH=1.");
+    return err;
 }
 
 static int write_metrics(void *context, struct http_request *request, FILE *out)
@@ -151,7 +152,8 @@ bool serve_until_end(struct service *service, struct ownperf_recording *recordin
     struct http_server *server = http_start(&service->listener, pages, service);
     if (!server)
         return false;
-    cli_fail(0, "serving %s/metrics and /debug/pprof/profile", service->listener.url);
+    if (!service->quiet || service->listener.chose_port)
+        cli_fail(0, "serving %s/metrics and /debug/pprof/profile", service->listener.url);
     supervise_until(ownperf_recording_fd(recording));
     http_stop(server);
     return true;

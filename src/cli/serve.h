@@ -19,7 +19,7 @@ struct service {
     struct listener listener;
     char counters[CLI_LIST_MAX];
     bool traces_by_default; /* nobody asked for it */
-    bool wall;
+    bool wall, quiet;
     struct ownperf_recording *recording;
     _Atomic int profiles; /* being taken */
 };

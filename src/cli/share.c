@@ -42,6 +42,7 @@ static bool take_option(struct job *job, int option, char **argv)
     long threads;
     switch (option) {
     case 'e':
+        cli_allow_repeats();
         return cli_add_events(&job->events, optarg);
     case 's':
         return (job->socket = optarg);
@@ -50,6 +51,7 @@ static bool take_option(struct job *job, int option, char **argv)
     case 'm':
         return parse_mode(optarg, &job->options.mode);
     case 'G':
+        cli_allow_repeats();
         return (job->cgroups[job->cgroup_count++] = optarg);
     case 't':
         return cli_integer("--threads-per-user", optarg, 1, OWNPERF_SHARED_THREADS_MAX, &threads) &&
@@ -66,7 +68,7 @@ static int parse(struct job *job, int argc, char **argv)
         {"event", 1, 0, 'e'}, {"socket", 1, 0, 's'}, {"group", 1, 0, 'g'},
         {"mode", 1, 0, 'm'},  {"cgroup", 1, 0, 'G'}, {"threads-per-user", 1, 0, 't'},
         LISTEN_OPTIONS,       {"help", 0, 0, 'h'},   {0}};
-    for (int option; (option = getopt_long(argc, argv, ":e:G:h", options, NULL)) != -1;) {
+    for (int option; (option = cli_getopt(argc, argv, ":e:G:h", options)) != -1;) {
         if (option == 'h')
             return fputs(usage, stdout) < 0;
         if (!take_option(job, option, argv))

@@ -1,12 +1,17 @@
 #include "supervise.h"
 
+#include <dirent.h>
 #include <errno.h>
+#include <fcntl.h>
 #include <poll.h>
 #include <pthread.h>
 #include <signal.h>
+#include <stdlib.h>
 #include <string.h>
 #include <sys/eventfd.h>
+#include <sys/prctl.h>
 #include <sys/resource.h>
+#include <sys/select.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -18,6 +23,11 @@ static pid_t own_pid;
 static unsigned ignored; /* a bit for each signal that was so when we started */
 static volatile sig_atomic_t child;
 static volatile sig_atomic_t missed, missed_from; /* a signal from before the child was known */
+static volatile sig_atomic_t was_asked_to_stop, command_ended;
+static volatile sig_atomic_t late_interrupt; /* a Ctrl-C that the command did not live to get */
+static int fatal_signal;                     /* that the command died of */
+static fd_set inherited;                     /* descriptors, but for standard error */
+static bool inherited_is_known;
 
 static void pass_on(int number, siginfo_t *info, void *context)
 {
@@ -41,9 +51,24 @@ static void on_stop(int number, siginfo_t *info, void *context)
 {
     int saved = errno;
     if (getpid() == own_pid) { /* and not the child, before its exec */
+        if (number == SIGINT && command_ended && !was_asked_to_stop)
+            late_interrupt = true;
+        was_asked_to_stop = true;
         pass_on(number, info, context);
         eventfd_write(stop_fd, 1);
     }
+    errno = saved;
+}
+
+/* A signal to the whole group is pending for us before the command can have ended of it, and its
+ * handler runs first, since its number is lower. */
+static void on_child(int number, siginfo_t *info, void *context)
+{
+    (void)number, (void)info, (void)context;
+    int saved = errno;
+    siginfo_t ended = {0};
+    if (child && waitid(P_PID, child, &ended, WEXITED | WNOWAIT | WNOHANG) == 0 && ended.si_pid)
+        command_ended = true;
     errno = saved;
 }
 
@@ -52,12 +77,20 @@ static void do_nothing(int number, siginfo_t *info, void *context)
     (void)number, (void)info, (void)context;
 }
 
+static void install(int number, void (*handler)(int, siginfo_t *, void *))
+{
+    struct sigaction action = {.sa_sigaction = handler,
+                               .sa_flags = SA_SIGINFO | SA_RESTART | SA_NOCLDSTOP};
+    sigfillset(&action.sa_mask);
+    sigaction(number, &action, NULL);
+}
+
 /* Handlers, unlike a mask or SIG_IGN, end at exec. What was ignored stays so, for the child too. */
 static void handle(int number, void (*handler)(int, siginfo_t *, void *))
 {
-    struct sigaction action = {.sa_sigaction = handler, .sa_flags = SA_SIGINFO | SA_RESTART}, old;
+    struct sigaction old;
     if (sigaction(number, NULL, &old) == 0 && old.sa_handler != SIG_IGN)
-        sigaction(number, &action, NULL);
+        install(number, handler);
     else
         ignored |= 1U << number;
 }
@@ -85,8 +118,49 @@ static void restore_children(void)
         signal(SIGCHLD, SIG_IGN);
 }
 
+/* All of our own are close-on-exec, and none that came through exec can be. Other libraries' may
+ * not be either, so this must come before they run. */
+static void note_inherited_descriptors(void)
+{
+    inherited_is_known = true;
+    FD_SET(STDIN_FILENO, &inherited);
+    FD_SET(STDOUT_FILENO, &inherited);
+    DIR *dir = opendir("/proc/self/fd");
+    for (const struct dirent *entry; dir && (entry = readdir(dir));) {
+        long fd = strtol(entry->d_name, NULL, 10);
+        if (fd > STDERR_FILENO && fd < FD_SETSIZE && fcntl((int)fd, F_GETFD) == 0)
+            FD_SET(fd, &inherited);
+    }
+    if (dir)
+        closedir(dir);
+}
+
+void supervise_release_descriptors(void)
+{
+    if (!inherited_is_known)
+        note_inherited_descriptors();
+    int null = open("/dev/null", O_RDWR | O_CLOEXEC);
+    if (null < 0)
+        return;
+    for (int fd = 0; fd < FD_SETSIZE; fd++)
+        if (FD_ISSET(fd, &inherited) && fcntl(fd, F_GETFD) == 0)
+            dup3(null, fd, O_CLOEXEC);
+    close(null);
+}
+
+/* Or a file of the recording could get one of their numbers, and with it our messages. The command
+ * still finds them closed. */
+static void occupy_standard_descriptors(void)
+{
+    for (int fd = 0; fd <= STDERR_FILENO; fd++)
+        if (fcntl(fd, F_GETFD) < 0 && errno == EBADF)
+            (void)!open("/dev/null", O_RDWR | O_CLOEXEC);
+}
+
 bool supervise_start(void)
 {
+    occupy_standard_descriptors();
+    note_inherited_descriptors();
     if ((stop_fd = eventfd(0, EFD_CLOEXEC)) < 0)
         return cli_fail(false, "cannot wait for signals: %m");
     sigset_t all, before;
@@ -120,6 +194,8 @@ void supervise_child(pid_t pid)
 {
     init_command_started(pid);
     child = pid;
+    install(SIGCHLD, on_child);
+    on_child(SIGCHLD, NULL, NULL); /* it may have ended already */
     if (missed && missed_from != pid)
         kill(pid, missed);
 }
@@ -127,11 +203,54 @@ void supervise_child(pid_t pid)
 void supervise_until(int fd)
 {
     /* A shell starts background jobs with this ignored, yet scripts stop them with it. */
-    struct sigaction action = {.sa_sigaction = on_stop, .sa_flags = SA_SIGINFO | SA_RESTART};
-    sigaction(SIGINT, &action, NULL);
+    install(SIGINT, on_stop);
 
     struct pollfd polls[] = {{.fd = fd, .events = POLLIN}, {.fd = stop_fd, .events = POLLIN}};
     TEMP_FAILURE_RETRY(poll(polls, 2, -1));
+}
+
+int supervise_status(int wait_status)
+{
+    command_ended = true;
+    if (!WIFSIGNALED(wait_status))
+        return WEXITSTATUS(wait_status);
+    fatal_signal = WTERMSIG(wait_status);
+    return 128 + fatal_signal;
+}
+
+/* Returns if the signal cannot end us, as in PID 1. */
+static void die_of(int number)
+{
+    sigset_t only;
+    sigemptyset(&only);
+    sigaddset(&only, number);
+    fflush(NULL);
+    prctl(PR_SET_DUMPABLE, 0); /* or our core file could take the place of the command's */
+    signal(number, SIG_DFL);
+    sigprocmask(SIG_UNBLOCK, &only, NULL);
+    kill(getpid(), number);
+}
+
+/* Whether a Ctrl-C came after the command had ended, to our handler or while it was blocked. */
+static bool was_interrupted_late(void)
+{
+    sigset_t pending;
+    struct sigaction action;
+    if (!command_ended || ignored >> SIGINT & 1)
+        return false;
+    sigpending(&pending);
+    sigaction(SIGINT, NULL, &action);
+    return late_interrupt || (sigismember(&pending, SIGINT) && action.sa_handler == SIG_DFL);
+}
+
+int supervise_finish(int status)
+{
+    /* A failure of our own takes the place of any end but that by Ctrl-C. */
+    if (fatal_signal == SIGINT || was_interrupted_late())
+        die_of(SIGINT);
+    else if (fatal_signal && status == 128 + fatal_signal)
+        die_of(fatal_signal);
+    return status;
 }
 
 int supervise_reap(const char *done)
@@ -140,12 +259,13 @@ int supervise_reap(const char *done)
     siginfo_t info = {0};
     pid_t pid = child;
     struct pollfd stop = {.fd = stop_fd, .events = POLLIN};
-    if (waitid(P_PID, pid, &info, WEXITED | WNOWAIT | WNOHANG) == 0 && !info.si_pid &&
+    if (done && waitid(P_PID, pid, &info, WEXITED | WNOWAIT | WNOHANG) == 0 && !info.si_pid &&
         !poll(&stop, 1, 0))
         cli_fail(0, "%s, and the program runs on. Waiting for it; Ctrl-C interrupts it.", done);
     if (TEMP_FAILURE_RETRY(waitid(P_PID, pid, &info, WEXITED | WNOWAIT)))
         return cli_fail(EXIT_OWN_FAILURE, "cannot learn the command's status: %m");
-    int status = info.si_code == CLD_EXITED ? info.si_status : 128 + info.si_status;
+    int status = supervise_status(info.si_code == CLD_EXITED ? W_EXITCODE(info.si_status, 0)
+                                                             : W_EXITCODE(0, info.si_status));
     child = 0;
     init_command_ended(status);
     waitpid(pid, NULL, 0);
@@ -156,7 +276,7 @@ int supervise_give_way(char **command)
 {
     cli_fail(0, "%s\nThe command runs unmeasured.", ownperf_error());
     if (missed)
-        return 128 + missed;
+        return supervise_status(W_EXITCODE(0, missed));
     init_command_started(getpid());
     restore_children();
     execvp(command[0], command);

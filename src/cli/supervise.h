@@ -20,12 +20,23 @@ void supervise_release(int number);
 /* Pass signals on to this child, those that have already come too. */
 void supervise_child(pid_t pid);
 
+/* Once the command has its copies, let go of the descriptors that we inherited, but for standard
+ * error. Whoever is at the other end of a pipe then sees it close when the command closes it. */
+void supervise_release_descriptors(void);
+
 /* Wait until the descriptor is readable or a signal asks us to stop. */
 void supervise_until(int fd);
 
 /* Wait for the child and return the status to exit with. If it is not about to end, say so, after
- * the words `done`. */
+ * the words `done`, unless that is NULL. */
 int supervise_reap(const char *done);
+
+/* For a caller that reaps the command itself: the status to exit with, from that of waitpid(). */
+int supervise_status(int wait_status);
+
+/* Call last. If the command died of a signal, this dies of it too: a shell leaves a loop at Ctrl-C
+ * only if its child did. Otherwise it returns `status`. */
+int supervise_finish(int status);
 
 /* Say why collection could not start, and become the command. Returns the status to exit with if
  * that fails. */

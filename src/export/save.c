@@ -1,17 +1,18 @@
-#include <limits.h>
 #include <string.h>
-#include <sys/stat.h>
 
-#include "core/clock.h"
+#include "base/replacement.h"
 #include "core/error.h"
 #include "core/scope.h"
 #include "export/formats.h"
+#include "export/shareable.h"
+#include "export/svg.h"
 
 static const struct format {
     const char *extension;
     int (*write)(const struct ownperf_profile *profile, FILE *out);
 } formats[] = {
     {".html", export_html},
+    {".svg", export_svg},
     {".folded", export_folded},
     {".pprof", export_pprof},
     {".pb.gz", export_pprof},
@@ -42,38 +43,26 @@ static int refuse_extension(const char *path)
 int export_write(const struct ownperf_profile *profile, const char *name, FILE *out)
 {
     const struct format *format = format_of(name);
-    return format ? profile_check(profile) ?: format->write(profile, out) : refuse_extension(name);
-}
-
-static int write_to(int (*write)(const void *, const char *, FILE *), const void *content,
-                    const char *file, const char *mode, const char *shown)
-{
-    FILE *out = fopen(file, mode);
-    if (!out)
-        return fail_errno("cannot write %s", shown);
-    int err = write(content, shown, out);
-    bool failed = fflush(out) || ferror(out);
-    return fclose(out) || failed ? fail_errno("cannot write %s", shown) : err;
+    if (!format)
+        return refuse_extension(name);
+    scoped(shareable_release) struct ownperf_profile view;
+    int err = shareable_view(profile, &view);
+    return err ?: format->write(&view, out);
 }
 
 int export_save(const char *path, int (*write)(const void *, const char *, FILE *),
                 const void *content)
 {
-    /* A pipe or a device is written in place, and a link is followed. */
-    struct stat st;
-    if (stat(path, &st) == 0 && !S_ISREG(st.st_mode))
-        return write_to(write, content, path, "we", path);
-    char resolved[PATH_MAX], partial[PATH_MAX + 32];
-    const char *target = realpath(path, resolved) ?: path;
-    snprintf(partial, sizeof partial, "%.*s.ownperf-%llx", (int)(basename(target) - target), target,
-             (unsigned long long)clock_now());
-
-    int err = write_to(write, content, partial, "wxe", path);
-    if (!err && rename(partial, target))
-        err = fail_errno("cannot write %s", path);
-    if (err)
-        unlink(partial);
-    return err;
+    struct replacement file;
+    if (!replacement_open(&file, path, 0666))
+        return fail_errno(
+            file.is_read_only ? "cannot write %s, which is read-only" : "cannot write %s", path);
+    int err = write(content, path, file.out);
+    if (err && !ferror(file.out)) {
+        replacement_discard(&file);
+        return err;
+    }
+    return replacement_commit(&file) ? 0 : fail_errno("cannot write %s", path);
 }
 
 static int write_profile(const void *profile, const char *path, FILE *out)

@@ -10,13 +10,14 @@ from support.profiler import needs_root, wait_until
 from support.serving import PATIENCE, children
 
 AS_PID_1 = ["unshare", "--pid", "--fork", "--kill-child", "--mount-proc"]
-VERBS = {"record": ["record", "-q"], "serve": ["serve", "--listen", "0", "-o", "ownperf.data"]}
+VERBS = {"record": ["record", "-q"], "serve": ["serve", "--listen", "0"]}
 
 
 @pytest.fixture(params=VERBS)
 def container(request, start, ownperf, service):
-    def starting(*flags):
-        running = start(*AS_PID_1, ownperf, *VERBS[request.param], *flags, "--", service).started()
+    def starting(*flags, output="ownperf.data"):
+        running = start(*AS_PID_1, ownperf, *VERBS[request.param], "-o", output, *flags, "--",
+                        service).started()
         [running.init] = children(running.process.pid)
         assert Path(f"/proc/{running.init}/status").read_text().count(f"\t{running.init}\t1\n")
         return running
@@ -71,7 +72,7 @@ def test_the_service_outlives_a_killed_collector(container):
 
 @needs_root
 def test_the_service_starts_even_if_collection_cannot(container):
-    running = container("-o", "/sys/ownperf.data")
+    running = container(output="/sys/ownperf.data")
     running.hear("cannot create /sys/ownperf.data.*\nThe command runs unmeasured")
     check_forwarding(running, [signal.SIGTERM, signal.SIGWINCH])
     assert running.exit(4) == 4

@@ -1,13 +1,14 @@
 """Whom the server answers, and its limits."""
 import base64
 import contextlib
+import gzip
 import os
 import select
 import socket
 from pathlib import Path
 
 import pytest
-from support import run
+from support import UNPRIVILEGED, run
 from support.profiler import needs_root, wait_until
 from support.serving import CLEAN, PATIENCE, pprof_top
 
@@ -38,6 +39,41 @@ def test_a_token_or_opting_out_allows_it(serve, flags, variables):
     server = serve(*flags, listen="0.0.0.0:9464", prefix=APART, env={**CLEAN, **variables})
     assert server.url == "http://0.0.0.0:9464"
     assert b"OWNPERF_TOKEN" not in Path(f"/proc/{server.pid}/environ").read_bytes()
+
+
+STRANGER = ["setpriv", "--reuid", "63999", "--regid", "63999", "--clear-groups"]
+
+
+def ask_as(user, url, *flags):
+    answer = run(*user, "curl", "-sSg", "-w", "%{http_code}", *flags, url, env=CLEAN).stdout
+    return int(answer[-3:]), answer[:-3]
+
+
+@needs_root
+@pytest.mark.parametrize("listen, host", [("0", "127.0.0.1"), ("0", "[::ffff:127.0.0.1]"),
+                                          ("127.0.0.2:0", "127.0.0.2"), ("[::1]:0", "[::1]")])
+def test_loopback_answers_only_its_own_user_and_root(serve, listen, host):
+    server = serve(listen=listen, prefix=UNPRIVILEGED)
+    url = f"http://{host}:{server.port}"
+    assert [ask_as(user, f"{url}/metrics")[0] for user in (UNPRIVILEGED, [])] == [200, 200]
+    for path in ("/", "/metrics", "/debug/pprof/profile?seconds=1"):
+        status, said = ask_as(STRANGER, url + path)
+        assert status == 403 and "user 63999" in said
+        assert "--token-file" in said and "--no-auth" in said
+
+
+@needs_root
+def test_a_token_or_opting_out_lets_other_users_in(serve):
+    assert ask_as(STRANGER, serve("--no-auth").url)[0] == 200
+    guarded = serve(env={**CLEAN, "OWNPERF_TOKEN": "t"})
+    assert ask_as(STRANGER, guarded.url, "-H", "Authorization: Bearer t")[0] == 200
+
+
+def test_no_answer_has_the_programs_arguments(serve, service):
+    server = serve(command=["sh", "-c", f"{service}; true", "hunter2"])
+    server.ask("requests 1")
+    profile = gzip.decompress(server.get("/debug/pprof/profile?seconds=1").body)
+    assert b"samples of" in profile and b"hunter2" not in profile + server.get("/metrics").body
 
 
 def test_the_token_guards_every_page(serve):
