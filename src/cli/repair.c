@@ -12,7 +12,7 @@ static const char help[] =
 int cli_repair(int argc, char **argv)
 {
     static const struct option options[] = {{"help", no_argument, NULL, 'h'}, {0}};
-    int option = getopt_long(argc, argv, ":h", options, NULL);
+    int option = cli_getopt(argc, argv, ":h", options);
     if (option != -1)
         return option == 'h' ? fputs(help, stdout) < 0 : cli_bad_option(EXIT_USAGE, option, argv);
     const char *directory = reading_directory(argc, argv);

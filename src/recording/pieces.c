@@ -102,7 +102,8 @@ static int remove_all(int parent, const char *name)
     return unlinkat(parent, name, dir ? AT_REMOVEDIR : 0);
 }
 
-/* One that has been taken away, or holds a file of somebody else's, is no longer our affair. */
+/* One that has been taken away, or made read-only, or holds a file of somebody else's, is no longer
+ * our affair. */
 static int remove_piece(const struct pieces *p, uint32_t number)
 {
     char name[PIECE_NAME_MAX];
@@ -110,8 +111,10 @@ static int remove_piece(const struct pieces *p, uint32_t number)
     scoped_dir DIR *dir = dir_from_fd(open_folder(p->root, name));
     if (!dir && (errno == ENOENT || errno == ENOTDIR))
         return 0;
+    if (dir && access_is_read_only(dirfd(dir)))
+        return 0;
     for (const char *entry; (entry = next_entry(dir));)
-        if (!folder_owns(entry))
+        if (!folder_owns(entry) && !folder_is_litter(entry))
             return 0;
     /* An errno from readdir() means that not all was seen. */
     if (!dir || errno ||
@@ -123,7 +126,7 @@ static int remove_piece(const struct pieces *p, uint32_t number)
 
 int pieces_open(struct pieces *p, int root, uint64_t budget)
 {
-    *p = (struct pieces){.root = root, .budget = budget};
+    *p = (struct pieces){.root = root, .budget = budget, .access = access_private()};
     remove_all(root, NEXT_NAME);
     remove_all(root, DOOMED_NAME);
     scoped(piece_list_free) struct piece_list list = {0};
@@ -158,10 +161,26 @@ int pieces_begin(struct pieces *p)
     return fd < 0 ? fail_errno("cannot begin piece %u", p->current.number) : fd;
 }
 
+/* A piece is open to those whom the one before it is open to. */
+static void grant_access(struct pieces *p)
+{
+    char name[PIECE_NAME_MAX];
+    pieces_name(p->current.number - 1, name);
+    scoped_fd int before = open_folder(p->root, name), next = open_folder(p->root, NEXT_NAME);
+    if (before >= 0)
+        access_inherit(&p->access, before);
+    if (next >= 0) {
+        access_grant_parts(&p->access, next);
+        access_grant_folder(&p->access, next);
+    }
+}
+
 int pieces_reveal(struct pieces *p)
 {
     char name[PIECE_NAME_MAX];
     pieces_name(p->current.number, name);
+    if (p->is_hidden)
+        grant_access(p);
     if (p->is_hidden && renameat(p->root, NEXT_NAME, p->root, name))
         return fail_errno("cannot create %s", name);
     p->is_hidden = false;

@@ -7,6 +7,7 @@
 #include <stdint.h>
 
 #include "base/vec.h"
+#include "recording/access.h"
 
 enum {
     PIECE_NAME_MAX = 24,
@@ -26,6 +27,7 @@ struct pieces {
     uint64_t older_bytes;
     struct piece current;
     uint32_t first; /* the number that this run began with */
+    struct access access;
     bool is_hidden; /* the current one */
 };
 
