@@ -58,6 +58,7 @@ static size_t add_user_frames(struct collector *c, const struct capture *capture
 {
     struct process *process = capture->thread->process;
     c->unwound.unread_frame_end = 0;
+    c->unwound.inferred = false;
     if (process->runtime || process->code.has_signs) {
         runtime_advance(c, process);
         size_t depth = process->runtime ? runtime_interleave(capture) : 0;
@@ -131,7 +132,8 @@ void collector_sample(struct collector *c, const struct capture *capture)
     c->last_weight = capture->weight;
     EMIT(&c->out, EVENT_SAMPLE,
          .sample = {capture->thread->tid, stack, capture->weight,
-                    .labels = runtime_labels(c, capture->thread), .requested = capture->requested});
+                    .labels = runtime_labels(c, capture->thread), .requested = capture->requested,
+                    .inferred = c->unwound.inferred});
 }
 
 void collector_forget(struct collector *c)

@@ -49,8 +49,7 @@ static uint32_t frame_for(struct frames *f, uint32_t module, const struct place 
     return frames_define_frame(f, function, place->address);
 }
 
-/* The module at an address of the process in hand, and the offset in its file. */
-static struct module *module_at(struct frames *f, const struct mapping *mapping, uint64_t *address)
+struct module *frames_module(struct frames *f, const struct mapping *mapping, uint64_t *address)
 {
     struct origin *origin = mapping->origin;
     struct mapped_by by = {f->process->pid, f->process->parent, mapping->start, mapping->end};
@@ -105,7 +104,7 @@ static bool find(struct code_space *space, uint64_t address, struct site *site)
 {
     struct frames *f = (struct frames *)space;
     const struct mapping *mapping = code_map_find(&f->process->code, address, f->out->time);
-    const struct module *m = mapping ? module_at(f, mapping, &address) : NULL;
+    const struct module *m = mapping ? frames_module(f, mapping, &address) : NULL;
     return m && m->file.elf && site_in(f, m, address, site);
 }
 
@@ -116,7 +115,7 @@ static bool find_passing(struct code_space *space, uint64_t address, struct site
     if (runtime_site(f, address, mapping && is_generated(mapping), site))
         return true;
     f->process->saw_unknown_code |= !mapping;
-    const struct module *m = mapping ? module_at(f, mapping, &address) : NULL;
+    const struct module *m = mapping ? frames_module(f, mapping, &address) : NULL;
     return m && site_in(f, m, address, site);
 }
 
@@ -124,7 +123,7 @@ static const struct cfi *rules(struct code_space *space, uint64_t *address)
 {
     struct frames *f = (struct frames *)space;
     const struct mapping *mapping = code_map_find(&f->process->code, *address, f->out->time);
-    const struct module *m = mapping ? module_at(f, mapping, address) : NULL;
+    const struct module *m = mapping ? frames_module(f, mapping, address) : NULL;
     return m && module_address(m, *address, address) ? &m->cfi : NULL;
 }
 

@@ -22,6 +22,7 @@ struct frames {
 
     struct output *out;
     struct modules modules;
+    struct code_reader *reader; /* NULL until some code has to be read */
     struct kernel_symbols kernel;
     uint32_t kernel_module, jit_module;
     uint32_t unnamed_function; /* of generated code */
@@ -41,6 +42,10 @@ void frames_free(struct frames *frames);
 
 /* The process's code at the output's time, until the next call. */
 struct code_space *frames_space(struct frames *frames, struct process *process);
+
+/* The module of one of that process's mappings, or NULL. *address becomes an offset in its file. */
+struct module *frames_module(struct frames *frames, const struct mapping *mapping,
+                             uint64_t *address);
 
 /* Each returns the new number. */
 uint32_t frames_define_module(struct frames *frames, enum module_kind kind, const char *path,

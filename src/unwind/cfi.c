@@ -168,6 +168,27 @@ static enum step restore(Dwarf_Frame *rules, int number, const struct expression
     return known ? STEP_DONE : STEP_NEEDS_REGISTER;
 }
 
+static enum step restore_all(Dwarf_Frame *rules, const struct expression_context *context,
+                             struct frame_state *frame)
+{
+    struct frame_state caller = {.known = REGISTER_BIT(REGISTER_PC)};
+    int return_register = dwarf_frame_info(rules, NULL, NULL, &caller.interrupted);
+    if (return_register < 0 || return_register >= REGISTER_COUNT)
+        return STEP_FAILED;
+
+    uint64_t pc = 0;
+    enum step status = restore(rules, return_register, context, &pc);
+    if (status != STEP_DONE)
+        return status;
+
+    for (int i = 0; i < REGISTER_PC; i++)
+        if (restore(rules, i, context, &caller.value[i]) == STEP_DONE)
+            caller.known |= REGISTER_BIT(i);
+    caller.value[REGISTER_PC] = code_address(pc);
+    *frame = caller;
+    return STEP_DONE;
+}
+
 enum step cfi_step(const struct cfi *cfi, uint64_t address, const struct stack_copy *stack,
                    struct frame_state *frame)
 {
@@ -178,23 +199,15 @@ enum step cfi_step(const struct cfi *cfi, uint64_t address, const struct stack_c
         return STEP_FAILED;
 
     struct expression_context context = {.frame = frame, .stack = stack};
-    struct frame_state caller = {.known = REGISTER_BIT(REGISTER_PC)};
-    int return_register = dwarf_frame_info(rules, NULL, NULL, &caller.interrupted);
-    if (return_register < 0 || return_register >= REGISTER_COUNT)
-        return STEP_FAILED;
-
     bool is_value;
-    uint64_t pc = 0;
     enum step status = expression_evaluate(&context, ops, count, &context.cfa, &is_value);
-    if (status == STEP_DONE)
-        status = restore(rules, return_register, &context, &pc);
-    if (status != STEP_DONE)
-        return status;
+    return status == STEP_DONE ? restore_all(rules, &context, frame) : status;
+}
 
-    for (int i = 0; i < REGISTER_PC; i++)
-        if (restore(rules, i, &context, &caller.value[i]) == STEP_DONE)
-            caller.known |= REGISTER_BIT(i);
-    caller.value[REGISTER_PC] = code_address(pc);
-    *frame = caller;
-    return STEP_DONE;
+enum step cfi_step_from(const struct cfi *cfi, uint64_t address, uint64_t caller_sp,
+                        const struct stack_copy *stack, struct frame_state *frame)
+{
+    scoped_free Dwarf_Frame *rules = rules_at(cfi, address);
+    struct expression_context context = {.frame = frame, .stack = stack, .cfa = caller_sp};
+    return rules ? restore_all(rules, &context, frame) : STEP_FAILED;
 }

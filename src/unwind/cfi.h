@@ -36,3 +36,7 @@ uint64_t cfi_function_start(const struct cfi *cfi, uint64_t address);
 /* Turn `frame` into its caller's by the full rules. On any other result it is unchanged. */
 enum step cfi_step(const struct cfi *cfi, uint64_t address, const struct stack_copy *stack,
                    struct frame_state *frame);
+
+/* The same, where the caller's stack pointer is known by other means. */
+enum step cfi_step_from(const struct cfi *cfi, uint64_t address, uint64_t caller_sp,
+                        const struct stack_copy *stack, struct frame_state *frame);

@@ -30,6 +30,18 @@ struct call_site instructions_call(const uint8_t code[CALL_BYTES])
     return is_direct ? site : (struct call_site){0};
 }
 
+bool instructions_clear_fp(const uint8_t *code, size_t size)
+{
+    return memmem(code, size, "\x31\xed", 2); /* xor %ebp, %ebp */
+}
+
+bool instructions_return_from_signal(const uint8_t code[SIGRETURN_BYTES])
+{
+    /* mov $15, %rax or %eax; syscall */
+    return !memcmp(code, "\x48\xc7\xc0\x0f\0\0\0\x0f\x05", 9) ||
+           !memcmp(code, "\xb8\x0f\0\0\0\x0f\x05", 7);
+}
+
 /* Subtracting a register from SP, rounding it, or loading it from a register other than FP. */
 static bool moves_sp_freely(const uint8_t *at)
 {
@@ -77,6 +89,16 @@ struct call_site instructions_call(const uint8_t code[CALL_BYTES])
     /* BLR, and its forms that authenticate */
     bool is_call = (word & 0xfffffc1f) == 0xd63f0000 || (word & 0xfefff800) == 0xd63f0800;
     return (struct call_site){0, is_call ? CALL_INDIRECT : CALL_NONE};
+}
+
+bool instructions_clear_fp(const uint8_t *code, size_t size)
+{
+    return memmem(code, size, "\x1d\0\x80\xd2", 4); /* mov x29, #0 */
+}
+
+bool instructions_return_from_signal(const uint8_t code[SIGRETURN_BYTES])
+{
+    return !memcmp(code, "\x68\x11\x80\xd2\x01\0\0\xd4", 8); /* mov x8, #139; svc #0 */
 }
 
 /* A function that calls saves FP with its return address, so no prologue needs reading. */

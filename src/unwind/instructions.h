@@ -6,7 +6,8 @@
 #include <stdint.h>
 
 enum {
-    CALL_BYTES = 8,        /* that hold any call */
+    CALL_BYTES = 8, /* that hold any call */
+    SIGRETURN_BYTES = 9,
     PROLOGUE_BYTES = 4096, /* as much of a function as is worth a look */
 };
 
@@ -14,6 +15,7 @@ enum call_kind {
     CALL_NONE,
     CALL_DIRECT,
     CALL_INDIRECT,
+    CALL_UNREADABLE, /* the code could not be had */
 };
 
 struct call_site {
@@ -23,6 +25,12 @@ struct call_site {
 
 /* The call, if any, that ends with the last of these bytes. */
 struct call_site instructions_call(const uint8_t code[CALL_BYTES]);
+
+/* Whether an instruction that sets FP to zero may be among these. */
+bool instructions_clear_fp(const uint8_t *code, size_t size);
+
+/* Whether these begin with the system call that ends a signal handler. */
+bool instructions_return_from_signal(const uint8_t code[SIGRETURN_BYTES]);
 
 struct prologue {
     uint32_t locals; /* bytes above SP, at least, that are no frame record */

@@ -1,2 +1,11 @@
-full_sources += files('cfi.c', 'debug_frame.c', 'expression.c', 'instructions.c', 'unwind.c')
+full_sources += files(
+  'cfi.c', 'chain.c', 'debug_frame.c', 'derive.c', 'expression.c', 'facts.c', 'infer.c',
+  'instructions.c', 'symbolic.c', 'unwind.c')
 full_deps += [dependency('libdw'), dependency('libelf')]
+
+zydis = dependency('', required: false)
+if host_machine.cpu_family() == 'x86_64'
+  zydis = cc.find_library('Zydis', has_headers: 'Zydis/Zydis.h', required: get_option('zydis'))
+endif
+full_sources += files(zydis.found() ? 'decode_x86_64.c' : 'decode_built_out.c')
+full_deps += zydis

@@ -50,13 +50,15 @@ enum rule_kind {
      * stored at `return_at` from that same register. */
     RULE_SP,
     RULE_FP,
-    RULE_LINK,      /* like RULE_SP, but the return address is still in its register */
-    RULE_ROOT,      /* the outermost frame of a thread or fiber */
-    RULE_GENERAL,   /* ask cfi_step() */
-    RULE_SIGNAL,    /* the same, for the frame under a signal handler */
-    RULE_SIGRETURN, /* a signal frame that has no rule, as in arm64's vDSO */
-    RULE_CLONE,     /* x86-64, just after the system call that starts a thread */
-    RULE_NONE,      /* try the frame pointer */
+    RULE_LINK,       /* like RULE_SP, but the return address is still in its register */
+    RULE_ROOT,       /* the outermost frame of a thread or fiber */
+    RULE_GENERAL,    /* ask cfi_step() */
+    RULE_SIGNAL,     /* the same, for the frame under a signal handler */
+    RULE_SIGRETURN,  /* a signal frame that has no rule, as in arm64's vDSO and in musl */
+    RULE_CLONE,      /* x86-64, just after the system call that starts a thread */
+    RULE_SWITCH,     /* the caller may be on another stack, which only the frame pointer leads to */
+    RULE_UNKNOWABLE, /* it replaces SP, and nothing leads on to its caller */
+    RULE_NONE,       /* see infer.c */
 };
 
 struct rule {
@@ -64,4 +66,5 @@ struct rule {
     int32_t return_at;
     int16_t fp_at; /* the caller's FP, from the caller's stack pointer; 0: FP is unchanged */
     uint8_t kind;
+    bool sets_fp; /* although the rule does not go by FP, that points at the frame's own record */
 };

@@ -1,28 +1,13 @@
 /* Most frames need only SP, FP and the return address, so the fast loop follows just those. A
  * frame that needs another register, as in ld.so's resolver, restarts the walk in a thorough
  * mode that restores them all. */
-#include "unwind/unwind.h"
-
 #include <signal.h>
 
-#define FAST_REGISTERS \
-    (REGISTER_BIT(REGISTER_SP) | REGISTER_BIT(REGISTER_FP) | REGISTER_BIT(REGISTER_PC))
+#include "unwind/walk.h"
 
 /* x86-64 keeps a frame record at the top of its frame. arm64 may keep it anywhere. */
 enum {
     RECORD_GIVES_SP = REGISTER_RETURN == REGISTER_PC
-};
-
-struct walk {
-    struct unwind_cache *cache;
-    struct code_space *space;
-    const struct stack_copy *stack;
-    struct unwound *out;
-    struct unwind_place *places; /* may be NULL */
-    struct frame_state frame;
-    struct site passing;
-    bool thorough;
-    bool followed_record; /* the last step went by frame pointer, for want of a rule */
 };
 
 /* The process moves the slot, so that forked ones do not evict each other. Its next space takes
@@ -42,13 +27,14 @@ static inline bool holds(const struct unwind_entry *entry, uint32_t space, uint6
     return entry->key == key && entry->space == space;
 }
 
-static const struct site *find_site(struct walk *w, uint64_t key)
+const struct site *walk_find_site(struct walk *w, uint64_t address)
 {
+    const uint64_t key = address + 1;
     struct unwind_entry *entry = entry_at(w->cache, slot_offset(w->space, key));
     if (!holds(entry, w->space->id, key)) {
         struct site site;
-        if (!w->space->find(w->space, key - 1, &site))
-            return w->space->find_passing && w->space->find_passing(w->space, key - 1, &w->passing)
+        if (!w->space->find(w->space, address, &site))
+            return w->space->find_passing && w->space->find_passing(w->space, address, &w->passing)
                        ? &w->passing
                        : NULL;
         *entry = (struct unwind_entry){key, w->space->id, 0, site};
@@ -115,30 +101,25 @@ static __attribute__((noinline)) void run_fast(struct walk *w)
     w->frame.interrupted = w->followed_record = false;
 }
 
-static bool knows(const struct walk *w, int number)
-{
-    return w->frame.known & REGISTER_BIT(number);
-}
-
 static enum step step_by_rule(struct walk *w, const struct rule *rule)
 {
     uint64_t *value = w->frame.value, pc = value[REGISTER_RETURN], caller_sp;
-    if (rule->kind != RULE_FP && knows(w, REGISTER_SP))
+    if (rule->kind != RULE_FP && frame_knows(&w->frame, REGISTER_SP))
         caller_sp = value[REGISTER_SP] + rule->frame_size;
-    else if (rule->kind == RULE_FP && knows(w, REGISTER_FP))
+    else if (rule->kind == RULE_FP && frame_knows(&w->frame, REGISTER_FP))
         caller_sp = value[REGISTER_FP] + rule->frame_size;
-    else if (rule->fp_at && knows(w, REGISTER_FP))
+    else if (rule->fp_at && frame_knows(&w->frame, REGISTER_FP))
         caller_sp = value[REGISTER_FP] - rule->fp_at; /* FP points at the saved FP */
     else
         return STEP_FAILED;
 
     if (rule->kind == RULE_LINK) {
-        if (!w->frame.interrupted || !knows(w, REGISTER_RETURN))
+        if (!w->frame.interrupted || !frame_knows(&w->frame, REGISTER_RETURN))
             return STEP_FAILED;
     } else if (caller_sp <= value[REGISTER_SP]) {
         return STEP_FAILED;
     } else if (!stack_read(w->stack, caller_sp - rule->frame_size + rule->return_at, &pc)) {
-        w->out->unread_frame_end = caller_sp;
+        w->unread_frame_end = caller_sp;
         return STEP_FAILED;
     }
 
@@ -155,11 +136,8 @@ static enum step step_by_rule(struct walk *w, const struct rule *rule)
 static enum step step_by_record(struct walk *w)
 {
     uint64_t *value = w->frame.value, fp = value[REGISTER_FP], pc;
-    if (!knows(w, REGISTER_FP))
+    if (!frame_knows(&w->frame, REGISTER_FP))
         return STEP_FAILED;
-    /* A null FP ends a chain of records. Anywhere else it may be just a number. */
-    if (fp == 0 && w->followed_record)
-        return STEP_ROOT;
     if (fp < value[REGISTER_SP] || fp % 8 || !stack_read(w->stack, fp + 8, &pc) ||
         !stack_read(w->stack, fp, &value[REGISTER_FP]))
         return STEP_FAILED;
@@ -168,6 +146,7 @@ static enum step step_by_record(struct walk *w)
     value[REGISTER_PC] = code_address(pc);
     w->frame.known = FAST_REGISTERS & ~(RECORD_GIVES_SP ? 0 : REGISTER_BIT(REGISTER_SP));
     w->frame.interrupted = false;
+    w->followed_record = true;
     return STEP_DONE;
 }
 
@@ -187,26 +166,29 @@ static bool has_no_record(struct walk *w)
     return w->space->find(w->space, link - 1, &caller) && caller.rule.kind <= RULE_FP;
 }
 
-static enum step step_without_rule(struct walk *w)
+enum step walk_step_by_record(struct walk *w)
 {
     if (!has_no_record(w))
         return step_by_record(w);
     w->frame.value[REGISTER_PC] = code_address(w->frame.value[REGISTER_RETURN]);
     w->frame.known = FAST_REGISTERS & ~REGISTER_BIT(REGISTER_SP); /* only a lower bound */
     w->frame.interrupted = false;
+    w->followed_record = true;
     return STEP_DONE;
 }
 
-/* arm64's signal frame: a siginfo_t, then a context whose registers are in our order. */
+/* A signal frame holds a context: on arm64 after a siginfo_t, and on x86-64 before it. */
 static enum step step_over_sigreturn(struct walk *w)
 {
-    uint64_t saved = w->frame.value[REGISTER_SP] + sizeof(siginfo_t) +
-                     offsetof(ucontext_t, uc_mcontext) + sizeof(uint64_t);
-    if (!knows(w, REGISTER_SP))
+    const size_t size = offsetof(ucontext_t, uc_mcontext) + (REGISTER_COUNT + 1) * sizeof(uint64_t);
+    uint64_t offset = w->frame.value[REGISTER_SP] - w->stack->address;
+    offset += HAS_LINK_REGISTER ? sizeof(siginfo_t) : 0;
+    if (!frame_knows(&w->frame, REGISTER_SP) || w->stack->size < size ||
+        offset > w->stack->size - size)
         return STEP_FAILED;
-    for (int i = 0; i < REGISTER_COUNT; i++)
-        if (!stack_read(w->stack, saved + i * sizeof(uint64_t), &w->frame.value[i]))
-            return STEP_FAILED;
+    ucontext_t context;
+    memcpy(&context, w->stack->bytes + offset, size);
+    registers_from_context(w->frame.value, &context);
     w->frame.known = ALL_REGISTERS;
     w->frame.interrupted = true;
     return STEP_DONE;
@@ -224,8 +206,21 @@ static enum step step_by_cfi(struct walk *w)
     return status;
 }
 
-static enum step step(struct walk *w, const struct rule *rule)
+/* Hand-written code may keep the top of its frame below SP, which the kernel does not copy. */
+static enum step step_by_general_rule(struct walk *w)
 {
+    const struct frame_state callee = w->frame;
+    enum step status = step_by_cfi(w);
+    if (status != STEP_FAILED)
+        return status;
+    w->frame = callee;
+    return callee.interrupted ? infer_by_search(w) : STEP_FAILED;
+}
+
+enum step walk_step(struct walk *w, const struct rule *rule)
+{
+    const bool followed_record = w->followed_record;
+    w->followed_record = false;
     switch (rule->kind) {
     case RULE_SP:
     case RULE_FP:
@@ -241,8 +236,14 @@ static enum step step(struct walk *w, const struct rule *rule)
         if (!w->frame.interrupted)
             return STEP_FAILED;
         return w->frame.value[0] ? step_by_rule(w, &(struct rule){8, 0, 0, RULE_SP}) : STEP_ROOT;
+    case RULE_SWITCH:
+        return rule->sets_fp ? step_by_record(w) : STEP_FAILED;
+    case RULE_UNKNOWABLE:
+        return STEP_FAILED;
     case RULE_NONE:
-        return step_without_rule(w);
+        return infer_without_rule(w, followed_record);
+    case RULE_GENERAL:
+        return step_by_general_rule(w);
     default:
         return step_by_cfi(w);
     }
@@ -254,8 +255,9 @@ static enum step walk(struct walk *w, const uint64_t *registers)
     memcpy(w->frame.value, registers, sizeof w->frame.value);
     w->frame.known = ALL_REGISTERS;
     w->frame.interrupted = true;
-    w->followed_record = false;
-    w->out->count = w->out->unread_frame_end = 0;
+    w->followed_record = w->inferred = w->is_vouched_for = false;
+    w->trial_depth = w->trials_made = 0;
+    w->out->count = w->unread_frame_end = 0;
 
     for (;;) {
         if (!w->thorough && !w->places && w->stack->size >= sizeof(uint64_t) &&
@@ -264,7 +266,7 @@ static enum step walk(struct walk *w, const uint64_t *registers)
         if (w->out->count == UNWIND_FRAMES_MAX)
             return STEP_FAILED;
 
-        const struct site *site = find_site(w, key_of(&w->frame));
+        const struct site *site = walk_find_site(w, frame_address(&w->frame));
         if (!site && !w->frame.interrupted)
             return STEP_FAILED;
         site = site ?: &unknown;
@@ -273,10 +275,13 @@ static enum step walk(struct walk *w, const uint64_t *registers)
                 (struct unwind_place){w->frame.value[REGISTER_SP], w->frame.value[REGISTER_PC]};
         w->out->frames[w->out->count++] = site->frame;
 
-        enum step status = step(w, &site->rule);
+        const struct rule rule = site->rule; /* the step may look up other sites */
+        enum step status = walk_step(w, &rule);
+        if (status == STEP_FAILED && w->stack->chain_count && !w->places &&
+            chain_follow(w, rule, registers[REGISTER_FP]))
+            return STEP_ROOT;
         if (status != STEP_DONE)
             return status;
-        w->followed_record = site->rule.kind == RULE_NONE;
     }
 }
 
@@ -298,6 +303,8 @@ void unwind_with_places(struct unwind_cache *cache, struct code_space *space,
         status = walk(&w, registers);
     }
     out->complete = status == STEP_ROOT;
+    out->inferred = w.inferred;
+    out->unread_frame_end = out->complete ? 0 : w.unread_frame_end;
 }
 
 void unwind(struct unwind_cache *cache, struct code_space *space, const uint64_t *registers,

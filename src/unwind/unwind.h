@@ -1,4 +1,5 @@
-/* Turning a copy of registers and stack into frames. It reads nothing but the copy. */
+/* Turning a copy of registers and stack into frames. It reads nothing of the program's but the copy
+ * and machine code. */
 #pragma once
 
 #include "unwind/cfi.h"
@@ -14,6 +15,8 @@ struct site {
     struct rule rule;
 };
 
+struct code_facts;
+
 /* One process's code at one time. */
 struct code_space {
     /* Not 0, and never used again once any address in it has changed its meaning. */
@@ -27,6 +30,8 @@ struct code_space {
      * May be NULL. */
     bool (*find_passing)(struct code_space *self, uint64_t address, struct site *site);
     uint32_t pid;
+    /* What its machine code says. It may be NULL or return NULL, and nothing is then inferred. */
+    struct code_facts *(*facts)(struct code_space *self);
 };
 
 /* A zeroed one is empty. Keys are the address plus one, which for a caller is its return
@@ -42,8 +47,9 @@ struct unwind_cache {
 
 struct unwound {
     size_t count;
-    bool complete;                      /* it reached the root */
-    uint64_t unread_frame_end;          /* of the last frame, if the copy ended within it; else 0 */
+    bool complete;             /* it reached the root */
+    bool inferred;             /* some caller was found by neither a rule nor the frame pointer */
+    uint64_t unread_frame_end; /* of the last frame, if the copy ended within it; else 0 */
     uint32_t frames[UNWIND_FRAMES_MAX]; /* leaf first */
 };
 

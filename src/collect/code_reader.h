@@ -1,0 +1,27 @@
+/* Reading the machine code of a profiled process, for the unwinder. */
+#pragma once
+
+#include "collect/tasks.h"
+#include "unwind/facts.h"
+
+enum {
+    CODE_PAGE_BYTES = 4096,
+    CODE_PAGES = 61,
+};
+
+struct frames;
+
+/* It is large, but only code without rules touches much of it. */
+struct code_reader {
+    struct code_source source;
+    struct frames *frames; /* whose process in hand it reads */
+    struct code_facts facts;
+    struct code_page {
+        struct code_key key;
+        size_t size;
+        uint8_t bytes[CODE_PAGE_BYTES];
+    } pages[CODE_PAGES];
+};
+
+/* NULL when out of memory. free() releases it. */
+struct code_reader *code_reader_new(struct frames *frames);

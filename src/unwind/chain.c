@@ -1,0 +1,86 @@
+/* The kernel follows the frame pointer when it takes a sample, and needs no copy for that. So its
+ * chain of return addresses gets past frames that are larger than the copy, and onto other stacks.
+ *
+ * The chain silently skips a function that makes no frame record. It is followed only from frame to
+ * frame for as long as each is known to have made one. */
+#include "unwind/walk.h"
+
+/* Where in the chain the return address of the record at `wanted` is. The chain does not say where
+ * its records were, so it is retraced through the copy. */
+static size_t find_in_chain(const struct stack_copy *stack, uint64_t fp, uint64_t wanted)
+{
+    size_t index = 0;
+    for (; index < stack->chain_count && fp != wanted; index++)
+        if (!stack_read(stack, fp, &fp))
+            return stack->chain_count;
+    return index;
+}
+
+/* On x86-64 any function may begin by pushing FP, so that alone shows nothing. On arm64 the pair
+ * is saved in order to make a record. */
+static bool makes_record(struct code_facts *facts, const struct rule *rule, uint64_t address)
+{
+    if (rule->kind == RULE_NONE)
+        return facts_code_kind(facts, address) == CODE_IN_MEMORY;
+    bool saves_pair = rule->fp_at && rule->return_at == rule->frame_size + rule->fp_at + 8;
+    return saves_pair && (rule->kind == RULE_FP || rule->sets_fp || HAS_LINK_REGISTER);
+}
+
+static bool add_frame(struct walk *w, uint32_t frame)
+{
+    if (w->out->count == UNWIND_FRAMES_MAX)
+        return false;
+    w->out->frames[w->out->count++] = frame;
+    return true;
+}
+
+/* A function that switches stacks without a frame of its own leaves its return address on the old
+ * stack, where nothing has copied it. The next record is its caller's, so the call that made that
+ * record names the caller, if it is direct. */
+static bool add_skipped_caller(struct walk *w, struct code_facts *facts, uint64_t return_address)
+{
+    struct call_site call = facts_call(facts, return_address);
+    const struct site *site =
+        call.kind == CALL_DIRECT ? walk_find_site(w, return_address + call.reach) : NULL;
+    w->inferred = true;
+    return add_frame(w, site ? site->frame : w->space->unknown_frame);
+}
+
+bool chain_follow(struct walk *w, struct rule rule, uint64_t fp)
+{
+    const struct stack_copy *stack = w->stack;
+    struct code_facts *facts = walk_facts(w);
+    if (!facts || !frame_knows(&w->frame, REGISTER_FP))
+        return false;
+
+    size_t next = find_in_chain(stack, fp, w->frame.value[REGISTER_FP]);
+    for (; next < stack->chain_count; next++) {
+        const uint64_t address = frame_address(&w->frame);
+        const uint64_t return_address = code_address(stack->chain[next]);
+        const struct site *found = facts_code_kind(facts, return_address - 1) == CODE_NONE
+                                       ? NULL
+                                       : walk_find_site(w, return_address - 1);
+        if (!found)
+            return false;
+        const struct site caller = *found;
+
+        enum link link = facts_link(facts, return_address, address);
+        if (link == LINK_NO_CALL && caller.rule.kind == RULE_ROOT)
+            link = LINK_POSSIBLE;
+        if (rule.kind == RULE_SWITCH && !rule.sets_fp) {
+            if (!add_skipped_caller(w, facts, return_address))
+                return false;
+        } else if (link < (makes_record(facts, &rule, address) ? LINK_POSSIBLE : LINK_DIRECT)) {
+            return false;
+        }
+
+        if (!add_frame(w, caller.frame))
+            return false;
+        w->frame = (struct frame_state){.value[REGISTER_PC] = return_address,
+                                        .known = REGISTER_BIT(REGISTER_PC)};
+        rule = caller.rule;
+        if (rule.kind == RULE_ROOT)
+            return true;
+    }
+    return false;
+}

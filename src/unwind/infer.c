@@ -1,0 +1,334 @@
+/* Finding the caller of a frame without usable rules. In order of trust:
+ *
+ *   1. a rule derived from the function's instructions;
+ *   2. a frame record: the caller's FP and the return address, side by side where FP points;
+ *   3. a search of the stack for the return address.
+ *
+ * Whatever is found must follow a call that can have led to the frame. A stack is littered with the
+ * return addresses of calls that have ended, so a guess or a find must also pass a trial: a walk
+ * from it, with that test at every step, has to reach the root. Doubt ends the stack. */
+#include "unwind/walk.h"
+
+enum {
+    TRIALS_MAX = 64, /* for one sample */
+    TRIAL_DEPTH_MAX = 4,
+    TRAIL_FRAMES = 64,
+    SAVED_REGISTERS_MAX = 6,
+};
+
+/* The innermost frames that a trial passed. */
+struct trail {
+    size_t count;
+    struct unwind_place at[TRAIL_FRAMES];
+};
+
+static bool is_signal(const struct site *site)
+{
+    return site->rule.kind == RULE_SIGNAL || site->rule.kind == RULE_SIGRETURN;
+}
+
+/* No call precedes the return address that a kernel or a runtime plants under a signal handler or
+ * a fiber. Where that is in code without rules, a null FP must vouch for it. */
+static bool is_planted(const struct site *site, const struct frame_state *caller)
+{
+    if (site->rule.kind == RULE_NONE)
+        return frame_knows(caller, REGISTER_FP) && caller->value[REGISTER_FP] == 0;
+    return is_signal(site) || site->rule.kind == RULE_ROOT;
+}
+
+/* How well `caller` fits as that of the frame at `callee`. */
+static enum link link_between(struct walk *w, const struct frame_state *caller, uint64_t callee)
+{
+    struct code_facts *facts = walk_facts(w);
+    const uint64_t address = frame_address(caller);
+    enum link link = facts_link(facts, address + 1, callee);
+    if (link != LINK_NO_CALL)
+        return link;
+
+    /* To look a wild address up would have the process's mappings read again. */
+    bool is_mapped = facts_code_kind(facts, address) != CODE_NONE;
+    const struct site *site = is_mapped || !w->trial_depth ? walk_find_site(w, address) : NULL;
+    return site && (!is_mapped || is_planted(site, caller)) ? LINK_POSSIBLE : LINK_NO_CALL;
+}
+
+static enum step run_trial(struct walk *w, struct trail *trail)
+{
+    for (size_t depth = 0; depth < UNWIND_FRAMES_MAX; depth++) {
+        const uint64_t address = frame_address(&w->frame);
+        const struct site *site = walk_find_site(w, address);
+        if (!site)
+            return STEP_FAILED;
+        if (trail && depth < TRAIL_FRAMES)
+            trail->at[trail->count++] = (struct unwind_place){w->frame.value[REGISTER_SP], address};
+
+        const struct rule rule = site->rule;
+        enum step status = walk_step(w, &rule);
+        if (status != STEP_DONE)
+            return status;
+        if (!w->frame.interrupted && link_between(w, &w->frame, address) < LINK_POSSIBLE)
+            return STEP_FAILED;
+    }
+    return STEP_FAILED;
+}
+
+static bool may_try(const struct walk *w)
+{
+    return w->trials_made < TRIALS_MAX && w->trial_depth < TRIAL_DEPTH_MAX;
+}
+
+/* STEP_ROOT if `caller` passes. `trail` may be NULL. */
+static enum step try_caller(struct walk *w, const struct frame_state *caller, struct trail *trail)
+{
+    if (!may_try(w))
+        return STEP_FAILED;
+    struct walk trial = *w;
+    trial.frame = *caller;
+    trial.trial_depth++;
+    trial.trials_made++;
+    if (trail)
+        trail->count = 0;
+    enum step status = run_trial(&trial, trail);
+    w->trials_made = trial.trials_made;
+    return status == STEP_NEEDS_REGISTER && w->thorough ? STEP_FAILED : status;
+}
+
+static enum step accept_inferred(struct walk *w, const struct frame_state *caller)
+{
+    w->frame = *caller;
+    w->inferred = true;
+    return STEP_DONE;
+}
+
+/* The search. */
+
+struct candidate {
+    enum link link;
+    struct frame_state frame;
+};
+
+/* The caller's registers if the return address is in `slot`. Rules that only lack the frame's top
+ * still say where the others are saved. */
+static struct frame_state caller_at(struct walk *w, uint64_t slot, uint64_t return_address)
+{
+    struct frame_state caller = w->frame;
+    uint64_t address = frame_address(&w->frame);
+    const struct cfi *cfi = w->space->rules(w->space, &address);
+    if (cfi && cfi_step_from(cfi, address, slot + 8, w->stack, &caller) == STEP_DONE &&
+        caller.value[REGISTER_PC] == return_address)
+        return caller;
+
+    caller.value[REGISTER_PC] = return_address;
+    caller.value[REGISTER_SP] = slot + 8;
+    caller.known = FAST_REGISTERS & (w->frame.known | ~REGISTER_BIT(REGISTER_FP));
+    caller.interrupted = false;
+    return caller;
+}
+
+/* The function may have saved the caller's FP among the registers that it pushed first. */
+static enum step try_with_any_fp(struct walk *w, struct frame_state *caller, struct trail *trail)
+{
+    const uint64_t sp = caller->value[REGISTER_SP];
+    enum step status = try_caller(w, caller, trail);
+    for (uint64_t i = 0, fp; i < SAVED_REGISTERS_MAX && status == STEP_FAILED; i++) {
+        uint64_t slot = sp - 16 - 8 * i;
+        if (slot < w->frame.value[REGISTER_SP] || !stack_read(w->stack, slot, &fp) || fp < sp ||
+            fp >= w->stack->address + w->stack->size)
+            continue;
+        caller->value[REGISTER_FP] = fp;
+        caller->known |= REGISTER_BIT(REGISTER_FP);
+        status = try_caller(w, caller, trail);
+    }
+    return status;
+}
+
+/* Whether the word in `slot` may be the frame's return address, before any trial. */
+static bool find_candidate(struct walk *w, uint64_t slot, struct candidate *candidate)
+{
+    struct code_facts *facts = walk_facts(w);
+    uint64_t word;
+    if (!stack_read(w->stack, slot, &word) || word < 4096 || word >> 56)
+        return false;
+    candidate->link = facts_link(facts, word, frame_address(&w->frame));
+    if (candidate->link < LINK_POSSIBLE || facts_call(facts, word).kind == CALL_NONE)
+        return false;
+    candidate->frame = caller_at(w, slot, word);
+    return true;
+}
+
+/* If the lowest candidate that passes is a leftover, the true return address lies higher. Either
+ * the trail has stepped over it, or it is on the trail, under a frame of the same function.
+ * STEP_DONE if neither can be so. */
+static enum step rule_out_rivals(struct walk *w, const struct trail *trail)
+{
+    struct code_facts *facts = walk_facts(w);
+    const uint64_t address = frame_address(&w->frame);
+    for (size_t i = 1; i < trail->count; i++) {
+        if (facts_link(facts, trail->at[i].pc + 1, address) == LINK_DIRECT)
+            return STEP_FAILED;
+        const uint64_t end = trail->at[i].sp - 8;
+        if (end - w->stack->address > w->stack->size)
+            continue; /* a signal handler's stack ends here */
+        for (uint64_t slot = trail->at[i - 1].sp; slot < end; slot += 8) {
+            struct candidate rival;
+            if (!find_candidate(w, slot, &rival))
+                continue;
+            enum step status = try_with_any_fp(w, &rival.frame, NULL);
+            if (status != STEP_FAILED || !may_try(w))
+                return status == STEP_NEEDS_REGISTER ? status : STEP_FAILED;
+        }
+    }
+    return STEP_DONE;
+}
+
+/* `least` is the weakest link that may be accepted. */
+static enum step search(struct walk *w, enum link least)
+{
+    if (HAS_LINK_REGISTER || !frame_knows(&w->frame, REGISTER_SP))
+        return STEP_FAILED;
+    const uint64_t sp = w->frame.value[REGISTER_SP];
+    if (!w->trial_depth)
+        w->trials_made /= 2; /* so that a stack with many such frames can repeat its trials */
+
+    for (uint64_t slot = sp; slot - w->stack->address < w->stack->size && may_try(w); slot += 8) {
+        struct candidate candidate;
+        struct trail trail;
+        if (!find_candidate(w, slot, &candidate))
+            continue;
+        enum step status = try_with_any_fp(w, &candidate.frame, &trail);
+        /* Generated code may be live although no trial gets past it. */
+        if (status == STEP_FAILED &&
+            facts_code_kind(walk_facts(w), frame_address(&candidate.frame)) == CODE_IN_FILE)
+            continue;
+        if (status != STEP_ROOT)
+            return status;
+        if (candidate.link < least)
+            return STEP_FAILED;
+
+        status = rule_out_rivals(w, &trail);
+        if (status != STEP_DONE)
+            return status;
+        w->is_vouched_for = true;
+        return accept_inferred(w, &candidate.frame);
+    }
+    return STEP_FAILED;
+}
+
+/* Without a decoder, too few calls can be ruled out to trust one whose target is unknown. */
+enum step infer_by_search(struct walk *w)
+{
+    return walk_facts(w) ? search(w, decode_is_built ? LINK_POSSIBLE : LINK_DIRECT) : STEP_FAILED;
+}
+
+/* Derived rules. */
+
+static enum step apply_rule(struct walk *w, const struct derived_rule *rule,
+                            struct frame_state *caller)
+{
+    *caller = (struct frame_state){0};
+    /* SP comes before PC, since it tells how much of the frame the copy lacks. */
+    for (size_t i = PRESERVED_COUNT; i--;) {
+        const int number = preserved_registers[i];
+        enum step status =
+            formula_evaluate(rule->caller[i], &w->frame, w->stack, &caller->value[number]);
+        if (status == STEP_DONE) {
+            caller->known |= REGISTER_BIT(number);
+        } else if (i <= PRESERVED_SP) {
+            if (i == PRESERVED_PC && status == STEP_FAILED)
+                w->unread_frame_end = caller->value[REGISTER_SP];
+            return status;
+        }
+    }
+    caller->value[REGISTER_PC] = code_address(caller->value[REGISTER_PC]);
+    bool may_keep_sp = HAS_LINK_REGISTER && w->frame.interrupted;
+    bool rises = caller->value[REGISTER_SP] + may_keep_sp > w->frame.value[REGISTER_SP];
+    return rises ? STEP_DONE : STEP_FAILED;
+}
+
+static enum step step_by_derived_rule(struct walk *w, const struct derived_rule *rule)
+{
+    struct frame_state caller;
+    enum step status = apply_rule(w, rule, &caller);
+    if (status != STEP_DONE)
+        return status == STEP_NEEDS_REGISTER && w->thorough ? STEP_FAILED : status;
+    if (link_between(w, &caller, frame_address(&w->frame)) < LINK_POSSIBLE)
+        return STEP_FAILED;
+
+    /* Within a trial, the rest of that trial is the test. */
+    if (rule->kind == DERIVED_GUESS && !w->trial_depth && !w->is_vouched_for) {
+        status = try_caller(w, &caller, NULL);
+        if (status != STEP_ROOT)
+            return status;
+        w->is_vouched_for = true;
+    }
+    w->followed_record = rule->caller[PRESERVED_SP].base == REGISTER_FP;
+    return accept_inferred(w, &caller);
+}
+
+/* Frame records. */
+
+/* Code that makes no record leaves FP at that of some caller, which would then be left out. */
+static enum step step_by_checked_record(struct walk *w, enum link least)
+{
+    const struct frame_state callee = w->frame;
+    enum step status = walk_step_by_record(w);
+    if (status == STEP_DONE && link_between(w, &w->frame, frame_address(&callee)) < least) {
+        w->frame = callee;
+        return STEP_FAILED;
+    }
+    return status;
+}
+
+/* Most JITs keep frame records, and their code is costly to read. A record is doubted only if it
+ * names a direct call from a file, since such a call does not go to generated code. */
+static bool has_likely_record(struct walk *w, struct code_facts *facts)
+{
+    uint64_t word;
+    if (!frame_knows(&w->frame, REGISTER_FP) ||
+        w->frame.value[REGISTER_FP] < w->frame.value[REGISTER_SP] ||
+        !stack_read(w->stack, w->frame.value[REGISTER_FP] + 8, &word))
+        return false;
+    word = code_address(word);
+    enum code_kind kind = facts_code_kind(facts, word - 1);
+    return kind == CODE_IN_MEMORY ||
+           (kind == CODE_IN_FILE && facts_call(facts, word).kind == CALL_INDIRECT);
+}
+
+/* A null FP ends a chain of records. Anywhere else it may be just a number, and a trial is not
+ * convinced, since any dead return address may have a zero below it. */
+static enum step end_of_records(const struct walk *w, bool followed_record)
+{
+    bool is_null = frame_knows(&w->frame, REGISTER_FP) && w->frame.value[REGISTER_FP] == 0;
+    return is_null && followed_record && !w->trial_depth ? STEP_ROOT : STEP_FAILED;
+}
+
+static enum step step_by_code(struct walk *w, struct code_facts *facts)
+{
+    const struct derived_rule rule =
+        facts_rule(facts, w->frame.value[REGISTER_PC], w->frame.interrupted);
+    if (rule.kind == DERIVED_ROOT)
+        return STEP_ROOT;
+    enum step status = rule.kind == DERIVED_NOTHING ? STEP_FAILED : step_by_derived_rule(w, &rule);
+    if (status != STEP_FAILED)
+        return status;
+
+    /* A sure rule that fails more likely shows that the frame is dead or the copy too short than
+     * that the rule is wrong. Only the best evidence outweighs it. */
+    enum link least = LINK_POSSIBLE;
+    if (rule.kind == DERIVED_SURE) {
+        if (w->trial_depth)
+            return STEP_FAILED;
+        least = LINK_DIRECT;
+    }
+    status = step_by_checked_record(w, least);
+    return status == STEP_FAILED ? search(w, decode_is_built ? least : LINK_DIRECT) : status;
+}
+
+enum step infer_without_rule(struct walk *w, bool followed_record)
+{
+    struct code_facts *facts = walk_facts(w);
+    enum code_kind kind = facts ? facts_code_kind(facts, frame_address(&w->frame)) : CODE_NONE;
+    enum step status = kind == CODE_NONE || (kind == CODE_IN_MEMORY && has_likely_record(w, facts))
+                           ? walk_step_by_record(w)
+                           : step_by_code(w, facts);
+    return status == STEP_FAILED ? end_of_records(w, followed_record) : status;
+}

@@ -1,0 +1,59 @@
+/* One walk up a stack: what unwind.c shares with the files that take over where its rules end. */
+#pragma once
+
+#include "unwind/facts.h"
+#include "unwind/unwind.h"
+
+#define FAST_REGISTERS \
+    (REGISTER_BIT(REGISTER_SP) | REGISTER_BIT(REGISTER_FP) | REGISTER_BIT(REGISTER_PC))
+
+struct walk {
+    struct unwind_cache *cache;
+    struct code_space *space;
+    const struct stack_copy *stack;
+    struct unwound *out;
+    struct unwind_place *places; /* may be NULL */
+    struct frame_state frame;
+    struct site passing;
+    uint64_t unread_frame_end;
+    bool thorough;
+    bool followed_record; /* the last step went by frame pointer, for want of a rule */
+    bool inferred;        /* some step did not go by a rule or a frame record */
+
+    /* A trial is a walk that only tests whether a supposed caller leads to the root. */
+    bool is_vouched_for; /* a trial has already got from here to the root */
+    uint8_t trial_depth; /* 0 in the real walk */
+    uint8_t trials_made;
+};
+
+/* An address inside the instruction that the frame is running. */
+static inline uint64_t frame_address(const struct frame_state *frame)
+{
+    return frame->value[REGISTER_PC] - !frame->interrupted;
+}
+
+static inline bool frame_knows(const struct frame_state *frame, int number)
+{
+    return frame->known & REGISTER_BIT(number);
+}
+
+/* NULL if machine code cannot be read. */
+static inline struct code_facts *walk_facts(const struct walk *w)
+{
+    return w->space->facts ? w->space->facts(w->space) : NULL;
+}
+
+/* unwind.c. A step turns w->frame into its caller. */
+
+/* NULL if no code is known there. It is valid until the next call. */
+const struct site *walk_find_site(struct walk *w, uint64_t address);
+enum step walk_step(struct walk *w, const struct rule *rule);
+enum step walk_step_by_record(struct walk *w);
+
+/* infer.c: steps out of code that has no rules, or whose rules need what the copy lacks. */
+enum step infer_without_rule(struct walk *w, bool followed_record);
+enum step infer_by_search(struct walk *w);
+
+/* chain.c: go on from a frame that the copy cannot get past, by the return addresses that the
+ * kernel collected. `fp` is the frame pointer of the sample. Returns whether it got to the root. */
+bool chain_follow(struct walk *w, struct rule rule, uint64_t fp);
