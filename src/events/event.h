@@ -56,6 +56,7 @@ enum event_kind {
     EVENT_LAYOUT = 44,
     EVENT_FILE = 45,
     EVENT_CONTINUED = 46,
+    EVENT_WARNING = 47,
     EVENT_KINDS
 };
 
@@ -203,6 +204,11 @@ struct event {
             uint32_t number;
             uint32_t first; /* the number of the piece that the recording began with; 0: unknown */
         } piece;
+        struct {               /* a reason to doubt the figures, which every report shows */
+            uint32_t pid, tid; /* that it is about, or 0 */
+            const char *topic; /* a fixed word, for scripts */
+            const char *text;  /* whole sentences */
+        } warning;
         struct { /* recording/layouts.h */
             uint8_t kind;
             const char *types;

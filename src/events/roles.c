@@ -6,6 +6,7 @@
 
 const struct event_role event_roles[EVENT_KINDS] = {
     [EVENT_UNSAMPLED] = {ROLE_STANDS, .pid = AT(unsampled.pid), .tid = AT(unsampled.tid)},
+    [EVENT_WARNING] = {ROLE_STANDS, .pid = AT(warning.pid)},
     [EVENT_CPU_TIME] = {ROLE_PASSES, .pid = AT(cpu_time.pid)},
     [EVENT_FORK] = {ROLE_STANDS, .pid = AT(fork.pid)},
     [EVENT_EXEC] = {ROLE_STANDS, .pid = AT(exec.pid)},

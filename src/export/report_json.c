@@ -130,6 +130,15 @@ static json_t *unsampled(const struct ownperf_profile *p)
     return rows;
 }
 
+static json_t *warnings(const struct ownperf_profile *p)
+{
+    json_t *rows = json_array();
+    vec_each (w, &p->warnings)
+        rows = json_appended(rows, json_pack("{si si ss ss}", "pid", w->pid, "tid", w->tid, "topic",
+                                             w->topic, "text", w->text));
+    return rows;
+}
+
 static json_t *figures(const struct ownperf_profile *p)
 {
     json_t *what =
@@ -158,6 +167,7 @@ int report_write_json(const struct report *r, FILE *out)
                                           "losses", losses(p), "unsampled", unsampled(p),
                                           "functions", shares(r, &r->functions), "processes",
                                           processes(r), "threads", threads(r)));
+    all = json_merged(all, json_pack("{so}", "warnings", warnings(p)));
     all = json_merged(all, report_traces_json(r));
     all = json_merged(all, report_labels_json(r));
     all = json_merged(all, report_syscalls_json(r));

@@ -11,7 +11,8 @@
 #include "pt/report.h"
 
 enum {
-    UNSAMPLED_SHOWN = 12
+    UNSAMPLED_SHOWN = 12,
+    WARNINGS_SHOWN = 5,
 };
 
 static double seconds(uint64_t nanoseconds)
@@ -158,6 +159,11 @@ static void say_survivors(const struct ownperf_profile *p, FILE *out)
 
 static void say_warnings(const struct ownperf_profile *p, FILE *out)
 {
+    for (size_t i = 0; i < p->warnings.count && i < WARNINGS_SHOWN; i++)
+        fprintf(out, "%s\n", p->warnings.at[i].text);
+    if (p->warnings.count > WARNINGS_SHOWN)
+        fprintf(out, "`report --json` lists %zu more warnings.\n",
+                p->warnings.count - WARNINGS_SHOWN);
     vec_each (loss, &p->losses)
         fprintf(out, "%" PRIu64 " lost because %s.\n", loss->count, loss->cause);
     if (percent(p->truncated, p->all.samples + p->waits.samples) >= 5)

@@ -55,6 +55,15 @@ static int on_unsampled(struct ownperf_profile *p, const struct event *e)
                ?: vec_push(&p->unsampled, entry);
 }
 
+static int on_warning(struct ownperf_profile *p, const struct event *e)
+{
+    struct profile_warning warning = {e->warning.pid, .tid = e->warning.tid};
+    if (profile_keep_text(p, &warning.topic, e->warning.topic) ||
+        profile_keep_text(p, &warning.text, e->warning.text))
+        return -ENOMEM;
+    return vec_push(&p->warnings, warning);
+}
+
 static void on_cpu_time(struct ownperf_profile *p, const struct event *e)
 {
     if (e->cpu_time.pid) {
@@ -241,6 +250,8 @@ static int accept_event(struct consumer *self, const struct event *e)
         return on_lost(p, e);
     case EVENT_UNSAMPLED:
         return on_unsampled(p, e);
+    case EVENT_WARNING:
+        return on_warning(p, e);
     case EVENT_CPU_TIME:
         on_cpu_time(p, e);
         return 0;
@@ -346,6 +357,7 @@ void ownperf_profile_free(struct ownperf_profile *p)
     vec_free(&p->tallies);
     vec_free(&p->losses);
     vec_free(&p->unsampled);
+    vec_free(&p->warnings);
     vec_free(&p->module_by_id);
     map_free(&p->module_by_file);
     map_free(&p->process_by_pid);

@@ -105,6 +105,11 @@ struct profile_unsampled {
     const char *reason;
 };
 
+struct profile_warning {
+    uint32_t pid, tid;
+    const char *topic, *text;
+};
+
 struct ownperf_profile {
     struct consumer consumer;
     struct intern strings;
@@ -142,6 +147,7 @@ struct ownperf_profile {
     VEC(struct profile_tally) tallies;
     VEC(struct profile_loss) losses;
     VEC(struct profile_unsampled) unsampled;
+    VEC(struct profile_warning) warnings;
 
     struct labels labels;
     struct throttled_cgroups throttling;

@@ -112,6 +112,7 @@ EVENTS = [
     (27 * MS, "syscalls_lost", "the calls' ring was full", 5),
     (27 * MS, "trace_lost", 0, 0, "no buffer was left", 7, 0),
     (27 * MS, "snapshot"),
+    (27 * MS, "warning", 100, 101, "in_step", "Its shares are biased."),
     (28 * MS, "fork", 200, 100),
     (28 * MS, "exec", 200, "helper"),
     (28 * MS, "unsampled", 200, 0, "it is statically linked"),
