@@ -126,7 +126,7 @@ int reading_load_directory(const struct reading *r, const char *directory,
         return 0;
     cli_fail(0, "%s", ownperf_error());
     if (err == -EACCES && access(directory, F_OK) == 0) {
-        fputs("A recording is private to the user who made it. Use sudo, or make it yours:\n"
+        fputs("To read it, use sudo, or make it yours:\n"
               "  sudo chown -R \"$USER\" ",
               stderr);
         print_path(directory, stderr);

@@ -12,13 +12,13 @@ static const struct format {
     int (*write)(const struct ownperf_profile *profile, FILE *out);
 } formats[] = {
     {".html", export_html},
-    {".svg", export_svg},
     {".folded", export_folded},
     {".pprof", export_pprof},
     {".pb.gz", export_pprof},
     {".cpuprofile", export_cpuprofile},
     {".speedscope.json", export_speedscope},
     {".trace.json", export_trace_json},
+    {".svg", export_svg},
 };
 
 static const struct format *format_of(const char *path)
