@@ -44,7 +44,7 @@ def test_lost_code_events_leave_samples_unnamed(any_way, subjects):
 
 
 def test_earlier_code_is_known_and_outlasts_fork_and_crash(four_ways, subjects):
-    stacks = four_ways(subjects / "jit", "inherit", status=128 + signal.SIGKILL).stacks
+    stacks = four_ways(subjects / "jit", "inherit", status=-signal.SIGKILL).stacks
     assert named_share(stacks) == 100
     assert {"f_1", "f_2"} <= stacks.names()
     assert four_ways.how == "within" or "f_3" in stacks.names()
