@@ -14,6 +14,7 @@
 #include <unistd.h>
 
 #include "../base/memory_stream.h"
+#include "../base/shortage.h"
 #include "cli.h"
 #include "peer.h"
 
@@ -130,7 +131,11 @@ static bool has_body(const struct http_request *request)
 static int screen_user(struct http_request *request)
 {
     uid_t user;
-    if (!peer_user(socket_of(request), &user))
+    bool is_known = peer_user(socket_of(request), &user);
+    if (!is_known && (is_shortage(errno) || errno == ENOBUFS))
+        return http_refuse(request, MHD_HTTP_INTERNAL_SERVER_ERROR,
+                           "Cannot tell who is asking: %m");
+    if (!is_known)
         return http_refuse(request, MHD_HTTP_FORBIDDEN,
                            "This server answers only its own user and root, and cannot tell who "
                            "is asking (socket diagnostics: %m). Instead, " HOW_TO_ADMIT);
