@@ -13,7 +13,7 @@ static const char help[] =
     "      --shares          compare shares of the total (default otherwise)\n"
     "  -o, --output FILE     also write a differential flame graph: .html or .folded\n"
     "  -n, --rows N          rows in a table (default: 20)\n"
-    "      --json            write JSON\n" READING_HELP;
+    "      --json            write JSON\n" ARGUMENTS_HELP READING_HELP;
 
 enum {
     EXIT_REGRESSED = 1,
@@ -81,11 +81,12 @@ int cli_diff(int argc, char **argv)
         {"output", required_argument, NULL, 'o'},
         {"rows", required_argument, NULL, 'n'},
         {"help", no_argument, NULL, 'h'},
+        ARGUMENTS_OPTION,
         READING_OPTIONS,
         {0},
     };
     struct request r = {.options.size = sizeof r.options};
-    for (int option; (option = getopt_long(argc, argv, ":o:n:h", options, NULL)) != -1;) {
+    for (int option; (option = cli_getopt(argc, argv, ":o:n:h", options)) != -1;) {
         if (option == 'h')
             return fputs(help, stdout) < 0;
         if (!take_option(&r, option, argv))

@@ -18,7 +18,9 @@
 
 #include "../base/ended.h"
 #include "cli.h"
+#include "output.h"
 #include "stat_shared.h"
+#include "supervise.h"
 
 /* How often to look at a process that only /proc tells about. */
 #define LOOK_SECONDS 0.25
@@ -49,6 +51,7 @@ struct job {
 bool cli_add_events(char **events, const char *more)
 {
     char *joined;
+    cli_allow_repeats();
     if (asprintf(&joined, "%s,%s", *events ?: "", more) < 0)
         return cli_fail(false, "out of memory");
     free(*events);
@@ -59,10 +62,8 @@ bool cli_add_events(char **events, const char *more)
 /* Milliseconds, unless it has a unit. */
 static bool parse_interval(const char *text, double *seconds)
 {
-    if (!cli_seconds("-I", text, seconds))
+    if (!cli_interval("-I", text, seconds))
         return false;
-    if (!strpbrk(text, "smhSMH"))
-        *seconds /= 1000;
     return *seconds >= 0.01 || cli_fail(false, "-I takes 10 ms or more, not \"%s\".", text);
 }
 
@@ -98,7 +99,7 @@ static int parse(struct job *job, int argc, char **argv)
                                             {"json", 0, 0, 'j'},     {"output", 1, 0, 'o'},
                                             {"shared", 0, 0, 's'},   {"socket", 1, 0, 'S'},
                                             {"help", 0, 0, 'h'},     {0}};
-    for (int option; (option = getopt_long(argc, argv, "+:e:p:d:I:o:h", options, NULL)) != -1;) {
+    for (int option; (option = cli_getopt(argc, argv, "+:e:p:d:I:o:h", options)) != -1;) {
         if (option == 'h')
             return fputs(usage, stdout) < 0;
         if (!take_option(job, option, argv))
@@ -214,8 +215,8 @@ static bool follow(struct job *job, double start)
 
 static bool open_output(struct job *job)
 {
-    job->report.out = job->output ? fopen(job->output, "we") : job->command ? stderr : stdout;
-    return job->report.out || cli_fail(false, "cannot write to %s: %m", job->output);
+    job->report.out = job->output ? output_open(job->output) : job->command ? stderr : stdout;
+    return job->report.out;
 }
 
 /* With no interval and no duration, the totals since the leader started. */
@@ -266,6 +267,8 @@ static int count(struct job *job, int hold)
 
     double start = now();
     int status = job->command ? let_go(job, hold) : 0;
+    if (job->command)
+        supervise_release_descriptors();
     return status ?: follow(job, start) ? 0 : EXIT_OWN_FAILURE;
 }
 
@@ -291,7 +294,8 @@ static int run(struct job *job)
         wait_for_end(job, INFINITY);
     if (waitpid((pid_t)job->pid, &ended, 0) < 0)
         return cli_fail(EXIT_OWN_FAILURE, "cannot get the command's status: %m");
-    return status ?: WIFSIGNALED(ended) ? 128 + WTERMSIG(ended) : WEXITSTATUS(ended);
+    int command_status = supervise_status(ended);
+    return status ?: command_status;
 }
 
 int cli_stat(int argc, char **argv)
@@ -302,5 +306,7 @@ int cli_stat(int argc, char **argv)
         status = run(&job);
     ownperf_stat_close(job.stat);
     free(job.events);
-    return status;
+    if (job.output && job.report.out && fclose(job.report.out) && status != EXIT_OWN_FAILURE)
+        status = cli_fail(EXIT_OWN_FAILURE, "cannot write to %s: %m", job.output);
+    return supervise_finish(status);
 }

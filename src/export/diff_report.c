@@ -7,6 +7,7 @@
 #include "core/error.h"
 #include "core/scope.h"
 #include "export/formats.h"
+#include "export/shareable.h"
 #include "export/summary.h"
 
 const char *diff_verdict_name(enum verdict verdict)
@@ -152,7 +153,12 @@ int ownperf_diff_save(const struct ownperf_profile *before, const struct ownperf
         return fail(EINVAL,
                     "cannot tell the format of \"%s\": its name must end in .html or .folded",
                     path);
+
+    scoped(shareable_release) struct ownperf_profile old_view = {0}, new_view = {0};
+    int err = shareable_view(before, &old_view) ?: shareable_view(after, &new_view);
+    if (err)
+        return err;
     scoped(diff_free) struct diff d;
-    return diff_build(before, after, options, &d)
+    return diff_build(&old_view, &new_view, options, &d)
                ?: export_save(path, html ? write_html : write_folded, &d);
 }

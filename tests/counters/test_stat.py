@@ -90,7 +90,7 @@ def test_a_signal_is_passed_to_the_command(ownperf, busy):
         stat.stdout.readline()
         stat.terminate()
         assert "task-clock" in stat.stderr.read()
-    assert stat.returncode == 128 + signal.SIGTERM
+    assert stat.returncode == -signal.SIGTERM
 
 
 def test_the_command_is_left_alone(ownperf):
