@@ -173,6 +173,11 @@ struct event {
             uint32_t id, module;
             uint64_t start;
             const char *name; /* as in the symbol table, or "" */
+            /* For a local symbol, the source file that the symbol table puts it in. The second
+             * file of one name is "NAME#2". May be "" or NULL, as may the next. */
+            const char *source;
+            /* The symbols of other functions that were folded into this code, between spaces. */
+            const char *aliases;
         } function;
         struct {
             uint32_t id, function;

@@ -152,7 +152,12 @@ static int on_function(struct ownperf_profile *p, const struct event *e)
         return -EBADMSG;
     struct profile_symbol symbol = {p->module_by_id.at[e->function.module], e->function.start,
                                     NULL};
-    return keep_bytes(p, &symbol.name, e->function.name) ?: vec_push(&p->symbols, symbol);
+    int err = keep_bytes(p, &symbol.name, e->function.name);
+    if (!err && e->function.source)
+        err = profile_keep_text(p, &symbol.source, e->function.source);
+    if (!err && e->function.aliases)
+        err = profile_keep_text(p, &symbol.aliases, e->function.aliases);
+    return err ?: vec_push(&p->symbols, symbol);
 }
 
 static int on_frame(struct ownperf_profile *p, const struct event *e)
@@ -321,7 +326,8 @@ static int add_nones(struct ownperf_profile *p)
         return fail_memory();
     return vec_push(&p->modules, (struct profile_module){.path = empty, empty, empty})
                ?: vec_push(&p->symbols, (struct profile_symbol){.name = empty})
-               ?: vec_push(&p->functions, (struct profile_function){empty, empty, .file = empty})
+               ?: vec_push(&p->functions, (struct profile_function){empty, empty, empty,
+.plain_name = empty, empty})
                ?: vec_push(&p->lines, (struct profile_line){.file = empty})
                ?: vec_push(&p->frames, (struct profile_frame){0})
                ?: vec_push(&p->stacks, (struct profile_stack){0})

@@ -21,21 +21,30 @@ struct profile_module {
     enum module_kind kind;
     const char *path, *build_id;
     const char *name;
+    /* Why its lines and inlined calls are missing, wholly or in part. Each may be NULL. */
+    const char *unreadable; /* it has debug information that could not be read */
+    const char *absent;     /* none was found */
 };
 
 /* A function as it was recorded. */
 struct profile_symbol {
     uint32_t module;
     uint64_t start;
-    const char *name; /* may be "" */
+    const char *name;             /* may be "" */
+    const char *source, *aliases; /* as in the event; "" or NULL if none */
 };
 
-/* A function as it is shown: all code of one name in one module, inlined or not. */
+/* A function as it is shown: all of its code in one module, inlined or not. */
 struct profile_function {
     const char *name, *symbol;
     const char *file; /* may be "" */
     uint32_t module;
     bool only_inlined;
+    /* `name` without what tells it from its namesakes in this profile, such as parameters. */
+    const char *plain_name;
+    /* The plain name with all that could tell it from a namesake and lasts from build to build.
+     * It does not depend on what else was sampled. */
+    const char *identity;
 };
 
 struct profile_line {

@@ -43,7 +43,8 @@ const struct event_class event_classes[EVENT_KINDS] = {
         FIELD(module, build_id, STRING)}},
     [EVENT_FUNCTION] = {"function", {
         FIELD(function, id, U32), FIELD(function, module, U32), FIELD(function, start, ADDRESS),
-        FIELD(function, name, STRING)}},
+        FIELD(function, name, STRING), ADDED(function, source, STRING),
+        ADDED(function, aliases, STRING)}},
     [EVENT_FRAME] = {"frame", {
         FIELD(frame, id, U32), FIELD(frame, function, U32), FIELD(frame, address, ADDRESS)}},
     [EVENT_STACK] = {"stack", {

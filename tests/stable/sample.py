@@ -70,7 +70,8 @@ EVENTS = [
     (0, "module", 3, 2, "[kernel]", ""),
     (0, "module", 4, 3, "[jit]", ""),
     *[event for n, (module, name) in enumerate(FUNCTIONS, 1) for event in [
-        (0, "function", n, module, 0x100 * n, name), (0, "frame", n, n, 0x100 * n + 4)]],
+        (0, "function", n, module, 0x100 * n, name, "", ""),
+        (0, "frame", n, n, 0x100 * n + 4)]],
     (0, "frame_source", 6, 6, 12, "fib.lua"),
     (0, "stack", 2, 0, "1,2"),
     (0, "stack", 3, 1, "3"),
