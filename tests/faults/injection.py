@@ -164,6 +164,8 @@ def judge_command(scenario, good, got):
         yield f"exited with {got.status}"
     elif re.search(r"^\S+\.[ch]:\d+: ", got.err, re.M):
         yield "the program was harmed"
+    elif re.search(r"^ownperf: (ownperf: |$)", got.err, re.M):
+        yield "a message is empty"
     elif not got.status and keys_of(got) != keys_of(good):
         yield "the JSON silently lacks keys"
     elif got.status and not names_cause(got.err, got.injected):

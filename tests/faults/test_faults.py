@@ -60,12 +60,12 @@ def fail_each(campaign, inputs):
     "api report OLD text parse", "api report OLD json parse", "api report REAL text sampled",
     "api report REAL json sampled",
     *(f"api export OLD out.{extension}" for extension in
-      ["html", "folded", "pprof", "cpuprofile", "speedscope.json", "trace.json"]),
+      ["html", "folded", "pprof", "cpuprofile", "speedscope.json", "trace.json", "svg"]),
     "api export REAL .html", "api export REAL .pprof", "api export REAL .trace.json",
     *(f"api diff OLD NEW {how}" for how in ["text", "json", "out.html", "out.folded"]),
     "api list page-*", "api doctor",
     "ownperf report REAL", "ownperf export REAL -o out.folded", "ownperf diff REAL REAL",
-    "ownperf list page-*", "ownperf list --json page-*",
+    "ownperf export REAL --format folded", "ownperf list page-*", "ownperf list --json page-*",
 ])
 def test_same_output_or_an_error(fail_each, line):
     fail_each(line, is_exact=True)

@@ -11,8 +11,8 @@ COMMANDS = {
     "decode.json": "decode @ --json",
     "decode-instructions.json": "decode @ --json --instructions",
     "decode-packets.json": "decode @ --json --packets",
-    "export.cpuprofile": "export @ -o export.cpuprofile",
-    "export.speedscope.json": "export @ -o export.speedscope.json",
+    "export.cpuprofile": "export @ --arguments -o export.cpuprofile",
+    "export.speedscope.json": "export @ --arguments -o export.speedscope.json",
     "export.trace.json": "export @ -o export.trace.json",
 }
 # Prose, a version and estimates: only the type of these is kept to.

@@ -87,7 +87,7 @@ def test_the_json_only_gains_keys(ownperf, scratch, stored, name):
 def test_the_other_outputs(ownperf, scratch):
     """These figures follow from sample.py, and are not renewed."""
     for name in ("out.folded", "out.pprof", "out.html"):
-        run(ownperf, "export", FIRST, "-o", name)
+        run(ownperf, "export", FIRST, "--arguments", "-o", name)
     assert sorted(Path("out.folded").read_text().splitlines()) == [
         "[truncated];libgone.so+0x400 1", "main;fib 2", "main;parse 5", "main;parse;[preempted] 2",
         "main;store::save 3", "main;store::save;[off-cpu] 4"]

@@ -60,7 +60,8 @@ class Profiler:
         return run(*self.prefix, self.ownperf, *arguments, **options)
 
     def record(self, *command, flags=(), **options):
-        return self("record", "--engine", self.engine, *flags, "--", *command, **options)
+        engine = [] if "--engine" in flags else ["--engine", self.engine]
+        return self("record", *engine, *flags, "--", *command, **options)
 
     def start(self, *arguments, **options):
         words = [*self.prefix, self.ownperf, "record", "--engine", self.engine, *arguments]
