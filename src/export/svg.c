@@ -1,5 +1,6 @@
 /* The picture has no script, so it shows the same in a browser, a README and a slide. A frame's
- * whole name and its share are its tooltip. */
+ * whole name and its share are its tooltip. The root is at the top, or one deep and narrow stack
+ * would push all else out of sight. */
 #include "export/svg.h"
 
 #include <inttypes.h>
@@ -34,7 +35,7 @@ struct picture {
     const struct call_tree *tree;
     bool by_process;
     double scale; /* pixels for a unit of weight */
-    uint32_t rows;
+    unsigned top; /* of the root's frame */
     FILE *out;
 };
 
@@ -114,7 +115,7 @@ static void put_frame(const struct picture *picture, const struct call *call,
     FILE *out = picture->out;
     const char *name = name_of(picture, call);
     double x = MARGIN + (double)weight_before * picture->scale, width = width_of(picture, call);
-    unsigned y = HEADING_HEIGHT + (picture->rows - 1 - call->depth) * ROW_HEIGHT;
+    unsigned y = picture->top + call->depth * ROW_HEIGHT;
 
     fputs("<g><title>", out);
     put_text(out, name, strlen(name));
@@ -167,6 +168,16 @@ static const char *next_line(const char *text)
     return text + (*text == '\n' || *text == ' ');
 }
 
+static void put_summary(FILE *out, const char *summary)
+{
+    unsigned y = HEADING_HEIGHT;
+    for (const char *line = summary; *line; line = next_line(line), y += ROW_HEIGHT) {
+        fprintf(out, "<text x=\"%d\" y=\"%u\" fill=\"#555\">", MARGIN, y + BASELINE);
+        put_text(out, line, line_size(line));
+        fputs("</text>\n", out);
+    }
+}
+
 static bool has_several_programs(const struct ownperf_profile *p)
 {
     const char *seen = NULL;
@@ -205,21 +216,17 @@ int export_svg(const struct ownperf_profile *p, FILE *out)
 
     if (tree.calls.at[0].total)
         picture.scale = GRAPH_WIDTH / (double)tree.calls.at[0].total;
+    uint32_t rows = 0;
     vec_each (call, &tree.calls)
-        if (width_of(&picture, call) >= NARROWEST && call->depth >= picture.rows)
-            picture.rows = call->depth + 1;
-    unsigned y = HEADING_HEIGHT + picture.rows * ROW_HEIGHT + MARGIN, height = y + MARGIN;
+        if (width_of(&picture, call) >= NARROWEST && call->depth >= rows)
+            rows = call->depth + 1;
+    picture.top = HEADING_HEIGHT + MARGIN;
     for (const char *line = summary; *line; line = next_line(line))
-        height += ROW_HEIGHT;
+        picture.top += ROW_HEIGHT;
 
-    put_heading(&picture, height);
-    if ((err = put_frames(&picture)))
-        return err;
-    for (const char *line = summary; *line; line = next_line(line), y += ROW_HEIGHT) {
-        fprintf(out, "<text x=\"%d\" y=\"%u\" fill=\"#555\">", MARGIN, y + BASELINE);
-        put_text(out, line, line_size(line));
-        fputs("</text>\n", out);
-    }
+    put_heading(&picture, picture.top + rows * ROW_HEIGHT + MARGIN);
+    put_summary(out, summary);
+    err = put_frames(&picture);
     fputs("</svg>\n", out);
-    return 0;
+    return err;
 }

@@ -12,10 +12,10 @@ SVG = "{http://www.w3.org/2000/svg}"
 
 
 def frames(path):
-    """Each one's name, left edge, width and height above the lowest."""
+    """Each one's name, left edge, width and distance below the root."""
     groups = list(ElementTree.parse(path).iter(f"{SVG}g"))
     boxes = [[float(g.find(f"{SVG}rect").get(key)) for key in ("x", "width", "y")] for g in groups]
-    return [(g.find(f"{SVG}title").text.rsplit(" (", 1)[0], x, width, boxes[0][2] - y)
+    return [(g.find(f"{SVG}title").text.rsplit(" (", 1)[0], x, width, y - boxes[0][2])
             for g, (x, width, y) in zip(groups, boxes)]
 
 
