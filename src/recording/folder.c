@@ -63,9 +63,8 @@ static bool is_fixture(const char *name)
 {
     static const char *const patterns[] = {
         "lost+found", ".Trash*",      ".fseventsd",      ".Spotlight-V100", ".TemporaryItems",
-        ".snapshot",  "$RECYCLE.BIN", "System Volume *", INNER_OLD,         HIDDEN_PREFIX "*",
-        NULL};
-    return matches_any(name, patterns);
+        ".snapshot",  "$RECYCLE.BIN", "System Volume *", INNER_OLD,         NULL};
+    return matches_any(name, patterns) || !strncmp(name, HIDDEN_PREFIX, strlen(HIDDEN_PREFIX));
 }
 
 static int refuse_busy(const char *path)
@@ -295,7 +294,7 @@ int folder_create(struct folder *folder, const char *path, bool pieces)
     if (folder->fd < 0)
         return fail_errno("cannot open %s", folder->path);
     /* Where the file system has no locks, two recorders are merely not told apart. */
-    if (flock(folder->fd, LOCK_EX | LOCK_NB) && errno == EWOULDBLOCK && folder->stays)
+    if (flock(folder->fd, LOCK_EX | LOCK_NB) && errno == EWOULDBLOCK)
         return refuse_busy(folder->path);
     if (folder->stays && (err = set_aside(folder)))
         return err;
