@@ -57,6 +57,12 @@ def test_so_is_one_in_an_open_directory_and_what_repair_makes(user):
     assert {mode(path) for path in Path("open").rglob("*")} == {0o700, 0o600}
 
 
+def test_so_is_the_reason_why_a_program_was_not_traced(built, scratch):
+    run("env", "OWNPERF_TRACE=*", "OWNPERF_TRACE_MODE=wrong", built / "tests/serve/service-self",
+        input="requests 1\n", status=None)
+    assert mode("ownperf.data.error") == 0o600
+
+
 @pytest.mark.parametrize("flags", [[], ["--rotate", "1h"]])
 def test_the_next_recording_is_as_open_as_the_user_made_the_last(user, traced, flags):
     user("record", *flags, *traced)
