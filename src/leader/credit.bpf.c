@@ -32,6 +32,7 @@ TABLE(BPF_MAP_TYPE_ARRAY_OF_MAPS, 0, 4, 4) users SEC(".maps");
 
 /* A tracepoint's task can be read directly. That of a command takes a helper. */
 #define FIELD(pointer, field) (direct ? (pointer)->field : BPF_CORE_READ(pointer, field))
+#define LONGEST_SWITCH_NS 20000
 #define INLINE static __always_inline
 #define EACH_COUNTER(i) for (__u32 i = 0; i < SHARED_COUNTERS && i < settings.counters; i++)
 
@@ -236,6 +237,30 @@ int on_switch(__u64 *arguments)
         leave(cpu, slot, prev);
     if ((slot = slot_of(next, 1, &ticket)))
         enter(cpu, slot, ticket, next, 1);
+    return 0;
+}
+
+/* Runs on the new thread as a switch ends, in kernels that have this tracepoint. Its argument says
+ * whether the scheduler did switch. Preemption is off, so only on_command can interrupt it, and
+ * that leaves alone a slot which is in use. */
+SEC("raw_tp/sched_exit_tp")
+int on_resume(__u64 *arguments)
+{
+    struct cpu_state *cpu = cpu_at(bpf_get_smp_processor_id());
+    __u64 now = bpf_ktime_get_ns(), ticket = 0;
+    if (!arguments[0] || !cpu || now - cpu->since < LONGEST_SWITCH_NS)
+        return 0;
+    struct task_struct *task = (void *)bpf_get_current_task();
+    struct shared_slot *slot = slot_of(task, 0, &ticket);
+    if (!slot || slot->ticket != ticket || !slot->running)
+        return 0;
+
+    __u64 switches = BPF_CORE_READ(task, nvcsw) + BPF_CORE_READ(task, nivcsw);
+    if (switches == slot->totals[VALUE_SWITCHES])
+        slot->since = now; /* A hypervisor held the switch up, which is no time of the thread's. */
+    else
+        slot->running = 0; /* It has left and come back, and on_switch saw neither. */
+    slot->sequence++;
     return 0;
 }
 

@@ -184,13 +184,16 @@ int program_load(struct program *program, struct settings settings, unsigned slo
 
 int program_attach(struct program *program)
 {
-    static const char *const hooks[COUNT_OF(program->links)] = {"on_exit", "on_exec", "on_switch"};
+    static const char *const hooks[COUNT_OF(program->links)] = {"on_exit", "on_exec", "on_switch",
+                                                                "on_resume"};
     int err = 0;
     start_listening();
     for (size_t i = 0; i < COUNT_OF(hooks) && !err; i++) {
         program->links[i] =
             bpf_program__attach(bpf_object__find_program_by_name(program->object, hooks[i]));
         err = program->links[i] ? 0 : -errno;
+        if (err == -ENOENT && !strcmp(hooks[i], "on_resume")) /* before Linux 6.15 */
+            err = 0;
     }
     sem_post(&program->attached);
     return stop_listening(err);

@@ -18,7 +18,7 @@ enum {
 /* Starts zeroed. */
 struct program {
     struct bpf_object *object;
-    struct bpf_link *links[3];
+    struct bpf_link *links[4];
     int command, counters, seats, cgroups, users; /* descriptors that `object` owns */
     unsigned kernel;                              /* KERNEL_* */
     unsigned slots_per_user;

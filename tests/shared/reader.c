@@ -47,10 +47,8 @@ static struct reading take(void)
     return reading;
 }
 
-/* Totals never go back, and a stretch that ends with no flag is right. Time that a hypervisor takes
- * in the middle of a switch is in neither of the accounts, but is in `held_cpu`, if that is known.
- */
-static void check_within(const struct reading *from, const struct reading *to, double held_cpu)
+/* Totals never go back, and a stretch that ends with no flag is right. */
+static void check_stretch(const struct reading *from, const struct reading *to)
 {
     CHECK(to->values[0] >= from->values[0] && to->values[1] >= from->values[1]);
     if (to->flags)
@@ -60,25 +58,9 @@ static void check_within(const struct reading *from, const struct reading *to, d
         MIN(to->before.least_ns - from->after.least_ns, to->before.most_ns - from->after.most_ns);
     double most =
         MAX(to->after.least_ns - from->before.least_ns, to->after.most_ns - from->before.most_ns);
-    CHECK_BETWEEN(to->values[0] - from->values[0], least * 0.98 - SLACK_NS,
-                  MAX(most, held_cpu) * 1.02 + SLACK_NS);
+    CHECK_BETWEEN(to->values[0] - from->values[0], least * 0.98 - SLACK_NS, most * 1.02 + SLACK_NS);
     CHECK_BETWEEN(to->values[1] - from->values[1], to->before.switches - from->after.switches,
                   to->after.switches - from->before.switches);
-}
-
-static void check_stretch(const struct reading *from, const struct reading *to)
-{
-    check_within(from, to, 0);
-}
-
-/* How long the thread has been in line for a CPU. */
-static double queued_ns(void)
-{
-    char text[128];
-    FILE *file = fopen("/proc/thread-self/schedstat", "r");
-    CHECK(file && fgets(text, sizeof text, file) && strchr(text, ' '));
-    fclose(file);
-    return strtod(strchr(text, ' '), NULL);
 }
 
 static void await_leader(struct ownperf_counters *counters)
@@ -224,8 +206,6 @@ static void lifetimes(void)
  * ended ('-'). Each is echoed once the reads show it. */
 static void survive(void)
 {
-    double began = (double)clock_now();
-    began -= queued_ns();
     struct reading from = take();
     bool awaited = false, up = false;
     for (unsigned exact = 0, turn = 0;; turn++) {
@@ -233,12 +213,10 @@ static void survive(void)
         if (poll(&(struct pollfd){.fd = 0, .events = POLLIN}, 1, 0) && read(0, &news, 1) != 1)
             return;
         spin(turn % 4 ? 10000 : 2 * NS_PER_MS);
-        double slept = turn % 8 == 1 && !usleep(1500) ? 1.5e6 : 0, next = (double)clock_now();
-        next -= queued_ns();
+        if (turn % 8 == 1)
+            usleep(1500);
         struct reading to = take();
-        double queued = queued_ns();
-        check_within(&from, &to, (double)clock_now() - queued - began - slept);
-        began = next;
+        check_stretch(&from, &to);
         from = to;
         exact = to.flags ? 0 : exact + 1;
 

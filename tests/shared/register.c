@@ -16,6 +16,8 @@ int main(void)
         uint64_t now = counted < left ? wrap - left + counted : wrap - period + (counted - left);
         CHECK_EQ(shared_register_advance(start, now, ns, &advance), counted < left);
         CHECK(counted >= left || advance == counted);
+        /* What rdpmc gives where the CPU hides system-wide counters. */
+        CHECK(!shared_register_advance(start, 0, ns, &advance));
         /* Another event's count. */
         CHECK(!shared_register_advance(start, wrap - left + 1000 * ns + 1000000, ns, &advance));
     }

@@ -27,7 +27,8 @@ class Host:
         return self.processes[-1]
 
     def share(self, *options):
-        return [self.built / "ownperf", "share", "--socket", self.socket, *options]
+        socket = [] if "--socket" in options else ["--socket", self.socket]
+        return [self.built / "ownperf", "share", *socket, *options]
 
     def lead(self, events="task-clock,context-switches", *options, prefix=()):
         leader = self.start(*prefix, *self.share("-e", events, "--group", NOBODY, *options),
