@@ -197,8 +197,7 @@ static enum ownperf_verdict check_hardware(struct note *note)
 
 static enum ownperf_verdict check_syscalls(struct note *note)
 {
-    struct tracefs tracefs;
-    if (!tracefs_find(&tracefs)) {
+    if (!tracefs_check()) {
         SAY(detail, "--syscalls and --kernel-trace=samples work");
         return OWNPERF_VERDICT_WORKS;
     }

@@ -265,14 +265,38 @@ static void nothing(void)
 {
 }
 
+/* A 64-bit program's calls by the 32-bit entry, among native ones that have the same numbers. */
+static void int80(void)
+{
+#ifdef __x86_64__
+    enum {
+        FORK_32 = 2,    /* open, natively */
+        GETPID_32 = 20, /* writev */
+        DUP2_32 = 63    /* uname */
+    };
+    const long calls[][3] = {{GETPID_32}, {DUP2_32, 0x7700000000 | 99, 98}, {FORK_32}};
+    for (size_t i = 0; i < sizeof calls / sizeof *calls; i++) {
+        long result = calls[i][0];
+        __asm__ volatile("int $0x80"
+                         : "+a"(result)
+                         : "b"(calls[i][1]), "c"(calls[i][2])
+                         : "r8", "r9", "r10", "r11", "memory");
+        if (calls[i][0] == FORK_32 && !result)
+            _exit(0);
+    }
+    CHECK(wait(NULL) > 0);
+    CHECK_EQ(syscall(SYS_writev, file, NULL, 0), 0);
+#endif
+}
+
 int main(int argc, char **argv)
 {
     static const struct {
         const char *name;
         void (*play)(void);
     } scenes[] = {
-        {"awkward", awkward}, {"thread-exec", thread_exec}, {"slow", slow},      {"trap", trap},
-        {"flood", flood},     {"served", served},           {"nothing", nothing}};
+        {"awkward", awkward}, {"thread-exec", thread_exec}, {"slow", slow},       {"trap", trap},
+        {"flood", flood},     {"served", served},           {"nothing", nothing}, {"int80", int80}};
     number = argc > 2 ? strtol(argv[2], NULL, 10) : 0;
     CHECK(argc > 1 && !pipe(ends) && !sched_getaffinity(0, sizeof allowed, &allowed));
     file = memfd_create("calls", 0);

@@ -7,7 +7,6 @@ expect() {
     grep -qE -- "$1" out || { echo "nothing matches $1"; cat out; exit 1; }
 }
 
-mount -t tracefs nodev /sys/kernel/tracing
 ownperf record -q -F 0 --syscalls -- $calls awkward
 ownperf export -o out.trace.json 2>/dev/null
 mv out.trace.json out
@@ -26,6 +25,7 @@ expect 'from .*nap < .*main'
 expect 'waiting in .*nanosleep'
 
 # Without root, once an administrator has done as the messages say.
+mount -t tracefs nodev /sys/kernel/tracing
 record="/build/ownperf record -q -o mine -F 0 --syscalls -- $calls nothing"
 su nobody -c "$record" >out 2>&1 || true
 expect 'sudo sysctl kernel.perf_event_paranoid=1'

@@ -1,3 +1,4 @@
+import platform
 import re
 import signal
 import subprocess
@@ -83,7 +84,7 @@ def test_user_stacks(tracer, calls):
 def test_kernel_samples(tracer, calls):
     has_pt = Path("/sys/bus/event_source/devices/intel_pt").exists()
     flag = "--kernel-trace=samples" if has_pt else "--kernel-trace"
-    printed = tracer.record(calls, "slow", 200, flags=["-q", "-F", 0, flag])
+    printed = tracer.record(calls, "slow", 200, flags=["-F", 0, flag])
     assert has_pt or "the kernel's stacks are sampled instead" in printed.stderr
     report = tracer.report()
     assert report["syscalls"]["kernel_trace"] == "samples"
@@ -184,7 +185,10 @@ def test_errors_give_the_remedy(tracer, ownperf):
         return run(*prefix, ownperf, "record", "--syscalls", "--", "touch", "ran",
                    status=125).stderr
 
-    assert "sudo mount -t tracefs nodev /sys/kernel/tracing" in refusal(*WITHOUT_TRACEFS)
+    cannot_mount = [*WITHOUT_TRACEFS, "setpriv", "--bounding-set=-sys_admin"]
+    if PARANOID <= 2:
+        assert "sudo mount -t tracefs nodev /sys/kernel/tracing" in refusal(*cannot_mount)
+        assert "mount -t tracefs" in run(*cannot_mount, ownperf, "doctor").stdout
     if PARANOID > 2:
         assert "Run as root, or allow it to all" in refusal(*tracer.prefix, *UNPRIVILEGED)
     elif PARANOID == 2:
@@ -192,7 +196,35 @@ def test_errors_give_the_remedy(tracer, ownperf):
         assert re.search("CAP_PERFMON.*mount -t", refusal(*WITHOUT_TRACEFS, *UNPRIVILEGED))
     assert not list(Path().iterdir())
     assert re.search(r"^ok +system calls", tracer("doctor").stdout, re.MULTILINE)
-    assert "mount -t tracefs" in run(*WITHOUT_TRACEFS, ownperf, "doctor").stdout
+
+
+def test_root_needs_no_mount_and_leaves_none_to_see(tracer):
+    bare = Profiler(tracer.ownperf, "auto", WITHOUT_TRACEFS)
+    script = "cat /proc/self/mounts /proc/$PPID/mounts; ls -l /proc/self/fd/"
+    printed = bare.record("sh", "-c", script, flags=["-q", "-F", 0, "--syscalls=close"]).stdout
+    assert "proc" in printed and "tracefs" not in printed and "-> /\n" not in printed
+    assert all(list(call["arguments"]) == ["fd"] for call in recorded_calls(bare))
+    assert rows(bare.report())["close"]["count"] > 0
+    assert re.search(r"^ok +system calls", bare("doctor").stdout, re.MULTILINE)
+
+
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="only x86-64 has int $0x80")
+@pytest.mark.parametrize("flags, expected", [
+    ([], ["getpid", "dup2", "fork", "writev"]),
+    (["--syscall-stacks"], ["getpid", "dup2", "fork", "writev"]),
+    (["--syscalls=writev,uname,open"], ["writev"]),
+    (["--syscalls=getpid,dup2"], ["getpid", "dup2"]),
+])
+def test_int80_has_the_names_of_32_bits(tracer, calls, flags, expected):
+    if run(calls, "int80", status=None).returncode == -signal.SIGSEGV:
+        pytest.skip("this kernel runs no 32-bit system calls")
+    tracer.record(calls, "int80", flags=["-q", "-F", 0, *(flags or ["--syscalls"])])
+    each = [call for call in recorded_calls(tracer)
+            if call["name"] in ("getpid", "writev", "dup2", "uname", "fork", "open")]
+    assert [(call["name"], call["state"]) for call in each] == [(n, "whole") for n in expected]
+    for call in named(each, "dup2"):
+        assert (call["arguments"]["arg1"], call["arguments"]["arg2"]) == (99, 98)
+        assert call["call"].endswith("= EBADF")
 
 
 def test_capabilities_do_instead_of_root(tracer, calls):

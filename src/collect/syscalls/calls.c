@@ -298,4 +298,5 @@ void calls_free(struct calls *calls)
         free(t);
     }
     map_free(&calls->thread_by_tid);
+    tracefs_close(&calls->tracefs);
 }

@@ -35,8 +35,7 @@ int syscall_options_settle(struct ownperf_recording_options *o)
     if (!o->syscalls)
         return 0;
 
-    struct tracefs tracefs;
-    int err = check(o) ?: tracefs_find(&tracefs) ?: pt_options_choose(o);
+    int err = check(o) ?: tracefs_check() ?: pt_options_choose(o);
     o->engine = OWNPERF_ENGINE_PERF;
     if (o->kernel_trace == OWNPERF_KERNEL_TRACE_SAMPLES && !o->kernel_trace_rate)
         o->kernel_trace_rate = DEFAULT_KERNEL_RATE;

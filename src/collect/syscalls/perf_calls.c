@@ -115,6 +115,11 @@ static void choose_attrs(struct perf_engine *perf)
     returns->context_switch = returns->task = 1;
     pc->source_count = SOURCE_RETURN + 1;
     pc->record_max = RECORD_MAX;
+    int80_choose_registers(&pc->int80);
+    if (pc->int80.registers) {
+        pc->attrs[SOURCE_ENTER].sample_type |= PERF_SAMPLE_REGS_USER;
+        pc->attrs[SOURCE_ENTER].sample_regs_user = pc->int80.registers;
+    }
     if (o->flags & OWNPERF_RECORDING_SYSCALL_STACKS)
         add_user_stacks(pc, o->stack_bytes ?: DEFAULT_STACK_BYTES);
     if (o->kernel_trace == OWNPERF_KERNEL_TRACE_SAMPLES)
@@ -130,7 +135,7 @@ int perf_calls_open(struct perf_engine *perf, struct collector *c)
     pc->calls.collector = c;
     pc->calls.min_duration = perf->request.options.syscall_min_duration;
     pc->calls.observers = &perf->observers;
-    int err = tracefs_find(&pc->calls.tracefs)
+    int err = tracefs_open(&pc->calls.tracefs)
                   ?: syscall_table_choose(perf->request.options.syscalls, &pc->calls.choice)
                   ?: open_rings(perf);
     if (!err)
@@ -214,6 +219,7 @@ void perf_calls_close(struct perf_calls *pc)
         close(*fd);
     close_rings(pc);
     calls_free(&pc->calls);
+    int80_free(&pc->int80);
     vec_free(&pc->rings);
     vec_free(&pc->events);
     map_free(&pc->source_by_id);

@@ -4,6 +4,7 @@
 
 #include "collect/perf/ring.h"
 #include "collect/syscalls/calls.h"
+#include "collect/syscalls/int80.h"
 
 enum call_source {
     SOURCE_ENTER,
@@ -24,6 +25,7 @@ struct call_ring {
 
 struct perf_calls {
     struct calls calls;
+    struct int80 int80;
     struct perf_event_attr attrs[CALL_SOURCES];
     int source_count;
     uint32_t record_max;

@@ -49,8 +49,7 @@ static bool is_traced(const struct perf_engine *perf, const struct thread *threa
            (!perf->threads || patterns_match_thread(perf->threads, thread->name));
 }
 
-/* By where its vDSO lies. The registers would tell as well, but asking for them adds a tenth to the
- * cost of a call. */
+/* By where its vDSO lies, since a return comes without the registers that would tell. */
 static bool is_32_bit(struct process *process)
 {
     process->saw_unknown_code |= !process->code.mappings.count;
@@ -66,11 +65,21 @@ static bool is_32_bit(struct process *process)
 static void on_enter(struct perf_engine *perf, struct collector *c, const struct call_place *place,
                      struct thread *thread, const struct raw_call *raw, struct cursor *in)
 {
-    struct calls *calls = &perf->calls->calls;
+    struct perf_calls *pc = perf->calls;
+    struct calls *calls = &pc->calls;
     uint64_t arguments[SYSCALL_ARGUMENTS], registers[REGISTER_COUNT];
-    uint32_t id = syscall_id(raw->number, is_32_bit(thread->process)), stack = 0;
-    if (raw->size < 16 + sizeof arguments || !calls->choice.chosen[id] || !is_traced(perf, thread))
+    if (raw->size < 16 + sizeof arguments)
         return;
+    memcpy(arguments, (const char *)raw + sizeof *raw, sizeof arguments);
+    bool compat = is_32_bit(thread->process);
+    bool is_int80 = !compat && int80_is_entry(&pc->int80, *in,
+                                              pc->attrs[SOURCE_ENTER].sample_regs_user, arguments);
+    output_failed(&c->out, int80_note_entry(&pc->int80, place->tid, raw->number, is_int80));
+    uint32_t id = syscall_id(raw->number, compat || is_int80), stack = 0;
+    if (!calls->choice.chosen[id] || !is_traced(perf, thread))
+        return;
+    for (size_t i = 0; is_int80 && i < SYSCALL_ARGUMENTS; i++)
+        arguments[i] = (uint32_t)arguments[i];
 
     if (perf->request.options.flags & OWNPERF_RECORDING_SYSCALL_STACKS) {
         struct capture capture = {thread};
@@ -78,7 +87,6 @@ static void on_enter(struct perf_engine *perf, struct collector *c, const struct
         if (c->unwound.unread_frame_end)
             perf_fill_hole(perf, c, &capture);
     }
-    memcpy(arguments, (const char *)raw + sizeof *raw, sizeof arguments);
     calls_enter(calls, place, id, arguments, stack);
     OBSERVE(&perf->observers, call_entered, c, thread, (uint32_t)raw->number);
 }
@@ -87,12 +95,14 @@ static void on_return(struct perf_engine *perf, const struct call_place *place,
                       struct thread *thread, const struct raw_call *raw)
 {
     struct calls *calls = &perf->calls->calls;
-    bool compat = is_32_bit(thread->process);
-    /* A 32-bit program's result may come without its sign. */
     int64_t result = (int64_t)raw->words[0];
+    bool in_call = calls_in_call(calls, place);
+    bool compat = is_32_bit(thread->process) || int80_is_return(&perf->calls->int80, place->tid,
+                                                                raw->number, !result && !in_call);
+    /* A 32-bit program's result may come without its sign. */
     if (compat)
         result = (uint32_t)result > (uint32_t)-4096 ? (int32_t)result : (int64_t)(uint32_t)result;
-    if (is_traced(perf, thread) || calls_in_call(calls, place))
+    if (in_call || is_traced(perf, thread))
         calls_return(calls, place, syscall_id(raw->number, compat), result);
 }
 

@@ -2,6 +2,7 @@
 
 #include <mntent.h>
 #include <string.h>
+#include <sys/syscall.h>
 
 #include "base/shortage.h"
 #include "collect/perf/access.h"
@@ -21,6 +22,12 @@ static int read_id(const struct tracefs *tracefs, const char *event, uint64_t *i
     return err;
 }
 
+static int read_ids(struct tracefs *tracefs)
+{
+    int err = read_id(tracefs, "sys_enter", &tracefs->enter_id);
+    return err ?: read_id(tracefs, "sys_exit", &tracefs->exit_id);
+}
+
 /* Returns -ENODEV if it is mounted nowhere, and else how the most promising mount fared. */
 static int search_mounts(struct tracefs *tracefs)
 {
@@ -33,16 +40,36 @@ static int search_mounts(struct tracefs *tracefs)
     while (result && getmntent_r(mounts, &entry, line, sizeof line)) {
         if (strcmp(entry.mnt_type, "tracefs") != 0)
             continue;
-        struct tracefs found;
+        struct tracefs found = {0};
         snprintf(found.path, sizeof found.path, "%s", entry.mnt_dir);
-        int err = read_id(&found, "sys_enter", &found.enter_id)
-                      ?: read_id(&found, "sys_exit", &found.exit_id);
+        int err = read_ids(&found);
         if (!err || result != -EACCES) {
             *tracefs = found;
             result = err;
         }
     }
     return result && ferror(mounts) ? -errno : result;
+}
+
+/* A mount that is attached to no directory, and so shows in no process's list. It ends with its
+ * descriptor. Returns -ENODEV if it cannot be had, which takes CAP_SYS_ADMIN and Linux 5.2. */
+static int mount_privately(struct tracefs *tracefs)
+{
+    /* <linux/mount.h> has these, but clashes with the <sys/mount.h> of some libcs. */
+    enum {
+        CLOSE_ON_EXEC = 1,
+        CREATE = 6,
+        READ_ONLY = 1
+    };
+    scoped_fd int context = (int)syscall(SYS_fsopen, "tracefs", CLOSE_ON_EXEC);
+    if (context < 0 || syscall(SYS_fsconfig, context, CREATE, NULL, NULL, 0))
+        return is_shortage(errno) ? -errno : -ENODEV;
+    tracefs->mount = (int)syscall(SYS_fsmount, context, CLOSE_ON_EXEC, READ_ONLY);
+    if (tracefs->mount < 0)
+        return is_shortage(errno) ? -errno : -ENODEV;
+    tracefs->is_private = true;
+    snprintf(tracefs->path, sizeof tracefs->path, "/proc/thread-self/fd/%d", tracefs->mount);
+    return read_ids(tracefs);
 }
 
 static int check_privilege(bool mounted)
@@ -66,17 +93,20 @@ static int check_privilege(bool mounted)
                 mounted ? "" : " (tracefs is needed too, and is not mounted: " MOUNT_COMMAND ")");
 }
 
-int tracefs_find(struct tracefs *tracefs)
+int tracefs_open(struct tracefs *tracefs)
 {
-    tracefs->path[0] = '\0';
-    int code = search_mounts(tracefs), err = check_privilege(code != -ENODEV);
+    *tracefs = (struct tracefs){0};
+    int code = search_mounts(tracefs);
+    if (code == -ENODEV)
+        code = mount_privately(tracefs);
+    int err = check_privilege(code != -ENODEV);
     if (err || !code)
         return err;
-    if (!*tracefs->path && code != -ENODEV)
+    if (is_shortage(-code) || (!*tracefs->path && code != -ENODEV))
         return fail(-code, "cannot look for tracefs: %s", strerror(-code));
     if (code == -ENODEV)
-        return fail(ENODEV, "tracing system calls needs tracefs, which is not mounted. To mount "
-                            "it: " MOUNT_COMMAND);
+        return fail(ENODEV, "tracing system calls needs tracefs, which is not mounted, and which "
+                            "this process may not mount. To mount it: " MOUNT_COMMAND);
     if (code == -EACCES || code == -EPERM)
         return fail(EPERM,
                     "tracing system calls needs to read %s/events, which this user may not. Run as "
@@ -85,7 +115,20 @@ int tracefs_find(struct tracefs *tracefs)
     return fail(ENOTSUP,
                 "this kernel has no tracepoints for system calls (%s/events/raw_syscalls: %s). Use "
                 "one with CONFIG_EVENT_TRACING=y that is not locked down.",
-                tracefs->path, strerror(-code));
+                tracefs->is_private ? "tracefs" : tracefs->path, strerror(-code));
+}
+
+void tracefs_close(struct tracefs *tracefs)
+{
+    if (tracefs->is_private)
+        close(tracefs->mount);
+    tracefs->is_private = false;
+}
+
+int tracefs_check(void)
+{
+    scoped(tracefs_close) struct tracefs tracefs = {0};
+    return tracefs_open(&tracefs);
 }
 
 static bool is_among(const char *word, const char *list)

@@ -1,6 +1,8 @@
 /* What only tracefs tells: the IDs of the kernel's tracepoints, and the parameters of its calls. */
 #pragma once
 
+#include <stdbool.h>
+
 #include "events/syscall.h"
 
 enum {
@@ -10,10 +12,17 @@ enum {
 struct tracefs {
     char path[256];
     uint64_t enter_id, exit_id; /* of raw_syscalls */
+    bool is_private;
+    int mount; /* the descriptor of a private one */
 };
 
-/* Fails, with the cause and the remedy, unless this user may trace system calls. Mounts nothing. */
-int tracefs_find(struct tracefs *tracefs);
+/* Fails, with the cause and the remedy, unless this user may trace system calls. Where tracefs is
+ * not mounted, it makes a mount that nobody else sees. Call tracefs_close() whatever the result. */
+int tracefs_open(struct tracefs *tracefs);
+void tracefs_close(struct tracefs *tracefs);
+
+/* Both of those. */
+int tracefs_check(void);
 
 /* As events/syscall.h has them. Six plain words if the kernel does not say, or `name` is NULL. */
 void tracefs_parameters(const struct tracefs *tracefs, const char *name,
