@@ -23,10 +23,13 @@ static inline void registers_from_context(uint64_t *out, const ucontext_t *conte
     out[REGISTER_PC] = context->uc_mcontext.pc;
 }
 
-/* Pointer authentication signs the bits above the 48 that programs map by default. */
+/* Pointer authentication signs the bits above the kernel's size of address, which is from 36 to 52.
+ * The instruction XPACLRI knows which, and does nothing on a CPU that signs none. */
 static inline uint64_t code_address(uint64_t address)
 {
-    return address & ((UINT64_C(1) << 48) - 1);
+    register uint64_t link __asm__("x30") = address;
+    __asm__("hint #7" : "+r"(link));
+    return link & ((UINT64_C(1) << 52) - 1);
 }
 
 /* Its number, and its last argument. */
