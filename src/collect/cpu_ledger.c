@@ -38,6 +38,11 @@ void cpu_ledger_close(struct cpu_ledger *ledger, struct cpu_account *account)
     account->is_closed = true;
 }
 
+void cpu_ledger_at_least(struct cpu_ledger *ledger, uint64_t total)
+{
+    raise_to(&ledger->unseen, excess((struct cpu_times){.total = total}, ledger->own));
+}
+
 struct cpu_times cpu_ledger_total(struct cpu_ledger *ledger)
 {
     raise_to(&ledger->unseen, excess(ledger->children, ledger->ended));

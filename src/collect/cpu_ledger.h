@@ -30,5 +30,9 @@ void cpu_ledger_read(struct cpu_ledger *ledger, struct cpu_account *account,
 /* Must come before the next total, once the process may have been waited for. */
 void cpu_ledger_close(struct cpu_ledger *ledger, struct cpu_account *account);
 
+/* All processes have used this much, by a count that needs no parent: the kernel keeps none for one
+ * that ignores SIGCHLD. It must have been taken before the latest readings. */
+void cpu_ledger_at_least(struct cpu_ledger *ledger, uint64_t total);
+
 /* It never falls: a piece or a profile that began meanwhile would count that time again. */
 struct cpu_times cpu_ledger_total(struct cpu_ledger *ledger);

@@ -1,7 +1,10 @@
-/* Another process's CPU time, switches and faults, without perf events.
+/* The CPU time, switches and faults of another process and its descendants, without perf events.
  *
- * While it runs, they come from its CPU clock and /proc, which leave out its children, and the
- * switches of a thread that has ended. Once it has ended, its parent can have them all. */
+ * Each process is read from its CPU clock and /proc while it lives. What that misses, such as a
+ * child that ends between two readings, shows later in its parent's count of the children that it
+ * has waited for. So that count adds as far as it exceeds what was read of them. The kernel keeps
+ * no such count for a parent that ignores SIGCHLD, and shows switches in it only at the very end.
+ */
 #pragma once
 
 #include "base/vec.h"
@@ -12,22 +15,18 @@ typedef VEC(pid_t) thread_list;
 /* In ascending order. Empty if the process is gone. */
 int process_threads(pid_t process, thread_list *threads);
 
-struct thread_switches {
-    pid_t id;
-    uint64_t switches;
-};
-
 /* Set `process` and zero the rest. */
 struct process_accounts {
     pid_t process;
     struct accounts totals; /* over its whole life; they never go back */
     bool gap;               /* something is known to be left out */
     bool switches_gap;      /* the same, for switches alone */
-    bool complete;
+    bool complete;          /* it has ended, and its parent has had the final figures */
+
     bool started;
-    uint64_t children_faults, ended_switches;
-    pid_t newest_child;
-    VEC(struct thread_switches) threads;
+    VEC(struct family_member) family; /* the process itself, then the descendants that live */
+    struct accounts own, children;    /* the sums of all readings */
+    struct accounts ended;            /* as last read of those that a parent should have counted */
 };
 
 int process_accounts_update(struct process_accounts *accounts);

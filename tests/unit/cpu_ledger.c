@@ -95,8 +95,25 @@ static void run(uint64_t seed)
     CHECK_EQ(last.system, used.system);
 }
 
+/* A parent that ignores SIGCHLD counts nothing of its child, which was read once in its life. */
+static void check_unwaited_child(void)
+{
+    struct cpu_ledger ledger = {0};
+    struct cpu_account parent = {0}, child = {0};
+    cpu_ledger_read(&ledger, &parent, &(struct proc_times){.own.total = 10});
+    cpu_ledger_read(&ledger, &child, &(struct proc_times){.own.total = 30});
+    cpu_ledger_close(&ledger, &child);
+    cpu_ledger_at_least(&ledger, 110);
+    CHECK_EQ(cpu_ledger_total(&ledger).total, 110);
+
+    cpu_ledger_read(&ledger, &parent, &(struct proc_times){.own.total = 15});
+    cpu_ledger_at_least(&ledger, 112);
+    CHECK_EQ(cpu_ledger_total(&ledger).total, 115);
+}
+
 int main(void)
 {
+    check_unwaited_child();
     for (uint64_t seed = 1; seed <= 500; seed++)
         run(seed);
     return 0;
