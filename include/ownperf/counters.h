@@ -37,7 +37,8 @@ enum ownperf_path {
 };
 
 enum {
-    /* Fail unless every event takes one of the first two paths. */
+    /* Fail unless every event takes one of the first two paths. On a CPU with several kinds of
+     * core, only this gives the instruction, to threads that are pinned to one kind and stay so. */
     OWNPERF_COUNTERS_NO_SYSTEM_CALLS = 1,
     /* Take neither of them. */
     OWNPERF_COUNTERS_SYSTEM_CALLS = 2,

@@ -41,7 +41,8 @@ struct ownperf_stat;
 
 /* Count a process's threads, and the threads and processes that they start from now on. NULL
  * `events` means the usual ones, less those that this machine lacks. Events take turns on the PMU
- * if they must; those in braces, as in "{cycles,instructions}", stay together. */
+ * if they must; those in braces, as in "{cycles,instructions}", stay together. If the caller closes
+ * their descriptors, the next reading opens new ones, and values have OWNPERF_GAP from then on. */
 OWNPERF_API int ownperf_stat_open(pid_t process, const char *events,
                                   const struct ownperf_stat_options *options,
                                   struct ownperf_stat **stat);
@@ -52,7 +53,8 @@ OWNPERF_API int ownperf_stat_describe(const struct ownperf_stat *stat, size_t ev
                                       struct ownperf_event_info *info);
 
 /* Take a reading. For a child of the caller, take the last one after it has ended and before it is
- * reaped (waitid with WNOWAIT): that one is complete even where perf events are denied. */
+ * reaped (waitid with WNOWAIT). While an event's path is OWNPERF_PATH_ACCOUNTING, take one many
+ * times a second: a descendant that nobody waits for counts only until its last reading. */
 OWNPERF_API int ownperf_stat_update(struct ownperf_stat *stat);
 
 /* An event's total at the latest reading. */

@@ -19,7 +19,7 @@ enum {
 };
 
 struct counted_thread {
-    int fds[PLAN_MEMBERS_MAX];
+    struct event_fd fds[PLAN_MEMBERS_MAX];
     struct estimate estimates[OWNPERF_EVENTS_MAX];
 };
 
@@ -28,6 +28,8 @@ struct ownperf_stat {
     size_t count;
     uint32_t planned, accounted; /* a bit per event */
     bool missed_threads;
+    bool reattached; /* since the program had closed our descriptors */
+    struct ownperf_stat_value carried[OWNPERF_EVENTS_MAX]; /* the values until then */
     struct plan plan;
     VEC(struct counted_thread) threads;
     struct process_accounts accounts;
@@ -160,7 +162,8 @@ static int add_thread(const struct ownperf_stat *stat, struct counted_thread *th
     while ((err = plan_read(&stat->plan, thread->fds, reading)) == -ECHILD && tries++ < READ_TRIES)
         usleep(100);
     if (err)
-        return fail(-err, "cannot read the counters: %s", strerror(-err));
+        return fail(-err, "cannot read the counters: %s",
+                    err == -EBADF ? "the program has closed their descriptors" : strerror(-err));
 
     for (size_t i = 0; i < stat->count; i++) {
         if (!(stat->planned >> i & 1))
@@ -175,12 +178,39 @@ static int add_thread(const struct ownperf_stat *stat, struct counted_thread *th
     return 0;
 }
 
+static int add_threads(const struct ownperf_stat *stat, struct ownperf_stat_value *values)
+{
+    for (size_t i = 0; i < stat->count; i++) {
+        values[i] = stat->carried[i];
+        values[i].flags = stat->reattached ? OWNPERF_GAP : 0;
+    }
+    int err = stat->planned && !stat->threads.count ? -EBADF : 0;
+    for (size_t i = 0; !err && i < stat->threads.count; i++)
+        err = add_thread(stat, &stat->threads.at[i], values);
+    return err;
+}
+
+/* What was counted since the last reading has gone with the descriptors. */
+static int reattach(struct ownperf_stat *stat)
+{
+    memcpy(stat->carried, stat->values, sizeof stat->carried);
+    stat->reattached = true;
+    int err = attach(stat, stat->accounts.process, false);
+    if (!err)
+        return 0;
+    detach(stat);
+    return fail(-err, "the program has closed the counters' descriptors, and new ones failed: %s",
+                ownperf_error());
+}
+
 int ownperf_stat_update(struct ownperf_stat *stat)
 {
     struct ownperf_stat_value values[OWNPERF_EVENTS_MAX] = {0};
     int err = stat->accounted ? process_accounts_update(&stat->accounts) : 0;
-    vec_each (thread, &stat->threads)
-        err = err ?: add_thread(stat, thread, values);
+    if (!err)
+        err = add_threads(stat, values);
+    if (err == -EBADF && !(err = reattach(stat)))
+        err = add_threads(stat, values);
     if (err)
         return err;
 
@@ -190,8 +220,8 @@ int ownperf_stat_update(struct ownperf_stat *stat)
             continue;
         values[i].total = accounting_value(&stat->accounts.totals, event) -
                           accounting_value(&stat->at_start, event);
-        if (stat->accounts.gap || (stat->accounts.switches_gap && event_is_switches(event)))
-            values[i].flags = OWNPERF_GAP;
+        bool gap = stat->accounts.gap || (stat->accounts.switches_gap && event_is_switches(event));
+        values[i].flags = gap ? OWNPERF_GAP : 0;
     }
     memcpy(stat->values, values, sizeof values);
     return 0;
@@ -217,10 +247,12 @@ int ownperf_stat_describe(const struct ownperf_stat *stat, size_t event,
         return err;
     struct ownperf_event_info ours = event_describe(&stat->events[event]);
     ours.path = stat->accounted >> event & 1 ? OWNPERF_PATH_ACCOUNTING : OWNPERF_PATH_READ;
-    if (ours.path == OWNPERF_PATH_ACCOUNTING && !stat->accounts.complete)
-        ours.note = event_is_switches(&stat->events[event])
-                        ? "from /proc: leaves out child processes and short-lived threads"
-                        : "from /proc: leaves out child processes";
+    const struct process_accounts *accounts = &stat->accounts;
+    if (ours.path == OWNPERF_PATH_ACCOUNTING && !accounts->complete &&
+        event_is_switches(&stat->events[event]))
+        ours.note = "from /proc: leaves out short-lived threads and processes";
+    else if (ours.path == OWNPERF_PATH_ACCOUNTING && accounts->gap)
+        ours.note = "from /proc: a process that was not waited for counts until it was last seen";
     return options_fill(info, &ours, sizeof ours);
 }
 

@@ -34,12 +34,21 @@ static int publish(struct counters *counters, const struct named_event *event,
     return 0;
 }
 
+/* On any kind of core. */
+static bool is_top_down(const struct named_event *event)
+{
+    for (const struct encoding *on = event->on; on < event->on + event->count; on++)
+        if (encoding_is_metric(on) || encoding_is_slots(on))
+            return true;
+    return false;
+}
+
 int counters_choose(struct counters *counters, const char *list, struct shared_header *header)
 {
     int err = event_parse_list(list, &vendor_names, &counters->named, &counters->named_count);
     for (size_t i = 0; !err && i < counters->named_count; i++) {
         const struct named_event *event = &counters->named[i];
-        if (encoding_is_metric(event->on) || encoding_is_slots(event->on))
+        if (is_top_down(event))
             return fail_event(event, EINVAL,
                               "top-down events cannot be shared, since the kernel derives them "
                               "for a whole group. Count them privately.");

@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 #include <limits.h>
+#include <stdarg.h>
 #include <sys/ioctl.h>
 
 #include "counters/work.h"
@@ -11,7 +12,7 @@ enum {
     READS = 64
 };
 
-bool fake_refuses_pmu_in_config;
+bool fake_refuses_pmu_in_config, fake_needs_exclude_guest;
 uint32_t fake_running_type;
 static struct fake_event events[FDS];
 
@@ -41,11 +42,23 @@ struct fake_event *fake_find(uint32_t type, uint64_t config)
 
 static size_t publish_group(int leader)
 {
-    uint64_t words[3 + FDS] = {0, events[leader].enabled, events[leader].running};
-    for (int fd = leader; fd < FDS; fd++)
-        if (is_open(fd) && events[fd].leader == leader)
-            words[3 + words[0]++] = events[fd].count;
-    size_t size = (3 + words[0]) * sizeof *words;
+    const struct fake_event *first = &events[leader];
+    bool as_group = first->attr.read_format & PERF_FORMAT_GROUP;
+    uint64_t words[3 + 2 * FDS] = {as_group ? 0 : first->count}, *at = words + 1;
+    if (first->attr.read_format & PERF_FORMAT_TOTAL_TIME_ENABLED) {
+        *at++ = first->enabled;
+        *at++ = first->running;
+    }
+    for (int fd = leader; fd < FDS; fd++) {
+        if (!is_open(fd) || events[fd].leader != leader)
+            continue;
+        if (as_group) {
+            words[0]++;
+            *at++ = events[fd].count;
+        }
+        *at++ = events[fd].id;
+    }
+    size_t size = (at - words) * sizeof *words;
     size_t reads = (lseek(leader, 0, SEEK_CUR) - getpagesize()) / size;
     for (size_t i = 0; i < READS; i++)
         CHECK(pwrite(leader, words, size, getpagesize() + i * size) == (ssize_t)size);
@@ -67,14 +80,20 @@ static uint32_t pmu_of(const struct perf_event_attr *attr)
     return attr->type == PERF_TYPE_HARDWARE ? attr->config >> 32 ?: PERF_TYPE_RAW : attr->type;
 }
 
+static bool is_metric(const struct perf_event_attr *attr)
+{
+    return attr->type == PERF_TYPE_RAW && (attr->config & 0xf0ff) == 0x8000;
+}
+
 /* The rules of the real kernel for groups. */
 static int check_open(const struct perf_event_attr *attr, int leader)
 {
     bool hardware = attr->type != PERF_TYPE_SOFTWARE;
-    bool metric = attr->type == PERF_TYPE_RAW && (attr->config & 0xf0ff) == 0x8000;
     if (fake_refuses_pmu_in_config && attr->type == PERF_TYPE_HARDWARE && attr->config >> 32)
         return -ENOENT;
-    if (metric && (leader < 0 || events[leader].attr.config != 0x400))
+    if (fake_needs_exclude_guest && hardware && !attr->exclude_guest)
+        return -EOPNOTSUPP;
+    if (is_metric(attr) && (leader < 0 || events[leader].attr.config != 0x400))
         return -EINVAL;
     if (leader >= 0 && hardware &&
         (pmu_of(attr) != pmu_of(&events[leader].attr) || events[leader].members == FAKE_COUNTERS))
@@ -94,6 +113,8 @@ int __wrap_sys_perf_event_open(struct perf_event_attr *attr, pid_t pid, int cpu,
     bool running = !core || !fake_running_type || pmu_of(attr) == fake_running_type;
     struct fake_event *event = &events[fd];
     *event = (struct fake_event){*attr, NULL, leader < 0 ? fd : leader, 0, 0, 100, running * 100L};
+    static uint64_t last_id;
+    event->id = ++last_id;
     events[event->leader].members++;
     event->page = mmap(NULL, getpagesize(), PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
     *event->page = (struct perf_event_mmap_page){.index = core && running ? FAKE_INDEX + 1 : 0,
@@ -101,6 +122,9 @@ int __wrap_sys_perf_event_open(struct perf_event_attr *attr, pid_t pid, int cpu,
                                                  .time_running = event->running,
                                                  .cap_user_rdpmc = core,
                                                  .pmc_width = 48};
+    /* As x86_pmu_event_idx(): a metric's page names PERF_METRICS, which packs four ratios. */
+    if (is_metric(attr) && running)
+        event->page->index = FAKE_METRICS_INDEX + 1;
     lseek(fd, getpagesize(), SEEK_SET);
     fake_publish();
     return fd;
@@ -108,6 +132,13 @@ int __wrap_sys_perf_event_open(struct perf_event_attr *attr, pid_t pid, int cpu,
 
 int ioctl(int fd, unsigned long request, ...)
 {
-    CHECK(request == PERF_EVENT_IOC_ENABLE && events[fd].leader == fd);
+    va_list arguments;
+    va_start(arguments, request);
+    uint64_t *id = va_arg(arguments, uint64_t *);
+    va_end(arguments);
+    if (request == PERF_EVENT_IOC_ID)
+        *id = events[fd].id;
+    else
+        CHECK(request == PERF_EVENT_IOC_ENABLE && events[fd].leader == fd);
     return 0;
 }

@@ -82,14 +82,50 @@ static void pages(void)
     EXPECT(counters, OWNPERF_SCALED, 120000007, 1, 0);
 }
 
-static void hybrid(void)
+/* The tree's P-core is CPU 0, and its E-core CPU 1. */
+static unsigned allowed_cpus = 3;
+
+int sched_getaffinity(pid_t pid, size_t size, cpu_set_t *set)
+{
+    CHECK(!pid && size == sizeof *set);
+    CPU_ZERO(set);
+    for (int cpu = 0; cpu < 2; cpu++)
+        if (allowed_cpus >> cpu & 1)
+            CPU_SET(cpu, set);
+    return 0;
+}
+
+/* A thread that can move between kinds of core must never come to the instruction. */
+static void mixed_cores(void)
 {
     fake_running_type = 4;
+    allowed_cpus = 1; /* for now */
     struct ownperf_counters *counters = open_counters("cycles,page-faults");
+    CHECK_EQ(info_of(counters, 0).path, OWNPERF_PATH_READ);
     struct fake_event *core = fake_find(PERF_TYPE_HARDWARE, CORE);
     struct fake_event *atom = fake_find(PERF_TYPE_HARDWARE, ATOM);
     struct fake_event *faults = fake_find(PERF_TYPE_SOFTWARE, PERF_COUNT_SW_PAGE_FAULTS);
     CHECK(core->members == 1 && atom->members == 1 && faults->members == 1);
+    core->count = 1500;
+    atom->count = 20;
+    set_times(core, 300, 200, false);
+    set_times(atom, 300, 100, true);
+    EXPECT(counters, 0, 1520, 0, 3);
+    ownperf_counters_close(counters);
+
+    allowed_cpus = 3;
+    struct ownperf_counters_options options = {sizeof options, OWNPERF_COUNTERS_NO_SYSTEM_CALLS};
+    CHECK_EQ(ownperf_counters_open("cycles", &options, &counters), -EOPNOTSUPP);
+    CHECK_CONTAINS(ownperf_error(), "pin the thread to one kind");
+}
+
+static void hybrid(void)
+{
+    fake_running_type = 4;
+    allowed_cpus = 1;
+    struct ownperf_counters *counters = open_with("cycles", OWNPERF_COUNTERS_NO_SYSTEM_CALLS);
+    struct fake_event *core = fake_find(PERF_TYPE_HARDWARE, CORE);
+    struct fake_event *atom = fake_find(PERF_TYPE_HARDWARE, ATOM);
     counter = 1000;
     EXPECT(counters, 0, 1000, 1, 0);
 
@@ -98,7 +134,7 @@ static void hybrid(void)
     atom->count = 20;
     set_times(core, 300, 200, false);
     set_times(atom, 300, 100, true);
-    EXPECT(counters, 0, 1520, 0, 3);
+    EXPECT(counters, 0, 1520, 0, 2);
     counter = 50;
     EXPECT(counters, 0, 1550, 1, 0);
     ownperf_counters_close(counters);
@@ -126,6 +162,48 @@ static void topdown(void)
     fake_find(4, 0x400)->count = 1000;
     fake_publish();
     CHECK_EQ(value_of(counters, 2), 1000);
+    ownperf_counters_close(counters);
+
+    /* With no PMU named it is a metric on P-cores, and a plain counter on E-cores. */
+    fake_running_type = 4;
+    allowed_cpus = 1;
+    counters = open_counters("topdown-retiring");
+    fake_find(4, 0x8000)->count = 250;
+    EXPECT(counters, 0, 250, 0, 2);
+    struct ownperf_counters_options options = {sizeof options, OWNPERF_COUNTERS_NO_SYSTEM_CALLS};
+    CHECK_EQ(ownperf_counters_open("topdown-retiring", &options, &counters), -EOPNOTSUPP);
+}
+
+/* A mapped counter outlives its descriptor, and a second one must not take its place on the PMU. */
+static void closed(void)
+{
+    struct ownperf_counters *counters = open_counters("cycles,page-faults");
+    struct perf_event_mmap_page *page = fake_find(PERF_TYPE_HARDWARE, 0)->page;
+    fake_find(PERF_TYPE_SOFTWARE, PERF_COUNT_SW_PAGE_FAULTS)->count = 7;
+    fake_publish();
+    CHECK_EQ(value_of(counters, 1), 7);
+    for (int fd = 3; fd < 64; fd++)
+        close(fd);
+
+    uint64_t values[2];
+    counter = 1000;
+    EXPECT(counters, 0, 1000, 1, 0);
+    CHECK_EQ(ownperf_counters_read(counters, values), OWNPERF_GAP);
+    CHECK_EQ(fake_find(PERF_TYPE_SOFTWARE, PERF_COUNT_SW_DUMMY)->members, 2);
+    fake_find(PERF_TYPE_SOFTWARE, PERF_COUNT_SW_PAGE_FAULTS)->count = 3;
+    page->index = 0;
+    page->offset = 2000;
+    fake_publish();
+    CHECK_EQ(ownperf_counters_read(counters, values), OWNPERF_GAP);
+    CHECK(values[0] == 2000 && values[1] == 10);
+}
+
+static void apple(void)
+{
+    fake_needs_exclude_guest = true;
+    struct ownperf_counters *counters = open_counters("instructions,task-clock");
+    fake_find(PERF_TYPE_HARDWARE, UINT64_C(8) << 32 | PERF_COUNT_HW_INSTRUCTIONS)->count = 42;
+    EXPECT(counters, 0, 42, 0, 3);
 }
 
 static void refusals(void)
@@ -163,7 +241,10 @@ int main(int argc, char **argv)
         void (*run)(void);
     } scenes[] = {{"pages", pages},
                   {"hybrid", hybrid},
+                  {"mixed-cores", mixed_cores},
                   {"topdown", topdown},
+                  {"closed", closed},
+                  {"apple", apple},
                   {"refusals", refusals},
                   {"old-arm-kernel", old_arm_kernel},
                   {"still-lock", still_lock}};

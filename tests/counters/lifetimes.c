@@ -127,19 +127,6 @@ static void check_handle_limit(void)
     }
 }
 
-static void check_closed_descriptors_are_an_error(void)
-{
-    counters = open_counters("page-faults");
-    if (info_of(counters, 0).path != OWNPERF_PATH_READ)
-        return;
-    for (int fd = 3; fd < 64; fd++)
-        close(fd);
-    uint64_t value = 7;
-    CHECK_EQ(ownperf_counters_read(counters, &value), -EBADF);
-    CHECK_EQ(value, 7);
-    CHECK_CONTAINS(ownperf_error(), "closed their descriptors");
-}
-
 int main(void)
 {
     int with_no_handle = resources();
@@ -149,6 +136,5 @@ int main(void)
     check_close_releases_other_threads(with_no_handle);
     check_handle_limit();
     CHECK_EQ(resources(), with_no_handle);
-    check_closed_descriptors_are_an_error();
     return 0;
 }

@@ -101,8 +101,9 @@ def test_vendor_names(encode):
 
 @pytest.mark.parametrize("tree, scene", [
     ("intel", "pages"), ("intel-hybrid", "hybrid"), ("intel-hybrid", "topdown"),
+    ("intel-hybrid", "mixed-cores"), ("intel", "closed"), ("big-little", "apple"),
     ("intel-hybrid", "refusals"), ("big-little", "old-arm-kernel"), ("no-pmu", "still-lock")])
 def test_prepared_pmu(built, tmp_path, tree, scene):
-    if scene in ("pages", "hybrid") and platform.machine() != "x86_64":
+    if scene in ("pages", "hybrid", "closed") and platform.machine() != "x86_64":
         pytest.skip("only x86-64 has rdpmc")
     run(built / "tests/counters/fake-pmu", scene, env=write_tree(tree, tmp_path))

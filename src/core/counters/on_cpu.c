@@ -11,7 +11,6 @@
 #include "core/clock.h"
 #include "core/counters/accounting.h"
 #include "core/scope.h"
-#include "core/sys/direct.h"
 #include "core/sys/sys.h"
 
 enum {
@@ -35,25 +34,31 @@ void event_page_unmap(const struct perf_event_mmap_page *page)
         munmap((void *)page, getpagesize());
 }
 
-int on_cpu_open(struct on_cpu *watch, struct tick_rate ticks)
+static int open_clock(struct event_fd *fd)
 {
     struct perf_event_attr attr = {.size = sizeof attr,
                                    .type = PERF_TYPE_SOFTWARE,
                                    .config = PERF_COUNT_SW_TASK_CLOCK,
+                                   .read_format = PERF_FORMAT_ID,
                                    .exclude_kernel = 1,
                                    .exclude_hv = 1};
-    *watch = (struct on_cpu){.fd = sys_perf_event_open(&attr, 0, -1, -1), .ticks = ticks};
-    if (watch->fd < 0)
-        return watch->fd;
-    watch->page = event_page_map(watch->fd);
-    return 0;
+    return event_fd_open(fd, &attr, 0, -1);
 }
 
-void on_cpu_close(const struct on_cpu *watch, bool mapped)
+int on_cpu_open(struct on_cpu *watch, struct tick_rate ticks)
+{
+    *watch = (struct on_cpu){.ticks = ticks};
+    int err = open_clock(&watch->fd);
+    if (!err)
+        watch->page = event_page_map(watch->fd.number);
+    return err;
+}
+
+void on_cpu_close(struct on_cpu *watch, bool mapped)
 {
     if (mapped)
         event_page_unmap(watch->page);
-    scope_close(&watch->fd);
+    event_fd_close(&watch->fd);
 }
 
 static long sleeps(void)
@@ -165,8 +170,29 @@ void on_cpu_hold(const struct on_cpu *watch, struct ownperf_inline_slot *slot, u
 
 static int ask_kernel(const struct on_cpu *watch, uint64_t *clock)
 {
-    long got = direct_read(watch->fd, clock, sizeof *clock);
-    return got == sizeof *clock ? 0 : got < 0 ? (int)got : -EBADF;
+    uint64_t value_and_id[2] = {0};
+    int err = event_fd_read(&watch->fd, value_and_id, COUNT_OF(value_and_id), 1);
+    *clock = watch->carried + value_and_id[0];
+    return err;
+}
+
+/* The mapping has kept the first event counting. To add the new one, the kernel takes the thread's
+ * clocks off and puts them on again, which writes the first one's count to its page. */
+static __attribute__((cold)) int replace_clock(struct on_cpu *watch, uint64_t last)
+{
+    int saved = errno;
+    struct event_fd fd;
+    uint32_t lock = on_cpu_lock(watch);
+    int err = open_clock(&fd);
+    errno = saved;
+    if (err)
+        return err;
+    bool is_current = on_cpu_lock(watch) != lock;
+    watch->carried = is_current ? (uint64_t) * (const volatile __s64 *)&watch->page->offset : last;
+    watch->flags = is_current ? 0 : OWNPERF_GAP;
+    OWNPERF_BARRIER();
+    watch->fd = fd;
+    return 0;
 }
 
 /* With no switch since the anchor, move it up by the raw clock, which needs no system call. The
@@ -208,17 +234,33 @@ static int anchor(struct on_cpu *watch)
     return 0;
 }
 
-int on_cpu_clock(struct on_cpu *watch, struct ownperf_inline_slot *slot, bool refill,
+static int read_clock(struct on_cpu *watch, bool refill, uint64_t *clock)
+{
+    if (!refill)
+        return ask_kernel(watch, clock);
+    int err = advance(watch) ? 0 : anchor(watch);
+    *clock = watch->clock;
+    return err;
+}
+
+int on_cpu_clock(struct on_cpu *watch, struct ownperf_inline_slot *slot, bool nested,
                  uint64_t *value)
 {
     uint64_t clock = 0;
-    refill = refill && watch->page && watch->ticks.rate;
-    int err = !refill ? ask_kernel(watch, &clock) : advance(watch) ? 0 : anchor(watch);
+    bool refill = !nested && watch->page && watch->ticks.rate;
+    int err = read_clock(watch, refill, &clock);
+    if (err == -EBADF && nested) {
+        *value = slot->last;
+        return OWNPERF_GAP;
+    }
+    if (err == -EBADF && !(err = replace_clock(watch, slot->last)))
+        err = read_clock(watch, refill, &clock);
     if (err)
         return err;
-    clock = MAX(refill ? watch->clock : clock, slot->last);
-    if (refill)
+    clock = MAX(clock, slot->last);
+    /* An inline read has no flags to return. */
+    if (refill && !watch->flags)
         fill(watch, slot, watch->lock, clock, watch->ticks, watch->tick);
     *value = slot->last = clock;
-    return 0;
+    return watch->flags;
 }

@@ -8,6 +8,8 @@
 
 #include <ownperf/counters.h>
 
+#include "core/counters/event_fd.h"
+
 /* Nanoseconds per tick, times 2^32, and the number of ticks that it was measured over, which is
  * also as far as it is trusted. A rate of 0 means that the ticks are of no use. */
 struct tick_rate {
@@ -15,8 +17,11 @@ struct tick_rate {
 };
 
 struct on_cpu {
-    int fd;                                  /* a task-clock event */
+    struct event_fd fd;                      /* a task-clock event */
     const struct perf_event_mmap_page *page; /* NULL if it could not be mapped */
+    /* If the program closes `fd`, another event takes its place. The page stays the first one's. */
+    uint64_t carried; /* the clock when the present event began */
+    int flags;        /* OWNPERF_GAP if `carried` may be short */
     struct tick_rate ticks;
     /* The clock as of `tick`, which was at `raw_ns`, valid while the lock word is `lock`. */
     uint64_t clock, tick, raw_ns;
@@ -32,11 +37,12 @@ struct tick_rate on_cpu_measure_ticks(void);
 
 /* Returns a negative errno value and sets no message. */
 int on_cpu_open(struct on_cpu *watch, struct tick_rate ticks);
-void on_cpu_close(const struct on_cpu *watch, bool mapped);
+void on_cpu_close(struct on_cpu *watch, bool mapped);
 
-/* Read the clock and, if `refill`, set the slot up for the next reads. Sets no message.
- * Signals: safe, if only one of the calls in progress refills. Threads: the owner only. */
-int on_cpu_clock(struct on_cpu *watch, struct ownperf_inline_slot *slot, bool refill,
+/* Read the clock and set the slot up for the next reads. Returns flags or a negative errno value,
+ * and sets no message.
+ * Signals: safe, if a call that interrupts another is `nested`. Threads: the owner only. */
+int on_cpu_clock(struct on_cpu *watch, struct ownperf_inline_slot *slot, bool nested,
                  uint64_t *value);
 
 /* Let the slot answer `value` for as long as the lock word is `lock`. */

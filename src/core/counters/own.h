@@ -12,6 +12,8 @@ struct own_counters {
     /* A bit per event. Each is in one of the first three. */
     uint32_t planned, watched, accounted;
     uint32_t mapped; /* planned events whose counter may be open to user space */
+    size_t core_count;
+    struct pmu cores[PMU_CORES_MAX]; /* the kinds of core */
     struct tick_rate ticks;
     struct named_event *events;
     struct plan plan;

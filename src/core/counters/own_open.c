@@ -37,6 +37,22 @@ static bool allow_user_reads(struct encoding *encoding)
     return true;
 }
 
+/* On mixed cores, a thread that moves between learning its counter's number and reading it may name
+ * a counter that the new core lacks, which is fatal. Anyone can change a thread's CPUs, so only a
+ * program that asks for the instruction, and with that promises to stay, gets it there. */
+static bool may_use_instruction(const struct own_counters *own, struct named_event *event)
+{
+    if (own->flags & OWNPERF_COUNTERS_SYSTEM_CALLS)
+        return false;
+    if (own->core_count > 1 && !(own->flags & OWNPERF_COUNTERS_NO_SYSTEM_CALLS))
+        return false;
+    /* One name can be a plain counter on one kind of core, and a top-down metric on another. */
+    for (size_t i = 0; i < event->count; i++)
+        if (!allow_user_reads(&event->on[i]))
+            return false;
+    return true;
+}
+
 static int choose_path(struct own_counters *own, size_t index, bool can_watch)
 {
     struct named_event *event = &own->events[index];
@@ -52,9 +68,8 @@ static int choose_path(struct own_counters *own, size_t index, bool can_watch)
         own->accounted |= bit;
     else
         own->planned |= bit;
-    for (size_t i = 0; i < event->count && !(own->flags & OWNPERF_COUNTERS_SYSTEM_CALLS); i++)
-        if (allow_user_reads(&event->on[i]))
-            own->mapped |= bit;
+    if (may_use_instruction(own, event))
+        own->mapped |= bit;
     own->base.names[index] = event->name;
     return 0;
 }
@@ -70,6 +85,7 @@ static int choose_paths(struct own_counters *own)
         (clocks || switches) && !(own->flags & OWNPERF_COUNTERS_SYSTEM_CALLS) && on_cpu_works();
     if (can_watch && clocks)
         own->ticks = on_cpu_measure_ticks();
+    own->core_count = pmu_cores(own->cores);
 
     int err = 0;
     for (size_t i = 0; i < own->base.head.count && !err; i++)
@@ -79,7 +95,7 @@ static int choose_paths(struct own_counters *own)
 
 /* The kernel accepts a group that would fit an empty PMU, even if pinned events leave it no room.
  * Taking turns with other groups is fine, and shows within a few ticks. */
-static int wait_for_turn(const struct plan *plan, const int *fds)
+static int wait_for_turn(const struct plan *plan, const struct event_fd *fds)
 {
     uint64_t reading[plan->word_count];
     uint64_t deadline = clock_read(CLOCK_THREAD_CPUTIME_ID) + 200 * NS_PER_MS;
@@ -101,7 +117,7 @@ static int wait_for_turn(const struct plan *plan, const int *fds)
 
 static int try_plan(const struct plan *plan)
 {
-    int fds[PLAN_MEMBERS_MAX];
+    struct event_fd fds[PLAN_MEMBERS_MAX];
     if (!plan->member_count)
         return 0;
     int err = plan_open(plan, 0, false, fds);

@@ -1,8 +1,10 @@
 /* One thread's own perf events: setting them up, and the reads that are not inline. */
 #include <string.h>
+#include <sys/param.h>
 
 #include "core/counters/estimate.h"
 #include "core/counters/own.h"
+#include "core/sys/cpus.h"
 
 struct own_thread {
     struct counters_thread base;
@@ -10,9 +12,12 @@ struct own_thread {
     uint32_t by_instruction;
     struct on_cpu watch;
     struct accounts at_start;
-    int fds[PLAN_MEMBERS_MAX];
+    struct event_fd fds[PLAN_MEMBERS_MAX];
     const struct perf_event_mmap_page *pages[PLAN_MEMBERS_MAX];
     struct estimate estimates[OWNPERF_EVENTS_MAX];
+    /* Once the program has closed a descriptor, new events carry on from the totals last given. */
+    bool reopened;
+    uint64_t given[OWNPERF_EVENTS_MAX], carried[OWNPERF_EVENTS_MAX];
     uint64_t latest[]; /* the reading that the estimates were made from */
 };
 
@@ -33,9 +38,14 @@ size_t own_thread_size(const struct plan *plan)
 /* Not error_set(), which a signal handler may not call. */
 static __attribute__((cold)) int fail_read(int code)
 {
-    error_set_constant(
-        "cannot read the counters: the program has closed their descriptors or forbidden the "
-        "system call. Close the handle and open it again.");
+    if (code == -EMFILE || code == -ENFILE)
+        error_set_constant("cannot read the counters: the program has closed their descriptors, "
+                           "and none is free for new ones. Raise `ulimit -n`.");
+    else
+        error_set_constant(
+            "cannot read the counters: the program has forbidden the system calls, or has closed "
+            "their descriptors and can no longer open the events. Close the handle and open it "
+            "again.");
     return code;
 }
 
@@ -77,17 +87,22 @@ static int read_unplanned(struct own_thread *thread, uint32_t events, bool neste
 {
     const struct own_counters *own = own_of(thread);
     uint32_t accounted = events & own->accounted;
+    int flags = 0;
     EACH_EVENT (event, events & own->watched) {
         struct ownperf_inline_slot *slot = &thread->base.slots[event];
-        int err = 0;
         if (ownperf_inline_on_cpu(slot, NULL, &values[event - first]))
             continue;
-        if (event_is_switches(&own->events[event]))
+        if (event_is_switches(&own->events[event])) {
             accounted |= UINT32_C(1) << event;
-        else if ((err = on_cpu_clock(&thread->watch, slot, !nested, &values[event - first])))
-            return fail_read(err);
+            continue;
+        }
+        int more = on_cpu_clock(&thread->watch, slot, nested, &values[event - first]);
+        if (more < 0)
+            return fail_read(more);
+        flags |= more;
     }
-    return accounted ? read_accounted(thread, accounted, nested, first, values) : 0;
+    int err = accounted ? read_accounted(thread, accounted, nested, first, values) : 0;
+    return err ?: flags;
 }
 
 /* For a counter that has missed time, to other events or on another kind of core. Until it misses
@@ -100,8 +115,8 @@ static bool read_pages(const struct own_thread *thread, size_t event, uint64_t *
         const struct plan_member *member = &plan->members[of->members[i]];
         const struct perf_event_mmap_page *page = thread->pages[of->members[i]];
         const uint64_t *group = thread->latest + member->group_word;
-        if (page && ownperf_inline_counter(page, 64 - page->pmc_width,
-                                           group[WORD_ENABLED] - group[WORD_RUNNING], value)) {
+        if (ownperf_inline_counter(page, 64 - page->pmc_width,
+                                   group[WORD_ENABLED] - group[WORD_RUNNING], value)) {
             *value += plan_count(plan, thread->latest, event).raw - thread->latest[member->word] +
                       thread->estimates[event].extra;
             return true;
@@ -120,17 +135,79 @@ static __attribute__((noinline)) void keep_reading(struct own_thread *thread,
                         own->events[event].some_cores);
 }
 
+/* An event's count from its pages alone, whatever time it has missed. */
+static uint64_t count_on_pages(const struct own_thread *thread, size_t event)
+{
+    const struct plan_event *of = &own_of(thread)->plan.of_event[event];
+    uint64_t sum = 0;
+    for (size_t i = 0; i < of->count; i++) {
+        const struct perf_event_mmap_page *page = thread->pages[of->members[i]];
+        uint64_t count;
+        uint32_t lock;
+        do {
+            lock = page->lock;
+            OWNPERF_BARRIER();
+            count = page->offset; /* which is all of it while the event is off the PMU */
+            ownperf_inline_counter(page, 64 - page->pmc_width,
+                                   page->time_enabled - page->time_running, &count);
+            OWNPERF_BARRIER();
+        } while (page->lock != lock);
+        sum += count;
+    }
+    return sum;
+}
+
+static int reopen(struct own_thread *thread)
+{
+    int saved = errno;
+    memcpy(thread->carried, thread->given, sizeof thread->carried);
+    thread->reopened = true;
+    OWNPERF_BARRIER();
+    int err = plan_reopen(&own_of(thread)->plan, thread->by_instruction, thread->fds);
+    errno = saved;
+    return err;
+}
+
+/* For a thread whose descriptors the program has closed, now or earlier. A mapped event lives on
+ * through its page, which an inline read that this one interrupts may be using. The others have
+ * lost what they counted since their last read. */
+static __attribute__((cold, noinline)) int read_reopened(struct own_thread *thread, uint32_t events,
+                                                         bool nested, size_t first,
+                                                         uint64_t *values)
+{
+    const struct plan *plan = &own_of(thread)->plan;
+    uint64_t reading[plan->word_count];
+    int err = thread->reopened ? plan_read(plan, thread->fds, reading) : -EBADF;
+    if (err == -EBADF && !nested && !(err = reopen(thread)))
+        err = plan_read(plan, thread->fds, reading);
+    if (err && !(err == -EBADF && nested))
+        return fail_read(err);
+
+    EACH_EVENT (event, events) {
+        uint64_t total = 0;
+        if (thread->by_instruction >> event & 1)
+            total = count_on_pages(thread, event) + thread->estimates[event].extra;
+        else if (!err)
+            total = thread->carried[event] + plan_count(plan, reading, event).raw;
+        values[event - first] = thread->given[event] = MAX(total, thread->given[event]);
+    }
+    return OWNPERF_GAP;
+}
+
 static inline __attribute__((always_inline)) int
 read_groups(struct own_thread *thread, uint32_t events, bool nested, size_t first, uint64_t *values)
 {
     const struct plan *plan = &own_of(thread)->plan;
     uint64_t reading[plan->word_count];
-    int flags = plan_read(plan, thread->fds, reading);
+    int flags = thread->reopened ? -EBADF : plan_read(plan, thread->fds, reading);
+    if (flags == -EBADF)
+        return read_reopened(thread, events, nested, first, values);
     if (flags)
         return fail_read(flags);
     if (plan->group_count == 1 && reading[WORD_ENABLED] == reading[WORD_RUNNING]) {
         EACH_EVENT (event, events)
-            values[event - first] = reading[plan->members[plan->of_event[event].members[0]].word];
+            values[event - first] = thread->given[event] =
+                reading[plan->members[plan->of_event[event].members[0]].word];
         return 0;
     }
 
@@ -139,7 +216,7 @@ read_groups(struct own_thread *thread, uint32_t events, bool nested, size_t firs
     EACH_EVENT (event, events) {
         const struct estimate *estimate = &thread->estimates[event];
         struct count count = plan_count(plan, reading, event);
-        values[event - first] = count.raw + estimate->extra;
+        values[event - first] = thread->given[event] = count.raw + estimate->extra;
         flags |= estimate->flags | (count.enabled > count.running + estimate->missed) * OWNPERF_GAP;
     }
     return flags;
@@ -156,7 +233,7 @@ static int read_events(struct counters_thread *base, size_t first, size_t count,
 
     int flags = events == left ? 0 : read_unplanned(thread, events, nested, first, values);
     /* The second try is for an interrupt that came in the middle of the first. */
-    EACH_EVENT (event, nested || flags ? 0 : left & thread->by_instruction)
+    EACH_EVENT (event, nested || flags < 0 ? 0 : left & thread->by_instruction)
         for (int tries = 0; tries < 2 && left >> event & 1; tries++)
             if (read_pages(thread, event, &values[event - first])) {
                 flags |= thread->estimates[event].flags;
@@ -200,28 +277,56 @@ static int refuse_system_calls(const struct own_thread *thread)
             event, EOPNOTSUPP, "reading it takes a system call. %s",
             event->on[0].pmu.core
                 ? "Set kernel.perf_user_access=1 (arm64) or the PMU's `rdpmc` file to "
-                  "1 (x86-64), raise `ulimit -l`, and leave out top-down events."
+                  "1 (x86-64), raise `ulimit -l`, and leave out top-down events. On a CPU with "
+                  "several kinds of core, first pin the thread to one kind."
                 : "Of software events only task-clock and context-switches can do "
                   "without, given perf events and room under `ulimit -l`.");
     }
     return 0;
 }
 
+/* Whether all the CPUs that the calling thread may run on are of one kind. */
+static bool stays_on_one_kind(const struct own_counters *own)
+{
+    cpu_set_t allowed, kind;
+    if (own->core_count < 2)
+        return true;
+    if (sched_getaffinity(0, sizeof allowed, &allowed))
+        return false;
+    for (size_t i = 0; i < own->core_count; i++) {
+        if (!cpus_parse(own->cores[i].cpus, &kind))
+            continue;
+        CPU_AND(&kind, &kind, &allowed);
+        if (CPU_EQUAL(&kind, &allowed))
+            return true;
+    }
+    return false;
+}
+
+/* Map the event's page for every kind of core, or for none. */
+static bool map_event(struct own_thread *thread, const struct plan_event *of)
+{
+    bool usable = true;
+    for (size_t i = 0; i < of->count && usable; i++) {
+        size_t member = of->members[i];
+        const struct perf_event_mmap_page *page = event_page_map(thread->fds[member].number);
+        thread->pages[member] = page;
+        usable = page && page->cap_user_rdpmc && page->pmc_width;
+    }
+    for (size_t i = 0; i < of->count && !usable; i++) {
+        event_page_unmap(thread->pages[of->members[i]]);
+        thread->pages[of->members[i]] = NULL;
+    }
+    return usable;
+}
+
 /* Before the groups start: a page that is mapped later can get a wrong offset. */
 static void map_pages(struct own_thread *thread)
 {
     const struct own_counters *own = own_of(thread);
-    EACH_EVENT (event, own->mapped)
-        for (size_t i = 0; i < own->plan.of_event[event].count; i++) {
-            size_t member = own->plan.of_event[event].members[i];
-            const struct perf_event_mmap_page *page = event_page_map(thread->fds[member]);
-            if (page && page->cap_user_rdpmc && page->pmc_width) {
-                thread->pages[member] = page;
-                thread->by_instruction |= UINT32_C(1) << event;
-            } else {
-                event_page_unmap(page);
-            }
-        }
+    EACH_EVENT (event, own->mapped && stays_on_one_kind(own) ? own->mapped : 0)
+        if (map_event(thread, &own->plan.of_event[event]))
+            thread->by_instruction |= UINT32_C(1) << event;
 }
 
 /* An event is read inline from a page that has all of its count, while that stays so. */
@@ -233,7 +338,7 @@ static void fill_slots(struct own_thread *thread)
             size_t member = plan->of_event[event].members[i];
             const struct perf_event_mmap_page *page = thread->pages[member];
             uint64_t running = thread->latest[plan->members[member].group_word + WORD_RUNNING];
-            if (!page || running != plan_count(plan, thread->latest, event).running ||
+            if (running != plan_count(plan, thread->latest, event).running ||
                 (!running && plan->of_event[event].count > 1))
                 continue;
             thread->base.slots[event].unused_bits = 64 - page->pmc_width;
@@ -270,15 +375,16 @@ static int start_opened(struct own_thread *thread)
         err = read_groups(thread, own->planned, false, 0, values);
     if (err >= 0)
         err = read_unplanned(thread, unplanned, false, 0, values);
-    if (!err)
-        fill_slots(thread);
-    return err;
+    if (err < 0)
+        return err;
+    fill_slots(thread);
+    return 0;
 }
 
 static int start(struct counters_thread *base)
 {
     struct own_thread *thread = (struct own_thread *)base;
-    thread->watch.fd = -1;
+    thread->watch.fd = NO_EVENT_FD;
     int err = plan_open(&own_of(thread)->plan, 0, false, thread->fds);
     if (!err && (err = start_opened(thread))) {
         memset(base->slots, 0, OWNPERF_EVENTS_MAX * sizeof *base->slots);

@@ -1,10 +1,8 @@
 #include "core/counters/plan.h"
 
+#include <stdlib.h>
 #include <string.h>
 #include <sys/ioctl.h>
-
-#include "core/scope.h"
-#include "core/sys/sys.h"
 
 /* The order within a group: the kernel wants slots first, and hardware before software. */
 enum rank {
@@ -54,7 +52,21 @@ static void add_member(struct plan *plan, const struct candidate *candidate, boo
         of->members[of->count++] = plan->member_count;
     group->count++;
     plan->members[plan->member_count++] = (struct plan_member){
-        plan->word_count++, group->word, candidate->event, candidate->encoding, added_slots};
+        .event = candidate->event, .encoding = candidate->encoding, .added_slots = added_slots};
+}
+
+static void place_words(struct plan *plan, struct plan_group *group)
+{
+    bool alone = group->count == 1;
+    group->word = plan->word_count;
+    group->word_count = WORD_VALUES + (alone ? 1 : 2 * group->count);
+    group->id_word = alone ? WORD_VALUES : WORD_VALUES + 1;
+    plan->word_count += group->word_count;
+    for (size_t i = 0; i < group->count; i++) {
+        struct plan_member *member = &plan->members[group->leader + i];
+        member->group_word = group->word;
+        member->word = group->word + (alone ? 0 : WORD_VALUES + 2 * i);
+    }
 }
 
 void plan_make(struct plan *plan, const struct named_event *events, uint32_t chosen,
@@ -70,68 +82,108 @@ void plan_make(struct plan *plan, const struct named_event *events, uint32_t cho
     *plan = (struct plan){.events = events};
     for (const struct candidate *c = all; c < all + count; c++) {
         if (c == all || c->group != c[-1].group) {
-            plan->groups[plan->group_count++] =
-                (struct plan_group){.leader = plan->member_count, .word = plan->word_count};
-            plan->word_count += WORD_VALUES;
+            plan->groups[plan->group_count++] = (struct plan_group){.leader = plan->member_count};
             if (c->rank == RANK_METRIC)
                 add_member(plan, c, true);
         }
         add_member(plan, c, false);
     }
+    for (size_t i = 0; i < plan->group_count; i++)
+        place_words(plan, &plan->groups[i]);
 }
 
-static int open_member(const struct plan *plan, const struct plan_member *member, pid_t thread,
-                       bool inherit, int leader)
+struct opening {
+    pid_t thread;
+    bool inherit;
+    uint32_t left_out;
+    /* After a failure: */
+    const struct plan_member *failed;
+    bool failed_to_join; /* it was not the first of its group */
+};
+
+static struct perf_event_attr member_attr(const struct plan *plan, const struct plan_group *group,
+                                          size_t index, const struct opening *opening)
 {
-    const struct named_event *event = &plan->events[member->event];
-    const struct encoding *encoding = &event->on[member->encoding];
-    struct perf_event_attr attr = encoding->attr;
+    const struct plan_member *member = &plan->members[index];
+    struct perf_event_attr attr = plan->events[member->event].on[member->encoding].attr;
     if (member->added_slots)
         attr.config = TOPDOWN_SLOTS;
-    attr.read_format =
-        PERF_FORMAT_GROUP | PERF_FORMAT_TOTAL_TIME_ENABLED | PERF_FORMAT_TOTAL_TIME_RUNNING;
-    attr.inherit = inherit;
-    attr.disabled = leader < 0;
+    if (opening->left_out >> member->event & 1)
+        attr = (struct perf_event_attr){.size = sizeof attr,
+                                        .type = PERF_TYPE_SOFTWARE,
+                                        .config = PERF_COUNT_SW_DUMMY,
+                                        .exclude_kernel = 1,
+                                        .exclude_hv = 1};
+    attr.read_format = PERF_FORMAT_TOTAL_TIME_ENABLED | PERF_FORMAT_TOTAL_TIME_RUNNING |
+                       PERF_FORMAT_ID | (group->count > 1 ? PERF_FORMAT_GROUP : 0);
+    attr.inherit = opening->inherit;
+    attr.disabled = index == group->leader;
     /* Also makes arm64 count a stopped leader when it checks that the group fits. */
-    attr.enable_on_exec = leader < 0;
-
-    int fd = sys_perf_event_open(&attr, thread, -1, leader);
-    if (fd >= 0)
-        return fd;
-    if (leader >= 0 && (fd == -EINVAL || fd == -ENOSPC) && !encoding_try(encoding))
-        return fail_event(event, ENOSPC,
-                          "with the events before it, that is too many for the PMU at once. Count "
-                          "fewer, or put the rest in a second group, and the two take turns.");
-    return event_explain(event, fd);
+    attr.enable_on_exec = attr.disabled;
+    return attr;
 }
 
-int plan_open(const struct plan *plan, pid_t thread, bool inherit, int *fds)
+static int open_members(const struct plan *plan, struct opening *opening, struct event_fd *fds)
 {
     for (const struct plan_group *g = plan->groups; g < plan->groups + plan->group_count; g++)
         for (size_t i = g->leader; i < (size_t)g->leader + g->count; i++) {
-            int leader = i == g->leader ? -1 : fds[g->leader];
-            int fd = fds[i] = open_member(plan, &plan->members[i], thread, inherit, leader);
-            if (fd < 0) {
+            struct perf_event_attr attr = member_attr(plan, g, i, opening);
+            int leader = i == g->leader ? -1 : fds[g->leader].number;
+            int err = event_fd_open(&fds[i], &attr, opening->thread, leader);
+            if (err) {
+                opening->failed = &plan->members[i];
+                opening->failed_to_join = leader >= 0;
                 while (i--)
-                    close(fds[i]);
-                return fd;
+                    event_fd_close(&fds[i]);
+                return err;
             }
         }
     return 0;
 }
 
+int plan_open(const struct plan *plan, pid_t thread, bool inherit, struct event_fd *fds)
+{
+    struct opening opening = {.thread = thread, .inherit = inherit};
+    int err = open_members(plan, &opening, fds);
+    if (!err)
+        return 0;
+    const struct named_event *event = &plan->events[opening.failed->event];
+    if (opening.failed_to_join && (err == -EINVAL || err == -ENOSPC) &&
+        !encoding_try(&event->on[opening.failed->encoding]))
+        return fail_event(event, ENOSPC,
+                          "with the events before it, that is too many for the PMU at once. Count "
+                          "fewer, or put the rest in a second group, and the two take turns.");
+    return event_explain(event, err);
+}
+
 /* Last to first, while reads go first to last. So the first of an event's groups is enabled for a
  * time that all its others cover, and plan_count() sees no time missed where there is none. */
-int plan_start(const struct plan *plan, const int *fds)
+static int enable_groups(const struct plan *plan, const struct event_fd *fds)
 {
     for (size_t i = plan->group_count; i--;)
-        if (ioctl(fds[plan->groups[i].leader], PERF_EVENT_IOC_ENABLE, 0))
-            return fail_errno("cannot start the counters");
+        if (ioctl(fds[plan->groups[i].leader].number, PERF_EVENT_IOC_ENABLE, 0))
+            return -errno;
     return 0;
 }
 
-void plan_close(const struct plan *plan, const int *fds)
+int plan_start(const struct plan *plan, const struct event_fd *fds)
+{
+    return enable_groups(plan, fds) ? fail_errno("cannot start the counters") : 0;
+}
+
+void plan_close(const struct plan *plan, struct event_fd *fds)
 {
     for (size_t i = plan->member_count; i--;)
-        close(fds[i]);
+        event_fd_close(&fds[i]);
+}
+
+int plan_reopen(const struct plan *plan, uint32_t left_out, struct event_fd *fds)
+{
+    plan_close(plan, fds);
+    int err = open_members(plan, &(struct opening){.left_out = left_out}, fds);
+    if (!err)
+        err = enable_groups(plan, fds);
+    if (err)
+        plan_close(plan, fds);
+    return err;
 }

@@ -5,19 +5,21 @@
 #include <sys/types.h>
 
 #include "core/counters/event.h"
-#include "core/sys/direct.h"
+#include "core/counters/event_fd.h"
 
 enum {
     PLAN_GROUPS_MAX = OWNPERF_EVENTS_MAX * PMU_CORES_MAX,
     PLAN_MEMBERS_MAX = 2 * PLAN_GROUPS_MAX /* any group may gain a leader */
 };
 
-/* The words of one group in a reading. */
+/* The words of one group in a reading. An event that is alone is not read as a group, which saves
+ * the kernel an allocation: its value then takes the first word, and only its ID follows the times.
+ */
 enum {
     WORD_MEMBERS,
     WORD_ENABLED,
     WORD_RUNNING,
-    WORD_VALUES
+    WORD_VALUES /* each member's value and ID */
 };
 
 struct plan_member {
@@ -30,7 +32,9 @@ struct plan {
     const struct named_event *events;
     size_t group_count, member_count, word_count;
     struct plan_group {
-        uint16_t leader, count, word;
+        uint16_t leader, count;
+        uint16_t word, word_count;
+        uint16_t id_word; /* the leader's, counted from `word` */
     } groups[PLAN_GROUPS_MAX];
     struct plan_event {
         uint8_t count, members[PMU_CORES_MAX];
@@ -48,20 +52,25 @@ void plan_make(struct plan *plan, const struct named_event *events, uint32_t cho
                enum plan_grouping grouping);
 
 /* Open a descriptor per member, or none. The groups wait for plan_start() or the thread's exec. */
-int plan_open(const struct plan *plan, pid_t thread, bool inherit, int *fds);
-int plan_start(const struct plan *plan, const int *fds);
-void plan_close(const struct plan *plan, const int *fds);
+int plan_open(const struct plan *plan, pid_t thread, bool inherit, struct event_fd *fds);
+int plan_start(const struct plan *plan, const struct event_fd *fds);
 
-/* Returns 0 or a negative errno value, and sets no message. Signals: safe. */
-static inline __attribute__((always_inline)) int plan_read(const struct plan *plan, const int *fds,
-                                                           uint64_t *reading)
+/* Close those that the program has not closed. Signals: safe. */
+void plan_close(const struct plan *plan, struct event_fd *fds);
+
+/* Close the calling thread's events, and open and start new ones. The events whose bits are set in
+ * `left_out` take no counter and read 0. Sets no message, and may change errno. Signals: safe. */
+int plan_reopen(const struct plan *plan, uint32_t left_out, struct event_fd *fds);
+
+/* Returns 0 or a negative errno value, which is -EBADF if the program has closed one of the
+ * descriptors. Sets no message. Signals: safe. */
+static inline __attribute__((always_inline)) int
+plan_read(const struct plan *plan, const struct event_fd *fds, uint64_t *reading)
 {
     for (const struct plan_group *g = plan->groups; g < plan->groups + plan->group_count; g++) {
-        long size = (WORD_VALUES + g->count) * (long)sizeof *reading;
-        reading[g->word + WORD_MEMBERS] = 0;
-        long got = direct_read(fds[g->leader], reading + g->word, size);
-        if (got != size || reading[g->word + WORD_MEMBERS] != g->count)
-            return got < 0 ? (int)got : -EBADF;
+        int err = event_fd_read(&fds[g->leader], reading + g->word, g->word_count, g->id_word);
+        if (err)
+            return err;
     }
     return 0;
 }

@@ -131,6 +131,20 @@ int event_check_modes(const struct named_event *event)
     return 0;
 }
 
+/* The PMU of Apple's CPUs cannot count in a virtual machine's guest, and wants that said. */
+static int try_or_exclude_guest(struct encoding *encoding)
+{
+    int err = encoding_try(encoding);
+    if (err != -EOPNOTSUPP || !encoding->pmu.core)
+        return err;
+    struct encoding on_host = *encoding;
+    on_host.attr.exclude_guest = 1;
+    err = encoding_try(&on_host);
+    if (!err)
+        *encoding = on_host;
+    return err;
+}
+
 /* Older kernels cannot put a generic event on a chosen PMU of a big.LITTLE machine. Each such PMU
  * lists the architectural event that the generic one stands for. */
 static int try_or_rename(struct encoding *encoding)
@@ -145,7 +159,7 @@ static int try_or_rename(struct encoding *encoding)
         [PERF_COUNT_HW_BUS_CYCLES] = "bus_cycles",
         [PERF_COUNT_HW_STALLED_CYCLES_FRONTEND] = "stall_frontend",
         [PERF_COUNT_HW_STALLED_CYCLES_BACKEND] = "stall_backend"};
-    int err = encoding_try(encoding);
+    int err = try_or_exclude_guest(encoding);
     uint32_t generic = (uint32_t)encoding->attr.config;
     if (err != -ENOENT || encoding->attr.type != PERF_TYPE_HARDWARE ||
         encoding->attr.config == generic || generic >= COUNT_OF(arm_names) || !arm_names[generic])
@@ -157,7 +171,7 @@ static int try_or_rename(struct encoding *encoding)
         return err;
     encoding->attr.type = listed.on[0].attr.type;
     encoding->attr.config = listed.on[0].attr.config;
-    return encoding_try(encoding);
+    return try_or_exclude_guest(encoding);
 }
 
 static int probe_encoding(struct named_event *event, struct encoding *encoding)

@@ -22,7 +22,7 @@ extern const size_t shared_thread_size;
 
 /* How far a hardware register has come since `start`, which was `ns` ago. The kernel keeps it below
  * 2^48 and counting up, so a fall or a leap means that it was reloaded or given to another event.
- */
+ * It also seems to fall on a CPU that hides a system-wide counter, where rdpmc gives 0. */
 static inline bool shared_register_advance(uint64_t start, uint64_t now, uint64_t ns,
                                            uint64_t *advance)
 {

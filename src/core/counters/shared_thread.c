@@ -309,10 +309,15 @@ static int check(struct counters_thread *base)
 }
 
 /* On x86-64 a process may read every counter once it has mapped any hardware event, even a stopped
- * one, which takes no counter. On arm64 only a running event of its own gives it that right. */
+ * one, which takes no counter. On arm64 only a running event of its own gives it that right.
+ * On mixed cores the read is not safe: the thread may just have moved to a core that lacks the
+ * counter, and would be killed. */
 static void get_permit(struct shared_thread *thread, const struct encoding *encoding)
 {
 #ifdef __x86_64__
+    struct pmu cores[PMU_CORES_MAX];
+    if (pmu_cores(cores) > 1)
+        return;
     char path[128];
     long setting = 0;
     snprintf(path, sizeof path, "/sys/bus/event_source/devices/%s/rdpmc", encoding->pmu.name);

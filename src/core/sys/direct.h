@@ -5,21 +5,29 @@
 #include <stddef.h>
 #include <sys/syscall.h>
 
-/* Returns the number of bytes, or a negative errno value. */
-static inline __attribute__((always_inline)) long direct_read(int fd, void *buffer, size_t size)
+/* Returns the call's result, or a negative errno value. */
+static inline __attribute__((always_inline)) long direct_call(long number, long a, long b, long c)
 {
 #if defined(__x86_64__)
-    long result = SYS_read;
-    __asm__ volatile("syscall"
-                     : "+a"(result)
-                     : "D"((long)fd), "S"(buffer), "d"(size)
-                     : "rcx", "r11", "memory");
+    long result = number;
+    __asm__ volatile("syscall" : "+a"(result) : "D"(a), "S"(b), "d"(c) : "rcx", "r11", "memory");
 #else
-    register long result __asm__("x0") = fd;
-    register void *x1 __asm__("x1") = buffer;
-    register size_t x2 __asm__("x2") = size;
-    register long x8 __asm__("x8") = SYS_read;
+    register long result __asm__("x0") = a;
+    register long x1 __asm__("x1") = b;
+    register long x2 __asm__("x2") = c;
+    register long x8 __asm__("x8") = number;
     __asm__ volatile("svc 0" : "+r"(result) : "r"(x1), "r"(x2), "r"(x8) : "memory");
 #endif
     return result;
+}
+
+static inline __attribute__((always_inline)) long direct_read(int fd, void *buffer, size_t size)
+{
+    return direct_call(SYS_read, fd, (long)buffer, (long)size);
+}
+
+/* For a command that takes no argument. */
+static inline __attribute__((always_inline)) long direct_fcntl(int fd, int command)
+{
+    return direct_call(SYS_fcntl, fd, command, 0);
 }
