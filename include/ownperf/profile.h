@@ -60,6 +60,9 @@ enum {
     /* Let what is saved from this profile show programs' arguments, which may hold secrets. Without
      * it, only reports do. */
     OWNPERF_LOAD_EXPORT_ARGUMENTS = 2,
+    /* Read only the debug information that a summary depends on: that of the modules with at least
+     * 1 % of the self time. Download none. */
+    OWNPERF_LOAD_FOR_SUMMARY = 4,
 };
 
 struct ownperf_load_options {
