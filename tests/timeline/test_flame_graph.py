@@ -10,7 +10,7 @@ def test_zoom_and_search(open_page, auto, programs):
     page, stacks = open_page(), auto.stacks()
     for name in ("sixty", "thirty", "ten"):
         assert page.widths().get(name, 0) == pytest.approx(stacks.share(name), abs=0.5)
-    assert "Hz achieved" in page["summary"].text and "split 600" in page["title"].text
+    assert "Hz achieved" in page["summary"].text and page["title"].text == "split"
 
     page.frames()["thirty"].click()
     assert page.widths()["thirty"] == page.widths()["main"] == 100
