@@ -4,6 +4,7 @@
 #include <sys/queue.h>
 
 #include "base/map.h"
+#include "collect/coverage.h"
 #include "collect/cpu_ledger.h"
 #include "collect/output.h"
 
@@ -30,7 +31,9 @@ struct thread {
     uint32_t cut_stacks;   /* samples that ended at an untouched page */
     uint32_t paced_clock;  /* as that sample read it, under the engine that began at `paced_by` */
     uint64_t paced_by;
-    uint64_t cpu_time; /* its clock, as last known. An engine may set it before the thread ends. */
+    /* An engine may set these before the thread ends: its CPU clock, and its start routine. */
+    uint64_t cpu_time, entry;
+    struct thread_coverage coverage;
     struct sleep *sleep; /* malloc'ed, or NULL */
 };
 
@@ -48,6 +51,7 @@ struct process {
 
     struct cpu_account account;
     uint64_t time_before; /* its own, when the recording began */
+    struct process_coverage coverage;
 };
 
 struct tasks {
@@ -57,6 +61,7 @@ struct tasks {
     struct map run_states; /* by thread: the CPU and state of its latest switch event, as a pair */
     struct interleaved *interleaved; /* or NULL */
     struct cpu_ledger ledger;
+    struct coverage coverage;
 };
 
 static inline struct process *tasks_process(const struct tasks *tasks, uint32_t pid)

@@ -40,6 +40,13 @@ static void enter(const struct ownperf_profile *p, struct thread_times *times, e
     times->since = time;
 }
 
+void waits_hand_over(struct ownperf_profile *p, uint32_t from, uint32_t to, uint64_t time)
+{
+    enum run_state state = p->threads.at[from].times.state;
+    enter(p, &p->threads.at[from].times, RUN_UNKNOWN, time);
+    enter(p, &p->threads.at[to].times, state, time);
+}
+
 static int on_switch(struct ownperf_profile *p, const struct event *e)
 {
     uint32_t thread = map_get(&p->thread_by_tid, e->run_state.tid);

@@ -30,6 +30,18 @@ int waits_accept(struct ownperf_profile *profile, const struct event *event);
 enum run_state waits_state_of(const struct ownperf_profile *profile, uint32_t frame);
 enum run_state waits_state_of_function(const struct ownperf_profile *profile, uint32_t function);
 
+/* A thread has been renamed: its state passes from one of its entries to the other. */
+void waits_hand_over(struct ownperf_profile *profile, uint32_t from, uint32_t to, uint64_t time);
+
+/* What the time filter keeps of an EVENT_WAIT: its weight, and the interval on the events' clock.
+ * False if that is nothing. */
+struct kept_wait {
+    uint64_t weight, start, end;
+};
+
+bool waits_keep(const struct ownperf_profile *profile, const struct event *event,
+                struct kept_wait *kept);
+
 /* After profile_select(). */
 void waits_add_up(struct ownperf_profile *profile);
 

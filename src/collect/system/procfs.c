@@ -111,6 +111,14 @@ bool proc_own_time(uint32_t pid, uint64_t *nanoseconds)
     return clock_getcpuclockid((pid_t)pid, &clock) == 0 && (*nanoseconds = clock_read(clock));
 }
 
+bool proc_thread_time(uint32_t pid, uint32_t tid, uint64_t *nanoseconds)
+{
+    char entry[48], text[96];
+    snprintf(entry, sizeof entry, "task/%u/schedstat", tid);
+    return read_entry(pid, entry, text, sizeof text) > 0 &&
+           sscanf(text, "%" SCNu64, nanoseconds) == 1;
+}
+
 /* The fields from the state on. The name before them, in parentheses, may hold anything. */
 static const char *read_stat(uint32_t pid, const char *entry, char text[STAT_MAX])
 {

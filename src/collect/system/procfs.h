@@ -39,4 +39,6 @@ struct proc_times {
 };
 
 bool proc_own_time(uint32_t pid, uint64_t *nanoseconds);
+/* That of a thread which is on a CPU lags by up to a kernel tick. */
+bool proc_thread_time(uint32_t pid, uint32_t tid, uint64_t *nanoseconds);
 bool proc_times(uint32_t pid, struct proc_times *times);

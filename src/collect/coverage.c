@@ -1,0 +1,470 @@
+#include "collect/coverage.h"
+
+#include <sys/param.h>
+
+#include "collect/engine.h"
+#include "collect/own_thread.h"
+#include "core/patterns.h"
+
+/* A clock that is read from outside lags by up to a kernel tick, and so do timers' samples. */
+#define TICK_SLACK (20 * NS_PER_MS)
+/* The unit of the system time in /proc. */
+#define SYSTEM_TIME_GRAIN (10 * NS_PER_MS)
+
+#define THREAD_START_NAME "[thread start]"
+
+enum {
+    CREDITED_NAMES_MAX = 1024,
+    SLACK_THREADS_MAX = 16,
+    NEGLIGIBLE_PART = 200,
+    /* Each settling forgets one part in so many of a negative balance. Samples also count time that
+     * a hypervisor steals, and such a credit must not pile up and hide real gaps. */
+    CREDIT_DECAY = 64,
+};
+
+static uint32_t marker_frame(struct coverage *coverage, enum coverage_marker which)
+{
+    static const char *const names[COVERAGE_MARKERS] = {
+        [COVERAGE_NOT_SAMPLED] = NOT_SAMPLED_NAME,
+        [COVERAGE_SYSTEM_TIME] = SYSTEM_TIME_NAME,
+        [COVERAGE_THREAD_START] = THREAD_START_NAME,
+    };
+    struct frames *frames = &coverage->collector->frames;
+    if (coverage->markers[which].function <= frames->forgotten) {
+        uint32_t function = frames_define_function(frames, 0, 0, names[which]);
+        coverage->markers[which].function = function;
+        coverage->markers[which].frame = frames_define_frame(frames, function, 0);
+    }
+    return coverage->markers[which].frame;
+}
+
+static uint32_t push_marker(struct coverage *coverage, uint32_t stack, enum coverage_marker which)
+{
+    struct collector *c = coverage->collector;
+    return stacks_extend(&c->stacks, &c->out, stack, marker_frame(coverage, which));
+}
+
+/* All that is known of where the thread's time went: its start routine, or 0 for nothing. */
+static uint32_t stack_of_entry(struct coverage *coverage, const struct thread *thread)
+{
+    struct collector *c = coverage->collector;
+    struct site site;
+    if (!thread->entry)
+        return 0;
+    struct code_space *space = frames_space(&c->frames, thread->process);
+    if (!space->find(space, thread->entry, &site))
+        return 0;
+    uint32_t root = push_marker(coverage, 0, COVERAGE_THREAD_START);
+    return stacks_extend(&c->stacks, &c->out, root, site.frame);
+}
+
+static void emit_row(struct coverage *coverage, uint32_t tid, uint32_t stack, int64_t weight)
+{
+    coverage->balance -= weight;
+    EMIT(&coverage->collector->out, EVENT_SAMPLE,
+         .sample = {tid, stack, (uint64_t)weight, .uncovered = true});
+}
+
+static bool has_no_rows(const struct coverage *coverage, const struct thread *thread)
+{
+    return tasks_is_ours(thread) || (coverage->only_pid && own_thread_is(thread->tid)) ||
+           (coverage->threads && !patterns_match_thread(coverage->threads, thread->name));
+}
+
+static void pay_thread(struct tasks *tasks, struct thread *thread, enum coverage_marker cause,
+                       int64_t weight)
+{
+    struct coverage *coverage = &tasks->coverage;
+    if (weight <= 0)
+        return;
+    uint32_t stack = push_marker(coverage, stack_of_entry(coverage, thread), cause);
+    tasks_announce(tasks, thread);
+    thread->coverage.balance -= weight;
+    thread->process->coverage.balance -= weight;
+    emit_row(coverage, thread->tid, stack, weight);
+}
+
+static int64_t slack_of(const struct coverage *coverage)
+{
+    return (int64_t)(TICK_SLACK + 2 * coverage->period);
+}
+
+/* Uncovered time is system time if the engine skips that, has lost nothing of late, and the kernel
+ * has counted enough system time for the process. `system` is that count, or 0 if unknown. */
+static void pay_thread_with_cause(struct tasks *tasks, struct thread *thread, uint64_t system,
+                                  int64_t weight)
+{
+    struct coverage *coverage = &tasks->coverage;
+    struct process_coverage *process = &thread->process->coverage;
+    bool may_be_system =
+        coverage->skips_system_time && coverage->last_loss < coverage->last_settled;
+    int64_t unpaid = (int64_t)(system - process->system_paid), part = 0;
+    if (may_be_system && thread->coverage.misses_system)
+        part = weight;
+    else if (may_be_system && weight >= (int64_t)SYSTEM_TIME_GRAIN && unpaid >= weight / 2)
+        part = MIN(weight, unpaid + (int64_t)SYSTEM_TIME_GRAIN);
+    thread->coverage.misses_system |= part > 0;
+    process->system_paid += part;
+    pay_thread(tasks, thread, COVERAGE_SYSTEM_TIME, part);
+    pay_thread(tasks, thread, COVERAGE_NOT_SAMPLED, weight - part);
+}
+
+/* A row for time that belongs to no live thread. `pid` 0 says that the process is unknown too. */
+static void pay_remainder(struct tasks *tasks, uint32_t pid, struct ended_unread *ended,
+                          int64_t weight)
+{
+    const char *name = ended->has_any && !ended->names_differ ? ended->name : "[unknown]";
+    EMIT(tasks->out, EVENT_THREAD, .thread = {pid, 0, name});
+    emit_row(&tasks->coverage, 0, push_marker(&tasks->coverage, 0, COVERAGE_NOT_SAMPLED), weight);
+    *ended = (struct ended_unread){0};
+}
+
+static void note_ended_unread(struct ended_unread *ended, const char name[16])
+{
+    ended->names_differ |= ended->has_any && strcmp(ended->name, name) != 0;
+    ended->has_any = true;
+    strcpy(ended->name, name);
+}
+
+/* The smallest remainder of `time` that gets a row of its own. */
+static int64_t least_remainder(const struct coverage *coverage, uint64_t time)
+{
+    return (int64_t)MAX(coverage->period, time / NEGLIGIBLE_PART);
+}
+
+static void raise_clock(struct thread_coverage *thread, uint64_t clock)
+{
+    if (clock <= thread->clock)
+        return;
+    thread->balance += (int64_t)(clock - thread->clock);
+    thread->clock = clock;
+}
+
+/* Add the turn on a CPU that is under way. A reading of the clock may hold a part of it already. */
+static void add_turn(struct thread_coverage *thread, uint64_t now)
+{
+    uint64_t start = MAX(thread->running_since, thread->read_at);
+    if (!thread->running_since)
+        return;
+    if (now > start)
+        raise_clock(thread, thread->clock + (now - start));
+    thread->running_since = now;
+}
+
+void coverage_switch(struct tasks *tasks, struct thread *thread, bool is_on_cpu)
+{
+    struct thread_coverage *own = &thread->coverage;
+    if (!is_on_cpu)
+        add_turn(own, tasks->out->time);
+    own->running_since = is_on_cpu ? tasks->out->time : 0;
+    own->is_timed = true;
+}
+
+void coverage_forget_switches(struct tasks *tasks)
+{
+    struct process *process;
+    struct thread *thread;
+    LIST_FOREACH (process, &tasks->processes, link)
+        LIST_FOREACH (thread, &process->threads, link) {
+            thread->coverage.running_since = 0;
+            thread->coverage.is_timed = false;
+        }
+}
+
+void coverage_count(struct tasks *tasks, struct thread *thread, uint64_t weight)
+{
+    uint32_t only_pid = tasks->coverage.only_pid;
+    if (only_pid && (!thread || thread->process->pid != only_pid || own_thread_is(thread->tid)))
+        return;
+    tasks->coverage.balance -= (int64_t)weight;
+    if (!thread)
+        return;
+    thread->coverage.balance -= (int64_t)weight;
+    thread->process->coverage.balance -= (int64_t)weight;
+}
+
+void coverage_thread_begins(struct tasks *tasks, struct thread *thread)
+{
+    struct process_coverage *process = &thread->process->coverage;
+    process->threads_seen++;
+    if (thread->tid == thread->process->pid) {
+        thread->coverage = process->across_exec;
+        process->across_exec = (struct thread_coverage){0};
+    }
+    thread->coverage.clock += map_get(&tasks->coverage.clocks_at_start, thread->tid);
+    map_remove(&tasks->coverage.clocks_at_start, thread->tid);
+}
+
+static uint64_t key_of_name(const char name[16])
+{
+    uint64_t words[2] = {0};
+    memcpy(words, name, strnlen(name, sizeof words));
+    return words[0] ^ words[1] * UINT64_C(0x9e3779b97f4a7c15);
+}
+
+/* Pay all that is due under the thread's present name. One short thread that happened to be sampled
+ * stands for others that were not, so its credit passes to the next of that name. */
+static void close_name(struct tasks *tasks, struct thread *thread)
+{
+    struct coverage *coverage = &tasks->coverage;
+    uint64_t key = key_of_name(thread->name);
+    int64_t due = thread->coverage.balance - (int64_t)map_get(&coverage->credit_by_name, key);
+    struct proc_times times = {0};
+    if (coverage->skips_system_time && due >= (int64_t)SYSTEM_TIME_GRAIN &&
+        !proc_times(thread->process->pid, &times))
+        times = thread->process->account.read;
+    if (due > 0)
+        pay_thread_with_cause(tasks, thread, times.own.system, due);
+    thread->coverage.balance = 0;
+
+    if (coverage->credit_by_name.count >= CREDITED_NAMES_MAX)
+        map_clear(&coverage->credit_by_name);
+    if (due < 0)
+        output_failed(tasks->out, map_put(&coverage->credit_by_name, key, (uint64_t)-due));
+    else
+        map_remove(&coverage->credit_by_name, key);
+}
+
+static bool is_accounted(const struct coverage *coverage, const struct thread *thread)
+{
+    return coverage->collector && !has_no_rows(coverage, thread) &&
+           (!coverage->only_pid || thread->process->pid == coverage->only_pid);
+}
+
+void coverage_thread_is_renamed(struct tasks *tasks, struct thread *thread)
+{
+    if (!is_accounted(&tasks->coverage, thread) || !thread->coverage.is_timed)
+        return;
+    add_turn(&thread->coverage, tasks->out->time);
+    /* The moment in which a new thread names itself belongs to the new name. */
+    if (thread->coverage.balance >= (int64_t)tasks->coverage.period ||
+        thread->coverage.clock > TICK_SLACK)
+        close_name(tasks, thread);
+}
+
+void coverage_thread_ends(struct tasks *tasks, struct thread *thread)
+{
+    struct coverage *coverage = &tasks->coverage;
+    struct process *process = thread->process;
+    if (!is_accounted(coverage, thread))
+        return;
+    add_turn(&thread->coverage, tasks->out->time);
+    raise_clock(&thread->coverage, thread->cpu_time);
+    process->coverage.clocks_of_ended += thread->coverage.clock;
+    if ((thread->coverage.is_timed || thread->cpu_time) && !coverage->samples_short_tasks)
+        close_name(tasks, thread);
+    else
+        note_ended_unread(&process->coverage.threads, thread->name);
+}
+
+void coverage_process_execs(struct tasks *tasks, struct process *process)
+{
+    struct thread *first = tasks_find_thread(tasks, process->pid);
+    if (first && first->process == process) {
+        coverage_thread_is_renamed(tasks, first);
+        process->coverage.across_exec = first->coverage;
+        /* It does not end, so there is nothing to pay or to wait for. */
+        first->coverage = (struct thread_coverage){.is_timed = true};
+        first->cpu_time = 0;
+        process->coverage.threads_seen--;
+        tasks_thread_exit(tasks, first);
+    }
+}
+
+uint64_t coverage_process_ends(struct tasks *tasks, struct process *process, uint64_t cpu_time)
+{
+    struct coverage *coverage = &tasks->coverage;
+    struct process_coverage *own = &process->coverage;
+    if (!coverage->collector || coverage->only_pid)
+        return cpu_time;
+    /* The clock of a process that only ever had one thread is that thread's. */
+    if (!own->threads_seen && !coverage->engine_knows_threads)
+        tasks_thread(tasks, process, process->pid);
+    struct thread *first = LIST_FIRST(&process->threads);
+    if (first && own->threads_seen == 1 && coverage->engine_knows_threads)
+        first->cpu_time = MAX(first->cpu_time, cpu_time);
+    while (!LIST_EMPTY(&process->threads))
+        tasks_thread_exit(tasks, LIST_FIRST(&process->threads));
+
+    /* Threads of a process that was running already count from before the recording. */
+    uint64_t known = process->time_before ? cpu_time : MAX(cpu_time, own->clocks_of_ended);
+    if (known > process->account.read.own.total)
+        own->balance += (int64_t)(known - process->account.read.own.total);
+    if (cpu_time && own->balance >= least_remainder(coverage, known - process->time_before) &&
+        !coverage->threads)
+        pay_remainder(tasks, process->pid, &own->threads, own->balance);
+    /* It goes on using the CPU until it is gone, which only its parent will count. */
+    note_ended_unread(&coverage->processes, process->name);
+    return known;
+}
+
+static bool read_thread_clock(uint32_t pid, uint32_t tid, uint64_t *clock)
+{
+    if (pid != (uint32_t)getpid())
+        return proc_thread_time(pid, tid, clock);
+    *clock = clock_read(clock_of_thread(tid));
+    return *clock != 0;
+}
+
+struct listing {
+    struct tasks *tasks;
+    struct process *process;
+};
+
+static int add_unseen_thread(void *context, uint32_t tid)
+{
+    const struct listing *listing = context;
+    struct tasks *tasks = listing->tasks;
+    char name[16];
+    if (tasks_find_thread(tasks, tid) || !proc_thread_name(listing->process->pid, tid, name))
+        return 0;
+    struct thread *thread = tasks_thread(tasks, listing->process, tid);
+    if (!thread)
+        return tasks->out->error;
+    thread->coverage.was_listed = true;
+    tasks_rename(tasks, thread, name);
+    return 0;
+}
+
+static void read_thread_clocks(struct tasks *tasks, struct process *process)
+{
+    if (!tasks->coverage.engine_knows_threads)
+        proc_visit_threads(process->pid, add_unseen_thread, &(struct listing){tasks, process});
+    for (struct thread *thread = LIST_FIRST(&process->threads), *next; thread; thread = next) {
+        next = LIST_NEXT(thread, link);
+        uint64_t clock;
+        if (read_thread_clock(process->pid, thread->tid, &clock)) {
+            raise_clock(&thread->coverage, clock);
+            thread->coverage.read_at = clock_now();
+        } else if (thread->coverage.was_listed && !thread->last_stack) {
+            tasks_thread_exit(tasks, thread);
+        }
+    }
+}
+
+static void decay(int64_t *balance)
+{
+    if (*balance < 0)
+        *balance -= *balance / CREDIT_DECAY;
+}
+
+/* `least` is the smallest balance of a thread that is paid. */
+static void settle_process(struct tasks *tasks, struct process *process, int64_t least, bool all)
+{
+    struct coverage *coverage = &tasks->coverage;
+    struct process_coverage *own = &process->coverage;
+    struct thread *thread;
+    bool has_gap = own->balance >= (all ? (int64_t)coverage->period : least);
+    if (has_gap)
+        read_thread_clocks(tasks, process);
+
+    int64_t remainder = own->balance, threads = 0;
+    LIST_FOREACH (thread, &process->threads, link) {
+        decay(&thread->coverage.balance);
+        if (!has_gap || !is_accounted(coverage, thread))
+            continue;
+        int64_t due = MIN(thread->coverage.balance, own->balance);
+        remainder -= MAX(due, 0);
+        threads++;
+        if (due >= least)
+            pay_thread_with_cause(tasks, thread, process->account.read.own.system, due);
+    }
+    least = all ? least_remainder(coverage, coverage->total - coverage->total_at_all)
+                : least * MIN(threads + 1, SLACK_THREADS_MAX);
+    if (has_gap && remainder >= least && !coverage->threads) {
+        own->balance -= remainder;
+        pay_remainder(tasks, process->pid, &own->threads, remainder);
+    } else if (all || own->balance <= 0) {
+        own->threads = (struct ended_unread){0};
+    }
+    decay(&own->balance);
+}
+
+void coverage_note_total(struct tasks *tasks, uint64_t total)
+{
+    struct coverage *coverage = &tasks->coverage;
+    /* A program's own total counts from its start, and is first given as its first profile joins.
+     */
+    if (coverage->only_pid && !coverage->total) {
+        coverage->balance = 0;
+        coverage->total_at_all = total;
+    } else {
+        coverage->balance += (int64_t)(total - coverage->total);
+    }
+    coverage->total = total;
+}
+
+void coverage_settle(struct tasks *tasks, bool all)
+{
+    struct coverage *coverage = &tasks->coverage;
+    if (!coverage->collector)
+        return;
+
+    /* The clocks are ahead of the samples by the time since the drain. */
+    int64_t slack = slack_of(coverage) + (int64_t)(clock_now() - tasks->out->time);
+    int64_t held_back = 0, processes = 0;
+    struct process *process;
+    LIST_FOREACH (process, &tasks->processes, link) {
+        if (coverage->only_pid && process->pid != coverage->only_pid)
+            continue;
+        if (coverage->only_pid)
+            process->coverage.balance = coverage->balance;
+        settle_process(tasks, process, all ? 1 : slack, all);
+        held_back += MAX(process->coverage.balance, 0);
+        processes++;
+    }
+
+    int64_t remainder = coverage->balance - held_back;
+    int64_t least = all ? least_remainder(coverage, coverage->total - coverage->total_at_all)
+                        : slack * MIN(processes + 1, SLACK_THREADS_MAX);
+    if (remainder >= least && !coverage->threads)
+        pay_remainder(tasks, 0, &coverage->processes, remainder);
+    else if (all || remainder <= 0)
+        coverage->processes = (struct ended_unread){0};
+    decay(&coverage->balance);
+    coverage->last_settled = tasks->out->time;
+    if (all)
+        coverage->total_at_all = coverage->total;
+}
+
+struct baseline {
+    struct coverage *coverage;
+    uint32_t pid;
+};
+
+static int note_clock_at_start(void *context, uint32_t tid)
+{
+    const struct baseline *baseline = context;
+    uint64_t clock;
+    if (!read_thread_clock(baseline->pid, tid, &clock) || !clock)
+        return 0;
+    return map_put(&baseline->coverage->clocks_at_start, tid, clock);
+}
+
+void coverage_start(struct collector *c, const struct engine_request *request,
+                    const struct event *begin)
+{
+    struct coverage *coverage = &c->tasks.coverage;
+    const struct ownperf_recording_options *options = &request->options;
+    if (!begin->begin.period || strcmp(begin->begin.unit, UNIT_NANOSECONDS) != 0 || options->cpus ||
+        request->only_tid)
+        return;
+    if (options->threads &&
+        output_failed(&c->out, patterns_parse(options->threads, &coverage->threads)))
+        return;
+    coverage->collector = c;
+    coverage->period = begin->begin.period;
+    coverage->last_settled = c->out.time;
+    coverage->only_pid = request->for_profiles ? request->pid : 0;
+    if (request->running)
+        output_failed(&c->out, proc_visit_threads(request->pid, note_clock_at_start,
+                                                  &(struct baseline){coverage, request->pid}));
+}
+
+void coverage_free(struct coverage *coverage)
+{
+    patterns_free(coverage->threads);
+    map_free(&coverage->clocks_at_start);
+    map_free(&coverage->credit_by_name);
+    *coverage = (struct coverage){0};
+}

@@ -1,0 +1,108 @@
+/* Accounting for the CPU time that no sample covers, so that shares are of all CPU time.
+ *
+ * Each thread, each process and the whole recording has a balance: what its CPU clock has gained,
+ * less the weight of its samples. A balance that stays positive is paid out as an EVENT_SAMPLE
+ * whose stack ends in a marker, under the narrowest owner that is known. A balance can be negative,
+ * since a sample may weigh more than its thread has used; it then offsets what is uncovered later.
+ */
+#pragma once
+
+#include <stdbool.h>
+#include <stdint.h>
+
+#include "base/map.h"
+
+struct collector;
+struct process;
+struct tasks;
+struct thread;
+
+struct thread_coverage {
+    int64_t balance;
+    uint64_t clock;         /* its CPU clock, as far as it is in the balance */
+    uint64_t read_at;       /* when that was last read */
+    uint64_t running_since; /* by switch records; 0: it is off the CPU, or there are none */
+    bool is_timed;          /* switch records keep `clock` up to date */
+    bool misses_system;     /* its uncovered time has been shown to be system time */
+    bool was_listed;        /* only /proc has told of it, so no engine may tell of its end */
+};
+
+/* Whose time a remainder is, if the threads or processes that ended unread all had one name. */
+struct ended_unread {
+    char name[16];
+    bool has_any;
+    bool names_differ;
+};
+
+struct process_coverage {
+    int64_t balance;
+    uint64_t system_paid;        /* of the system time in its account */
+    uint64_t clocks_of_ended;    /* the sum over its threads that have ended */
+    uint32_t threads_seen;       /* over all its programs */
+    struct ended_unread threads; /* since the last remainder */
+    /* A thread's clock runs on across exec. This holds it until the new program has a thread. */
+    struct thread_coverage across_exec;
+};
+
+enum coverage_marker {
+    COVERAGE_NOT_SAMPLED,
+    COVERAGE_SYSTEM_TIME,
+    COVERAGE_THREAD_START,
+    COVERAGE_MARKERS
+};
+
+/* A zeroed one is switched off. */
+struct coverage {
+    struct collector *collector; /* NULL: off */
+    uint64_t period;
+    uint32_t only_pid;        /* of a program's own profiles, which leave our threads out; or 0 */
+    struct patterns *threads; /* if only some are sampled, only they are accounted for */
+
+    /* The engine sets these. */
+    bool engine_knows_threads; /* it tells of the start and end of each */
+    bool skips_system_time;
+    bool samples_short_tasks; /* as fairly as long ones, so they leave no remainder of their own */
+    uint64_t last_loss;       /* when it last lost samples, or was throttled */
+
+    int64_t balance;
+    uint64_t total, last_settled;
+    uint64_t total_at_all; /* when all was last settled */
+    struct ended_unread processes;
+    struct map clocks_at_start; /* by thread ID, of a process that was running already */
+    struct map credit_by_name;  /* the negative balances of threads that have ended */
+    struct {
+        uint32_t function, frame;
+    } markers[COVERAGE_MARKERS];
+};
+
+struct engine_request;
+struct event;
+
+/* Before the first process is added. It stays off unless weights are CPU time on all CPUs. */
+void coverage_start(struct collector *collector, const struct engine_request *request,
+                    const struct event *begin);
+void coverage_free(struct coverage *coverage);
+
+/* For each sample that is emitted. `thread` is NULL if it has ended. */
+void coverage_count(struct tasks *tasks, struct thread *thread, uint64_t weight);
+
+/* From a switch record, at the output's time. */
+void coverage_switch(struct tasks *tasks, struct thread *thread, bool is_on_cpu);
+/* Switch records may be missing, or will stop. */
+void coverage_forget_switches(struct tasks *tasks);
+
+/* Just after the processes' clocks were read: the CPU time of the whole recording. */
+void coverage_note_total(struct tasks *tasks, uint64_t total);
+
+/* Then pay out what is due. Unless `all` is set, as it is when a stream of events begins or ends, a
+ * balance is left alone while samples that are still to come could cover it. */
+void coverage_settle(struct tasks *tasks, bool all);
+
+/* For tasks.c. */
+void coverage_thread_begins(struct tasks *tasks, struct thread *thread);
+void coverage_thread_is_renamed(struct tasks *tasks, struct thread *thread);
+void coverage_thread_ends(struct tasks *tasks, struct thread *thread);
+void coverage_process_execs(struct tasks *tasks, struct process *process);
+/* Before its threads are ended. Returns its CPU time as far as that is known, given `cpu_time`,
+ * which the engine read or else is 0. */
+uint64_t coverage_process_ends(struct tasks *tasks, struct process *process, uint64_t cpu_time);
