@@ -4,7 +4,8 @@
 // "numbers" holds integers of seven bits to a byte, the lowest first. Each node of the call tree has
 // its function and the distance back to its parent. In a comparison each node's old weight follows,
 // then each one's new. In a timeline each lane's items follow: the distance from the previous start,
-// the duration and `what`; then a sample's labels, or a traced event's counters.
+// the duration and `what`; then a sample's labels, or a traced event's counters. A wait has its
+// weight in place of the duration, which comes last.
 //
 // "texts" holds a line for each span, tracepoint and system call, in the same order.
 "use strict";
@@ -140,6 +141,10 @@ function readLane(numbers, lane) {
     lane.durations[i] = numbers.next();
     lane.what[i] = numbers.next();
     if (labelled) lane.more[i] = numbers.next();
+    if (lane.kind === "waits") {
+      lane.weights[i] = lane.durations[i];
+      lane.durations[i] = numbers.next();
+    }
     if (!traced) continue;
     lane.more[i] = lane.values.length;
     for (let left = timeline.shapes[lane.what[i]].counters.length; left; left--) {

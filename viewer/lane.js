@@ -4,6 +4,7 @@
 /** @typedef {"samples" | "waits" | "states" | "spans" | "points" | "calls"} Kind */
 
 /** The levels of states and of waits. */
+const UNPLACED = 0; // samples of time that was spent at some moment before theirs
 const RUNNING = 1;
 const PREEMPTED = 2;
 const BLOCKED = 3;
@@ -18,6 +19,8 @@ class Lane {
     this.starts = new Float64Array(count);
     /** A sample's is its weight, and it takes no time. */
     this.durations = new Float64Array(count);
+    /** A short wait weighs more than it lasts, since it stands for those that no tick saw. */
+    this.weights = kind === "waits" ? new Float64Array(count) : this.durations;
     /** A node, a shape or a call's name. */
     this.what = new Uint32Array(count);
     /** A set of labels, or where in `values` the item's counters are. */
@@ -32,6 +35,12 @@ class Lane {
     this.sums = undefined;
   }
 
+  /** Whether its samples count in shares of time, but in no span and at no moment.
+   * @returns {boolean} */
+  isUnplaced() {
+    return (this.kind === "samples" || this.kind === "waits") && this.level === UNPLACED;
+  }
+
   /** @param {number} i @returns {number} */
   end(i) {
     return this.kind === "samples" ? this.starts[i] : this.starts[i] + this.durations[i];
@@ -39,7 +48,7 @@ class Lane {
 
   /** @param {number} i @returns {number} */
   weight(i) {
-    return Math.max(this.durations[i], this.leastWeight);
+    return Math.max(this.weights[i], this.leastWeight);
   }
 
   /** The first item that starts at `time` or later. @param {number} time @returns {number} */

@@ -137,7 +137,7 @@ function sampleRow(samples, waits, height) {
       const labels = (timeline.labels[item.lane.more[item.index]] ?? [])
         .map((label) => ` ${label}`)
         .join("");
-      return `sample of ${formatWeight(item.lane.durations[item.index])}${labels}: ${describeStack(item.lane.what[item.index])}`;
+      return `sample of ${formatWeight(item.lane.weights[item.index])}${labels}: ${describeStack(item.lane.what[item.index])}`;
     },
   };
 }
@@ -279,7 +279,9 @@ function lossRow(losses) {
 function rowsOf(thread) {
   /** @type {Kind[]} */
   const kinds = ["states", "samples", "waits", "spans", "points", "calls"];
-  const [states, samples, waits, spans, points, calls] = kinds.map((kind) => lanesOf(thread, kind));
+  const [states, samples, waits, spans, points, calls] = kinds.map((kind) =>
+    lanesOf(thread, kind).filter((lane) => !lane.isUnplaced()),
+  );
   const losses = timeline.losses.filter((loss) => loss.thread === thread);
   const spanRows = spans.slice(0, SPAN_ROWS_MAX).map(spanRow);
   if (spans.length > SPAN_ROWS_MAX)

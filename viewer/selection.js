@@ -87,13 +87,13 @@ function keptSamples(states) {
     const sampled = [
       ...(states === "waiting" ? [] : lanesOf(thread, "samples")),
       ...(states === "cpu" ? [] : lanesOf(thread, "waits")),
-    ];
+    ].filter((lane) => !(lane.isUnplaced() && (filters.spans || filters.span)));
     visitKeptTime(thread, (from, to) => {
       for (const lane of sampled) {
         for (let i = lane.firstAt(from); i < lane.count && lane.starts[i] < to; i++) {
           if (sets && !sets[lane.more[i]]) continue;
           weights[lane.what[i]] += lane.weightWithin(i, from, to);
-          count++;
+          if (lane.kind === "waits" || !lane.isUnplaced()) count++;
         }
       }
     });

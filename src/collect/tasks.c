@@ -14,6 +14,7 @@ static void set_name(char name[16], const char *text)
 
 void tasks_thread_exit(struct tasks *tasks, struct thread *thread)
 {
+    coverage_thread_ends(tasks, thread);
     if (tasks->interleaved)
         tasks->interleaved->thread_ends(tasks->interleaved, thread);
     map_remove(&tasks->by_tid, thread->tid);
@@ -44,13 +45,16 @@ static void take_times(struct tasks *tasks, struct process *process, const struc
 {
     uint64_t last = process->account.read.own.total;
     cpu_ledger_read(&tasks->ledger, &process->account, now);
-    if (now->own.total > last)
-        EMIT(tasks->out, EVENT_CPU_TIME,
-             .cpu_time = {process->pid, now->own.total - process->time_before});
+    if (now->own.total <= last)
+        return;
+    process->coverage.balance += (int64_t)(now->own.total - last);
+    EMIT(tasks->out, EVENT_CPU_TIME,
+         .cpu_time = {process->pid, now->own.total - process->time_before});
 }
 
 void tasks_exit(struct tasks *tasks, struct process *process, uint64_t cpu_time)
 {
+    cpu_time = coverage_process_ends(tasks, process, cpu_time);
     forget_image(tasks, process);
     take_times(tasks, process, &(struct proc_times){.own.total = cpu_time});
     cpu_ledger_close(&tasks->ledger, &process->account);
@@ -83,6 +87,7 @@ struct process *tasks_fork(struct tasks *tasks, uint32_t pid, uint32_t parent_pi
 
 void tasks_exec(struct tasks *tasks, struct process *process, const char *name)
 {
+    coverage_process_execs(tasks, process);
     forget_image(tasks, process);
     set_name(process->name, name);
     process->next_maps_read = process->maps_interval = 0;
@@ -139,6 +144,7 @@ struct thread *tasks_thread(struct tasks *tasks, struct process *process, uint32
     thread->process = process;
     thread->tid = tid;
     set_name(thread->name, process->name);
+    coverage_thread_begins(tasks, thread);
     return thread;
 }
 
@@ -165,6 +171,7 @@ void tasks_rename(struct tasks *tasks, struct thread *thread, const char *name)
 {
     if (strncmp(thread->name, name, sizeof thread->name - 1) == 0)
         return;
+    coverage_thread_is_renamed(tasks, thread);
     set_name(thread->name, name);
     if (thread->announced) {
         thread->announced = false;
@@ -221,12 +228,14 @@ void tasks_count_from_now(struct process *process)
 {
     proc_times(process->pid, &process->account.read);
     process->time_before = process->account.read.own.total;
+    process->coverage.system_paid = process->account.read.own.system;
 }
 
 static void report_total(struct tasks *tasks)
 {
     struct cpu_times all = cpu_ledger_total(&tasks->ledger);
     EMIT(tasks->out, EVENT_CPU_TIME, .cpu_time = {0, all.total, all.system});
+    coverage_note_total(tasks, all.total);
 }
 
 void tasks_report_time(struct tasks *tasks)
@@ -258,6 +267,7 @@ void tasks_report_last_time(struct tasks *tasks, uint32_t pid, struct cpu_times 
 
 void tasks_free(struct tasks *tasks)
 {
+    coverage_free(&tasks->coverage);
     for (struct process *p = LIST_FIRST(&tasks->processes), *next; p; p = next) {
         next = LIST_NEXT(p, link);
         forget(tasks, p);

@@ -26,10 +26,10 @@ int export_folded(const struct ownperf_profile *p, FILE *out)
             line.at[length++] = *name == ';' ? ':' : *name;
         line.at[length] = ';';
         length_at[call->depth] = length + 1;
-        if (call->self) {
+        uint64_t count = p->period ? (call->self + p->period / 2) / p->period : call->self;
+        if (count) {
             fwrite(line.at, 1, length, out);
-            fprintf(out, " %" PRIu64 "\n",
-                    p->period ? (call->self + p->period / 2) / p->period : call->self);
+            fprintf(out, " %" PRIu64 "\n", count);
         }
     }
     vec_free(&line);

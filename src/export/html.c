@@ -54,6 +54,8 @@ static void put_item(struct page *page, enum item_kind kind, const struct item *
     html_put_number(&page->numbers, item->what);
     if (kind == ITEM_SAMPLE || kind == ITEM_WAIT)
         html_put_number(&page->numbers, item->more);
+    if (kind == ITEM_WAIT)
+        html_put_number(&page->numbers, item->length);
     if (kind == ITEM_SPAN || kind == ITEM_POINT)
         for (size_t i = 0; i < item_shape_counters(&h->shapes.at[item->what]); i++)
             html_put_number(&page->numbers, h->values.at[item->more + i]);

@@ -36,8 +36,9 @@ static int on_sample(struct timeline_consumer *self, const struct timed_sample *
     const struct ownperf_profile *p = h->paths.profile;
     enum run_state state = p->stacks.at[s->stack].state;
     struct items *items = &h->items[state == RUN_ON_CPU ? ITEM_SAMPLE : ITEM_WAIT];
-    struct item item = {state == RUN_ON_CPU ? s->time : s->time - s->weight, s->weight,
-                        .thread = s->thread, .more = s->labels, .level = state};
+    struct item item = {s->time - s->duration, s->weight,
+                        .length = s->duration, .thread = s->thread,
+                        .more = s->labels,     .level = s->has_no_place ? RUN_UNKNOWN : state};
     if (!admits(items, &item))
         return 0;
     uint32_t process = p->threads.at[s->thread].process;
@@ -158,7 +159,7 @@ static bool has_several_programs(const struct ownperf_profile *p)
 {
     const char *name = NULL;
     vec_each (process, &p->processes) {
-        if (!process->kept.samples)
+        if (!process->kept.samples && (!process->kept.weight || !process->pid))
             continue;
         if (name && name != process->name)
             return true;

@@ -12,7 +12,7 @@ enum {
 
 enum item_kind {
     ITEM_SAMPLE, /* `what` is a node of the paths, and `duration` the weight */
-    ITEM_WAIT,   /* likewise, of a sample off the CPU */
+    ITEM_WAIT,   /* likewise, of a sample off the CPU, which lasts for `length` */
     ITEM_STATE,
     ITEM_SPAN, /* `what` is one of the shapes */
     ITEM_POINT,
@@ -22,10 +22,14 @@ enum item_kind {
 
 struct item {
     uint64_t start, duration;
-    uint64_t text; /* its offset in `text` */
+    union {
+        uint64_t text; /* its offset in `text` */
+        uint64_t length;
+    };
     uint32_t thread, what;
     uint32_t more;  /* a sample's labels, or where in `values` a span's counters are */
-    uint32_t level; /* a state, or a depth: no two of one thread and level overlap */
+    uint32_t level; /* a depth, a state, or 0 for a sample without a place in time. No two of one
+                       thread and level overlap. */
 };
 
 /* Priority sampling: an item whose duration is below `threshold` is kept with a chance in

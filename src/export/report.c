@@ -1,5 +1,6 @@
 #include "export/report.h"
 
+#include "core/clock.h"
 #include "core/error.h"
 #include "core/options.h"
 #include "core/scope.h"
@@ -36,9 +37,13 @@ static int fill_defaults(struct report *r)
     if (o->span)
         o->flags |= OWNPERF_REPORT_SLOW;
     if (!(o->flags & SECTIONS) && !o->function)
-        o->flags |= OWNPERF_REPORT_FUNCTIONS | OWNPERF_REPORT_TREE | OWNPERF_REPORT_TRACES |
-                    (r->profile->syscalls.patterns ? OWNPERF_REPORT_SYSCALLS : 0) |
-                    (r->profile->processes.count > 2 ? OWNPERF_REPORT_PROCESSES : 0);
+        o->flags |=
+            OWNPERF_REPORT_FUNCTIONS | OWNPERF_REPORT_TREE | OWNPERF_REPORT_TRACES |
+            (r->profile->syscalls.patterns ? OWNPERF_REPORT_SYSCALLS : 0) |
+            (r->profile->processes.count - r->profile->thread_names.unknown_process_by_name.count >
+                     2
+                 ? OWNPERF_REPORT_PROCESSES
+                 : 0);
     o->min_percent = o->min_percent ?: 1;
     return 0;
 }
@@ -68,7 +73,13 @@ static int order_processes(struct report *r)
         layout[i].depth = parent ? layout[parent].depth + 1 : 0;
         r->processes.at[place] = (struct process_row){i, layout[i].depth, layout[i].cpu_time};
     }
-    r->processes.count = count - 1;
+    /* A row for time whose process is unknown is listed only if it matters. */
+    r->processes.count = 0;
+    for (size_t i = 0; i < count - 1; i++) {
+        const struct profile_process *x = &p->processes.at[r->processes.at[i].process];
+        if (x->pid || (x->kept.weight >= 20 * NS_PER_MS && profile_percent(p, x->kept.weight) >= 2))
+            r->processes.at[r->processes.count++] = r->processes.at[i];
+    }
     return 0;
 }
 
@@ -87,7 +98,8 @@ static int order_threads(struct report *r)
         return err;
     for (uint32_t i = 1; i < p->threads.count; i++) {
         const struct profile_thread *t = &p->threads.at[i];
-        if (t->kept.samples || (t->traced && t->selected && p->processes.at[t->process].selected))
+        if (t->kept.samples || t->kept.weight ||
+            (t->traced && t->selected && p->processes.at[t->process].selected))
             r->threads.at[r->threads.count++] = i;
     }
     qsort_r(r->threads.at, r->threads.count, sizeof *r->threads.at, compare_threads, p->threads.at);

@@ -137,6 +137,8 @@ static void print_process(const struct report *r, const struct process_row *row,
     print_indent(2 * row->depth, out);
     fputs(x->continues_parent ? "exec " : x->has_exec ? "" : "(fork) ", out);
     print_cut(*x->command ? x->command : x->name, out);
+    if (!x->pid)
+        fputs(" (time of processes that had ended)", out);
     fprintf(out, "%s%s%s\n", *x->command ? "" : " (arguments missed)",
             x->unsampled ? " (not sampled: its CPU time may be more)" : "",
             x->end ? "" : " (still running)");
@@ -202,7 +204,7 @@ int report_write_text(const struct report *r, FILE *out)
     }
     if (r->options.function)
         print_focus(r, out);
-    if (flags & OWNPERF_REPORT_TREE && r->profile->kept.samples)
+    if (flags & OWNPERF_REPORT_TREE && r->profile->kept.weight)
         print_tree(r, out);
     if (flags & OWNPERF_REPORT_LABELS)
         report_print_labels(r, out);

@@ -17,7 +17,7 @@ int thread_samples_build(const struct ownperf_profile *p, bool apart, struct thr
 {
     size_t sampled = 0;
     vec_each (thread, &p->threads)
-        sampled += thread->kept.samples > 0;
+        sampled += thread->kept.weight > 0;
     *s = (struct thread_samples){{on_sample}, {p}, .under_threads = apart && sampled > 1};
     if (!(s->threads = calloc(p->threads.count + 1, sizeof *s->threads)))
         return fail_memory();

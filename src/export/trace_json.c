@@ -18,7 +18,7 @@ struct timeline {
     const struct ownperf_profile *profile;
     FILE *out;
     bool out_of_memory;
-    struct map process_by_tid; /* as of the event in hand */
+    struct thread_replay threads; /* as of the event in hand */
 };
 
 static void put_bytes(struct timeline *t, const char *bytes)
@@ -182,13 +182,13 @@ static int put_syscall(void *context, const struct profile_syscall *call)
 static void put_sample(struct timeline *t, const struct event *e)
 {
     const struct ownperf_profile *p = t->profile;
-    const struct profile_thread *thread = &p->threads.at[map_get(&p->thread_by_tid, e->sample.tid)];
+    const struct profile_thread *thread =
+        &p->threads.at[map_get(&t->threads.by_tid, e->sample.tid)];
     if (!profile_keeps(p, thread, e->time) || !labels_keep(p, labels_find(p, e->sample.labels)))
         return;
 
     const char *separator = "";
-    begin_event(t, 'i', "sample", map_get(&t->process_by_tid, e->sample.tid), e->sample.tid,
-                e->time);
+    begin_event(t, 'i', "sample", p->processes.at[thread->process].pid, e->sample.tid, e->time);
     for (uint32_t stack = e->sample.stack; stack; stack = p->stacks.at[stack].parent) {
         const struct profile_frame *frame = &p->frames.at[p->stacks.at[stack].frame];
         for (uint32_t i = frame->line_count; i--; separator = "\\n") {
@@ -201,8 +201,13 @@ static void put_sample(struct timeline *t, const struct event *e)
             put_escaped(t->out, name);
         }
     }
-    fprintf(t->out, "\",%s\"weight\":%" PRIu64 "}}", *separator ? "" : "\"args\":{",
-            e->sample.weight);
+    fprintf(t->out, "\",%s\"weight\":%" PRIu64, *separator ? "" : "\"args\":{", e->sample.weight);
+    /* The format gives a thread one name for all time. */
+    if (thread->first || !thread->tid) {
+        fputs(",\"thread\":", t->out);
+        put_string(t->out, thread->name);
+    }
+    fputs("}}", t->out);
 }
 
 static void put_loss(struct timeline *t, const struct event *e)
@@ -224,8 +229,8 @@ static void put_loss(struct timeline *t, const struct event *e)
 static int on_event(struct consumer *self, const struct event *e)
 {
     struct timeline *t = (struct timeline *)((char *)self - offsetof(struct timeline, consumer));
-    if (e->kind == EVENT_THREAD && e->thread.pid)
-        return map_put(&t->process_by_tid, e->thread.tid, e->thread.pid);
+    if (e->kind == EVENT_THREAD)
+        return threads_replay(t->profile, &t->threads, e);
     if (e->kind == EVENT_SAMPLE && e->sample.stack < t->profile->stacks.count)
         put_sample(t, e);
     else if (e->kind == EVENT_LOST || e->kind == EVENT_DETAIL_LOST || e->kind == EVENT_TRACE_LOST ||
@@ -275,6 +280,6 @@ int export_trace_json(const struct ownperf_profile *p, FILE *out)
                   ?: span_pairs_play(p, &t->span_consumer) ?: syscalls_play(p, put_syscall, t);
     err = err ?: pt_decode_timeline(p, out);
     fputs("\n],\"displayTimeUnit\":\"ns\"}\n", out);
-    map_free(&t->process_by_tid);
+    map_free(&t->threads.by_tid);
     return err ?: t->out_of_memory ? fail_memory() : 0;
 }

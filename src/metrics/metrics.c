@@ -67,8 +67,8 @@ static int add_event(struct metrics *m, const struct event *e)
         m->pid = m->pid ?: e->exec.pid;
         return e->exec.pid == m->pid ? keep_text(&m->program, e->exec.name) : 0;
     case EVENT_SAMPLE:
-        m->samples++;
-        m->weight += e->sample.weight;
+        m->samples += !e->sample.uncovered;
+        m->weight += e->sample.uncovered ? 0 : e->sample.weight;
         return 0;
     case EVENT_CPU_TIME:
         m->cpu_time = MAX(m->cpu_time, e->cpu_time.pid ? 0 : e->cpu_time.total);

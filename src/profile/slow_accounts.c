@@ -8,6 +8,7 @@ struct entry {
     struct slow_span *span;
     struct span_account *account;
     uint32_t number; /* of the account */
+    uint32_t thread; /* under whatever name */
 };
 
 struct accounting {
@@ -71,8 +72,8 @@ static int meet(struct accounting *a, const struct entry *entries, size_t count,
 static int spread(struct timeline_consumer *self, struct stretch s)
 {
     struct accounting *a = (struct accounting *)self;
-    size_t first = a->first_of_thread[s.thread];
-    return meet(a, a->entries.at + first, a->first_of_thread[s.thread + 1] - first, &s);
+    const size_t *first = &a->first_of_thread[profile_first_entry(a->slow->profile, s.thread)];
+    return meet(a, a->entries.at + first[0], first[1] - first[0], &s);
 }
 
 static int add_part(struct accounting *a, const struct entry *entry, struct span_part more)
@@ -106,7 +107,9 @@ static int credit_sample(struct accounting *a, const struct entry *entry, const 
     const struct timed_sample *sample = s->what;
     const struct ownperf_profile *p = a->slow->profile;
     enum run_state state = p->stacks.at[sample->stack].state;
-    uint64_t amount = state == RUN_ON_CPU ? sample->weight : overlap;
+    uint64_t amount = sample->weight;
+    if (state != RUN_ON_CPU)
+        amount = (uint64_t)((unsigned __int128)amount * overlap / sample->duration);
     /* A sample that came very late stands mostly for time before the span. */
     if (state == RUN_ON_CPU && p->is_time) {
         uint64_t most = sample->time - entry->span->start + 2 * p->all.weight / p->all.samples;
@@ -121,10 +124,10 @@ static int credit_sample(struct accounting *a, const struct entry *entry, const 
 
 static int on_sample(struct timeline_consumer *self, const struct timed_sample *sample)
 {
-    const struct ownperf_profile *p = ((struct accounting *)self)->slow->profile;
-    uint64_t length = p->stacks.at[sample->stack].state == RUN_ON_CPU ? 0 : sample->weight;
-    return spread(self, (struct stretch){sample->thread, sample->time - length, length,
-                                         credit_sample, sample});
+    if (sample->has_no_place)
+        return 0;
+    return spread(self, (struct stretch){sample->thread, sample->time - sample->duration,
+                                         sample->duration, credit_sample, sample});
 }
 
 static int credit_state(struct accounting *a, const struct entry *entry, const struct stretch *s,
@@ -180,9 +183,8 @@ static int on_span(struct timeline_consumer *self, const struct timed_span *span
 
 static int compare_entries(const void *left, const void *right)
 {
-    const struct slow_span *a = ((const struct entry *)left)->span,
-                           *b = ((const struct entry *)right)->span;
-    return COMPARE(a->thread, b->thread) ?: COMPARE(a->start, b->start);
+    const struct entry *a = left, *b = right;
+    return COMPARE(a->thread, b->thread) ?: COMPARE(a->span->start, b->span->start);
 }
 
 static int make_index(struct accounting *a)
@@ -193,17 +195,19 @@ static int make_index(struct accounting *a)
         vec_each (span, &g->slowest.best)
             err = err
                       ?: vec_push(&a->entries,
-                                  (struct entry){span, &span->account, a->entries.count});
+                                  (struct entry){span, &span->account, .number = a->entries.count});
         uint32_t number = a->entries.count;
         vec_each (span, &g->near_median.best)
-            err = err ?: vec_push(&a->entries, (struct entry){span, &g->typical, number});
+            err = err ?: vec_push(&a->entries, (struct entry){span, &g->typical, .number = number});
     }
     if (err || !(a->first_of_thread = calloc(threads + 1, sizeof *a->first_of_thread)))
         return fail_memory();
 
+    vec_each (entry, &a->entries)
+        entry->thread = profile_first_entry(a->slow->profile, entry->span->thread);
     vec_sort(&a->entries, compare_entries);
     vec_each (entry, &a->entries)
-        a->first_of_thread[entry->span->thread + 1]++;
+        a->first_of_thread[entry->thread + 1]++;
     for (size_t *first = a->first_of_thread; first < a->first_of_thread + threads; first++) {
         note_last_ends(a->entries.at + first[0], first[1]);
         first[1] += first[0];
@@ -292,8 +296,23 @@ static void fit_stacks(const struct ownperf_profile *p, struct span_account *acc
         account->preempted = by_state[RUN_PREEMPTED];
 }
 
+/* A short wait's weight is also that of others like it, which may lie outside the span. */
+static void fit_waits(struct span_account *account, enum run_state state, uint64_t exact)
+{
+    uint64_t sum = 0;
+    vec_each (part, &account->parts)
+        sum += part->kind == PART_STACK && part->state == state ? part->amount : 0;
+    vec_each (part, &account->parts)
+        if (sum > exact && part->kind == PART_STACK && part->state == state)
+            part->amount = (uint64_t)((unsigned __int128)part->amount * exact / sum);
+}
+
 static void settle_account(const struct ownperf_profile *p, struct span_account *account)
 {
+    if (account->source == SOURCE_SWITCHES && reader_format(p->reader) > 1) {
+        fit_waits(account, RUN_PREEMPTED, account->preempted);
+        fit_waits(account, RUN_BLOCKED, account->duration - account->on_cpu - account->preempted);
+    }
     fit_stacks(p, account);
     /* Samples say nothing of a time that is too short to expect a few of them. */
     if (account->source == SOURCE_SAMPLES && account->duration < 3 * p->all.weight / p->all.samples)

@@ -12,10 +12,9 @@ struct noting {
 static int note_sample(struct timeline_consumer *self, const struct timed_sample *s)
 {
     struct ownperf_profile *p = ((struct noting *)self)->profile;
-    /* A wait is written after its end, when the next span may have begun. */
-    uint64_t back = p->stacks.at[s->stack].state == RUN_ON_CPU ? 0 : s->weight / 2;
-    struct label_vote vote = {s->thread, labels_keep(p, s->labels) ? 1 : -1, s->time - back};
-    return s->labels ? vec_push(&p->traces.votes, vote) : 0;
+    struct label_vote vote = {profile_first_entry(p, s->thread), labels_keep(p, s->labels) ? 1 : -1,
+                              s->time - s->duration / 2};
+    return s->labels && !s->has_no_place ? vec_push(&p->traces.votes, vote) : 0;
 }
 
 static int compare_votes(const void *left, const void *right)
@@ -40,7 +39,8 @@ int span_filter_prepare(struct ownperf_profile *p)
 static int64_t lead_before(const struct ownperf_profile *p, uint32_t thread, uint64_t time)
 {
     const struct label_vote *votes = p->traces.votes.at;
-    struct label_vote limit = {thread, .time = time > p->begin ? time - p->begin : 0};
+    struct label_vote limit = {profile_first_entry(p, thread),
+                               .time = time > p->begin ? time - p->begin : 0};
     size_t low = count_leading(i, p->traces.votes.count, compare_votes(&votes[i], &limit) < 0);
     return low ? votes[low - 1].lead : 0;
 }
@@ -52,7 +52,8 @@ static uint32_t thread_of(const struct ownperf_profile *p, const struct traced *
 
 bool span_filter_keeps_point(const struct ownperf_profile *p, const struct traced *e)
 {
-    return !p->filtered || profile_keeps(p, &p->threads.at[thread_of(p, e)], e->time);
+    return !p->filtered ||
+           profile_keeps(p, &p->threads.at[threads_named_at(p, thread_of(p, e), e->time)], e->time);
 }
 
 bool span_filter_keeps(const struct ownperf_profile *p, const struct traced *e, uint64_t start,
@@ -60,7 +61,7 @@ bool span_filter_keeps(const struct ownperf_profile *p, const struct traced *e, 
 {
     if (!p->filtered)
         return true;
-    uint32_t thread = thread_of(p, e);
+    uint32_t thread = threads_named_at(p, thread_of(p, e), start + (end - start) / 2);
     uint64_t first = p->from && start < p->begin + p->from ? p->begin + p->from : start;
     return first <= end && profile_keeps(p, &p->threads.at[thread], first) &&
            (!p->labels.filtered || lead_before(p, thread, end) > lead_before(p, thread, start));

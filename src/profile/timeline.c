@@ -9,14 +9,13 @@ struct player {
     struct span_consumer span_consumer;
     const struct ownperf_profile *profile;
     struct timeline_consumer *to;
-    struct map thread_by_tid; /* as of the event in hand */
-    uint32_t next_thread;
+    struct thread_replay threads;
     struct timed_state *states; /* by thread: each one's latest, which is still open */
 };
 
 static void player_free(struct player *t)
 {
-    map_free(&t->thread_by_tid);
+    map_free(&t->threads.by_tid);
     free(t->states);
 }
 
@@ -31,41 +30,36 @@ static bool is_selected(const struct ownperf_profile *p, uint32_t thread)
            p->processes.at[p->threads.at[thread].process].selected;
 }
 
-/* An ID names another thread after an exec or its reuse. The profile has them in that order. */
-static int on_thread(struct player *t, const struct event *e)
-{
-    const struct ownperf_profile *p = t->profile;
-    if (t->next_thread == p->threads.count || p->threads.at[t->next_thread].tid != e->thread.tid)
-        return 0;
-    const struct profile_process *x = &p->processes.at[p->threads.at[t->next_thread].process];
-    return x->pid == e->thread.pid && x->start <= e->time
-               ? map_put(&t->thread_by_tid, e->thread.tid, t->next_thread++)
-               : 0;
-}
-
 static int on_sample(struct player *t, const struct event *e)
 {
     const struct ownperf_profile *p = t->profile;
-    struct timed_sample s = {map_get(&t->thread_by_tid, e->sample.tid), e->sample.stack,
+    struct timed_sample s = {map_get(&t->threads.by_tid, e->sample.tid), e->sample.stack,
                              labels_find(p, e->sample.labels), elapsed(p, e->time),
-                             e->sample.weight};
-    return profile_keeps(p, &p->threads.at[s.thread], e->time) && labels_keep(p, s.labels) &&
-                   s.stack < p->stacks.count
-               ? t->to->sample(t->to, &s)
-               : 0;
+                             .weight = e->sample.weight};
+    if (!profile_keeps(p, &p->threads.at[s.thread], e->time) || !labels_keep(p, s.labels) ||
+        s.stack >= p->stacks.count)
+        return 0;
+    s.has_no_place = p->stacks.at[s.stack].uncovered;
+    return t->to->sample(t->to, &s);
 }
 
 static int on_wait(struct player *t, const struct event *e)
 {
     const struct ownperf_profile *p = t->profile;
-    struct timed_sample s = {map_get(&t->thread_by_tid, e->wait.tid), e->wait.stack,
-                             labels_find(p, e->wait.labels), elapsed(p, e->time),
-                             profile_clip(p, e->time - e->wait.weight, e->time)};
-    s.time = p->to && p->to < s.time ? p->to : s.time;
-    return s.weight && is_selected(p, s.thread) && labels_keep(p, s.labels) &&
-                   s.stack < p->stacks.count
-               ? t->to->sample(t->to, &s)
-               : 0;
+    struct kept_wait kept;
+    if (!waits_keep(p, e, &kept) || e->wait.stack >= p->stacks.count)
+        return 0;
+    struct timed_sample s = {
+        .thread = map_get(&t->threads.by_tid, e->wait.tid),
+        .stack = e->wait.stack,
+        .labels = labels_find(p, e->wait.labels),
+        .time = elapsed(p, kept.end),
+        .weight = kept.weight,
+        .duration = kept.end - kept.start,
+        /* Switch records show no wait so short. It holds the sleeps that no tick saw. */
+        .has_no_place = p->waits.switches && e->wait.duration == 1,
+    };
+    return is_selected(p, s.thread) && labels_keep(p, s.labels) ? t->to->sample(t->to, &s) : 0;
 }
 
 static int enter(struct player *t, uint32_t thread, enum run_state state, uint64_t time)
@@ -81,10 +75,24 @@ static int enter(struct player *t, uint32_t thread, enum run_state state, uint64
                : 0;
 }
 
+/* A thread's state passes to the entry of its new name. */
+static int on_thread(struct player *t, const struct event *e)
+{
+    const struct ownperf_profile *p = t->profile;
+    uint32_t before = map_get(&t->threads.by_tid, e->thread.tid);
+    int err = threads_replay(p, &t->threads, e);
+    uint32_t after = map_get(&t->threads.by_tid, e->thread.tid);
+    if (err || !t->to->state || before == after ||
+        profile_first_entry(p, before) != profile_first_entry(p, after))
+        return err;
+    enum run_state state = t->states[before].state;
+    return enter(t, before, RUN_UNKNOWN, e->time) ?: enter(t, after, state, e->time);
+}
+
 static int on_switch(struct player *t, const struct event *e)
 {
     if (e->run_state.tid)
-        return enter(t, map_get(&t->thread_by_tid, e->run_state.tid), e->run_state.state, e->time);
+        return enter(t, map_get(&t->threads.by_tid, e->run_state.tid), e->run_state.state, e->time);
     /* Records were lost, so any thread may have changed its state unseen. */
     memset(t->states, 0, t->profile->threads.count * sizeof *t->states);
     return 0;
@@ -154,7 +162,9 @@ static int play_span(struct player *t, struct timed_span span,
     const struct traced *e = span.begin ?: span.end;
     if (!to)
         return 0;
-    span.thread = map_get(&t->profile->traces.thread_by_ids, map_pair(e->pid, e->tid));
+    uint32_t thread = map_get(&t->profile->traces.thread_by_ids, map_pair(e->pid, e->tid));
+    uint64_t middle = t->profile->begin + span.start + span.duration / 2;
+    span.thread = threads_named_at(t->profile, thread, middle);
     span.name = traces_name(t->profile, e->shape);
     return to(t->to, &span);
 }
@@ -196,7 +206,7 @@ static int on_call(void *context, const struct profile_syscall *call)
 int timeline_play(const struct ownperf_profile *p, struct timeline_consumer *to)
 {
     scoped(player_free) struct player t = {
-        {on_event}, {on_point, on_span, on_unfinished}, p, to, .next_thread = 1};
+        {on_event}, {on_point, on_span, on_unfinished}, p, .to = to};
     int err = to->sample || to->state || to->loss ? play_events(&t) : 0;
     if (!err && (to->span || to->point))
         err = span_pairs_play(p, &t.span_consumer);

@@ -1,4 +1,5 @@
 #include <string.h>
+#include <sys/param.h>
 
 #include "core/error.h"
 #include "profile/profile.h"
@@ -47,6 +48,18 @@ void waits_hand_over(struct ownperf_profile *p, uint32_t from, uint32_t to, uint
     enter(p, &p->threads.at[to].times, state, time);
 }
 
+bool waits_keep(const struct ownperf_profile *p, const struct event *e, struct kept_wait *kept)
+{
+    uint64_t duration = e->wait.duration, end = e->time - e->wait.ended_ago;
+    uint64_t part = profile_clip(p, end - duration, end);
+    if (!part)
+        return false;
+    kept->start = MAX(end - duration, p->begin + p->from);
+    kept->end = kept->start + part;
+    kept->weight = (uint64_t)((unsigned __int128)e->wait.weight * part / duration);
+    return kept->weight != 0;
+}
+
 static int on_switch(struct ownperf_profile *p, const struct event *e)
 {
     uint32_t thread = map_get(&p->thread_by_tid, e->run_state.tid);
@@ -67,16 +80,22 @@ static int on_wait(struct ownperf_profile *p, const struct event *e)
 {
     uint32_t thread = map_get(&p->thread_by_tid, e->wait.tid), stack = e->wait.stack;
     if (!thread || stack - 1 >= p->stacks.count - 1 || p->stacks.at[stack].state == RUN_ON_CPU ||
-        e->wait.weight > e->time)
+        e->wait.weight > e->time || e->wait.ended_ago > e->time ||
+        e->wait.duration > e->time - e->wait.ended_ago)
         return -EBADMSG;
 
     p->waits.samples++;
     p->waits.weight += e->wait.weight;
     p->waits.inferred += e->wait.inferred != 0;
     p->truncated += p->stacks.at[stack].truncated;
-    uint64_t weight = profile_clip(p, e->time - e->wait.weight, e->time);
+    if (p->stacks.at[stack].state == RUN_BLOCKED)
+        p->threads.at[thread].all.weight += e->wait.weight;
+
+    struct kept_wait kept;
+    if (!waits_keep(p, e, &kept))
+        return 0;
     const char *labels = *e->wait.labels ? e->wait.labels : NULL;
-    return weight ? profile_tally(p, thread, stack, (struct amount){1, weight}, labels) : 0;
+    return profile_tally(p, thread, stack, (struct amount){1, kept.weight}, labels);
 }
 
 int waits_accept(struct ownperf_profile *p, const struct event *e)
