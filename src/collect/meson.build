@@ -1,5 +1,5 @@
 full_sources += files(
-  'code_map.c', 'code_reader.c', 'collector.c', 'cpu_ledger.c', 'doctor.c', 'frames.c', 'host.c',
+  'code_map.c', 'code_reader.c', 'collector.c', 'coverage.c', 'cpu_ledger.c', 'doctor.c', 'frames.c', 'host.c',
   'idle_engine.c', 'module.c', 'modules.c', 'own_thread.c', 'stacks.c', 'tasks.c')
 
 subdir('perf')

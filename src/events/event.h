@@ -199,6 +199,7 @@ struct event {
             const char *labels; /* "KEY=VALUE", with newlines between; NULL: none */
             uint8_t inferred;   /* a caller was worked out from code that has no unwind rules */
             uint8_t requested;  /* by the program; not stored */
+            uint8_t uncovered;  /* no sample, but time that none covers; not stored */
         } sample;
         struct { /* of a cgroup with a CPU limit; times in nanoseconds */
             const char *cgroup;

@@ -73,22 +73,32 @@ static void say_rate(const struct ownperf_profile *p, FILE *out)
     fputs(".\n", out);
 }
 
+/* A cause is given only where the recording shows it. */
 static void say_why_uncovered(const struct ownperf_profile *p, FILE *out)
 {
     uint64_t uncovered = summary_uncovered(p);
     if (!p->rate || !p->is_time || percent(uncovered, p->cpu_time) < 5 || uncovered < 10000000)
         return;
 
-    fputs("Percentages leave that time out. It is ", out);
+    uint64_t system = p->uncovered.system;
+    if (p->uncovered.weight) {
+        if (system > p->uncovered.weight / 20)
+            fprintf(out,
+                    "%.2f s of it is the row " SYSTEM_TIME_NAME ", which this user may not sample "
+                    "in this program: see `ownperf doctor`.\n",
+                    seconds(system));
+        if (p->uncovered.weight - system > p->uncovered.weight / 20)
+            fprintf(out,
+                    "%.2f s of it is the row " NOT_SAMPLED_NAME
+                    ". `report --threads` shows whose it is.\n",
+                    seconds(p->uncovered.weight - system));
+        return;
+    }
+    fputs("Percentages leave that time out.", out);
     if (!p->samples_system_time && p->system_time > uncovered / 2)
-        fprintf(out,
-                "mostly system time (%.2f s), which this user may not sample: see `ownperf "
-                "doctor`, or try --engine timer.\n",
-                seconds(p->system_time < uncovered ? p->system_time : uncovered));
-    else if (p->lost || p->unsampled.count)
-        fputs("in what was lost or not sampled, and in very short threads and processes.\n", out);
-    else
-        fputs("in threads and processes that were too short for a sample.\n", out);
+        fprintf(out, " The program had %.2f s of system time, which this user could not sample.",
+                seconds(p->system_time));
+    fputc('\n', out);
 }
 
 static const char *unsampled_name(const struct ownperf_profile *p,
@@ -183,7 +193,8 @@ static void say_warnings(const struct ownperf_profile *p, FILE *out)
         fprintf(out,
                 "Those figures are for the whole recording. The filters keep %" PRIu64
                 " samples (%.1f %%).\n",
-                p->kept.samples, percent(p->kept.weight, p->all.weight + p->waits.weight));
+                p->kept.samples,
+                percent(p->kept.weight, p->all.weight + p->uncovered.weight + p->waits.weight));
 }
 
 char *summary_text(const struct ownperf_profile *p)

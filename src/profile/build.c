@@ -108,21 +108,6 @@ static int on_command(struct ownperf_profile *p, const struct event *e)
                  : -EBADMSG;
 }
 
-static int on_thread(struct ownperf_profile *p, const struct event *e)
-{
-    struct profile_thread thread = {e->thread.tid, process_index(p, e->thread.pid), .name = NULL};
-    int err = thread.process ? profile_keep_text(p, &thread.name, e->thread.name) : -EBADMSG;
-    if (err)
-        return err;
-
-    struct profile_thread *known = &p->threads.at[map_get(&p->thread_by_tid, thread.tid)];
-    if (known->process != thread.process)
-        return vec_push(&p->threads, thread)
-                   ?: map_put(&p->thread_by_tid, thread.tid, p->threads.count - 1);
-    known->name = thread.name;
-    return 0;
-}
-
 /* The collector defines a file again after it has unloaded it. */
 static int on_module(struct ownperf_profile *p, const struct event *e)
 {
@@ -179,10 +164,10 @@ static int on_frame_source(struct ownperf_profile *p, const struct event *e)
     return profile_keep_text(p, &frame->file, e->frame_source.file);
 }
 
-static bool marks_truncation(const struct ownperf_profile *p, uint32_t frame)
+static bool is_marker(const struct ownperf_profile *p, uint32_t frame, const char *name)
 {
     const struct profile_symbol *symbol = &p->symbols.at[p->frames.at[frame].symbol];
-    return !symbol->module && strcmp(symbol->name, TRUNCATED_NAME) == 0;
+    return !symbol->module && strcmp(symbol->name, name) == 0;
 }
 
 static int on_stack(struct ownperf_profile *p, const struct event *e)
@@ -198,9 +183,12 @@ static int on_stack(struct ownperf_profile *p, const struct event *e)
         memcpy(&frame, (const char *)list->ids + i * sizeof frame, sizeof frame);
         if (frame - 1 >= p->frames.count - 1)
             return -EBADMSG;
-        bool truncated = parent ? p->stacks.at[parent].truncated : marks_truncation(p, frame);
+        bool truncated =
+            parent ? p->stacks.at[parent].truncated : is_marker(p, frame, TRUNCATED_NAME);
+        bool uncovered =
+            is_marker(p, frame, NOT_SAMPLED_NAME) || is_marker(p, frame, SYSTEM_TIME_NAME);
         p->stacks.at[p->stacks.count] =
-            (struct profile_stack){parent, frame, truncated, waits_state_of(p, frame)};
+            (struct profile_stack){parent, frame, truncated, uncovered, waits_state_of(p, frame)};
         parent = p->stacks.count++;
     }
     return err;
@@ -212,11 +200,18 @@ static int on_sample(struct ownperf_profile *p, const struct event *e)
     if (!thread || stack - 1 >= p->stacks.count - 1)
         return -EBADMSG;
 
-    struct amount amount = {1, e->sample.weight};
-    amount_add(&p->all, amount);
-    p->truncated += p->stacks.at[stack].truncated;
-    p->inferred += e->sample.inferred != 0;
-    p->processes.at[p->threads.at[thread].process].all_weight += amount.weight;
+    struct amount amount = {!p->stacks.at[stack].uncovered, e->sample.weight};
+    amount_add(&p->threads.at[thread].all, amount);
+    if (amount.samples) {
+        amount_add(&p->all, amount);
+        p->truncated += p->stacks.at[stack].truncated;
+        p->inferred += e->sample.inferred != 0;
+        p->processes.at[p->threads.at[thread].process].all_weight += amount.weight;
+    } else {
+        p->uncovered.weight += amount.weight;
+        if (is_marker(p, p->stacks.at[stack].frame, SYSTEM_TIME_NAME))
+            p->uncovered.system += amount.weight;
+    }
     return profile_keeps_time(p, e->time)
                ? profile_tally(p, thread, stack, amount, e->sample.labels)
                : 0;
@@ -273,7 +268,7 @@ static int accept_event(struct consumer *self, const struct event *e)
         p->processes.at[process_index(p, e->exit.pid)].end = e->time;
         return 0;
     case EVENT_THREAD:
-        return on_thread(p, e);
+        return threads_accept(p, e);
     case EVENT_SWITCH ... EVENT_TICKS:
         return waits_accept(p, e);
     case EVENT_MODULE:
@@ -307,6 +302,7 @@ static int accept_event(struct consumer *self, const struct event *e)
 void profile_settle_times(struct ownperf_profile *p)
 {
     uint64_t sum = 0;
+    threads_settle(p);
     for (struct profile_process *x = p->processes.at + 1; x <= vec_last(&p->processes); x++) {
         const struct profile_process *parent = &p->processes.at[x->parent];
         x->cpu_before = x->continues_parent ? parent->cpu_before + parent->cpu_time : 0;
@@ -315,6 +311,9 @@ void profile_settle_times(struct ownperf_profile *p)
             x->cpu_time = x->all_weight;
         sum += x->cpu_time;
     }
+    /* A sample of a short process also stands for others that got none. Format 1 had few such. */
+    if (!p->reader || reader_format(p->reader) > 1)
+        sum = p->is_time ? p->all.weight : 0;
     if (sum > p->cpu_time)
         p->cpu_time = sum;
 }
@@ -370,6 +369,7 @@ void ownperf_profile_free(struct ownperf_profile *p)
     map_free(&p->thread_by_tid);
     map_free(&p->tally_by_stack);
     map_free(&p->function_by_name);
+    threads_free(&p->thread_names);
     labels_free(&p->labels);
     traces_free(&p->traces);
     syscalls_free(&p->syscalls);

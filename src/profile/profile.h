@@ -11,6 +11,7 @@
 #include "profile/labels.h"
 #include "profile/pressure.h"
 #include "profile/syscalls.h"
+#include "profile/threads.h"
 #include "profile/throttling.h"
 #include "profile/traces.h"
 #include "profile/waits.h"
@@ -65,7 +66,8 @@ struct profile_frame {
 struct profile_stack {
     uint32_t parent, frame;
     bool truncated;
-    uint8_t state; /* enum run_state: on the CPU, unless its leaf says otherwise */
+    bool uncovered; /* it is of CPU time that no sample covers */
+    uint8_t state;  /* enum run_state: on the CPU, unless its leaf says otherwise */
 };
 
 struct amount {
@@ -102,6 +104,8 @@ struct profile_thread {
     bool selected, traced;
     struct amount kept;
     struct thread_times times;
+    uint32_t first;    /* if the thread has several entries, the first; else 0. See threads.h. */
+    struct amount all; /* whatever the filters: samples on a CPU, and all weight but preemption */
 };
 
 struct profile_loss {
@@ -141,7 +145,10 @@ struct ownperf_profile {
     /* These six are of the whole recording, whatever the filters. */
     struct amount all;
     uint64_t truncated, inferred, lost, cpu_time, system_time;
-    struct amount kept; /* unlike `all`, with the off-CPU samples */
+    struct amount kept; /* unlike `all`, with the off-CPU samples and the rows of `uncovered` */
+    struct {
+        uint64_t weight, system; /* the second is a part of the first */
+    } uncovered;                 /* the rows for CPU time that no sample covers */
     struct waits waits;
 
     VEC(struct profile_module) modules;
@@ -158,6 +165,7 @@ struct ownperf_profile {
     VEC(struct profile_unsampled) unsampled;
     VEC(struct profile_warning) warnings;
 
+    struct thread_names thread_names;
     struct labels labels;
     struct throttled_cgroups throttling;
     uint32_t first_piece, last_piece; /* that were read, if the recording was rotated */
@@ -216,6 +224,12 @@ static inline bool profile_is_complete(const struct ownperf_profile *p)
 static inline const char *profile_incompleteness(const struct ownperf_profile *p)
 {
     return p->missing ?: p->ended ? NULL : "it was cut off, or is still being written";
+}
+
+/* The same number for all the entries of a thread that was renamed. */
+static inline uint32_t profile_first_entry(const struct ownperf_profile *p, uint32_t thread)
+{
+    return p->threads.at[thread].first ?: thread;
 }
 
 static inline bool profile_keeps_time(const struct ownperf_profile *p, uint64_t time)
