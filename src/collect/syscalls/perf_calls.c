@@ -201,7 +201,7 @@ void perf_calls_stop(struct perf_engine *perf, struct collector *c)
     struct perf_calls *pc = perf->calls;
     uint64_t lost = perf_count_lost(perf, pc->events.at, pc->events.count);
     /* Where the kernel cannot be asked, a ring that was left full lost one at least. */
-    if (!perf->attr.read_format) {
+    if (!(perf->attr.read_format & ~(uint64_t)PERF_FORMAT_TOTAL_TIME_RUNNING)) {
         lost = pc->lost;
         vec_each (r, &pc->rings)
             lost += r->full_at == r->ring.tail;
