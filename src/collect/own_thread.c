@@ -1,5 +1,6 @@
 #include "collect/own_thread.h"
 
+#include <semaphore.h>
 #include <signal.h>
 #include <stdatomic.h>
 #include <string.h>
@@ -7,6 +8,7 @@
 
 #include "core/clock.h"
 #include "core/error.h"
+#include "core/resident/privileges.h"
 #include "core/scope.h"
 #include "core/sys/cpus.h"
 
@@ -17,6 +19,7 @@ static _Atomic uint64_t time_of_ended;
 struct job {
     void *(*run)(void *);
     void *argument;
+    sem_t *entered; /* or NULL */
 };
 
 static bool replace(uint32_t old, uint32_t new)
@@ -31,10 +34,22 @@ static void *run_job(void *argument)
 {
     struct job job = *(struct job *)argument;
     free(argument);
+    ownperf_private_privileges_enter();
+    if (job.entered)
+        sem_post(job.entered);
     void *result = job.run(job.argument);
+    ownperf_private_privileges_leave();
     if (replace(gettid(), 0))
         time_of_ended += clock_read(CLOCK_THREAD_CPUTIME_ID);
     return result;
+}
+
+static void await(sem_t *entered)
+{
+    int cancellation;
+    pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancellation);
+    TEMP_FAILURE_RETRY(sem_wait(entered));
+    pthread_setcancelstate(cancellation, NULL);
 }
 
 int own_thread_start(pthread_t *thread, void *(*run)(void *), void *argument)
@@ -42,7 +57,10 @@ int own_thread_start(pthread_t *thread, void *(*run)(void *), void *argument)
     struct job *job = malloc(sizeof *job);
     if (!job)
         return fail_memory();
-    *job = (struct job){run, argument};
+    sem_t entered;
+    sem_init(&entered, 0, 0);
+    bool waits = ownperf_private_privileges_held();
+    *job = (struct job){run, argument, waits ? &entered : NULL};
 
     sigset_t all, before;
     sigfillset(&all);
@@ -51,6 +69,9 @@ int own_thread_start(pthread_t *thread, void *(*run)(void *), void *argument)
     pthread_sigmask(SIG_SETMASK, &before, NULL);
     if (error)
         free(job);
+    else if (waits)
+        await(&entered);
+    sem_destroy(&entered);
     return error ? fail(error, "cannot start a thread: %s", strerror(error)) : 0;
 }
 
@@ -80,10 +101,17 @@ struct own_cpus own_thread_cpus(void)
     return cpus;
 }
 
+void own_thread_announce(const char *name)
+{
+    pthread_setname_np(pthread_self(), name);
+    replace(0, gettid());
+}
+
 void own_thread_settle(const char *name)
 {
     struct own_cpus cpus = own_thread_cpus();
-    replace(0, gettid());
+    if (!own_thread_is(gettid()))
+        replace(0, gettid());
     cpus_do_housekeeping(name, &cpus.housekeeping);
     /* It needs little CPU, but an equal share with hundreds of busy threads is less still. */
     setpriority(PRIO_PROCESS, 0, -15);

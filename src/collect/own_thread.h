@@ -6,8 +6,11 @@
 #include <stdbool.h>
 #include <stdint.h>
 
-/* Start one, with all signals blocked. */
+/* Start one, with all signals blocked. It gives up the privileges that the program does. */
 int own_thread_start(pthread_t *thread, void *(*run)(void *), void *argument);
+
+/* Name the calling thread, and have it taken for ours, before it has time to settle. */
+void own_thread_announce(const char *name);
 
 /* Its first call: leave isolated cores, and the pinning and real-time priority of its creator. */
 void own_thread_settle(const char *name);

@@ -56,13 +56,17 @@ static bool fits(const struct shared *shared, const struct ownperf_recording_opt
            has->stack_bytes == o->stack_bytes && !strcmp(shared->event, o->event ?: "");
 }
 
-static int join_running(struct ownperf_recording *r, struct tap *tap)
+struct joining {
+    struct ownperf_recording *recording;
+    struct tap *tap;
+};
+
+static int join_running(void *argument)
 {
-    pthread_mutex_lock(&r->lock);
+    struct ownperf_recording *r = ((struct joining *)argument)->recording;
+    struct tap *tap = ((struct joining *)argument)->tap;
     bool faster = !r->ended && tap->rate > (uint32_t)r->request.options.rate;
-    int err = (faster ? recorder_retune(r, (int32_t)tap->rate) : 0) ?: recorder_join(r, tap);
-    pthread_mutex_unlock(&r->lock);
-    return err;
+    return (faster ? recorder_retune(r, (int32_t)tap->rate) : 0) ?: recorder_join(r, tap);
 }
 
 static int join_new(const struct ownperf_recording_options *options, struct tap *tap,
@@ -76,13 +80,9 @@ static int join_new(const struct ownperf_recording_options *options, struct tap 
     strcpy(shared->event, event);
     shared->wanted.event = options->event ? shared->event : NULL;
 
-    int err = recorder_open_for_profiles(&shared->wanted, &spares, &shared->recording);
+    int err = recorder_start_for_profiles(&shared->wanted, &spares, tap, &shared->recording);
     if (err)
         return err;
-    if ((err = recorder_join(shared->recording, tap) ?: recorder_run(shared->recording))) {
-        ownperf_recording_stop(shared->recording);
-        return err;
-    }
     LIST_INSERT_HEAD(&all, shared, link);
     *result = take_ptr(shared);
     return 0;
@@ -92,8 +92,11 @@ static int join_any(const struct ownperf_recording_options *options, struct tap 
                     struct shared **result)
 {
     LIST_FOREACH (*result, &all, link) {
+        struct ownperf_recording *r = (*result)->recording;
+        if (!fits(*result, options))
+            continue;
         /* One that has failed stays until its profiles are stopped. */
-        int err = fits(*result, options) ? join_running((*result)->recording, tap) : -ESRCH;
+        int err = recorder_call(r, join_running, &(struct joining){r, tap});
         if (err != -ESRCH)
             return err;
     }
@@ -114,17 +117,17 @@ int own_recordings_join(const struct ownperf_recording_options *options, struct 
     return err;
 }
 
-static void leave_others(struct ownperf_recording *r, struct tap *leaving)
+static int leave_others(void *argument)
 {
-    pthread_mutex_lock(&r->lock);
-    recorder_leave(r, leaving);
+    struct ownperf_recording *r = ((struct joining *)argument)->recording;
+    recorder_leave(r, ((struct joining *)argument)->tap);
     uint32_t rate = 0;
     const struct tap *tap;
     LIST_FOREACH (tap, &r->hub.taps, link)
         rate = tap->rate > rate ? tap->rate : rate;
     if (rate && rate < (uint32_t)r->request.options.rate)
         recorder_retune(r, (int32_t)rate);
-    pthread_mutex_unlock(&r->lock);
+    return 0;
 }
 
 void own_recordings_leave(struct ownperf_recording *recording, struct tap *tap)
@@ -134,7 +137,7 @@ void own_recordings_leave(struct ownperf_recording *recording, struct tap *tap)
     while (shared->recording != recording)
         shared = LIST_NEXT(shared, link);
     if (--shared->profiles) {
-        leave_others(recording, tap);
+        recorder_call(recording, leave_others, &(struct joining){recording, tap});
     } else {
         LIST_REMOVE(shared, link);
         recording->heir = &spares;

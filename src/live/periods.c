@@ -11,6 +11,7 @@ struct periods {
     pthread_t thread;
     sem_t stop;
     struct event_log finished;
+    struct ownperf_profile *next; /* to deliver */
     struct output failure;
 };
 
@@ -28,18 +29,35 @@ static int take_log(void *context)
     return 0;
 }
 
+static int renew(void *argument)
+{
+    struct periods *periods = argument;
+    return recorder_renew(periods->live->recording, &periods->live->tap, take_log, periods);
+}
+
+static int add_up(void *argument)
+{
+    struct periods *periods = argument;
+    return live_profile_add_up(periods->live, &periods->finished, periods->next);
+}
+
+/* This thread is among the program's descriptors, for `deliver`, and so must open no file. */
+static int add_up_apart(struct periods *periods)
+{
+    struct worker worker = {.kept_fd = -1};
+    int err = worker_start(&worker, add_up, periods);
+    worker_stop(&worker, NULL, NULL);
+    return err;
+}
+
 static bool hand_over(struct periods *periods)
 {
     struct live_profile *live = periods->live;
-    struct ownperf_recording *r = live->recording;
-    pthread_mutex_lock(&r->lock);
-    int err = recorder_renew(r, &live->tap, take_log, periods);
-    pthread_mutex_unlock(&r->lock);
-    if (err)
+    if (recorder_call(live->recording, renew, periods))
         return false;
 
-    struct ownperf_profile *p = NULL;
-    err = profile_new(&p) ?: live_profile_add_up(live, &periods->finished, p);
+    int err = profile_new(&periods->next) ?: add_up_apart(periods);
+    struct ownperf_profile *p = take_ptr(periods->next);
     if (output_failed(&periods->failure, err))
         ownperf_profile_free(p);
     else

@@ -61,6 +61,19 @@ static int check_options(const struct ownperf_profile_options *o)
     return 0;
 }
 
+static int join_recording(void *argument)
+{
+    struct live_profile *live = argument;
+    return recorder_join(live->options.recording, &live->tap);
+}
+
+static int leave_recording(void *argument)
+{
+    struct live_profile *live = argument;
+    recorder_leave(live->options.recording, &live->tap);
+    return 0;
+}
+
 static int join_given(struct live_profile *live)
 {
     struct ownperf_recording *r = live->options.recording;
@@ -80,9 +93,7 @@ static int join_given(struct live_profile *live)
             "the recording does not sample waits. Start it with OWNPERF_RECORDING_WALL (--wall).");
 
     live->tap.rate = live->options.rate;
-    pthread_mutex_lock(&r->lock);
-    int err = recorder_join(r, &live->tap);
-    pthread_mutex_unlock(&r->lock);
+    int err = recorder_call(r, join_recording, live);
     if (!err) {
         r->users++;
         live->recording = r;
@@ -107,9 +118,7 @@ static void leave(struct live_profile *live)
     if (r && !live->options.recording) {
         own_recordings_leave(r, &live->tap);
     } else if (r) {
-        pthread_mutex_lock(&r->lock);
-        recorder_leave(r, &live->tap);
-        pthread_mutex_unlock(&r->lock);
+        recorder_call(r, leave_recording, live);
         recorder_release(r);
     }
 }

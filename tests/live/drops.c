@@ -102,6 +102,6 @@ int main(int argc, char **argv)
     } else {
         keep_capabilities();
     }
-    await_alike(strcmp(argv[1], "without-libc") ? 2 : 1);
+    await_alike(2);
     return 0;
 }

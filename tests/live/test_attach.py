@@ -80,7 +80,8 @@ def is_listening(pid):
 def test_what_the_listening_thread_prints_reaches_no_file_of_ours(service):
     _, pid = service()
     listener, = (task for task in Path(f"/proc/{pid}/task").iterdir() if task.name != str(pid))
-    assert [os.readlink(listener / f"fd/{fd}") for fd in range(3)] == ["/"] * 3
+    standard = [os.readlink(listener / f"fd/{fd}") for fd in range(3)]
+    assert standard == ["anon_inode:[eventfd]"] * 3
 
 
 @pytest.mark.parametrize("words", ["record -q", "stat -I 10"])

@@ -217,6 +217,11 @@ static void check_limited(rlim_t bytes)
     _exit(0);
 }
 
+static void stay_asleep(void *context)
+{
+    (void)context;
+}
+
 int main(void)
 {
     check_limited(1 << 20);
@@ -230,7 +235,7 @@ int main(void)
     collector_begin(c, &consumer, &(struct event){EVENT_BEGIN, clock_now()});
     struct process *process = tasks_fork(&c->tasks, getpid(), 0);
     struct thread *thread = tasks_thread(&c->tasks, process, getpid());
-    runtimes_watch_self(&c->runtimes, -1);
+    runtimes_watch_self(&c->runtimes, stay_asleep, NULL);
     collector_set_time(c, distinct_time());
     CHECK(process->runtime && process->runtime->reader);
 

@@ -121,15 +121,22 @@ static void check_perf_map(struct runtime *r)
     CHECK(has_name(r, 0x100, "gff") && unlink(map_path) == 0);
 }
 
+/* Writing is a cancellation point. */
+static void wake(void *fd)
+{
+    eventfd_write(*(int *)fd, 1);
+}
+
 int main(void)
 {
+    int wake_fd = eventfd(0, EFD_CLOEXEC);
     snprintf(map_path, sizeof map_path, "/tmp/perf-%d.map", getpid());
     setenv("OWNPERF_CODE_BUFFER", "1K", 1);
     CHECK_EQ(ownperf_label_set("key", "value"), 0);
 
     struct collector *c = collector_new();
     struct consumer consumer = {ignore};
-    runtimes_watch_self(&c->runtimes, eventfd(0, EFD_CLOEXEC));
+    runtimes_watch_self(&c->runtimes, wake, &wake_fd);
     uint64_t begin = clock_now();
     collector_begin(c, &consumer, &(struct event){EVENT_BEGIN, begin});
     struct process *process = tasks_fork(&c->tasks, getpid(), 0);

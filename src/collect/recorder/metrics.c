@@ -1,10 +1,31 @@
 /* The public face of a recording's metrics. */
 #include <ownperf/metrics.h>
-#include <poll.h>
 #include <unistd.h>
 
+#include "base/memory_stream.h"
 #include "collect/recorder/recorder.h"
 #include "core/sys/cpus.h"
+#include "metrics/exposition.h"
+
+struct scrape {
+    struct ownperf_recording *recording;
+    char *text;
+};
+
+/* On the worker, which has the counters but not the caller's stream. */
+static int write_to_memory(void *argument)
+{
+    struct scrape *scrape = argument;
+    struct ownperf_recording *r = scrape->recording;
+    size_t size;
+    if (worker_lost_descriptors(&r->worker))
+        return fail(EBADF, "the program closed ownperf's descriptors");
+    FILE *out = memory_stream_open(&scrape->text, &size);
+    if (!out)
+        return fail_memory();
+    int err = metrics_write(r->metrics, !r->ended, out);
+    return fclose(out) && !err ? fail_memory() : err;
+}
 
 int ownperf_recording_metrics(struct ownperf_recording *r, FILE *out)
 {
@@ -14,8 +35,12 @@ int ownperf_recording_metrics(struct ownperf_recording *r, FILE *out)
     if (!r->metrics)
         return fail(EINVAL,
                     "the recording keeps no metrics. Start it with OWNPERF_RECORDING_METRICS.");
-    struct pollfd ended = {.fd = r->ended_fd, .events = POLLIN};
-    return metrics_write(r->metrics, poll(&ended, 1, 0) <= 0, out);
+    struct scrape scrape = {r};
+    int err = worker_call(&r->worker, write_to_memory, &scrape);
+    if (!err)
+        fputs(scrape.text, out);
+    free(scrape.text);
+    return err ?: exposition_end(out);
 }
 
 void ownperf_thread_housekeeping(void)

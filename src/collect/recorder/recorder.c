@@ -11,7 +11,6 @@
 #include "collect/own_thread.h"
 #include "collect/wall/watcher.h"
 #include "core/scope.h"
-#include "core/session/trace_session.h"
 
 /* What a killed recorder can lose. */
 #define FLUSH_INTERVAL (250 * NS_PER_MS)
@@ -25,29 +24,23 @@ enum {
     POLL_ENGINE
 };
 
-/* The recording that has this process's tracepoints. */
-static struct ownperf_recording *_Atomic tracing_self;
-static _Atomic uint64_t finisher; /* the process and thread that are ending it, or 0 */
-
 static uint64_t least(uint64_t a, uint64_t b)
 {
     return a < b ? a : b;
 }
+
+static uint64_t tend(void *recording);
 
 int recorder_new(struct recorder_spares *spares, struct ownperf_recording **recording)
 {
     struct ownperf_recording *r = *recording = calloc(1, sizeof *r);
     if (!r)
         return fail_memory();
-    r->process_fd = r->traced.fd = -1;
+    r->process_fd = r->wake_fd = r->traced.fd = -1;
+    r->worker = (struct worker){tend, r, .kept_fd = -1};
     r->recorder = getpid();
     r->users = 1;
     pthread_mutex_init(&r->lock, NULL);
-    r->wake_fd = eventfd(0, EFD_CLOEXEC);
-    /* Nobody waits for the end of a program's profiles. */
-    r->ended_fd = spares ? -1 : eventfd(0, EFD_CLOEXEC);
-    if (r->wake_fd < 0 || (!spares && r->ended_fd < 0))
-        return fail_errno("cannot start recording");
     if (spares) {
         r->collector = spares->collector;
         r->throttling = spares->throttling;
@@ -58,7 +51,7 @@ int recorder_new(struct recorder_spares *spares, struct ownperf_recording **reco
     return r->collector ? 0 : fail_memory();
 }
 
-static int outcome(const struct ownperf_recording *r)
+int recorder_outcome(const struct ownperf_recording *r)
 {
     const struct output *out = &r->collector->out;
     return out->error ? fail(-out->error, "%s", out->message) : 0;
@@ -67,7 +60,7 @@ static int outcome(const struct ownperf_recording *r)
 static int flush(struct ownperf_recording *r)
 {
     output_flush(&r->collector->out);
-    return outcome(r);
+    return recorder_outcome(r);
 }
 
 static void tell_of_limit(struct output *out, const char *what, const char *limit)
@@ -86,6 +79,11 @@ static struct consumer *direct_consumer(struct ownperf_recording *r)
     return r->metrics ? metrics_listen(r->metrics, r->writer, writer) : writer;
 }
 
+static void wake(void *recording)
+{
+    worker_wake(&((struct ownperf_recording *)recording)->worker);
+}
+
 int recorder_begin(struct ownperf_recording *r, const char *name, const char *arguments,
                    size_t size)
 {
@@ -102,7 +100,7 @@ int recorder_begin(struct ownperf_recording *r, const char *name, const char *ar
         r->process_fd = (int)syscall(SYS_pidfd_open, pid, 0);
     r->hub.only_pid = r->request.for_profiles ? pid : 0;
     if (pid == r->recorder)
-        runtimes_watch_self(&c->runtimes, r->wake_fd);
+        runtimes_watch_self(&c->runtimes, wake, r);
     else if (r->request.running)
         runtimes_attach(&c->runtimes, pid);
     r->engine->begin.time = clock_now();
@@ -167,6 +165,30 @@ static void finish(struct ownperf_recording *r)
     flush(r);
     hub_free(&r->hub);
     r->ended = true;
+    recorder_signal_end(r);
+}
+
+/* Returns whether the program has closed our descriptors, and if so ends the recording without
+ * touching any. What cannot be stopped or freed that way is left as it is. */
+static bool notice_lost_descriptors(struct ownperf_recording *r)
+{
+    if (r->lost_descriptors || !worker_lost_descriptors(&r->worker))
+        return r->lost_descriptors;
+    r->lost_descriptors = true;
+    if (r->ended)
+        return true;
+    struct collector *c = r->collector;
+    output_failed(&c->out, fail(EBADF, "the program closed ownperf's descriptors. Allow the system "
+                                       "call close_range, which keeps them out of its reach."));
+    /* Its timers would go on interrupting the program. */
+    if (r->request.pid == r->recorder && strcmp(r->engine->begin.begin.engine, "perf") != 0)
+        r->engine->close(r->engine);
+    idle_engine_init(r->engine = &r->idle);
+    runtimes_stop_watching_self(c);
+    hub_free(&r->hub);
+    r->ended = true;
+    recorder_signal_end(r);
+    return true;
 }
 
 struct polls {
@@ -217,180 +239,147 @@ static void wait_for_more(struct ownperf_recording *r, struct polls *polls, uint
     int err = ppoll(polls->all.at, polls->all.count, &timeout, NULL) < 0 && errno != EINTR
                   ? fail_errno("cannot wait for samples")
                   : 0;
-    if (polls->all.at[POLL_WAKE].revents && !r->stopping)
-        eventfd_read(r->wake_fd, &(eventfd_t){0});
     pthread_mutex_lock(&r->lock);
+    if (notice_lost_descriptors(r))
+        return;
+    if (polls->all.at[POLL_WAKE].revents)
+        eventfd_read(r->wake_fd, &(eventfd_t){0});
     output_failed(out, err);
     drop_hung_up(r, polls);
 }
 
-static void collect(struct ownperf_recording *r, struct polls *polls)
+static uint64_t flush_interval(const struct ownperf_recording *r)
 {
-    struct collector *c = r->collector;
-    uint64_t begun = r->engine->begin.time, duration = r->request.options.duration;
-    uint64_t end = duration && begun + duration > begun ? begun + duration : UINT64_MAX;
-    uint64_t interval = r->metrics && !r->request.writes ? METRICS_INTERVAL : FLUSH_INTERVAL;
-    uint64_t next_flush = begun + FLUSH_INTERVAL, next_times = next_flush;
-
-    while (!c->out.error && !r->stopping && !has_ended(r, polls->all.at)) {
-        uint64_t wait = r->engine->drain(r->engine, c), now = c->out.time;
-        if (now >= end)
-            return;
-        relief_grow(r);
-        wait = least(wait, least(tracing_drain(r->tracing), runtimes_drain(c)));
-        if (now >= next_times) {
-            recorder_report_time(r);
-            /* Reading a process's times takes some 10 µs. */
-            next_times = now + interval + FLUSH_INTERVAL * (c->tasks.by_tid.count / 32);
-        }
-        wait = least(wait, rotation_check(&r->rotation));
-        if (now >= next_flush) {
-            modules_trim(&c->frames.modules);
-            hub_trim(&r->hub);
-            flush(r);
-            next_flush = now + interval;
-        }
-        wait_for_more(r, polls, least(wait, least(end, next_flush) - now));
-    }
+    return r->metrics && !r->request.writes ? METRICS_INTERVAL : FLUSH_INTERVAL;
 }
 
-static void *run(void *argument)
+/* One pass over the rings. False once the recording is over, and else *wait is the nanoseconds
+ * that may pass before the next. */
+static bool collect(struct ownperf_recording *r, const struct pollfd *polls, uint64_t *wait)
 {
-    struct ownperf_recording *r = argument;
+    struct collector *c = r->collector;
+    if (notice_lost_descriptors(r) || c->out.error || r->stopping || has_ended(r, polls))
+        return false;
+    *wait = r->engine->drain(r->engine, c);
+    uint64_t now = c->out.time;
+    if (now >= r->end)
+        return false;
+
+    relief_grow(r);
+    *wait = least(*wait, least(tracing_drain(r->tracing), runtimes_drain(c)));
+    if (now >= r->next_times) {
+        recorder_report_time(r);
+        /* Reading a process's times takes some 10 µs. */
+        r->next_times = now + flush_interval(r) + FLUSH_INTERVAL * (c->tasks.by_tid.count / 32);
+    }
+    *wait = least(*wait, rotation_check(&r->rotation));
+    if (now >= r->next_flush) {
+        modules_trim(&c->frames.modules);
+        hub_trim(&r->hub);
+        flush(r);
+        r->next_flush = now + flush_interval(r);
+    }
+    *wait = least(*wait, least(r->end, r->next_flush) - now);
+    return !c->out.error;
+}
+
+static void *poll_and_collect(void *recording)
+{
+    struct ownperf_recording *r = recording;
     struct polls polls = {0};
     own_thread_settle("ownperf-collect");
     pthread_mutex_lock(&r->lock);
-    collect(r, &polls);
+    for (uint64_t wait; collect(r, polls.all.at, &wait);)
+        wait_for_more(r, &polls, wait);
     relief_stop(r);
-    finish(r);
+    if (!r->ended)
+        finish(r);
     pthread_mutex_unlock(&r->lock);
     vec_free(&polls.all);
-    if (r->ended_fd >= 0)
-        eventfd_write(r->ended_fd, 1);
     return NULL;
+}
+
+/* A thread costs as much as all the rest of starting the timer engine, which needs none. */
+static int start_poller_if_needed(struct ownperf_recording *r)
+{
+    if (r->request.pid == r->recorder && !r->engine->fds.count)
+        return 0;
+    if ((r->wake_fd = eventfd(0, EFD_CLOEXEC)) < 0)
+        return fail_errno("cannot start recording");
+    int err = own_thread_start(&r->poller, poll_and_collect, r);
+    r->has_poller = !err;
+    if (r->has_poller && r->metrics)
+        metrics_time_thread(r->metrics, r->poller);
+    return err;
+}
+
+static uint64_t tend(void *recording)
+{
+    struct ownperf_recording *r = recording;
+    uint64_t wait = UINT64_MAX;
+    if (!r->running || r->ended)
+        return wait;
+    if (r->has_poller) {
+        pthread_setname_np(pthread_self(), "ownperf-control");
+        if (!worker_lost_descriptors(&r->worker))
+            eventfd_write(r->wake_fd, 1);
+        return wait;
+    }
+
+    pthread_mutex_lock(&r->lock);
+    /* A new rate may have brought another engine. */
+    if (!notice_lost_descriptors(r))
+        output_failed(&r->collector->out, start_poller_if_needed(r));
+    if (!r->has_poller && !collect(r, NULL, &wait) && !r->ended)
+        finish(r);
+    pthread_mutex_unlock(&r->lock);
+    return wait;
 }
 
 int recorder_run(struct ownperf_recording *r)
 {
-    int err = own_thread_start(&r->thread, run, r);
+    uint64_t begun = r->engine->begin.time, duration = r->request.options.duration;
+    r->end = duration && begun + duration > begun ? begun + duration : UINT64_MAX;
+    r->next_flush = r->next_times = begun + FLUSH_INTERVAL;
+    if (r->metrics)
+        metrics_time_thread(r->metrics, pthread_self());
+    int err = start_poller_if_needed(r);
     r->running = !err;
-    if (r->running && r->metrics)
-        metrics_time_thread(r->metrics, r->thread);
     return err;
 }
 
-static void join(struct ownperf_recording *r)
+void recorder_end(struct ownperf_recording *r)
 {
     if (!r->running)
         return;
-    r->stopping = true;
-    eventfd_write(r->wake_fd, 1);
-    pthread_join(r->thread, NULL);
     r->running = false;
+    r->stopping = true;
+    if (r->has_poller) {
+        if (!worker_lost_descriptors(&r->worker))
+            eventfd_write(r->wake_fd, 1);
+        pthread_join(r->poller, NULL);
+    }
+    if (!notice_lost_descriptors(r) && !r->ended)
+        finish(r);
 }
 
-int recorder_trace_self(struct ownperf_recording *r)
+struct locked_call {
+    struct ownperf_recording *recording;
+    worker_function *function;
+    void *argument;
+};
+
+static int call_locked(void *argument)
 {
-    int err = ownperf_private_trace_join(tracing_folder(r->tracing));
-    r->traces_self = !err;
-    if (!err)
-        tracing_self = r;
+    const struct locked_call *call = argument;
+    pthread_mutex_lock(&call->recording->lock);
+    notice_lost_descriptors(call->recording);
+    int err = call->function(call->argument);
+    pthread_mutex_unlock(&call->recording->lock);
     return err;
 }
 
-/* Lets exit() and a stop in another thread take turns. Unlike a mutex it is free in a forked child.
- * False if the caller has the turn already, as when a signal handler exits. */
-static bool take_turn(void)
+int recorder_call(struct ownperf_recording *r, worker_function *function, void *argument)
 {
-    uint64_t own = map_pair(getpid(), gettid()), holder = 0;
-    while (!atomic_compare_exchange_strong(&finisher, &holder, own)) {
-        if (holder == own)
-            return false;
-        if (holder >> 32 == own >> 32) {
-            usleep(1000);
-            holder = 0;
-        }
-    }
-    return true;
-}
-
-/* A library's destructors run after those of the program, whose events are thus kept. */
-__attribute__((destructor)) static void finish_at_exit(void)
-{
-    if (!take_turn())
-        return;
-    struct ownperf_recording *r = atomic_exchange(&tracing_self, NULL);
-    if (r && r->recorder == getpid()) {
-        join(r);
-        tracing_close(take_ptr(r->tracing));
-    }
-    finisher = 0;
-}
-
-static void end_thread_and_tracing(struct ownperf_recording *r)
-{
-    int cancellation;
-    pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancellation);
-    bool has_turn = r->traces_self && take_turn();
-    if (atomic_compare_exchange_strong(&tracing_self, &(struct ownperf_recording *){r}, NULL))
-        ownperf_private_trace_leave();
-    join(r);
-    attachment_close(&r->traced);
-    tracing_close(take_ptr(r->tracing));
-    if (has_turn)
-        finisher = 0;
-    pthread_setcancelstate(cancellation, NULL);
-}
-
-void recorder_fail(struct ownperf_recording *r, int error)
-{
-    join(r);
-    output_failed(&r->collector->out, error);
-}
-
-int ownperf_recording_fd(const struct ownperf_recording *recording)
-{
-    return recording->ended_fd;
-}
-
-static void close_descriptors(struct ownperf_recording *r)
-{
-    scope_close(&r->process_fd);
-    scope_close(&r->wake_fd);
-    scope_close(&r->ended_fd);
-}
-
-void recorder_forsake(struct ownperf_recording *r)
-{
-    if (r->engine->forsake)
-        r->engine->forsake(r->engine);
-    runtimes_forsake(&r->collector->runtimes);
-    close_descriptors(r);
-}
-
-void recorder_release(struct ownperf_recording *r)
-{
-    if (--r->users == 0)
-        free(r);
-}
-
-int ownperf_recording_stop(struct ownperf_recording *r)
-{
-    if (!r || r->recorder != getpid())
-        return 0;
-    end_thread_and_tracing(r);
-    int err = r->collector ? outcome(r) : 0;
-    if (r->engine)
-        r->engine->close(r->engine);
-    hub_free(&r->hub);
-    if (r->heir && !r->heir->collector) {
-        collector_reset(r->collector);
-        *r->heir = (struct recorder_spares){take_ptr(r->collector), r->throttling, r->names};
-    }
-    collector_free(r->collector);
-    writer_close(r->writer);
-    metrics_free(r->metrics);
-    close_descriptors(r);
-    recorder_release(r);
-    return err;
+    return worker_call(&r->worker, call_locked, &(struct locked_call){r, function, argument});
 }

@@ -1,4 +1,8 @@
-/* A recording in progress, and the thread that runs it. */
+/* A recording in progress, and the threads that run it.
+ *
+ * Its descriptors are the worker's, so all here runs on the worker or on threads that it started,
+ * unless said otherwise. The worker also makes the passes over the rings, if timing them is enough.
+ * If there are descriptors to wait for, a polling thread does. */
 #pragma once
 
 #include <pthread.h>
@@ -7,6 +11,7 @@
 #include "collect/recorder/hub.h"
 #include "collect/recorder/relief.h"
 #include "collect/recorder/rotation.h"
+#include "collect/recorder/worker.h"
 #include "collect/system/throttling.h"
 #include "collect/timer/attachment.h"
 #include "collect/trace/tracing.h"
@@ -41,42 +46,71 @@ struct ownperf_recording {
     struct metrics *metrics;  /* NULL: none */
 
     int process_fd; /* readable once the process has ended; -1 where there are no pidfds */
-    int wake_fd, ended_fd;
-    pthread_t thread;
-    bool running;
+    /* A pair of sockets for ownperf_recording_fd(). The first is in the program's table. */
+    struct checked_fd ended_reader, ended_writer;
+    LIST_ENTRY(ownperf_recording) link;
+    bool is_listed;
+
+    struct worker worker;
+    bool running; /* passes have begun */
+    bool has_poller;
+    pthread_t poller;
+    int wake_fd; /* wakes that */
     _Atomic bool stopping;
     _Atomic unsigned users; /* its owner, and the profiles that are taken from it */
 
-    /* For the collector, the engine and all below. The thread holds it except while it waits. */
+    /* For the collector, the engine and all below. It is held for each pass. */
     pthread_mutex_t lock;
-    bool ended;
+    _Atomic bool ended;
+    bool lost_descriptors; /* see worker_lost_descriptors() */
+    uint64_t end, next_flush, next_times;
     struct hub hub;
     struct relief relief;
     struct rotation rotation;
     struct throttling throttling;
 };
 
-/* `spares`, which is left empty, is NULL unless the recording is for profiles of the caller. */
+/* `spares`, which is left empty, is NULL unless the recording is for profiles of the caller.
+ * Threads: the program's. */
 int recorder_new(struct recorder_spares *spares, struct ownperf_recording **recording);
 
 /* Emit the first events, for a process that is or soon will be running this program. */
 int recorder_begin(struct ownperf_recording *recording, const char *name, const char *arguments,
                    size_t size);
 
-/* Start the thread. From then on the lock is needed. */
+/* Begin the passes. From then on the lock is needed. */
 int recorder_run(struct ownperf_recording *recording);
+
+/* End them, and emit the last events. */
+void recorder_end(struct ownperf_recording *recording);
+
+/* The failure that has ended it, if any. */
+int recorder_outcome(const struct ownperf_recording *recording);
+
+/* Run the function on the worker, with the lock held. Threads: the program's. */
+int recorder_call(struct ownperf_recording *recording, worker_function *function, void *argument);
+
+/* stop.c */
 
 /* Record the caller's own tracepoints, from now until the recording is stopped or it exits. */
 int recorder_trace_self(struct ownperf_recording *recording);
 
-/* End the thread, and keep this failure and its message for ownperf_recording_stop(). */
-void recorder_fail(struct ownperf_recording *recording, int error);
+/* Make the descriptor of ownperf_recording_fd() readable. */
+void recorder_signal_end(const struct ownperf_recording *recording);
+
+/* These four run on the program's threads. */
+
+/* Open that descriptor, before the worker starts. */
+int recorder_open_end_signal(struct ownperf_recording *recording);
+
+/* Have recorder_forsake() called in each forked child, until the recording is stopped. */
+void recorder_list(struct ownperf_recording *recording);
+
+/* In a forked child: close the descriptors that it has, and touch nothing else. */
+void recorder_forsake(struct ownperf_recording *recording);
 
 /* Drop one of `users`. */
 void recorder_release(struct ownperf_recording *recording);
-
-/* In a forked child: close the descriptors, and touch nothing else. */
-void recorder_forsake(struct ownperf_recording *recording);
 
 /* taps.c. These need the lock. */
 
@@ -98,10 +132,11 @@ void recorder_report_time(struct ownperf_recording *recording);
 
 /* start.c, for profiles of the caller. */
 
-/* A recording with no directory and no tracepoints, not yet running. */
-int recorder_open_for_profiles(const struct ownperf_recording_options *options,
-                               struct recorder_spares *spares,
-                               struct ownperf_recording **recording);
+/* A running recording with no directory and no tracepoints, which the tap has joined.
+ * Threads: the program's. */
+int recorder_start_for_profiles(const struct ownperf_recording_options *options,
+                                struct recorder_spares *spares, struct tap *tap,
+                                struct ownperf_recording **recording);
 
 /* Open its engine again, at this rate. Needs the lock. */
 int recorder_retune(struct ownperf_recording *recording, int32_t rate);

@@ -49,11 +49,12 @@ static void *relieve(void *argument)
     return NULL;
 }
 
-/* A program that records itself is spared the threads, and a raised priority does as well. */
+/* A program that records itself is spared the threads, and a raised priority does as well. If the
+ * program could close their descriptors, nothing could stop them. */
 static bool would_help(const struct ownperf_recording *r)
 {
-    return r->request.pid != r->recorder && !strcmp(r->engine->begin.begin.engine, "perf") &&
-           getpriority(PRIO_PROCESS, 0) >= 0;
+    return r->request.pid != r->recorder && r->worker.has_own_table &&
+           !strcmp(r->engine->begin.begin.engine, "perf") && getpriority(PRIO_PROCESS, 0) >= 0;
 }
 
 void relief_grow(struct ownperf_recording *r)

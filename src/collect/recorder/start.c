@@ -1,7 +1,6 @@
 /* Starting a recording: checking the options, choosing the engine, and meeting the process. */
 #include <ownperf/kernel_trace.h>
 #include <stdarg.h>
-#include <sys/eventfd.h>
 
 #include "base/shortage.h"
 #include "collect/own_thread.h"
@@ -22,16 +21,43 @@ enum {
                   OWNPERF_RECORDING_METRICS,
 };
 
-__attribute__((format(printf, 2, 3))) static void notice(const struct ownperf_recording *r,
+/* What the program's thread hands to the worker, which does the starting. */
+struct start {
+    struct ownperf_recording *recording;
+    const char *directory;
+    const struct ownperf_recording_options *options;
+    pid_t pid;       /* to attach to */
+    struct tap *tap; /* of the first profile */
+
+    /* A command. It is forked by the program's thread, whose descriptors and settings it gets. */
+    const char *path;
+    char *const *argv;
+    char **envp;
+    struct child child;
+};
+
+struct notice {
+    const struct ownperf_recording_options *options;
+    char text[ERROR_TEXT_MAX];
+};
+
+static int give_notice(void *argument)
+{
+    const struct notice *notice = argument;
+    notice->options->notice(notice->options->context, notice->text);
+    return 0;
+}
+
+__attribute__((format(printf, 2, 3))) static void notice(struct ownperf_recording *r,
                                                          const char *format, ...)
 {
-    char text[ERROR_TEXT_MAX];
+    struct notice notice = {&r->request.options};
     va_list args;
     va_start(args, format);
-    vsnprintf(text, sizeof text, format, args);
+    vsnprintf(notice.text, sizeof notice.text, format, args);
     va_end(args);
     if (r->request.options.notice)
-        r->request.options.notice(r->request.options.context, text);
+        worker_call_back(&r->worker, give_notice, &notice);
 }
 
 static int check_tracing(const struct ownperf_recording_options *o)
@@ -80,13 +106,13 @@ static int take_options(struct ownperf_recording_options *o, const void *given, 
     return check_tracing(o) ?: watcher_check(o) ?: syscall_options_settle(o);
 }
 
-static int prepare(const char *directory, const struct ownperf_recording_options *options,
-                   bool of_self, struct ownperf_recording **recording)
+static int prepare(const struct start *s, bool of_self)
 {
-    int err = recorder_new(NULL, recording);
-    struct ownperf_recording *r = *recording;
-    err = err ?: take_options(&r->request.options, options, of_self)
-              ?: take_limits(&r->request) ?: rotation_open(r, directory);
+    struct ownperf_recording *r = s->recording;
+    const char *directory = s->directory;
+    int err = take_options(&r->request.options, s->options, of_self);
+    err = err ?: take_limits(&r->request);
+    err = err ?: rotation_open(r, directory);
     if (err)
         return err;
     r->request.writes = directory;
@@ -119,7 +145,7 @@ static int refuse_without_perf(const char *what)
                 ownperf_error(), perf_denial(code).remedy);
 }
 
-static void tell_of_timer(const struct ownperf_recording *r, const char *why)
+static void tell_of_timer(struct ownperf_recording *r, const char *why)
 {
     uint32_t rate = r->request.options.rate, tick = timer_tick_rate();
     if (*why)
@@ -147,31 +173,41 @@ static int refuse_event(const char *event)
     return fail(EINVAL, "the timer and paced engines sample only CPU time, not \"%s\"", event);
 }
 
-/* Leaves the child forked and the engine open. */
-static int fork_with_engine(struct ownperf_recording *r, struct child *child, const char *path,
-                            char *const argv[])
+static int fork_child(void *start)
 {
+    struct start *s = start;
+    int err = child_fork(&s->child, s->path, s->argv, s->envp);
+    s->recording->request.pid = s->child.pid;
+    return err;
+}
+
+static int abandon_child(void *start)
+{
+    child_abandon(&((struct start *)start)->child);
+    return 0;
+}
+
+/* Leaves the child forked and the engine open. */
+static int fork_with_engine(struct start *s)
+{
+    struct ownperf_recording *r = s->recording;
     const struct ownperf_recording_options *options = &r->request.options;
     char why[256] = "";
-    scoped_free char **envp = tracing_environment(r->tracing);
-    if (!envp || runtimes_listen(&r->collector->runtimes, &envp))
+    s->envp = tracing_environment(r->tracing);
+    if (!s->envp || runtimes_listen(&r->collector->runtimes, &s->envp))
         return fail_memory();
     if (!shuns_perf(options)) {
-        int err = child_fork(child, path, argv, envp);
-        r->request.pid = child->pid;
+        int err = worker_call_back(&r->worker, fork_child, s);
         if (err || (err = open_perf(r)) != -EACCES)
             return err;
         if (options->engine == OWNPERF_ENGINE_PERF || options->event)
             return refuse_without_perf(options->event ? "sampling on an event" : "the perf engine");
         snprintf(why, sizeof why, "%s", ownperf_error());
-        child_abandon(child);
+        worker_call_back(&r->worker, abandon_child, s);
     } else if (options->event) {
         return refuse_event(options->event);
     }
-
-    int err = open_timer(r, path, &envp, why) ?: child_fork(child, path, argv, envp);
-    r->request.pid = child->pid;
-    return err;
+    return open_timer(r, s->path, &s->envp, why) ?: worker_call_back(&r->worker, fork_child, s);
 }
 
 static const char *why_not_found(const char *name)
@@ -193,26 +229,68 @@ static int cannot_run(const char *name, int code, bool exists, pid_t *pid)
     return fail(-code, "cannot run \"%s\": %s", name, strerror(-code));
 }
 
-static int spawn(struct ownperf_recording *r, const char *path, char *const argv[], pid_t *pid)
+/* Start the worker, and have it run `function`. */
+static int launch(struct start *s, struct recorder_spares *spares, worker_function *function)
 {
-    char arguments[COMMAND_MAX];
-    scoped(child_abandon) struct child child = {0};
-    int err = fork_with_engine(r, &child, path, argv)
-                  ?: recorder_begin(r, basename(path), arguments, command_pack(arguments, argv))
-                  ?: recorder_run(r);
+    int err = recorder_new(spares, &s->recording);
+    struct ownperf_recording *r = s->recording;
+    /* Nobody waits for the end of a program's profiles. */
+    if (!err && !spares)
+        err = recorder_open_end_signal(r);
     if (err)
         return err;
-    if ((err = child_release(&child)))
-        return cannot_run(argv[0], err, true, pid);
 
-    /* The program is running now, so a failure must reach the caller together with its ID. */
-    *pid = r->request.pid;
-    pthread_mutex_lock(&r->lock);
-    err = writer_commit(r->writer);
-    pthread_mutex_unlock(&r->lock);
+    struct checked_fd programs_copy = r->ended_writer;
+    err = worker_start(&r->worker, function, s);
+    if (r->worker.has_own_table)
+        checked_fd_close(&programs_copy);
+    if (!err && !spares)
+        recorder_list(r);
+    if (!err)
+        runtimes_start_callback(&r->collector->runtimes);
+    return err;
+}
+
+static int start_command(void *start)
+{
+    struct start *s = start;
+    char arguments[COMMAND_MAX];
+    int err = prepare(s, false);
+    err = err ?: fork_with_engine(s);
     if (err)
-        recorder_fail(r, err);
+        return err;
+    size_t size = command_pack(arguments, s->argv);
+    err = recorder_begin(s->recording, basename(s->path), arguments, size);
+    return err ?: recorder_run(s->recording);
+}
+
+/* The program is running now, so a failure must reach the caller together with its ID. */
+static int commit_or_end(void *recording)
+{
+    struct ownperf_recording *r = recording;
+    struct output failure = {0};
+    pthread_mutex_lock(&r->lock);
+    bool failed = output_failed(&failure, writer_commit(r->writer));
+    pthread_mutex_unlock(&r->lock);
+    if (failed) {
+        recorder_end(r);
+        output_failed(&r->collector->out, fail(-failure.error, "%s", failure.message));
+    }
     return 0;
+}
+
+static int spawn(struct start *s, pid_t *pid)
+{
+    int err = launch(s, NULL, start_command);
+    free(s->envp);
+    if (err) {
+        child_abandon(&s->child);
+        return err;
+    }
+    if ((err = child_release(&s->child)))
+        return cannot_run(s->argv[0], err, true, pid);
+    *pid = s->recording->request.pid;
+    return worker_call(&s->recording->worker, commit_or_end, s->recording);
 }
 
 /* Stopping must not replace the message. */
@@ -232,13 +310,13 @@ int ownperf_recording_spawn(const char *directory, char *const argv[],
                             struct ownperf_recording **recording)
 {
     char path[PATH_MAX];
-    struct ownperf_recording *r = NULL;
+    struct start s = {NULL, directory, options, .path = path, .argv = argv};
     *pid = 0;
     int err = argv && argv[0] ? program_find(argv[0], path) : fail(EINVAL, "no command is given");
     if (err && argv && argv[0])
         err = cannot_run(argv[0], err, false, pid);
-    err = err ?: prepare(directory, options, false, &r) ?: spawn(r, path, argv, pid);
-    return hand_over(r, err, recording);
+    err = err ?: spawn(&s, pid);
+    return hand_over(s.recording, err, recording);
 }
 
 static int begin_running(struct ownperf_recording *r)
@@ -304,8 +382,14 @@ static int trace_attached(struct ownperf_recording *r)
     return err == -ECONNREFUSED ? attachment_advise(err) : err;
 }
 
-static int attach(struct ownperf_recording *r, pid_t pid)
+static int attach(void *start)
 {
+    struct ownperf_recording *r = ((struct start *)start)->recording;
+    pid_t pid = ((struct start *)start)->pid;
+    int err = prepare(start, false);
+    if (err)
+        return err;
+
     long leader;
     shortage_take();
     if (pid <= 0 || !sought(proc_status(pid, "Tgid", &leader)))
@@ -324,9 +408,9 @@ int ownperf_recording_attach(const char *directory, pid_t pid,
                              const struct ownperf_recording_options *options,
                              struct ownperf_recording **recording)
 {
-    struct ownperf_recording *r = NULL;
-    int err = prepare(directory, options, false, &r) ?: attach(r, pid);
-    return hand_over(r, err, recording);
+    struct start s = {NULL, directory, options, .pid = pid};
+    int err = launch(&s, NULL, attach);
+    return hand_over(s.recording, err, recording);
 }
 
 static int open_own_engine(struct ownperf_recording *r)
@@ -354,46 +438,70 @@ static int open_own_engine(struct ownperf_recording *r)
     return open_resident(r, why);
 }
 
+static int run_for_self(struct ownperf_recording *r)
+{
+    int err = open_own_engine(r);
+    err = err ?: begin_running(r);
+    if (!err && r->tracing)
+        err = recorder_trace_self(r);
+    err = err ?: writer_commit(r->writer);
+    return err ?: recorder_run(r);
+}
+
+static int start_self(void *start)
+{
+    return prepare(start, true) ?: run_for_self(((struct start *)start)->recording);
+}
+
 int ownperf_recording_start(const char *directory, const struct ownperf_recording_options *options,
                             struct ownperf_recording **recording)
 {
-    struct ownperf_recording *r = NULL;
-    int err = prepare(directory, options, true, &r)
-                  ?: open_own_engine(r)
-                  ?: begin_running(r)
-                  ?: recorder_trace_self(r) ?: writer_commit(r->writer) ?: recorder_run(r);
-    return hand_over(r, err, recording);
+    struct start s = {NULL, directory, options};
+    int err = launch(&s, NULL, start_self);
+    return hand_over(s.recording, err, recording);
+}
+
+static int start_kernel_trace(void *start)
+{
+    const struct start *s = start;
+    s->recording->request.only_tid = s->pid;
+    return prepare(s, false) ?: run_for_self(s->recording);
 }
 
 int ownperf_kernel_trace_start(const char *directory,
                                const struct ownperf_recording_options *options,
                                struct ownperf_recording **recording)
 {
-    struct ownperf_recording *r = NULL;
     struct ownperf_recording_options o = {0};
+    struct start s = {NULL, directory, &o, .pid = gettid()};
     int err = options_copy(&o, sizeof o, options);
     o.size = sizeof o;
     o.rate = o.rate ?: OWNPERF_RATE_OFF;
     o.kernel_trace = o.kernel_trace ?: OWNPERF_KERNEL_TRACE_AUTO;
-    if (!(err = err ?: prepare(directory, &o, false, &r)))
-        r->request.only_tid = gettid();
-    err = err ?: open_own_engine(r)
-              ?: begin_running(r)
-              ?: (r->tracing ? recorder_trace_self(r) : 0)
-              ?: writer_commit(r->writer) ?: recorder_run(r);
-    return hand_over(r, err, recording);
+    err = err ?: launch(&s, NULL, start_kernel_trace);
+    return hand_over(s.recording, err, recording);
 }
 
-int recorder_open_for_profiles(const struct ownperf_recording_options *options,
-                               struct recorder_spares *spares, struct ownperf_recording **recording)
+static int start_for_profiles(void *start)
 {
-    struct ownperf_recording *r = NULL;
-    int err = recorder_new(spares, &r);
-    if (!err)
-        r->request.for_profiles = true;
-    err = err ?: take_options(&r->request.options, options, false)
-              ?: take_limits(&r->request) ?: open_own_engine(r) ?: begin_running(r);
-    return hand_over(r, err, recording);
+    const struct start *s = start;
+    struct ownperf_recording *r = s->recording;
+    r->request.for_profiles = true;
+    int err = take_options(&r->request.options, s->options, false);
+    err = err ?: take_limits(&r->request);
+    err = err ?: open_own_engine(r);
+    err = err ?: begin_running(r);
+    err = err ?: recorder_join(r, s->tap);
+    return err ?: recorder_run(r);
+}
+
+int recorder_start_for_profiles(const struct ownperf_recording_options *options,
+                                struct recorder_spares *spares, struct tap *tap,
+                                struct ownperf_recording **recording)
+{
+    struct start s = {.options = options, .tap = tap};
+    int err = launch(&s, spares, start_for_profiles);
+    return hand_over(s.recording, err, recording);
 }
 
 /* What was mapped or forked while no engine looked on is unknown. */
@@ -411,7 +519,7 @@ static void start_again(struct ownperf_recording *r)
     collector_set_time(c, r->engine->begin.time = clock_now());
     r->hub.begin = r->engine->begin;
     r->engine->start(r->engine, c);
-    eventfd_write(r->wake_fd, 1);
+    worker_wake(&r->worker);
 }
 
 /* The period of an inherited perf event cannot be changed, so none is. */

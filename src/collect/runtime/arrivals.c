@@ -243,9 +243,18 @@ void runtimes_attach(struct runtimes *all, uint32_t pid)
         all->attach_error = EBADF;
 }
 
-void runtimes_watch_self(struct runtimes *all, int wake_fd)
+static void on_news_from_program(struct own_watcher *self)
 {
-    all->own.wake_fd = wake_fd;
+    struct runtimes *all = (struct runtimes *)((char *)self - offsetof(struct runtimes, own));
+    runtimes_start_callback(all);
+    all->wake(all->wake_context);
+}
+
+void runtimes_watch_self(struct runtimes *all, void (*wake)(void *context), void *context)
+{
+    all->wake = wake;
+    all->wake_context = context;
+    all->own.notify = on_news_from_program;
     ownperf_private_runtime_enter(&all->own);
     all->watches_self = true;
     all->due = 0;
@@ -298,7 +307,5 @@ void arrivals_close(struct runtimes *all)
     vec_free(&all->connections);
     if (all->listens)
         close(all->listener);
-    if (all->watches_self)
-        ownperf_private_runtime_leave(&all->own);
-    all->listens = all->watches_self = false;
+    all->listens = false;
 }

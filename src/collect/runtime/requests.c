@@ -119,6 +119,11 @@ void handed_free(struct handed *h)
     map_free(&h->latest_by_tid);
 }
 
+/* The collector could not start the thread again, so it stays when the callback is removed. */
+enum {
+    IDLE_RATE = 1
+};
+
 /* Dated back to halfway from the last tick, so that samples take the nearest. */
 static void tick(struct sampler_job *self, const struct sampler_tick *now)
 {
@@ -126,14 +131,30 @@ static void tick(struct sampler_job *self, const struct sampler_tick *now)
     ownperf_private_runtime_tick(now->time - now->elapsed / 2);
 }
 
+void runtimes_start_callback(struct runtimes *all)
+{
+    if (!all->wake || !ownperf_private_runtime_has_callback() ||
+        atomic_exchange(&all->callback_is_claimed, true))
+        return;
+    all->callback_job.tick = tick;
+    all->callback_rate = IDLE_RATE;
+    all->callback_error = sampler_add(&all->callback_sampler, &all->callback_job, IDLE_RATE);
+    all->callback_is_started = true;
+    all->wake(all->wake_context);
+}
+
 void requests_follow_callback(struct collector *c, uint32_t rate)
 {
     struct runtimes *all = &c->runtimes;
-    if (rate == all->callback_rate)
+    rate = rate ?: IDLE_RATE;
+    if (!all->callback_is_started || rate == all->callback_rate)
         return;
-    sampler_remove(&c->sampler, &all->callback_job);
-    all->callback_job.tick = tick;
-    if (rate)
-        output_failed(&c->out, sampler_add(&c->sampler, &all->callback_job, rate));
+    if (all->callback_error) {
+        int error = -all->callback_error;
+        output_failed(&c->out, fail(error, "cannot start a thread: %s", strerror(error)));
+        return;
+    }
+    sampler_withdraw(&all->callback_sampler, &all->callback_job);
+    sampler_add(&all->callback_sampler, &all->callback_job, rate);
     all->callback_rate = rate;
 }

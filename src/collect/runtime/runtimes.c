@@ -209,11 +209,21 @@ void runtimes_forsake(const struct runtimes *all)
     }
 }
 
+void runtimes_stop_watching_self(struct collector *c)
+{
+    struct runtimes *all = &c->runtimes;
+    if (!all->watches_self)
+        return;
+    ownperf_private_runtime_leave(&all->own);
+    all->watches_self = all->callback_is_started = false;
+    sampler_remove(&all->callback_sampler, &all->callback_job);
+}
+
 void runtimes_close(struct collector *c)
 {
     struct process *process;
     c->runtimes.finished = true;
-    requests_follow_callback(c, 0);
+    runtimes_stop_watching_self(c);
     LIST_FOREACH (process, &c->tasks.processes, link)
         runtime_end(process);
     arrivals_close(&c->runtimes);

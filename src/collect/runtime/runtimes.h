@@ -31,14 +31,21 @@ struct runtimes {
     bool is_deaf; /* it could not, so what is not found in /proc never comes */
     int listener;
     struct own_watcher own;
+    void (*wake)(void *context);
+    void *wake_context;
     char variable[64];
     VEC(int) connections;
     VEC(struct arrival) arrivals;
     uint32_t attached;
     int attach_error; /* not yet reported */
 
+    /* The program's callback may use the program's descriptors. So it has a sampler thread to
+     * itself, which one of the program's threads starts. */
+    struct sampler callback_sampler;
     struct sampler_job callback_job;
-    uint32_t callback_rate; /* 0: the job is not on the sampler thread */
+    _Atomic bool callback_is_claimed, callback_is_started;
+    int callback_error; /* from starting it */
+    uint32_t callback_rate;
 
     char labels[OWNPERF_LABEL_BYTES_MAX];
     uint64_t lost[8]; /* not yet reported, by enum runtime_loss */
@@ -58,9 +65,14 @@ static inline int runtimes_fd(const struct runtimes *runtimes)
     return runtimes->listens ? runtimes->listener : -1;
 }
 
-/* For a collector that follows its own process. The eventfd is written to when it wants draining.
- */
-void runtimes_watch_self(struct runtimes *runtimes, int wake_fd);
+/* For a collector that follows its own process. Any thread calls `wake` when it wants draining. */
+void runtimes_watch_self(struct runtimes *runtimes, void (*wake)(void *context), void *context);
+
+/* After that, on one of the program's threads: start calling its callback, if it has one. */
+void runtimes_start_callback(struct runtimes *runtimes);
+
+/* End both. It uses no descriptor, and runtimes_close() does it too. */
+void runtimes_stop_watching_self(struct collector *collector);
 
 /* Again whenever the rate changes. */
 void runtimes_begin(struct runtimes *runtimes, const struct event *begin);

@@ -6,6 +6,7 @@
 #include <sys/syscall.h>
 
 #include "core/error.h"
+#include "core/resident/privileges.h"
 #include "core/resident/state.h"
 #include "core/scope.h"
 #include "core/session/sample.h"
@@ -35,7 +36,7 @@ static struct raw_action libc_action;
 static struct stack_bounds first_thread;
 static int install_error;
 static pthread_once_t installed = PTHREAD_ONCE_INIT;
-static void (*_Atomic before_set_id)(void);
+static _Atomic bool is_installed;
 
 static __thread __attribute__((tls_model("initial-exec"))) struct {
     struct stack_bounds bounds;
@@ -108,8 +109,7 @@ static void on_signal(int number, siginfo_t *info, void *context)
 {
     struct slot *slot = info->si_value.sival_ptr;
     if (info->si_code != SI_TIMER || (uintptr_t)slot - (uintptr_t)slots >= sizeof slots) {
-        if (before_set_id && info->si_code == SI_TKILL)
-            before_set_id();
+        privileges_on_signal(info);
         libc_action.handler(number, info, context);
         return;
     }
@@ -143,6 +143,7 @@ static void replace_action(void)
                               libc_action.restorer, UINT64_MAX};
     if (syscall(SYS_rt_sigaction, RESIDENT_SIGNAL, &ours, NULL, KERNEL_MASK_BYTES))
         install_error = errno;
+    is_installed = !install_error;
 }
 
 /* glibc sets its handler when the first thread is created, and would then replace ours. If there is
@@ -164,13 +165,16 @@ static void measure_first_stack(void)
 }
 
 extern void __msan_init(void) __attribute__((weak));
-extern void __tsan_init(void) __attribute__((weak));
 
-void handler_precede_set_id(void (*prepare)(void))
+void handler_wrap_set_id(void)
 {
-    before_set_id = prepare;
-    if (!__msan_init && !__tsan_init)
+    if (!is_installed && !__msan_init && !__tsan_init)
         install();
+}
+
+bool handler_is_installed(void)
+{
+    return is_installed;
 }
 
 int handler_enter(struct resident *r)

@@ -1,11 +1,9 @@
 /* The thread that OWNPERF_ATTACH=1 starts. It sleeps until a recorder connects. */
-#include <fcntl.h>
 #include <poll.h>
 #include <pthread.h>
 #include <semaphore.h>
 #include <signal.h>
-#include <sys/stat.h>
-#include <sys/syscall.h>
+#include <sys/param.h>
 
 #include "core/clock.h"
 #include "core/resident/attach.h"
@@ -17,113 +15,102 @@
 
 enum {
     VISITORS_MAX = 8,
-    UNSHARE_FIRST = 2, /* CLOSE_RANGE_UNSHARE */
 };
 
 static struct listener {
-    int fd;
-    ino_t inode;
+    struct checked_fd socket;
     bool shares_descriptors;
     _Atomic bool ending;
     pthread_t thread;
     sem_t ready;
-    struct privileges privileges;
     size_t count;
     struct visitor visitors[VISITORS_MAX];
 } listener;
 
 static pthread_key_t first_thread_key;
 
-/* With a table of its own, the thread takes none of the program's descriptors, gives none to its
- * children, and loses none when the program closes all. */
-static bool unshare_descriptors(void)
-{
-    if (syscall(SYS_close_range, 0, ~0U, UNSHARE_FIRST))
-        return false;
-    /* The program's malloc() runs here too, and what it logs must not land in a file of ours. */
-    for (int i = 0; i <= STDERR_FILENO; i++)
-        open("/", O_PATH | O_CLOEXEC);
-    return true;
-}
+/* How soon a socket in the program's table is opened again once the program has closed it. */
+#define REOPEN_INTERVAL NS_PER_S
 
 static bool open_socket(void)
 {
     struct sockaddr_un address;
-    struct stat st;
     socklen_t length = attach_address(getpid(), &address);
     scoped_fd int fd = socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
-    if (fd < 0 || bind(fd, (struct sockaddr *)&address, length) || listen(fd, VISITORS_MAX) ||
-        fstat(fd, &st))
+    if (fd < 0 || bind(fd, (struct sockaddr *)&address, length) || listen(fd, VISITORS_MAX))
         return false;
-    listener.inode = st.st_ino;
-    listener.fd = take_fd(fd);
-    return true;
-}
-
-static bool socket_is_ours(void)
-{
-    struct stat st;
-    return !listener.shares_descriptors ||
-           (fstat(listener.fd, &st) == 0 && S_ISSOCK(st.st_mode) && st.st_ino == listener.inode);
+    return checked_fd_take(&listener.socket, take_fd(fd));
 }
 
 static void admit(void)
 {
-    scoped_fd int fd = accept4(listener.fd, NULL, NULL, SOCK_CLOEXEC);
-    if (fd < 0)
+    scoped_fd int fd = accept4(listener.socket.fd, NULL, NULL, SOCK_CLOEXEC);
+    if (fd < 0) {
         poll(NULL, 0, 100); /* out of descriptors or memory, and still readable */
-    else if (listener.count < VISITORS_MAX && visitor_admit(fd))
-        listener.visitors[listener.count++] = (struct visitor){take_fd(fd)};
+        return;
+    }
+    if (listener.count == VISITORS_MAX || !visitor_admit(fd))
+        return;
+    struct visitor *visitor = &listener.visitors[listener.count];
+    *visitor = (struct visitor){0};
+    listener.count += checked_fd_take(&visitor->socket, take_fd(fd));
+}
+
+static bool is_ours(const struct checked_fd *socket)
+{
+    return !listener.shares_descriptors || checked_fd_get(socket) >= 0;
+}
+
+static int wait_for_visitors(struct pollfd *polls)
+{
+    polls[0] = (struct pollfd){listener.socket.fd, .events = POLLIN};
+    for (size_t i = 0; i < listener.count; i++)
+        polls[1 + i] = (struct pollfd){listener.visitors[i].socket.fd, .events = POLLIN};
+    uint64_t wait = ownperf_private_privileges_look();
+    if (listener.shares_descriptors)
+        wait = MIN(wait, REOPEN_INTERVAL);
+    struct timespec timeout = clock_timespec(wait);
+    return ppoll(polls, 1 + listener.count, wait == UINT64_MAX ? NULL : &timeout, NULL);
 }
 
 /* False once there is no more to do. */
 static bool serve(void)
 {
-    struct pollfd polls[1 + VISITORS_MAX] = {{listener.fd, .events = POLLIN}};
-    for (size_t i = 0; i < listener.count; i++)
-        polls[1 + i] = (struct pollfd){listener.visitors[i].fd, .events = POLLIN};
-    if (privileges_poll(&listener.privileges, polls, 1 + listener.count) < 0)
-        return errno == EINTR;
-    if (listener.ending || !socket_is_ours())
+    struct pollfd polls[1 + VISITORS_MAX];
+    if ((wait_for_visitors(polls) < 0 && errno != EINTR) || listener.ending)
         return false;
 
     for (size_t i = listener.count; i--;) {
-        if (!polls[1 + i].revents || visitor_serve(&listener.visitors[i]))
+        struct visitor *visitor = &listener.visitors[i];
+        if (is_ours(&visitor->socket) && (!polls[1 + i].revents || visitor_serve(visitor)))
             continue;
-        struct visitor leaving = listener.visitors[i];
-        listener.visitors[i] = listener.visitors[--listener.count];
+        struct visitor leaving = *visitor;
+        *visitor = listener.visitors[--listener.count];
         visitor_dismiss(&leaving);
     }
+    if (!is_ours(&listener.socket))
+        return open_socket();
     if (polls[0].revents)
         admit();
     return true;
 }
 
-static void close_all(void)
-{
-    bool ours = socket_is_ours();
-    while (listener.count) {
-        struct visitor *visitor = &listener.visitors[--listener.count];
-        visitor->fd = ours ? visitor->fd : -1;
-        visitor_dismiss(visitor);
-    }
-    if (ours)
-        close(take_fd(listener.fd));
-}
-
 static void *run(void *unused)
 {
     pthread_setname_np(pthread_self(), "ownperf-attach"); /* recorders know it by that */
-    listener.shares_descriptors = !unshare_descriptors();
+    ownperf_private_privileges_enter();
+    listener.shares_descriptors = !descriptors_unshare(-1);
     if (!listener.shares_descriptors)
-        privileges_open(&listener.privileges);
+        ownperf_private_privileges_keep_file();
     bool listens = open_socket();
     sem_post(&listener.ready);
     cpus_do_housekeeping("ownperf-attach", NULL);
     while (listens && serve())
         ;
-    if (listens)
-        close_all();
+    while (listener.count)
+        visitor_dismiss(&listener.visitors[--listener.count]);
+    checked_fd_close(&listener.socket);
+    ownperf_private_privileges_leave();
     return unused;
 }
 
@@ -141,17 +128,11 @@ static void end_with_first_thread(void *unused)
         pthread_timedjoin_np(listener.thread, NULL, &deadline);
 }
 
-static void before_set_id(void)
-{
-    if (pthread_equal(pthread_self(), listener.thread))
-        privileges_before_set_id(&listener.privileges);
-}
-
 static bool start(void)
 {
     sigset_t all;
     pthread_attr_t attributes;
-    listener = (struct listener){.fd = -1};
+    listener = (struct listener){0};
     sem_init(&listener.ready, 0, 0);
     sigfillset(&all);
     pthread_attr_init(&attributes);
@@ -162,19 +143,28 @@ static bool start(void)
     return started;
 }
 
+static void await_start(void)
+{
+    struct timespec deadline = clock_timespec(clock_read(CLOCK_MONOTONIC) + NS_PER_S);
+    TEMP_FAILURE_RETRY(sem_clockwait(&listener.ready, CLOCK_MONOTONIC, &deadline));
+}
+
 /* A daemon does its work in a child. */
 static void restart_in_child(void)
 {
     int saved = errno;
-    if (listener.shares_descriptors && socket_is_ours()) {
-        close(listener.fd);
+    if (listener.shares_descriptors) {
+        checked_fd_close(&listener.socket);
         for (struct visitor *v = listener.visitors; v < listener.visitors + listener.count; v++) {
-            close(v->fd);
+            checked_fd_close(&v->socket);
             if (v->resident)
                 ownperf_private_resident_forsake(v->resident);
         }
     }
-    start();
+    /* The child may change its user or close all descriptors at once. */
+    bool must_wait = listener.shares_descriptors || ownperf_private_privileges_held();
+    if (start() && must_wait)
+        await_start();
     errno = saved;
 }
 
@@ -191,12 +181,9 @@ __attribute__((constructor)) static void listen_if_asked(void)
     int saved = errno;
     if (getenv(ATTACH_VARIABLE) && is_asked_for() &&
         pthread_key_create(&first_thread_key, end_with_first_thread) == 0 && start()) {
-        if (privileges_held())
-            handler_precede_set_id(before_set_id);
         /* After the core's, so that the child has malloc() and the sampler in order by then. */
         pthread_atfork(NULL, NULL, restart_in_child);
-        struct timespec deadline = clock_timespec(clock_read(CLOCK_MONOTONIC) + NS_PER_S);
-        sem_clockwait(&listener.ready, CLOCK_MONOTONIC, &deadline);
+        await_start();
     }
     errno = saved;
 }

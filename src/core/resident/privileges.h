@@ -1,29 +1,32 @@
-/* The kernel keeps IDs and capabilities for each thread. glibc repeats a set-ID call in all of them
- * and aborts if the results differ, but nothing repeats capset() or PR_SET_KEEPCAPS. So the
- * listening thread copies the first thread's capabilities. */
+/* Having the library's threads give up what the program gives up.
+ *
+ * The kernel keeps IDs and capabilities for each thread. glibc repeats a set-ID call, such as
+ * setuid(), in all of them, and aborts if the results differ. Nothing repeats capset(),
+ * PR_SET_KEEPCAPS or a bare system call. So each thread of ours follows the program's first thread:
+ * just before it repeats a set-ID call, and when one of them looks and finds a change. */
 #pragma once
 
-#include <poll.h>
+#include <ownperf/base.h>
+#include <signal.h>
 #include <stdbool.h>
 #include <stdint.h>
 
-/* A zeroed one is ready. */
-struct privileges {
-    int status; /* the first thread's file in /proc, plus one, or 0 */
-    bool are_gone;
-    uint64_t next_look, interval;
-    unsigned looks_apart; /* in a row, at which the IDs differed */
-};
+/* Whether the calling thread has any capability. If not, it can never gain one, and the rest do
+ * nothing. If so, whoever starts a thread waits until that has entered. */
+OWNPERF_API bool ownperf_private_privileges_held(void);
 
-/* Whether the calling thread has any capability. If not, it can never gain one. */
-bool privileges_held(void);
+/* The first and last calls of a thread of ours. */
+OWNPERF_API void ownperf_private_privileges_enter(void);
+OWNPERF_API void ownperf_private_privileges_leave(void);
 
-/* Keep a descriptor, which outlasts chroot(). For a thread with a table of its own. */
-void privileges_open(struct privileges *privileges);
+/* Keep a descriptor, which outlasts chroot(). For a thread with a descriptor table of its own. */
+OWNPERF_API void ownperf_private_privileges_keep_file(void);
 
-/* Signals: for glibc's set-ID signal, before its handler. */
-void privileges_before_set_id(struct privileges *privileges);
+/* Look, if that is due, and tell our other threads of a change. Returns how many nanoseconds may
+ * pass before the next call, which is also due when a wait has ended with EINTR. */
+OWNPERF_API uint64_t ownperf_private_privileges_look(void);
 
-/* poll(), which may time out while there is something left to give up. Fails with EPERM if the
- * program has changed its IDs without libc, and the thread must therefore end. */
-int privileges_poll(struct privileges *privileges, struct pollfd *polls, nfds_t count);
+/* For the handler of glibc's set-ID signal, in any thread, before glibc's own. */
+void privileges_on_signal(const siginfo_t *info);
+
+void privileges_restart_in_child(void);

@@ -1,6 +1,7 @@
 #include "core/clock.h"
 #include "core/error.h"
 #include "core/fork.h"
+#include "core/resident/privileges.h"
 #include "core/resident/state.h"
 #include "core/scope.h"
 
@@ -12,6 +13,7 @@ static void restart_in_child(void)
 {
     handler_restart_in_child();
     loader_restart_in_child();
+    privileges_restart_in_child();
 }
 
 __attribute__((constructor(FORK_ORDER_CORE))) static void follow_forks(void)
@@ -80,7 +82,6 @@ int ownperf_private_resident_start(struct resident_memory *memory, size_t bytes,
     r->is_ours = is_ours;
     r->number = ++started;
     r->pid = getpid();
-    r->timers.folder = -1;
 
     int err = begin(r, bytes);
     if (err)
@@ -116,5 +117,5 @@ void ownperf_private_resident_stop(struct resident *r)
 
 void ownperf_private_resident_forsake(struct resident *r)
 {
-    scope_close(&r->timers.folder);
+    checked_fd_close(&r->timers.folder);
 }

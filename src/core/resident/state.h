@@ -4,6 +4,7 @@
 #include <pthread.h>
 #include <signal.h>
 
+#include "core/descriptors.h"
 #include "core/resident/resident.h"
 #include "core/session/channel.h"
 
@@ -20,7 +21,7 @@ struct timed_thread {
 
 struct timers {
     pthread_mutex_t lock;         /* held to change the threads, which a poke reads */
-    int folder;                   /* /proc/self/task */
+    struct checked_fd folder;     /* /proc/self/task */
     struct timed_thread *threads; /* by ID */
     size_t count, room;
     uint32_t newest;
@@ -58,8 +59,9 @@ struct resident {
 int handler_enter(struct resident *resident);
 void handler_leave(struct resident *resident);
 void handler_restart_in_child(void);
-/* Have each thread call this before it repeats another's set-ID call. */
-void handler_precede_set_id(void (*prepare)(void));
+/* Install it only for privileges_on_signal(), if the program is not built with TSan or MSan. */
+void handler_wrap_set_id(void);
+bool handler_is_installed(void);
 
 /* timers.c */
 int timers_start(struct resident *resident);

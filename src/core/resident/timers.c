@@ -109,8 +109,8 @@ static bool scan(struct resident *r)
     struct timers *t = &r->timers;
     _Alignas(struct dirent64) char buffer[4096];
     size_t known = t->count;
-    ssize_t size = lseek(t->folder, FIRST_ENTRY, SEEK_SET);
-    while (size > 0 && (size = getdents64(t->folder, buffer, sizeof buffer)) > 0)
+    ssize_t size = lseek(t->folder.fd, FIRST_ENTRY, SEEK_SET);
+    while (size > 0 && (size = getdents64(t->folder.fd, buffer, sizeof buffer)) > 0)
         for (char *at = buffer; at < buffer + size; at += ((struct dirent64 *)at)->d_reclen) {
             struct timed_thread key = {t->newest = tid_of((struct dirent64 *)at)};
             struct timed_thread *thread =
@@ -130,9 +130,9 @@ static bool list_has_changed(const struct timers *t)
 {
     _Alignas(struct dirent64) char buffer[sizeof(struct dirent64)];
     const struct dirent64 *entry = (struct dirent64 *)buffer;
-    ssize_t size = lseek(t->folder, FIRST_ENTRY + (off_t)t->count - 1, SEEK_SET) < 0
+    ssize_t size = lseek(t->folder.fd, FIRST_ENTRY + (off_t)t->count - 1, SEEK_SET) < 0
                        ? 0
-                       : getdents64(t->folder, buffer, sizeof buffer);
+                       : getdents64(t->folder.fd, buffer, sizeof buffer);
     return size <= 0 || size != entry->d_reclen || tid_of(entry) != t->newest;
 }
 
@@ -147,7 +147,7 @@ bool timers_tend(struct resident *r)
         pthread_mutex_unlock(&t->lock);
         t->next_review = now + REVIEW_INTERVAL;
     }
-    if (now < t->next_scan || !list_has_changed(t))
+    if (now < t->next_scan || checked_fd_get(&t->folder) < 0 || !list_has_changed(t))
         return false;
 
     uint64_t before = clock_read(CLOCK_THREAD_CPUTIME_ID);
@@ -175,9 +175,12 @@ void ownperf_private_resident_poke(struct resident *r, uint32_t tid)
 int timers_start(struct resident *r)
 {
     struct timers *t = &r->timers;
-    if ((t->folder = sys_open("/proc/self/task")) < 0)
-        return fail(-t->folder, "the timer engine cannot list the threads in /proc/self/task: %s",
-                    strerror(-t->folder));
+    int fd = sys_open("/proc/self/task");
+    if (fd >= 0 && !checked_fd_take(&t->folder, fd))
+        fd = -errno;
+    if (fd < 0)
+        return fail(-fd, "the timer engine cannot list the threads in /proc/self/task: %s",
+                    strerror(-fd));
     /* A listing may also skip an entry while threads end. */
     struct timed_thread caller = {gettid()};
     for (int tries = 0; tries < 8; tries++) {
@@ -195,6 +198,6 @@ void timers_stop(struct resident *r)
     for (size_t i = 0; i < t->count; i++)
         stop_timer(&t->threads[i]);
     free(t->threads);
-    scope_close(&t->folder);
-    *t = (struct timers){.folder = -1};
+    checked_fd_close(&t->folder);
+    *t = (struct timers){0};
 }

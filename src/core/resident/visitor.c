@@ -78,7 +78,7 @@ static bool take_request(struct visitor *v)
 {
     struct attach_message m;
     attach_message_init(&m);
-    ssize_t size = recvmsg(v->fd, &m.header, MSG_CMSG_CLOEXEC | MSG_DONTWAIT);
+    ssize_t size = recvmsg(v->socket.fd, &m.header, MSG_CMSG_CLOEXEC | MSG_DONTWAIT);
     if (size <= 0)
         return false;
 
@@ -90,9 +90,9 @@ static bool take_request(struct visitor *v)
     scoped_fd int fd = fds[0];
     m.request.trace_folder[sizeof m.request.trace_folder - 1] = '\0';
     if (size != sizeof m.request || m.request.magic != SESSION_MAGIC)
-        return reply(v->fd, fail(EPROTO, "it has another version of ownperf"));
-    return reply(v->fd, *m.request.trace_folder ? start_tracing(v, m.request.trace_folder)
-                                                : start_sampling(v, fd));
+        return reply(v->socket.fd, fail(EPROTO, "it has another version of ownperf"));
+    return reply(v->socket.fd, *m.request.trace_folder ? start_tracing(v, m.request.trace_folder)
+                                                       : start_sampling(v, fd));
 }
 
 bool visitor_serve(struct visitor *v)
@@ -102,14 +102,14 @@ bool visitor_serve(struct visitor *v)
     if (!v->resident && !v->traces)
         return take_request(v);
     /* A thread's ID is a poke, which has no answer. */
-    ssize_t size = recv(v->fd, &tid, sizeof tid, MSG_DONTWAIT);
+    ssize_t size = recv(v->socket.fd, &tid, sizeof tid, MSG_DONTWAIT);
     if (size == sizeof tid && v->resident)
         ownperf_private_resident_poke(v->resident, tid);
     if (size != 1)
         return size == sizeof tid;
     if (v->resident)
         ownperf_private_resident_tend(v->resident);
-    return send(v->fd, &byte, 1, MSG_NOSIGNAL | MSG_DONTWAIT) == 1;
+    return send(v->socket.fd, &byte, 1, MSG_NOSIGNAL | MSG_DONTWAIT) == 1;
 }
 
 void visitor_dismiss(struct visitor *v)
@@ -119,5 +119,5 @@ void visitor_dismiss(struct visitor *v)
         munmap(v->memory, v->bytes);
     if (v->traces)
         ownperf_private_trace_leave();
-    close(v->fd);
+    checked_fd_close(&v->socket);
 }

@@ -1,11 +1,12 @@
 /* The program's end of a recorder's connection. */
 #pragma once
 
+#include "core/descriptors.h"
 #include "core/resident/resident.h"
 
 /* A zeroed one, with its descriptor, awaits the request. */
 struct visitor {
-    int fd;
+    struct checked_fd socket;
     struct resident_memory *memory;
     size_t bytes;
     struct resident *resident;

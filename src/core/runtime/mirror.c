@@ -1,7 +1,6 @@
 /* Making the mirror, telling a recorder of it, and fork. */
 #include <fcntl.h>
 #include <pthread.h>
-#include <sys/eventfd.h>
 #include <sys/mman.h>
 #include <sys/param.h>
 #include <sys/resource.h>
@@ -10,6 +9,7 @@
 #include <sys/un.h>
 
 #include "core/clock.h"
+#include "core/descriptors.h"
 #include "core/error.h"
 #include "core/fork.h"
 #include "core/runtime/runtime.h"
@@ -23,10 +23,9 @@ struct mirror *_Atomic mirror;
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static LIST_HEAD(, own_watcher) own_list;
 static _Atomic uint32_t own_watchers;
-static _Atomic bool tried; /* to make a mirror */
-static bool followed;      /* a recorder in another process watched the parent */
-static int descriptor = -1;
-static struct stat identity;
+static _Atomic bool tried;           /* to make a mirror */
+static bool followed;                /* a recorder in another process watched the parent */
+static struct checked_fd descriptor; /* the program may close it, as daemons do */
 static void *beacon;
 static bool seen_from_outside; /* of the PID namespace */
 static __thread bool has_signed;
@@ -51,20 +50,12 @@ bool runtime_may_be_watched(void)
 
 void runtime_wake_watchers(void)
 {
-    const struct own_watcher *watcher;
+    struct own_watcher *watcher;
     int cancellation;
     pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancellation);
     LIST_FOREACH (watcher, &own_list, link)
-        eventfd_write(watcher->wake_fd, 1);
+        watcher->notify(watcher);
     pthread_setcancelstate(cancellation, NULL);
-}
-
-/* The program may have closed it, as daemons do, and opened something else. */
-static bool has_descriptor(void)
-{
-    struct stat st;
-    return fstat(descriptor, &st) == 0 && st.st_ino == identity.st_ino &&
-           st.st_dev == identity.st_dev;
 }
 
 static void *map_part(int fd, uint64_t offset, size_t size)
@@ -75,8 +66,9 @@ static void *map_part(int fd, uint64_t offset, size_t size)
 
 void *mirror_map(uint64_t offset, size_t size)
 {
-    if (has_descriptor())
-        return map_part(descriptor, offset, size);
+    int fd = checked_fd_get(&descriptor);
+    if (fd >= 0)
+        return map_part(fd, offset, size);
     /* An old size of 0 maps the same file once more. */
     char *again = mremap(mirror, 0, offset + size, MREMAP_MAYMOVE);
     if (again == MAP_FAILED)
@@ -89,10 +81,10 @@ void mirror_sign_thread(void)
 {
     if (has_signed || !(seen_from_outside || mirror->wants_signs) || !mirror->watchers)
         return;
-    int saved = errno;
-    void *sign = has_descriptor() ? mmap(NULL, 1, PROT_READ | PROT_EXEC, MAP_PRIVATE, descriptor,
-                                         (off_t)(THREAD_SIGN_OFFSET + gettid() * THREAD_SIGN_STEP))
-                                  : MAP_FAILED;
+    int saved = errno, fd = checked_fd_get(&descriptor);
+    off_t offset = (off_t)(THREAD_SIGN_OFFSET + gettid() * THREAD_SIGN_STEP);
+    void *sign =
+        fd < 0 ? MAP_FAILED : mmap(NULL, 1, PROT_READ | PROT_EXEC, MAP_PRIVATE, fd, offset);
     if (sign != MAP_FAILED)
         munmap(sign, 1);
     has_signed = true;
@@ -151,8 +143,7 @@ static uint64_t choose_size(void)
 static int make_file(uint64_t size)
 {
     scoped_fd int fd = memfd_create(MIRROR_NAME, MFD_CLOEXEC | MFD_ALLOW_SEALING);
-    if (fd < 0 || ftruncate(fd, (off_t)size) || fcntl(fd, F_ADD_SEALS, F_SEAL_SHRINK) ||
-        fstat(fd, &identity))
+    if (fd < 0 || ftruncate(fd, (off_t)size) || fcntl(fd, F_ADD_SEALS, F_SEAL_SHRINK))
         return -1;
     return fd > STDERR_FILENO ? take_fd(fd) : fcntl(fd, F_DUPFD_CLOEXEC, STDERR_FILENO + 1);
 }
@@ -191,7 +182,7 @@ static int make(bool expected)
     /* Only executable mappings are announced to a recorder that has attached. This one lies past
      * the end of the file, so nothing can run there. */
     beacon = mmap(NULL, 1, PROT_READ | PROT_EXEC, MAP_PRIVATE, fd, (off_t)size);
-    descriptor = take_fd(fd);
+    checked_fd_take(&descriptor, take_fd(fd));
     mirror = m;
     runtime_wake_watchers();
     return 0;
@@ -225,9 +216,7 @@ static void after_fork(void)
 static void replace_parents(struct mirror *parents)
 {
     munmap(beacon, 1);
-    if (has_descriptor())
-        close(descriptor);
-    descriptor = -1;
+    checked_fd_close(&descriptor);
     if (journal_pass_to_child(labels_forget_in_child(), mirror_open) == 0)
         labels_resume_in_child();
     munmap(parents, MIRROR_HEADER_BYTES);
@@ -270,10 +259,28 @@ void ownperf_private_runtime_leave(struct own_watcher *watcher)
     own_watchers--;
 }
 
+/* For a thread with a table of its own. The file is checked before it is really opened, since
+ * opening another, such as a terminal, could have effects. */
+static int open_from_programs_table(void)
+{
+    char path[48];
+    snprintf(path, sizeof path, "/proc/self/fd/%d", descriptor.fd);
+    scoped_fd int handle = open(path, O_PATH | O_CLOEXEC);
+    if (handle < 0)
+        return errno == ENOENT ? -EBADF : -errno;
+    if (checked_fd_get(&(struct checked_fd){handle, descriptor.device, descriptor.inode}) < 0)
+        return -EBADF;
+    snprintf(path, sizeof path, "/proc/thread-self/fd/%d", handle);
+    int fd = open(path, O_RDWR | O_CLOEXEC);
+    return fd >= 0 ? fd : errno == ENOENT ? -EBADF : -errno;
+}
+
 int ownperf_private_runtime_open(void)
 {
     if (!mirror)
         return -ENOENT;
-    int fd = has_descriptor() ? fcntl(descriptor, F_DUPFD_CLOEXEC, STDERR_FILENO + 1) : -1;
-    return fd >= 0 ? fd : errno == EMFILE ? -EMFILE : -EBADF;
+    if (checked_fd_get(&descriptor) < 0)
+        return open_from_programs_table();
+    int fd = fcntl(descriptor.fd, F_DUPFD_CLOEXEC, STDERR_FILENO + 1);
+    return fd >= 0 ? fd : -errno;
 }

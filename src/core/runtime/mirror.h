@@ -143,14 +143,16 @@ _Static_assert(sizeof(struct label_slot) <= SLOT_BYTES, "slots follow each other
 
 struct own_watcher {
     LIST_ENTRY(own_watcher) link;
-    int wake_fd; /* an eventfd, written to when there is a new mirror or callback */
+    /* Called by the thread of the program's that has made a mirror or set a callback. */
+    void (*notify)(struct own_watcher *self);
 };
 
 /* Between these two, a new mirror expects a watcher. */
 OWNPERF_API void ownperf_private_runtime_enter(struct own_watcher *watcher);
 OWNPERF_API void ownperf_private_runtime_leave(struct own_watcher *watcher);
 
-/* A new descriptor of the mirror. Without a message: -ENOENT, quickly, if there is none yet. */
+/* A new descriptor of the mirror, in the calling thread's table. Without a message: -ENOENT,
+ * quickly, if there is none yet. */
 OWNPERF_API int ownperf_private_runtime_open(void);
 
 OWNPERF_API bool ownperf_private_runtime_has_callback(void);
