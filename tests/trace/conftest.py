@@ -17,6 +17,7 @@ def tool(ownperf, scratch):
 def record(tool, traced):
     """Traces one of the programs, without samples unless the flags ask for them."""
     def run_program(program, *arguments, flags=(), patterns="*", **options):
+        rate = [] if "-F" in flags else ["-F", "0"]
         return tool.record(traced / program, *arguments,
-                           flags=["-F", "0", "--trace", patterns, *flags], **options)
+                           flags=[*rate, "--trace", patterns, *flags], **options)
     return run_program
