@@ -55,7 +55,7 @@ def test_threads_and_processes_that_end_share_a_few_streams(record, tool, traced
 @pytest.mark.parametrize("cause", [signal.SIGKILL, signal.SIGSEGV])
 def test_events_outlast_the_program(record, cause, engine):
     record("emit", "die", 20000, int(cause), flags=["--engine", engine, "-F", "99"],
-           status=128 + cause)
+           status=-cause)
     trace = Trace()
     assert trace.numbers("count", "n") == list(range(20000))
     assert trace.named("doomed:begin") and not trace.named("doomed:end")
@@ -63,7 +63,7 @@ def test_events_outlast_the_program(record, cause, engine):
 
 def test_the_flight_recorder_has_the_newest_after_a_crash(record, tool):
     record("emit", "die", 100000, 9, flags=["--flight-recorder", "--trace-buffer", "64K"],
-           status=137)
+           status=-9)
     kept = assert_accounted(tool, 100001)[0].numbers("count", "n")
     assert kept == list(range(kept[0], 100000)) and len(kept) * 24 > 0.9 * 65536
 

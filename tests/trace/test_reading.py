@@ -67,7 +67,7 @@ def test_perfetto_opens_the_export(record, tool):
 
 
 def test_a_damaged_recording_is_refused_and_repaired(record, tool):
-    record("emit", "die", 20000, 9, status=137)
+    record("emit", "die", 20000, 9, status=-9)
     chance = random.Random(1)
     for damage in ["cut", "flip", "definitions", "metadata"]:
         shutil.copytree("ownperf.data", damage)

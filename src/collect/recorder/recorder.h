@@ -41,6 +41,8 @@ struct ownperf_recording {
     pid_t recorder;               /* the process that has the thread */
     struct recorder_spares *heir; /* takes over its spares, if not NULL */
     struct process_names names;
+    void (*notice)(void *context, const char *text); /* the caller's */
+    void *notice_context;
     bool traces_self;
     struct attachment traced; /* keeps a running process's tracepoints on */
     struct metrics *metrics;  /* NULL: none */

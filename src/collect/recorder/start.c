@@ -37,27 +37,34 @@ struct start {
 };
 
 struct notice {
-    const struct ownperf_recording_options *options;
-    char text[ERROR_TEXT_MAX];
+    const struct ownperf_recording *recording;
+    const char *text;
 };
 
 static int give_notice(void *argument)
 {
     const struct notice *notice = argument;
-    notice->options->notice(notice->options->context, notice->text);
+    notice->recording->notice(notice->recording->notice_context, notice->text);
     return 0;
+}
+
+/* Stands in for the caller's function, which may print and so must run on the caller's thread. */
+static void pass_notice_on(void *recording, const char *text)
+{
+    struct ownperf_recording *r = recording;
+    if (r->notice && !r->running)
+        worker_call_back(&r->worker, give_notice, &(struct notice){r, text});
 }
 
 __attribute__((format(printf, 2, 3))) static void notice(struct ownperf_recording *r,
                                                          const char *format, ...)
 {
-    struct notice notice = {&r->request.options};
+    char text[ERROR_TEXT_MAX];
     va_list args;
     va_start(args, format);
-    vsnprintf(notice.text, sizeof notice.text, format, args);
+    vsnprintf(text, sizeof text, format, args);
     va_end(args);
-    if (r->request.options.notice)
-        worker_call_back(&r->worker, give_notice, &notice);
+    pass_notice_on(r, text);
 }
 
 static int check_tracing(const struct ownperf_recording_options *o)
@@ -110,7 +117,12 @@ static int prepare(const struct start *s, bool of_self)
 {
     struct ownperf_recording *r = s->recording;
     const char *directory = s->directory;
-    int err = take_options(&r->request.options, s->options, of_self);
+    struct ownperf_recording_options *o = &r->request.options;
+    int err = take_options(o, s->options, of_self);
+    r->notice = o->notice;
+    r->notice_context = o->context;
+    o->notice = pass_notice_on;
+    o->context = r;
     err = err ?: take_limits(&r->request);
     err = err ?: rotation_open(r, directory);
     if (err)
