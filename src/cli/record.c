@@ -203,7 +203,7 @@ static void print_directory(const char *directory)
 static void sum_up(const struct job *job)
 {
     const char *directory = job->directory;
-    struct ownperf_load_options load = {sizeof load, .flags = OWNPERF_LOAD_NO_DEBUG_INFO};
+    struct ownperf_load_options load = {sizeof load, .flags = OWNPERF_LOAD_FOR_SUMMARY};
     struct ownperf_report_options report = {
         sizeof report, OWNPERF_REPORT_SUMMARY | OWNPERF_REPORT_FUNCTIONS | OWNPERF_REPORT_TRACES,
         .rows = 5};
@@ -231,8 +231,10 @@ static bool see_through(const struct job *job, struct ownperf_recording *recordi
     if (ownperf_recording_stop(recording))
         return cli_fail(false, "%s\nThe recording ends there, and the program is not affected.",
                         ownperf_error());
-    if (!job->quiet && !job->service)
+    if (!job->quiet && !job->service) {
+        supervise_work_is_saved();
         sum_up(job);
+    }
     return true;
 }
 

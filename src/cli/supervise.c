@@ -23,7 +23,7 @@ static pid_t own_pid;
 static unsigned ignored; /* a bit for each signal that was so when we started */
 static volatile sig_atomic_t child;
 static volatile sig_atomic_t missed, missed_from; /* a signal from before the child was known */
-static volatile sig_atomic_t was_asked_to_stop, command_ended;
+static volatile sig_atomic_t was_asked_to_stop, command_ended, work_is_saved;
 static volatile sig_atomic_t late_interrupt; /* a Ctrl-C that the command did not live to get */
 static int fatal_signal;                     /* that the command died of */
 static fd_set inherited;                     /* descriptors, but for standard error */
@@ -51,6 +51,11 @@ static void on_stop(int number, siginfo_t *info, void *context)
 {
     int saved = errno;
     if (getpid() == own_pid) { /* and not the child, before its exec */
+        if (number == SIGINT && work_is_saved && (command_ended || !child) &&
+            !(ignored >> SIGINT & 1)) {
+            signal(SIGINT, SIG_DFL);
+            kill(own_pid, SIGINT);
+        }
         if (number == SIGINT && command_ended && !was_asked_to_stop)
             late_interrupt = true;
         was_asked_to_stop = true;
@@ -207,6 +212,11 @@ void supervise_until(int fd)
 
     struct pollfd polls[] = {{.fd = fd, .events = POLLIN}, {.fd = stop_fd, .events = POLLIN}};
     TEMP_FAILURE_RETRY(poll(polls, 2, -1));
+}
+
+void supervise_work_is_saved(void)
+{
+    work_is_saved = !init_is_above(); /* PID 1 would take our death for a crash */
 }
 
 int supervise_status(int wait_status)

@@ -27,6 +27,9 @@ void supervise_release_descriptors(void);
 /* Wait until the descriptor is readable or a signal asks us to stop. */
 void supervise_until(int fd);
 
+/* From now on Ctrl-C ends us at once, unless the command still runs. A summary can take long. */
+void supervise_work_is_saved(void);
+
 /* Wait for the child and return the status to exit with. If it is not about to end, say so, after
  * the words `done`, unless that is NULL. */
 int supervise_reap(const char *done);

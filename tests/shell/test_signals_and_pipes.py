@@ -82,8 +82,9 @@ def test_ctrl_c_just_after_the_command_has_ended_counts_too(ownperf, scratch, su
     with open(reading, "rb") as pipe:
         wait_until(lambda: "pipe_write" in Path(f"/proc/{process.pid}/wchan").read_text())
         process.send_signal(signal.SIGINT)
-        pipe.read()
-    assert process.wait(PATIENCE) == -signal.SIGINT
+        if subcommand == "stat":  # whose counts would be lost, unlike a recording
+            pipe.read()
+        assert process.wait(PATIENCE) == -signal.SIGINT
 
 
 def test_a_reader_sees_the_end_when_the_command_closes_its_output(wrapper):
