@@ -1,7 +1,6 @@
 """The profiler beside perf and gperftools. ONLY=name,name runs some of PARTS."""
 import os
 import shutil
-import tempfile
 from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
@@ -199,19 +198,9 @@ PARTS = {
 
 
 def main() -> None:
-    before = Path.cwd()
-    with tempfile.TemporaryDirectory(prefix="ownperf-bench-") as folder:
-        os.chmod(folder, 0o777)
-        os.chdir(folder)
-        shutil.copytree(
-            BUILD,
-            "build",
-            symlinks=True,
-            ignore=shutil.ignore_patterns("*.p", "*.a", "tests", "meson-*"),
-        )
+    with tools.scratch_with_build():
         shutil.copy(BUILD.parent / "scripts/demo.sql", ".")
         shutil.copy(Path(__file__).with_name("workload.py"), ".")
         shutil.copyfile("/usr/bin/python3", "input")
         for name in os.environ.get("ONLY", ",".join(PARTS)).split(","):
             PARTS[name]()
-        os.chdir(before)

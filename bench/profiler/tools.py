@@ -5,10 +5,14 @@ import re
 import shutil
 import struct
 import subprocess
-from collections.abc import Sequence
+import tempfile
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
+
+from harness import BUILD
 
 UNPRIVILEGED = (
     ["setpriv", "--reuid=65534", "--regid=65534", "--clear-groups"] if os.geteuid() == 0 else []
@@ -27,6 +31,19 @@ class Run:
     size: int
     samples: int
     rooted: float  # percent
+
+
+@contextmanager
+def scratch_with_build() -> Iterator[None]:
+    """Works in a new directory that any user can write to, with a copy of the build in it."""
+    before = Path.cwd()
+    with tempfile.TemporaryDirectory(prefix="ownperf-bench-") as folder:
+        os.chmod(folder, 0o777)
+        os.chdir(folder)
+        unwanted = shutil.ignore_patterns("*.p", "*.a", "tests", "meson-*")
+        shutil.copytree(BUILD, "build", symlinks=True, ignore=unwanted)
+        yield
+        os.chdir(before)
 
 
 def run(*command: object) -> str:

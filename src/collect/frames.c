@@ -3,6 +3,7 @@
 #include <stdio.h>
 
 #include "base/shortage.h"
+#include "collect/code_reader.h"
 #include "collect/runtime/runtimes.h"
 
 enum {
@@ -65,7 +66,26 @@ struct module *frames_module(struct frames *f, const struct mapping *mapping, ui
     return m;
 }
 
-static bool add_site(struct frames *f, const struct module *m, uint64_t offset, struct site *site)
+static struct code_facts *facts(struct code_space *space)
+{
+    struct frames *f = (struct frames *)space;
+    if (!f->reader && !f->out->error)
+        f->reader = output_allocated(f->out, code_reader_new(f));
+    return f->reader ? &f->reader->facts : NULL;
+}
+
+/* musl gives no rules for the code that signal handlers return to. */
+static bool precedes_signal_return(struct frames *f, uint64_t address)
+{
+    uint8_t code[SIGRETURN_BYTES];
+    struct code_facts *known = facts(&f->space);
+    return known && facts_read(known, address + 1, code, sizeof code) == sizeof code &&
+           instructions_return_from_signal(code);
+}
+
+/* `offset` is in the module's file, and `running` is the same place in the process. */
+static bool add_site(struct frames *f, const struct module *m, uint64_t offset, uint64_t running,
+                     struct site *site)
 {
     uint64_t address;
     if (!module_address(m, offset, &address))
@@ -79,18 +99,21 @@ static bool add_site(struct frames *f, const struct module *m, uint64_t offset, 
     shortage_take();
     struct place place = module_describe(m, address);
     output_failed(f->out, shortage_check(m->path));
+    if (place.rule.kind == RULE_NONE && m->file.elf && precedes_signal_return(f, running))
+        place = (struct place){address, address, "[signal]", .rule.kind = RULE_SIGRETURN};
     *site = (struct site){frame_for(f, m->id, &place), place.rule};
     output_failed(f->out, vec_push(&f->sites, *site)
                               ?: map_put(&f->site_by_place, key_in(m->id, offset), f->sites.count));
     return true;
 }
 
-static bool site_in(struct frames *f, const struct module *m, uint64_t offset, struct site *site)
+static bool site_in(struct frames *f, const struct module *m, uint64_t offset, uint64_t running,
+                    struct site *site)
 {
     uint64_t known = map_get(&f->site_by_place, key_in(m->id, offset));
     if (known)
         *site = f->sites.at[known - 1];
-    return known || add_site(f, m, offset, site);
+    return known || add_site(f, m, offset, running, site);
 }
 
 /* JITs map their memory twice through such files, to write it in one place and run it in another.
@@ -104,8 +127,9 @@ static bool find(struct code_space *space, uint64_t address, struct site *site)
 {
     struct frames *f = (struct frames *)space;
     const struct mapping *mapping = code_map_find(&f->process->code, address, f->out->time);
-    const struct module *m = mapping ? frames_module(f, mapping, &address) : NULL;
-    return m && m->file.elf && site_in(f, m, address, site);
+    uint64_t offset = address;
+    const struct module *m = mapping ? frames_module(f, mapping, &offset) : NULL;
+    return m && m->file.elf && site_in(f, m, offset, address, site);
 }
 
 static bool find_passing(struct code_space *space, uint64_t address, struct site *site)
@@ -115,8 +139,9 @@ static bool find_passing(struct code_space *space, uint64_t address, struct site
     if (runtime_site(f, address, mapping && is_generated(mapping), site))
         return true;
     f->process->saw_unknown_code |= !mapping;
-    const struct module *m = mapping ? frames_module(f, mapping, &address) : NULL;
-    return m && site_in(f, m, address, site);
+    uint64_t offset = address;
+    const struct module *m = mapping ? frames_module(f, mapping, &offset) : NULL;
+    return m && site_in(f, m, offset, address, site);
 }
 
 static const struct cfi *rules(struct code_space *space, uint64_t *address)
@@ -139,7 +164,8 @@ void frames_begin(struct frames *f, struct output *out)
     f->unnamed_function = f->function_count + 1 + MARKER_ANONYMOUS;
     for (int i = 0; i < MARKERS; i++)
         f->markers[i] = frames_define_frame(f, frames_define_function(f, 0, 0, names[i]), 0);
-    f->space = (struct code_space){0, find, rules, f->markers[MARKER_UNKNOWN], find_passing};
+    f->space = (struct code_space){
+        0, find, rules, f->markers[MARKER_UNKNOWN], find_passing, .facts = facts};
 }
 
 void frames_forget(struct frames *f)
@@ -191,6 +217,7 @@ uint32_t frames_kernel(struct frames *f, uint64_t address)
 
 void frames_free(struct frames *f)
 {
+    free(f->reader);
     modules_free(&f->modules);
     kernel_symbols_free(&f->kernel);
     map_free(&f->site_by_place);

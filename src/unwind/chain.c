@@ -18,10 +18,18 @@ static size_t find_in_chain(const struct stack_copy *stack, uint64_t fp, uint64_
 
 /* On x86-64 any function may begin by pushing FP, so that alone shows nothing. On arm64 the pair
  * is saved in order to make a record. */
-static bool makes_record(struct code_facts *facts, const struct rule *rule, uint64_t address)
+static bool makes_record(struct code_facts *facts, const struct rule *rule,
+                         const struct frame_state *frame)
 {
-    if (rule->kind == RULE_NONE)
-        return facts_code_kind(facts, address) == CODE_IN_MEMORY;
+    struct rule simplified;
+    if (rule->kind == RULE_NONE) {
+        if (facts_code_kind(facts, frame_address(frame)) == CODE_IN_MEMORY)
+            return true;
+        struct derived_rule derived =
+            facts_rule(facts, frame->value[REGISTER_PC], frame->interrupted);
+        simplified = derived_rule_simplify(&derived);
+        rule = &simplified;
+    }
     bool saves_pair = rule->fp_at && rule->return_at == rule->frame_size + rule->fp_at + 8;
     return saves_pair && (rule->kind == RULE_FP || rule->sets_fp || HAS_LINK_REGISTER);
 }
@@ -70,7 +78,7 @@ bool chain_follow(struct walk *w, struct rule rule, uint64_t fp)
         if (rule.kind == RULE_SWITCH && !rule.sets_fp) {
             if (!add_skipped_caller(w, facts, return_address))
                 return false;
-        } else if (link < (makes_record(facts, &rule, address) ? LINK_POSSIBLE : LINK_DIRECT)) {
+        } else if (link < (makes_record(facts, &rule, &w->frame) ? LINK_POSSIBLE : LINK_DIRECT)) {
             return false;
         }
 

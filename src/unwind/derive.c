@@ -341,6 +341,29 @@ struct derived_rule derive_rule(struct explorer *explorer, uint64_t pc, bool int
     return from_entry.rule.kind > ahead.rule.kind ? from_entry.rule : ahead.rule;
 }
 
+/* Whether `saved` is a word on the stack. *offset is then its place from `top`. */
+static bool is_saved_at(struct formula saved, struct formula top, int64_t *offset)
+{
+    *offset = (int64_t)saved.offsets[0] - top.offsets[0];
+    return saved.base == top.base && saved.loads == 1 && saved.offsets[1] == 0 && *offset < 0 &&
+           *offset >= INT16_MIN;
+}
+
+struct rule derived_rule_simplify(const struct derived_rule *rule)
+{
+    const struct formula sp = rule->caller[PRESERVED_SP], fp = rule->caller[PRESERVED_FP];
+    int64_t return_at, fp_at = 0;
+    if (rule->kind == DERIVED_ROOT)
+        return (struct rule){.kind = RULE_ROOT};
+    if (rule->kind != DERIVED_SURE || sp.loads ||
+        (sp.base != REGISTER_SP && sp.base != REGISTER_FP) ||
+        !is_saved_at(rule->caller[PRESERVED_PC], sp, &return_at) ||
+        !(formulas_equal(fp, formula_of(REGISTER_FP)) || is_saved_at(fp, sp, &fp_at)))
+        return (struct rule){.kind = RULE_NONE};
+    return (struct rule){sp.offsets[0], (int32_t)(sp.offsets[0] + return_at), (int16_t)fp_at,
+                         sp.base == REGISTER_SP ? RULE_SP : RULE_FP};
+}
+
 struct extent derive_extent(struct explorer *explorer, uint64_t entry)
 {
     struct exploration all = {explorer, GOAL_EXTENT, .origin = entry};

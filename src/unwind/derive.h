@@ -60,6 +60,9 @@ struct explorer {
 struct derived_rule derive_rule(struct explorer *explorer, uint64_t pc, bool interrupted,
                                 uint64_t function);
 
+/* The same as a rule that follows only SP and FP: RULE_NONE unless it is sure and has that form. */
+struct rule derived_rule_simplify(const struct derived_rule *rule);
+
 struct extent derive_extent(struct explorer *explorer, uint64_t entry);
 
 bool extent_holds(const struct extent *extent, int64_t offset);

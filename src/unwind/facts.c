@@ -13,6 +13,11 @@ enum code_kind facts_code_kind(struct code_facts *facts, uint64_t address)
     return key.epoch ? CODE_IN_MEMORY : CODE_IN_FILE;
 }
 
+size_t facts_read(struct code_facts *facts, uint64_t address, uint8_t *out, size_t size)
+{
+    return facts->explorer.source->read(facts->explorer.source, address, out, size);
+}
+
 /* `key` is that of the call's last byte. */
 static struct call_site call_at(struct code_facts *facts, uint64_t return_address,
                                 struct code_key key)
@@ -22,11 +27,9 @@ static struct call_site call_at(struct code_facts *facts, uint64_t return_addres
         return fact->call;
 
     /* A call may be among the first instructions of its mapping. */
-    struct code_source *source = facts->explorer.source;
-    uint8_t code[CALL_BYTES] = {0};
+    uint8_t code[CALL_BYTES] = {0}, *end = code + sizeof code;
     size_t size = sizeof code;
-    while (size &&
-           source->read(source, return_address - size, code + sizeof code - size, size) < size)
+    while (size && facts_read(facts, return_address - size, end - size, size) < size)
         size--;
     if (!size)
         return (struct call_site){.kind = CALL_UNREADABLE};

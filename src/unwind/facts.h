@@ -51,6 +51,9 @@ enum code_kind {
 
 enum code_kind facts_code_kind(struct code_facts *facts, uint64_t address);
 
+/* Returns how many bytes it could copy. */
+size_t facts_read(struct code_facts *facts, uint64_t address, uint8_t *out, size_t size);
+
 /* The call that returns to this address. */
 struct call_site facts_call(struct code_facts *facts, uint64_t return_address);
 

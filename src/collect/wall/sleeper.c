@@ -7,11 +7,7 @@
  * to the function. Where that leaves a doubt, the stack stays truncated. */
 #include "collect/wall/sleeper.h"
 
-#include <fcntl.h>
-
-#include "collect/wall/probe.h"
-#include "core/scope.h"
-#include "unwind/instructions.h"
+#include "unwind/facts.h"
 
 enum {
     NO_FP = 1, /* no walk can follow it */
@@ -19,7 +15,6 @@ enum {
     ENTRY_BYTES_MAX = 128,
     CANDIDATES_MAX = 256,
     KNOWN_MAX = 16 << 10,
-    HAS_LINK_REGISTER = REGISTER_RETURN != REGISTER_PC,
 };
 
 struct search {
@@ -28,6 +23,7 @@ struct search {
     struct process *process;
     struct code_space *space;
     const struct sleeper *sleeper;
+    struct code_facts *facts;
 };
 
 /* A frame. `address` is inside its running or calling instruction. */
@@ -36,50 +32,15 @@ struct position {
     struct site site;
 };
 
-static const struct mapping *mapping_at(const struct search *s, uint64_t address)
+static bool is_code(const struct search *s, uint64_t address)
 {
     return code_map_find(&s->process->code, address, s->collector->out.time);
 }
 
-static const struct module *module_of(const struct mapping *mapping)
-{
-    return mapping && mapping->origin ? mapping->origin->module : NULL;
-}
-
-/* From the file if it is still the same, since the process may be gone by now. */
-static size_t read_code(const struct search *s, uint64_t address, uint8_t *out, size_t size)
-{
-    const struct mapping *mapping = mapping_at(s, address);
-    const struct module *m = module_of(mapping);
-    struct stat st;
-    scoped_fd int fd = m ? open(m->path, O_RDONLY | O_NONBLOCK | O_CLOEXEC) : -1;
-    if (fd < 0 || fstat(fd, &st) || !modules_same_file(&st, &m->identity))
-        return probe_memory(s->sleeper->thread->tid, address, out, size);
-    ssize_t got = pread(fd, out, size, (off_t)(address - mapping->start + mapping->offset));
-    return got < 0 ? 0 : got;
-}
-
-/* A frame of generated code may stand for many addresses. */
-static void remember(const struct search *s, struct map *map, const struct position *at,
-                     uint64_t value)
-{
-    if (map->count == KNOWN_MAX)
-        map_clear(map);
-    if (module_of(mapping_at(s, at->address)))
-        map_put(map, at->site.frame, value << 1 | 1);
-}
-
 static struct call_site call_at(const struct search *s, const struct position *at)
 {
-    uint64_t known = map_get(&s->known->calls, at->site.frame) >> 1;
-    if (known)
-        return (struct call_site){(int32_t)(known >> 8), (known & 0xff) - 1};
-    uint8_t code[CALL_BYTES];
-    if (read_code(s, at->address + 1 - sizeof code, code, sizeof code) != sizeof code)
-        return (struct call_site){0};
-    struct call_site call = instructions_call(code);
-    remember(s, &s->known->calls, at, (uint64_t)(uint32_t)call.reach << 8 | (call.kind + 1));
-    return call;
+    struct call_site call = facts_call(s->facts, at->address + 1);
+    return call.kind == CALL_UNREADABLE ? (struct call_site){.kind = CALL_NONE} : call;
 }
 
 /* 0 unless the call is direct. */
@@ -88,49 +49,45 @@ static uint64_t target_of(const struct position *caller, struct call_site call)
     return call.kind == CALL_DIRECT ? caller->address + 1 + call.reach : 0;
 }
 
-/* Of an address that has been looked up. Its `function_start` is an address in the process. */
-static struct place describe(const struct search *s, uint64_t address)
-{
-    const struct mapping *mapping = mapping_at(s, address);
-    const struct module *m = module_of(mapping);
-    uint64_t in_file;
-    if (!m || !module_address(m, address - mapping->start + mapping->offset, &in_file))
-        return (struct place){.name = ""};
-    struct place place = module_describe(m, in_file);
-    place.function_start += address - in_file;
-    return place;
-}
-
 /* 0 if unknown. */
 static uint64_t function_of(const struct search *s, const struct position *at)
 {
-    uint64_t known = map_get(&s->known->starts, at->site.frame);
-    uint64_t start = known ? at->address - (known >> 1) : describe(s, at->address).function_start;
-    if (!known && start)
-        remember(s, &s->known->starts, at, at->address - start);
-    return start;
+    return facts_function(s->facts, at->address);
 }
 
 static struct prologue prologue_of(const struct search *s, const struct position *at)
 {
-    uint64_t known = map_get(&s->known->prologues, at->site.frame);
+    struct map *prologues = &s->known->prologues;
+    uint64_t known = map_get(prologues, at->site.frame);
     if (known)
         return (struct prologue){known >> 2, known & 2};
-    uint8_t code[PROLOGUE_BYTES];
+    /* Generated code, one of whose frames may stand for many addresses, has no known start. */
     uint64_t start = function_of(s, at), length = at->address - start;
-    size_t size =
-        start ? read_code(s, start, code, length < sizeof code ? length : sizeof code) : 0;
+    if (!start)
+        return (struct prologue){0};
+
+    uint8_t code[PROLOGUE_BYTES];
+    size_t size = facts_read(s->facts, start, code, length < sizeof code ? length : sizeof code);
     struct prologue prologue = instructions_prologue(code, size);
     prologue.is_exact &= size == length;
-    remember(s, &s->known->prologues, at, (uint64_t)prologue.locals << 1 | prologue.is_exact);
+    if (prologues->count == KNOWN_MAX)
+        map_clear(prologues);
+    map_put(prologues, at->site.frame, (uint64_t)prologue.locals << 2 | prologue.is_exact << 1 | 1);
     return prologue;
 }
 
 static bool find_site(const struct search *s, struct position *at)
 {
     struct code_space *space = s->space;
-    return space->find(space, at->address, &at->site) ||
-           (space->find_passing && space->find_passing(space, at->address, &at->site));
+    if (space->find(space, at->address, &at->site)) {
+        if (at->site.rule.kind == RULE_NONE) {
+            bool is_leaf = at->address == s->sleeper->pc;
+            struct derived_rule derived = facts_rule(s->facts, at->address + !is_leaf, is_leaf);
+            at->site.rule = derived_rule_simplify(&derived);
+        }
+        return true;
+    }
+    return space->find_passing && space->find_passing(space, at->address, &at->site);
 }
 
 static bool read_return(const struct search *s, uint64_t slot, struct position *caller)
@@ -159,7 +116,7 @@ static bool step(const struct search *s, struct position *at)
  */
 static bool step_by_record(const struct search *s, uint64_t fp, struct position *at)
 {
-    if (!read_return(s, fp + 8, at) || !mapping_at(s, at->address) ||
+    if (!read_return(s, fp + 8, at) || !is_code(s, at->address) ||
         !stack_read(&s->sleeper->stack, fp, &at->fp) || !find_site(s, at))
         return false;
     at->sp = fp + 16;
@@ -201,15 +158,6 @@ static bool is_chain(const struct search *s, struct position at, struct relation
     return false;
 }
 
-/* Whether a direct call to `target` runs the function at `at`, perhaps by way of the PLT. */
-static bool leads_to(const struct search *s, uint64_t target, const struct position *at)
-{
-    if (target == function_of(s, at))
-        return true;
-    struct place place = describe(s, target);
-    return place.is_stub && strcmp(place.name, describe(s, at->address).name) == 0;
-}
-
 /* Search upward for the record of the function at `at`. Returns its address, or NO_FP. */
 static uint64_t scan(const struct search *s, const struct position *at, uint64_t from)
 {
@@ -230,7 +178,7 @@ static uint64_t scan(const struct search *s, const struct position *at, uint64_t
             continue;
         }
         uint64_t target = target_of(&caller, call);
-        if (target && leads_to(s, target, at))
+        if (target && facts_enters(s->facts, target, at->address))
             return indirect == NO_FP ? fp : NO_FP;
         if (target)
             passed_one |= !relation.has_it;
@@ -294,12 +242,12 @@ static bool infer_caller(const struct search *s, const struct position *leaf, ui
     for (;; slot += 8) {
         if (!read_return(s, slot, &at))
             return false;
-        if (mapping_at(s, at.address) && find_site(s, &at) && call_at(s, &at).kind != CALL_NONE)
+        if (is_code(s, at.address) && find_site(s, &at) && call_at(s, &at).kind != CALL_NONE)
             break;
     }
 
     struct position entry = {.address = target_of(&at, call_at(s, &at))};
-    bool is_named = mapping_at(s, entry.address) && find_site(s, &entry) &&
+    bool is_named = is_code(s, entry.address) && find_site(s, &entry) &&
                     entry.site.rule.kind == RULE_LINK && !entry.site.rule.frame_size;
     at = (struct position){.sp = sp, .fp = NO_FP};
     if (!(is_named && step_by_entry(s, entry.address, slot, &at)) &&
@@ -321,7 +269,7 @@ static bool infer_caller(const struct search *s, const struct position *leaf, ui
 static bool infer(const struct search *s, uint64_t *registers, uint32_t *leaf)
 {
     struct position at = {s->sleeper->pc, s->sleeper->stack.address, .fp = NO_FP};
-    if (!find_site(s, &at))
+    if (!s->facts || !find_site(s, &at))
         return false;
     if (at.site.rule.kind == RULE_LINK) {
         *leaf = at.site.frame;
@@ -348,7 +296,9 @@ static uint32_t walk(const struct search *s, bool *is_inferred)
             return leaf ? stacks_extend(&c->stacks, &c->out, stack, leaf) : stack;
     }
     capture.registers = sleeper->pc ? given : NULL;
-    return collector_stack(c, &capture);
+    stack = collector_stack(c, &capture);
+    *is_inferred = c->unwound.inferred;
+    return stack;
 }
 
 uint32_t sleeper_stack(struct sleepers *known, struct collector *c, const struct sleeper *sleeper,
@@ -358,6 +308,7 @@ uint32_t sleeper_stack(struct sleepers *known, struct collector *c, const struct
     runtime_advance(c, process);
     c->unwound.complete = true; /* a runtime may hand over the stack in place of any walk */
     struct search s = {known, c, process, frames_space(&c->frames, process), sleeper};
+    s.facts = s.space->facts(s.space);
     uint32_t stack = walk(&s, is_inferred);
     /* Without perf, a program tells of its libraries only when it is sampled on the CPU. */
     if (c->unwound.complete || !tasks_look_for_code_of(&c->tasks, process, c->out.time))
@@ -368,7 +319,5 @@ uint32_t sleeper_stack(struct sleepers *known, struct collector *c, const struct
 
 void sleepers_free(struct sleepers *known)
 {
-    map_free(&known->calls);
-    map_free(&known->starts);
     map_free(&known->prologues);
 }

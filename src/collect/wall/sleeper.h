@@ -11,7 +11,7 @@ struct sleeper {
 
 /* What has been read from machine code, by frame number. A zeroed one is empty. */
 struct sleepers {
-    struct map calls, starts, prologues;
+    struct map prologues;
 };
 
 /* Its number. *is_inferred says whether the walk needed a register that had to be worked out. */
