@@ -27,11 +27,12 @@ CORPUS: dict[str, Sequence[object]] = {
                "-preset", "fast", "-c:a", "aac", "-f", "null", "-"],
     "GMP": ["./numbers", "gmp"],
     "OpenBLAS": ["./numbers", "blas"],
-    "zstd": ["zstd", "-q", "-b3", "-e5", "-i0", *["/usr/bin/python3"] * 6],
+    "zstd": ["sh", "-c", "for level in 1 3 7 12 16; do zstd -T2 -$level < /usr/bin/python3 "
+                         "| zstd -d > /dev/null; done"],
     "g++": ["g++", "-O2", "-c", "unit.cpp", "-o", "unit.o"],
     "PostgreSQL": ["sh", "database.sh"],
     "LuaJIT": ["luajit", "work.lua"],
-    "Go": ["gofmt", "-l", "go"],
+    "Go": ["gofmt", "-l", *["go/"] * 4],
     "Rust": ["rg", "-j2", "-c", "-i", r"\b\w+_\w+\s*\(.*\w{9}\)", "/usr/include/", "go/"],
     "64 threads": [f"{tools.PROGRAMS}/crowd", 64, 4000],
 }
@@ -91,11 +92,9 @@ def wrong_callers(names: Sequence[str], stripped: bool) -> None:
     totals = dict.fromkeys(("samples", "inferred", "whole", "wrong"), 0)
     for name in names:
         tools.forget_recordings()
-        run("env", "JUDGE_OUTPUT=judged.json", *["JUDGE_STRIPPED=1"] * stripped, JUDGE, "record",
-            "--engine", "perf", "-F", RATE, "--", *CORPUS[name])
+        run(JUDGE, *["--stripped"] * stripped, *CORPUS[name])
         for key, count in json.loads(Path("judged.json").read_text()).items():
             totals[key] += count
-        Path("judged.json").unlink()
     row(f"wrong among inferred stacks, with all rules{' and symbols' * stripped} hidden",
         f"{totals['wrong']} of {totals['inferred']:,}; "
         f"{100 * totals['whole'] / totals['samples']:.1f} % whole",

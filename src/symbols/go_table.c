@@ -171,5 +171,5 @@ struct rule go_function_rule(const struct go_function *f)
     if (!call_pushes)
         return (struct rule){used, 0, 0, used ? RULE_SP : RULE_LINK};
     return (struct rule){used + 8, used, used ? -16 : 0, f->switches_stacks ? RULE_SWITCH : RULE_SP,
-                         .sets_fp = used > 0};
+                         used ? FP_AT_OWN_RECORD : FP_AT_CALLERS_RECORD};
 }

@@ -31,64 +31,54 @@ static bool makes_record(struct code_facts *facts, const struct rule *rule,
         rule = &simplified;
     }
     bool saves_pair = rule->fp_at && rule->return_at == rule->frame_size + rule->fp_at + 8;
-    return saves_pair && (rule->kind == RULE_FP || rule->sets_fp || HAS_LINK_REGISTER);
+    return saves_pair &&
+           (rule->kind == RULE_FP || rule->fp_use == FP_AT_OWN_RECORD || HAS_LINK_REGISTER);
 }
 
-static bool add_frame(struct walk *w, uint32_t frame)
-{
-    if (w->out->count == UNWIND_FRAMES_MAX)
-        return false;
-    w->out->frames[w->out->count++] = frame;
-    return true;
-}
-
-/* A function that switches stacks without a frame of its own leaves its return address on the old
- * stack, where nothing has copied it. The next record is its caller's, so the call that made that
- * record names the caller, if it is direct. */
-static bool add_skipped_caller(struct walk *w, struct code_facts *facts, uint64_t return_address)
+/* The chain lacks the return address of a function that has no frame. Where the next record is
+ * known to be its caller's, the call that made that record names the caller, if it is direct. */
+static void add_skipped_caller(struct walk *w, struct code_facts *facts, uint64_t return_address)
 {
     struct call_site call = facts_call(facts, return_address);
     const struct site *site =
         call.kind == CALL_DIRECT ? walk_find_site(w, return_address + call.reach) : NULL;
     w->inferred = true;
-    return add_frame(w, site ? site->frame : w->space->unknown_frame);
+    w->out->frames[w->out->count++] = site ? site->frame : w->space->unknown_frame;
 }
 
-bool chain_follow(struct walk *w, struct rule rule, uint64_t fp)
+enum step chain_follow(struct walk *w, struct rule rule, uint64_t fp)
 {
     const struct stack_copy *stack = w->stack;
     struct code_facts *facts = walk_facts(w);
     if (!facts || !frame_knows(&w->frame, REGISTER_FP))
-        return false;
+        return STEP_FAILED;
 
     size_t next = find_in_chain(stack, fp, w->frame.value[REGISTER_FP]);
-    for (; next < stack->chain_count; next++) {
+    for (; next < stack->chain_count && w->out->count + 2 <= UNWIND_FRAMES_MAX; next++) {
         const uint64_t address = frame_address(&w->frame);
         const uint64_t return_address = code_address(stack->chain[next]);
         const struct site *found = facts_code_kind(facts, return_address - 1) == CODE_NONE
                                        ? NULL
                                        : walk_find_site(w, return_address - 1);
         if (!found)
-            return false;
+            return STEP_FAILED;
         const struct site caller = *found;
 
         enum link link = facts_link(facts, return_address, address);
         if (link == LINK_NO_CALL && caller.rule.kind == RULE_ROOT)
             link = LINK_POSSIBLE;
-        if (rule.kind == RULE_SWITCH && !rule.sets_fp) {
-            if (!add_skipped_caller(w, facts, return_address))
-                return false;
-        } else if (link < (makes_record(facts, &rule, &w->frame) ? LINK_POSSIBLE : LINK_DIRECT)) {
-            return false;
-        }
+        if (rule.fp_use == FP_AT_CALLERS_RECORD)
+            add_skipped_caller(w, facts, return_address);
+        else if (link < (makes_record(facts, &rule, &w->frame) ? LINK_POSSIBLE : LINK_DIRECT))
+            return STEP_FAILED;
 
-        if (!add_frame(w, caller.frame))
-            return false;
+        w->out->frames[w->out->count++] = caller.frame;
         w->frame = (struct frame_state){.value[REGISTER_PC] = return_address,
                                         .known = REGISTER_BIT(REGISTER_PC)};
+        w->out->ran_out = true;
         rule = caller.rule;
         if (rule.kind == RULE_ROOT)
-            return true;
+            return STEP_ROOT;
     }
-    return false;
+    return STEP_FAILED;
 }

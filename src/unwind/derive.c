@@ -159,11 +159,19 @@ static void offer_return(struct exploration *e, const struct code_path *path, bo
     struct derived_rule rule;
     for (size_t i = 0; i < PRESERVED_COUNT; i++)
         rule.caller[i] = registers[preserved_registers[i]];
-    rule.caller[PRESERVED_PC] = HAS_LINK_REGISTER
-                                    ? registers[REGISTER_RETURN]
-                                    : symbolic_load(&path->state, registers[REGISTER_SP]);
-    struct formula sp = rule.caller[PRESERVED_SP] =
-        formula_plus(registers[REGISTER_SP], CALL_PUSHES);
+    struct formula pc = registers[REGISTER_RETURN], sp = registers[REGISTER_SP];
+    if (!HAS_LINK_REGISTER) {
+        /* A function that pops its arguments moves its return address, but the caller's frame ends
+         * where the call put it. */
+        pc = symbolic_load(&path->state, sp);
+        if (pc.loads && !pc.offsets[pc.loads]) {
+            sp = pc;
+            sp.loads--;
+        }
+        sp = formula_plus(sp, CALL_PUSHES);
+    }
+    rule.caller[PRESERVED_PC] = pc;
+    rule.caller[PRESERVED_SP] = sp;
 
     int64_t size;
     if (formula_distance(sp, formula_of(REGISTER_SP), &size) && size < CALL_PUSHES)

@@ -63,8 +63,9 @@ static struct function_fact function_at(struct code_facts *facts, uint64_t addre
     if (!code_keys_equal(fact->key, key)) {
         struct code_source *source = facts->explorer.source;
         struct code_function function = source->describe(source, address);
-        *fact = (struct function_fact){key, address - function.start, hash_name(function.name),
-                                       function.start != 0, function.is_stub};
+        *fact =
+            (struct function_fact){key, (int32_t)(address - function.start),
+                                   hash_name(function.name), function.start != 0, function.is_stub};
     }
     return *fact;
 }
@@ -78,10 +79,11 @@ uint64_t facts_function(struct code_facts *facts, uint64_t address)
 bool facts_enters(struct code_facts *facts, uint64_t target, uint64_t address)
 {
     struct function_fact function = function_at(facts, address);
-    if (function.has_start && target == address - function.offset)
+    struct function_fact called = function_at(facts, target);
+    if (called.is_stub && called.name == function.name)
         return true;
-    struct function_fact stub = function_at(facts, target);
-    return stub.is_stub && stub.name == function.name;
+    return function.has_start && called.has_start &&
+           target - called.offset == address - function.offset;
 }
 
 /* NULL if there is no code to call. */

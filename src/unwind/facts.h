@@ -29,8 +29,8 @@ struct code_facts {
     } calls[CALL_SLOTS];
     struct function_fact {
         struct code_key key;
-        uint32_t offset; /* in the function */
-        uint32_t name;   /* a hash, or 0 */
+        int32_t offset; /* in the function */
+        uint32_t name;  /* a hash, or 0 */
         bool has_start, is_stub;
     } functions[FUNCTION_SLOTS];
     struct rule_fact {

@@ -28,16 +28,26 @@ static bool is_signal(const struct site *site)
 }
 
 /* No call precedes the return address that a kernel or a runtime plants under a signal handler or
- * a fiber. Where that is in code without rules, a null FP must vouch for it. */
-static bool is_planted(const struct site *site, const struct frame_state *caller)
+ * a fiber. Some runtimes plant a plain pointer to a function, with a null FP if it has no rules.
+ * Stacks are full of such pointers, so they count only where a step that is sure has found them. */
+static bool is_planted(struct walk *w, const struct site *site, const struct frame_state *caller,
+                       bool is_sure)
 {
+    const uint64_t pc = caller->value[REGISTER_PC];
     if (site->rule.kind == RULE_NONE)
-        return frame_knows(caller, REGISTER_FP) && caller->value[REGISTER_FP] == 0;
-    return is_signal(site) || site->rule.kind == RULE_ROOT;
+        return is_sure && frame_knows(caller, REGISTER_FP) && caller->value[REGISTER_FP] == 0;
+    if (site->rule.kind != RULE_ROOT)
+        return is_signal(site);
+
+    uint8_t code[SIGRETURN_BYTES] = {0};
+    struct code_facts *facts = walk_facts(w);
+    facts_read(facts, pc, code, sizeof code);
+    return is_sure || facts_function(facts, pc - 1) != pc || instructions_end_context(code);
 }
 
 /* How well `caller` fits as that of the frame at `callee`. */
-static enum link link_between(struct walk *w, const struct frame_state *caller, uint64_t callee)
+static enum link link_between(struct walk *w, const struct frame_state *caller, uint64_t callee,
+                              bool is_sure)
 {
     struct code_facts *facts = walk_facts(w);
     const uint64_t address = frame_address(caller);
@@ -47,8 +57,9 @@ static enum link link_between(struct walk *w, const struct frame_state *caller, 
 
     /* To look a wild address up would have the process's mappings read again. */
     bool is_mapped = facts_code_kind(facts, address) != CODE_NONE;
-    const struct site *site = is_mapped || !w->trial_depth ? walk_find_site(w, address) : NULL;
-    return site && (!is_mapped || is_planted(site, caller)) ? LINK_POSSIBLE : LINK_NO_CALL;
+    const struct site *site = is_mapped || is_sure ? walk_find_site(w, address) : NULL;
+    return site && (!is_mapped || is_planted(w, site, caller, is_sure)) ? LINK_POSSIBLE
+                                                                        : LINK_NO_CALL;
 }
 
 static enum step run_trial(struct walk *w, struct trail *trail)
@@ -65,7 +76,7 @@ static enum step run_trial(struct walk *w, struct trail *trail)
         enum step status = walk_step(w, &rule);
         if (status != STEP_DONE)
             return status;
-        if (!w->frame.interrupted && link_between(w, &w->frame, address) < LINK_POSSIBLE)
+        if (!w->frame.interrupted && link_between(w, &w->frame, address, false) < LINK_POSSIBLE)
             return STEP_FAILED;
     }
     return STEP_FAILED;
@@ -250,8 +261,17 @@ static enum step step_by_derived_rule(struct walk *w, const struct derived_rule 
     enum step status = apply_rule(w, rule, &caller);
     if (status != STEP_DONE)
         return status == STEP_NEEDS_REGISTER && w->thorough ? STEP_FAILED : status;
-    if (link_between(w, &caller, frame_address(&w->frame)) < LINK_POSSIBLE)
+    bool is_sure = rule->kind == DERIVED_SURE && !w->trial_depth;
+    if (link_between(w, &caller, frame_address(&w->frame), is_sure) < LINK_POSSIBLE)
         return STEP_FAILED;
+
+    /* The instructions may just confirm that FP points at a frame record. */
+    if (formulas_equal(rule->caller[PRESERVED_FP], formula_load(formula_of(REGISTER_FP))) &&
+        rule->caller[PRESERVED_SP].base == REGISTER_FP) {
+        w->frame = caller;
+        w->followed_record = true;
+        return STEP_DONE;
+    }
 
     /* Within a trial, the rest of that trial is the test. */
     if (rule->kind == DERIVED_GUESS && !w->trial_depth && !w->is_vouched_for) {
@@ -260,7 +280,6 @@ static enum step step_by_derived_rule(struct walk *w, const struct derived_rule 
             return status;
         w->is_vouched_for = true;
     }
-    w->followed_record = rule->caller[PRESERVED_SP].base == REGISTER_FP;
     return accept_inferred(w, &caller);
 }
 
@@ -271,23 +290,29 @@ static enum step step_by_checked_record(struct walk *w, enum link least)
 {
     const struct frame_state callee = w->frame;
     enum step status = walk_step_by_record(w);
-    if (status == STEP_DONE && link_between(w, &w->frame, frame_address(&callee)) < least) {
+    if (status == STEP_DONE &&
+        link_between(w, &w->frame, frame_address(&callee), !w->trial_depth) < least) {
         w->frame = callee;
         return STEP_FAILED;
     }
     return status;
 }
 
+/* 0 if FP points at none. */
+static uint64_t return_address_in_record(const struct walk *w)
+{
+    uint64_t fp = w->frame.value[REGISTER_FP], word;
+    if (!frame_knows(&w->frame, REGISTER_FP) || fp < w->frame.value[REGISTER_SP] ||
+        !stack_read(w->stack, fp + 8, &word))
+        return 0;
+    return code_address(word);
+}
+
 /* Most JITs keep frame records, and their code is costly to read. A record is doubted only if it
  * names a direct call from a file, since such a call does not go to generated code. */
 static bool has_likely_record(struct walk *w, struct code_facts *facts)
 {
-    uint64_t word;
-    if (!frame_knows(&w->frame, REGISTER_FP) ||
-        w->frame.value[REGISTER_FP] < w->frame.value[REGISTER_SP] ||
-        !stack_read(w->stack, w->frame.value[REGISTER_FP] + 8, &word))
-        return false;
-    word = code_address(word);
+    const uint64_t word = return_address_in_record(w);
     enum code_kind kind = facts_code_kind(facts, word - 1);
     return kind == CODE_IN_MEMORY ||
            (kind == CODE_IN_FILE && facts_call(facts, word).kind == CALL_INDIRECT);
@@ -312,15 +337,31 @@ static enum step step_by_code(struct walk *w, struct code_facts *facts)
         return status;
 
     /* A sure rule that fails more likely shows that the frame is dead or the copy too short than
-     * that the rule is wrong. Only the best evidence outweighs it. */
+     * that the rule is wrong, except among a JIT's own conventions. Elsewhere only the best
+     * evidence outweighs it. */
     enum link least = LINK_POSSIBLE;
     if (rule.kind == DERIVED_SURE) {
+        if (facts_code_kind(facts, return_address_in_record(w) - 1) == CODE_IN_MEMORY)
+            return walk_step_by_record(w);
         if (w->trial_depth)
             return STEP_FAILED;
         least = LINK_DIRECT;
     }
     status = step_by_checked_record(w, least);
     return status == STEP_FAILED ? search(w, decode_is_built ? least : LINK_DIRECT) : status;
+}
+
+/* The address that the rule gave may also be in code that is not yet known. The rule is right then,
+ * and a search would pass over the true caller, so a find must be beyond doubt. */
+enum step infer_despite_rule(struct walk *w)
+{
+    struct code_facts *facts = walk_facts(w);
+    if (!facts)
+        return STEP_FAILED;
+    const struct derived_rule rule =
+        facts_rule(facts, w->frame.value[REGISTER_PC], w->frame.interrupted);
+    enum step status = rule.kind == DERIVED_SURE ? step_by_derived_rule(w, &rule) : STEP_FAILED;
+    return status == STEP_FAILED ? search(w, LINK_DIRECT) : status;
 }
 
 enum step infer_without_rule(struct walk *w, bool followed_record)

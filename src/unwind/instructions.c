@@ -42,6 +42,11 @@ bool instructions_return_from_signal(const uint8_t code[SIGRETURN_BYTES])
            !memcmp(code, "\xb8\x0f\0\0\0\x0f\x05", 7);
 }
 
+bool instructions_end_context(const uint8_t code[SIGRETURN_BYTES])
+{
+    return memmem(code, SIGRETURN_BYTES, "\x48\x89\xdc", 3); /* mov %rbx, %rsp */
+}
+
 /* Subtracting a register from SP, rounding it, or loading it from a register other than FP. */
 static bool moves_sp_freely(const uint8_t *at)
 {
@@ -99,6 +104,11 @@ bool instructions_clear_fp(const uint8_t *code, size_t size)
 bool instructions_return_from_signal(const uint8_t code[SIGRETURN_BYTES])
 {
     return !memcmp(code, "\x68\x11\x80\xd2\x01\0\0\xd4", 8); /* mov x8, #139; svc #0 */
+}
+
+bool instructions_end_context(const uint8_t code[SIGRETURN_BYTES])
+{
+    return memmem(code, SIGRETURN_BYTES, "\xe0\x03\x13\xaa", 4); /* mov x0, x19 */
 }
 
 /* A function that calls saves FP with its return address, so no prologue needs reading. */

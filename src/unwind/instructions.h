@@ -32,6 +32,9 @@ bool instructions_clear_fp(const uint8_t *code, size_t size);
 /* Whether these begin with the system call that ends a signal handler. */
 bool instructions_return_from_signal(const uint8_t code[SIGRETURN_BYTES]);
 
+/* Whether these begin the C library's code that a makecontext() function returns to. */
+bool instructions_end_context(const uint8_t code[SIGRETURN_BYTES]);
+
 struct prologue {
     uint32_t locals; /* bytes above SP, at least, that are no frame record */
     bool is_exact;   /* only saved registers lie between those and the record */

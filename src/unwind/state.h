@@ -43,6 +43,7 @@ enum step {
     STEP_ROOT,
     STEP_FAILED,
     STEP_NEEDS_REGISTER,
+    STEP_INTO_NO_CODE, /* only of a whole walk */
 };
 
 enum rule_kind {
@@ -61,10 +62,17 @@ enum rule_kind {
     RULE_NONE,       /* see infer.c */
 };
 
+/* Where FP points, if a rule that does not go by it knows. */
+enum fp_use {
+    FP_UNKNOWN,
+    FP_AT_OWN_RECORD,
+    FP_AT_CALLERS_RECORD,
+};
+
 struct rule {
     int32_t frame_size;
     int32_t return_at;
     int16_t fp_at; /* the caller's FP, from the caller's stack pointer; 0: FP is unchanged */
     uint8_t kind;
-    bool sets_fp; /* although the rule does not go by FP, that points at the frame's own record */
+    uint8_t fp_use;
 };

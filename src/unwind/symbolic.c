@@ -72,14 +72,13 @@ static bool is_on_stack(const struct symbolic_state *state, struct formula addre
            formula_distance(address, formula_of(REGISTER_FP), &distance);
 }
 
-/* Only a value that a function may have to restore is worth a new place in the list. Prologues come
- * first, so a full list loses none of theirs. */
+/* Only a known value is worth a new place in the list. Prologues come first, so a full list loses
+ * none of the registers that they save. */
 static void store(struct symbolic_state *state, struct formula address, struct formula value)
 {
     size_t i = find_store(state, address);
     if (i == state->store_count) {
-        if (i == STORES_MAX || !formula_is_known(value) || value.loads ||
-            !is_on_stack(state, address))
+        if (i == STORES_MAX || !formula_is_known(value) || !is_on_stack(state, address))
             return;
         state->stores[state->store_count++].address = address;
     }

@@ -1,6 +1,7 @@
 /* Most frames need only SP, FP and the return address, so the fast loop follows just those. A
  * frame that needs another register, as in ld.so's resolver, restarts the walk in a thorough
- * mode that restores them all. */
+ * mode that restores them all. Hand-written rules may be wrong, so a walk that steps into no code
+ * is also repeated, with doubt cast on its last frame. */
 #include <signal.h>
 
 #include "unwind/walk.h"
@@ -60,7 +61,8 @@ static __attribute__((noinline)) void run_fast(struct walk *w)
     const uint32_t space = w->space->id;
     struct unwind_cache *const cache = w->cache;
     uint32_t *const first = w->out->frames + w->out->count, *next = first;
-    uint32_t *const end = w->out->frames + UNWIND_FRAMES_MAX;
+    uint32_t *const end =
+        w->out->frames + (w->out->count <= w->doubted ? w->doubted : UNWIND_FRAMES_MAX - 1);
     uintptr_t sp = w->frame.value[REGISTER_SP] + shift, fp = w->frame.value[REGISTER_FP] + shift;
     uint64_t key = key_of(&w->frame);
 
@@ -237,7 +239,7 @@ enum step walk_step(struct walk *w, const struct rule *rule)
             return STEP_FAILED;
         return w->frame.value[0] ? step_by_rule(w, &(struct rule){8, 0, 0, RULE_SP}) : STEP_ROOT;
     case RULE_SWITCH:
-        return rule->sets_fp ? step_by_record(w) : STEP_FAILED;
+        return rule->fp_use == FP_AT_OWN_RECORD ? step_by_record(w) : STEP_FAILED;
     case RULE_UNKNOWABLE:
         return STEP_FAILED;
     case RULE_NONE:
@@ -249,6 +251,26 @@ enum step walk_step(struct walk *w, const struct rule *rule)
     }
 }
 
+/* Out of the frame that was added last. `first_fp` is the frame pointer of the sample. */
+static enum step step_out(struct walk *w, struct rule rule, uint64_t first_fp)
+{
+    const size_t index = w->out->count - 1;
+    if (rule.kind == RULE_ROOT)
+        return STEP_ROOT;
+    if (index == UNWIND_FRAMES_MAX - 1) {
+        w->out->ran_out = true;
+        return STEP_FAILED;
+    }
+
+    w->unread_frame_end = 0;
+    enum step status = index == w->doubted && rule.kind <= RULE_GENERAL ? infer_despite_rule(w)
+                                                                        : walk_step(w, &rule);
+    if (status != STEP_FAILED)
+        return status;
+    w->out->ran_out = w->unread_frame_end;
+    return w->stack->chain_count && !w->places ? chain_follow(w, rule, first_fp) : STEP_FAILED;
+}
+
 static enum step walk(struct walk *w, const uint64_t *registers)
 {
     const struct site unknown = {w->space->unknown_frame, {.kind = RULE_NONE}};
@@ -258,31 +280,35 @@ static enum step walk(struct walk *w, const uint64_t *registers)
     w->followed_record = w->inferred = w->is_vouched_for = false;
     w->trial_depth = w->trials_made = 0;
     w->out->count = w->unread_frame_end = 0;
+    w->out->ran_out = false;
 
     for (;;) {
         if (!w->thorough && !w->places && w->stack->size >= sizeof(uint64_t) &&
             (w->frame.known & FAST_REGISTERS) == FAST_REGISTERS)
             run_fast(w);
-        if (w->out->count == UNWIND_FRAMES_MAX)
-            return STEP_FAILED;
 
         const struct site *site = walk_find_site(w, frame_address(&w->frame));
         if (!site && !w->frame.interrupted)
-            return STEP_FAILED;
+            return STEP_INTO_NO_CODE;
         site = site ?: &unknown;
         if (w->places)
             w->places[w->out->count] =
                 (struct unwind_place){w->frame.value[REGISTER_SP], w->frame.value[REGISTER_PC]};
         w->out->frames[w->out->count++] = site->frame;
 
-        const struct rule rule = site->rule; /* the step may look up other sites */
-        enum step status = walk_step(w, &rule);
-        if (status == STEP_FAILED && w->stack->chain_count && !w->places &&
-            chain_follow(w, rule, registers[REGISTER_FP]))
-            return STEP_ROOT;
+        enum step status = step_out(w, site->rule, registers[REGISTER_FP]);
         if (status != STEP_DONE)
             return status;
     }
+}
+
+static enum step walk_as_needed(struct walk *w, const uint64_t *registers)
+{
+    enum step status = walk(w, registers);
+    if (status != STEP_NEEDS_REGISTER || w->thorough)
+        return status;
+    w->thorough = true;
+    return walk(w, registers);
 }
 
 void unwind_with_places(struct unwind_cache *cache, struct code_space *space,
@@ -296,15 +322,19 @@ void unwind_with_places(struct unwind_cache *cache, struct code_space *space,
     w.out = out;
     w.places = places;
     w.thorough = false;
+    w.doubted = UNWIND_FRAMES_MAX - 1;
 
-    enum step status = walk(&w, registers);
-    if (status == STEP_NEEDS_REGISTER) {
-        w.thorough = true;
-        status = walk(&w, registers);
+    enum step status = walk_as_needed(&w, registers);
+    if (status == STEP_INTO_NO_CODE) {
+        w.doubted = out->count - 1;
+        status = walk_as_needed(&w, registers);
     }
     out->complete = status == STEP_ROOT;
     out->inferred = w.inferred;
     out->unread_frame_end = out->complete ? 0 : w.unread_frame_end;
+    out->ran_out &= status == STEP_FAILED;
+    if (out->ran_out)
+        out->last = w.frame;
 }
 
 void unwind(struct unwind_cache *cache, struct code_space *space, const uint64_t *registers,

@@ -50,6 +50,9 @@ struct unwound {
     bool complete;             /* it reached the root */
     bool inferred;             /* some caller was found by neither a rule nor the frame pointer */
     uint64_t unread_frame_end; /* of the last frame, if the copy ended within it; else 0 */
+    /* It is not complete only because the copy, the kernel's chain or `frames` came to an end. */
+    bool ran_out;
+    struct frame_state last;            /* the outermost frame, if it ran out */
     uint32_t frames[UNWIND_FRAMES_MAX]; /* leaf first */
 };
 

@@ -16,6 +16,7 @@ struct walk {
     struct frame_state frame;
     struct site passing;
     uint64_t unread_frame_end;
+    size_t doubted; /* the frame whose rule an earlier walk found to lead nowhere, or the last */
     bool thorough;
     bool followed_record; /* the last step went by frame pointer, for want of a rule */
     bool inferred;        /* some step did not go by a rule or a frame record */
@@ -50,10 +51,13 @@ const struct site *walk_find_site(struct walk *w, uint64_t address);
 enum step walk_step(struct walk *w, const struct rule *rule);
 enum step walk_step_by_record(struct walk *w);
 
-/* infer.c: steps out of code that has no rules, or whose rules need what the copy lacks. */
+/* infer.c: steps out of code that has no rules, whose rules need what the copy lacks, or whose
+ * rules lead to no code. */
 enum step infer_without_rule(struct walk *w, bool followed_record);
 enum step infer_by_search(struct walk *w);
+enum step infer_despite_rule(struct walk *w);
 
 /* chain.c: go on from a frame that the copy cannot get past, by the return addresses that the
- * kernel collected. `fp` is the frame pointer of the sample. Returns whether it got to the root. */
-bool chain_follow(struct walk *w, struct rule rule, uint64_t fp);
+ * kernel collected. `fp` is the frame pointer of the sample. w->frame stays the last frame that was
+ * added. */
+enum step chain_follow(struct walk *w, struct rule rule, uint64_t fp);

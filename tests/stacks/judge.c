@@ -1,17 +1,22 @@
-/* The ownperf command, with a check of inference added. Each sample is unwound twice more: with the
- * call-frame rules, and as if the same code had been built without them. With JUDGE_STRIPPED set it
- * loses its symbols too. The totals go to the file that JUDGE_OUTPUT names, as JSON, and with
- * JUDGE_VERBOSE each difference goes to standard error. */
+/* Usage: judge [--stripped] COMMAND...
+ * Records a command with the perf engine, and unwinds each sample twice more: with the call-frame
+ * rules, and as if the same code had been built without them, and perhaps without symbols too.
+ * Prints each difference to standard error, and writes the totals to judged.json. */
+#include <poll.h>
 #include <stdio.h>
+#include <sys/wait.h>
+
+#include <ownperf/recording.h>
 
 #include "collect/collector.h"
+#include "support/check.h"
 
 void __real_collector_sample(struct collector *collector, const struct capture *capture);
 void __wrap_collector_sample(struct collector *collector, const struct capture *capture);
 struct place __real_module_describe(const struct module *module, uint64_t address);
 struct place __wrap_module_describe(const struct module *module, uint64_t address);
 
-static bool hides_rules;
+static bool hides_rules, hides_symbols;
 static struct {
     unsigned long samples, inferred, whole, wrong;
 } totals;
@@ -23,18 +28,25 @@ struct place __wrap_module_describe(const struct module *module, uint64_t addres
     if (!hides_rules || real.rule.kind == RULE_ROOT || real.rule.kind == RULE_SIGNAL ||
         real.rule.kind == RULE_CLONE || plt_contains(&module->plt, address))
         return real;
-    if (getenv("JUDGE_STRIPPED") || !*real.name)
+    if (hides_symbols || !*real.name)
         return (struct place){address, address, "", .rule.kind = RULE_NONE};
     real.rule = (struct rule){.kind = RULE_NONE};
     return real;
 }
 
-static const struct cfi *(*real_rules)(struct code_space *, uint64_t *);
+static struct code_space *real_space;
 
 static const struct cfi *no_rules_but_signals(struct code_space *space, uint64_t *address)
 {
-    const struct cfi *cfi = real_rules(space, address);
+    const struct cfi *cfi = real_space->rules(space, address);
     return cfi && cfi_rule(cfi, *address).kind == RULE_SIGNAL ? cfi : NULL;
+}
+
+/* Generated code has no rules to hide. */
+static bool find_generated(struct code_space *space, uint64_t address, struct site *site)
+{
+    (void)space;
+    return real_space->find_passing(real_space, address, site);
 }
 
 static int discard(struct consumer *self, const struct event *event)
@@ -57,12 +69,12 @@ static void walk_without_rules(struct collector *c, const struct capture *captur
     static struct unwind_cache cache;
     if (!frames.out) {
         frames_begin(&frames, &output);
-        real_rules = frames.space.rules;
+        frames.space.find_passing = find_generated;
         frames.space.rules = no_rules_but_signals;
     }
     /* The modules stay the collector's, also those that this walk is the first to meet. */
     struct process *process = capture->thread->process;
-    frames_space(&c->frames, process);
+    real_space = frames_space(&c->frames, process);
     vec_each (mapping, &process->code.mappings)
         frames_module(&c->frames, mapping, &(uint64_t){0});
 
@@ -86,6 +98,12 @@ static void judge(struct collector *c, const struct capture *capture)
     static struct walked right, tried;
     unwind_with_places(&c->cache, frames_space(&c->frames, capture->thread->process),
                        capture->registers, &capture->stack, &right.unwound, right.places);
+    if (!right.unwound.complete) {
+        const struct unwind_place *last = &right.places[right.unwound.count - 1];
+        print_place(c, "unjudged: ends at", last->pc);
+        fprintf(stderr, " after %zu frames, %ld bytes up a copy of %zu\n", right.unwound.count,
+                (long)(last->sp - capture->stack.address), capture->stack.size);
+    }
     if (!right.unwound.complete || right.unwound.inferred)
         return;
     walk_without_rules(c, capture, &tried);
@@ -100,7 +118,7 @@ static void judge(struct collector *c, const struct capture *capture)
     totals.inferred += tried.unwound.inferred || is_wrong;
     totals.whole += tried.unwound.complete;
     totals.wrong += is_wrong;
-    if ((is_wrong || !tried.unwound.complete) && getenv("JUDGE_VERBOSE")) {
+    if (is_wrong || !tried.unwound.complete) {
         print_place(c, is_wrong ? "wrong at" : "truncated at", right.places[same - 1].pc);
         if (same < right.unwound.count)
             print_place(c, "right", right.places[same].pc);
@@ -117,13 +135,25 @@ void __wrap_collector_sample(struct collector *collector, const struct capture *
         judge(collector, capture);
 }
 
-__attribute__((destructor)) static void write_totals(void)
+int main(int argc, char **argv)
 {
-    const char *path = getenv("JUDGE_OUTPUT");
-    FILE *out = path && totals.samples ? fopen(path, "w") : NULL;
-    if (!out)
-        return;
+    hides_symbols = argc > 1 && strcmp(argv[1], "--stripped") == 0;
+    CHECK(argc > 1 + hides_symbols);
+    struct ownperf_recording_options options = {sizeof options, .engine = OWNPERF_ENGINE_PERF};
+    struct ownperf_recording *recording;
+    pid_t pid;
+    int status;
+    if (ownperf_recording_spawn("ownperf.data", argv + 1 + hides_symbols, &options, &pid,
+                                &recording))
+        FAIL("%s", ownperf_error());
+    CHECK_EQ(poll(&(struct pollfd){ownperf_recording_fd(recording), POLLIN}, 1, -1), 1);
+    CHECK_EQ(ownperf_recording_stop(recording), 0);
+    CHECK_EQ(waitpid(pid, &status, 0), pid);
+    CHECK_EQ(status, 0);
+
+    FILE *out = fopen("judged.json", "w");
+    CHECK(out);
     fprintf(out, "{\"samples\": %lu, \"inferred\": %lu, \"whole\": %lu, \"wrong\": %lu}\n",
             totals.samples, totals.inferred, totals.whole, totals.wrong);
-    fclose(out);
+    return fclose(out) != 0;
 }
