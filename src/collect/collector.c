@@ -130,6 +130,7 @@ void collector_sample(struct collector *c, const struct capture *capture)
     uint32_t stack = capture->thread->last_stack = collector_stack(c, capture);
     tasks_announce(&c->tasks, capture->thread);
     c->last_weight = capture->weight;
+    coverage_count(&c->tasks, capture->thread, capture->weight);
     EMIT(&c->out, EVENT_SAMPLE,
          .sample = {capture->thread->tid, stack, capture->weight,
                     .labels = runtime_labels(c, capture->thread), .requested = capture->requested,
