@@ -240,6 +240,7 @@ static void report_total(struct tasks *tasks)
 
 void tasks_report_time(struct tasks *tasks)
 {
+    uint64_t least = tasks->least_total ? tasks->least_total(tasks->least_total_context) : 0;
     struct process *p;
     LIST_FOREACH (p, &tasks->processes, link) {
         struct proc_times now;
@@ -252,6 +253,7 @@ void tasks_report_time(struct tasks *tasks)
     LIST_FOREACH (p, &tasks->processes, link)
         if (p->parent && kill((pid_t)p->pid, 0) && errno == ESRCH)
             cpu_ledger_close(&tasks->ledger, &p->account);
+    cpu_ledger_at_least(&tasks->ledger, least);
     report_total(tasks);
 }
 

@@ -60,6 +60,9 @@ struct tasks {
     struct map by_pid, by_tid;
     struct map run_states; /* by thread: the CPU and state of its latest switch event, as a pair */
     struct interleaved *interleaved; /* or NULL */
+    /* NULL, or an engine's own count for cpu_ledger_at_least(), which may be 0. */
+    uint64_t (*least_total)(void *context);
+    void *least_total_context;
     struct cpu_ledger ledger;
     struct coverage coverage;
 };

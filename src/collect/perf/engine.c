@@ -123,7 +123,7 @@ static void choose_attr(struct perf_engine *perf)
     *attr = follower_attr(perf);
     attr->mmap = attr->mmap2 = attr->comm_exec = attr->sample_id_all = attr->build_id = 1;
     attr->sample_type = PERF_SAMPLE_FIELDS;
-    attr->read_format = FORMAT_LOST;
+    attr->read_format = PERF_FORMAT_TOTAL_TIME_RUNNING | FORMAT_LOST;
     attr->inherit_thread = perf->request.for_profiles;
     attr->context_switch =
         perf->observers.peek_at_switches || (perf->observers.want_switches && !perf->calls);
@@ -166,8 +166,8 @@ static int open_sampling(struct perf_engine *perf, pid_t tid, const struct perf_
             attr.freq = attr.sample_period = 0;
 
         int fd = perf_ring_feed(ring, &attr, tid);
-        if (fd == -EINVAL && perf->attr.read_format)
-            perf->attr.read_format = 0;
+        if (fd == -EINVAL && perf->attr.read_format & FORMAT_LOST)
+            perf->attr.read_format &= ~(uint64_t)FORMAT_LOST;
         else if (fd == -EINVAL && perf->attr.inherit_thread) /* since Linux 5.13 */
             perf->attr.inherit_thread = 0;
         else if (fd == -EINVAL && perf->attr.build_id) /* since Linux 5.12 */
@@ -235,6 +235,7 @@ static int follow_running(struct perf_engine *perf)
          round++) {
         before = a.seen.count;
         err = proc_visit_threads(perf->request.pid, attach_thread, &a);
+        perf->may_count_twice |= round && a.seen.count != before;
     }
     map_free(&a.seen);
 
@@ -278,6 +279,7 @@ static void start(struct engine *self, struct collector *c)
 {
     struct perf_engine *perf = (struct perf_engine *)self;
     struct process *process = tasks_process(&c->tasks, perf->request.pid);
+    perf_offer_running_time(perf, &c->tasks);
     if (perf->calls)
         perf_calls_start(perf, c);
     if (process && !perf->request.running)
@@ -302,10 +304,10 @@ static void start(struct engine *self, struct collector *c)
 
 uint64_t perf_count_lost(const struct perf_engine *perf, const int *events, size_t count)
 {
-    uint64_t lost = 0, values[2];
-    for (size_t i = 0; perf->attr.read_format && i < count; i++)
+    uint64_t lost = 0, values[3];
+    for (size_t i = 0; perf->attr.read_format & FORMAT_LOST && i < count; i++)
         if (read(events[i], values, sizeof values) == sizeof values)
-            lost += values[1];
+            lost += values[2];
     return lost;
 }
 

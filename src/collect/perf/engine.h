@@ -40,6 +40,7 @@ struct perf_engine {
 
     /* A thread born during attaching can have both an inherited event and its own. */
     struct map event_by_thread_and_cpu;
+    bool may_count_twice; /* there was such a thread */
     /* If only threads of certain names are sampled. */
     struct patterns *threads;
     VEC(struct chosen_thread *) chosen;
@@ -56,7 +57,9 @@ struct perf_engine {
     unsigned holes_refused; /* in a row */
     uint64_t next_hole;     /* none is filled before this time */
     uint64_t lost;
-    uint64_t interval; /* until the next drain */
+    bool missed_cpu_time;   /* a process has gone before its clock was read */
+    uint64_t stolen_before; /* by a hypervisor, when the recording began */
+    uint64_t interval;      /* until the next drain */
     _Alignas(8) uint8_t scratch[1 << 16];
 };
 
@@ -71,6 +74,9 @@ uint64_t perf_count_lost(const struct perf_engine *perf, const int *events, size
 uint64_t perf_threads_drain(struct engine *self, struct collector *collector);
 /* Close the events of the threads that have not been seen since the last call. */
 void perf_threads_forget(struct perf_engine *perf);
+
+/* running_time.c */
+void perf_offer_running_time(struct perf_engine *perf, struct tasks *tasks);
 
 /* drain.c */
 uint64_t perf_drain(struct engine *self, struct collector *collector);

@@ -1,3 +1,3 @@
 full_sources += files(
   'access.c', 'commands.c', 'drain.c', 'engine.c', 'holes.c', 'observer.c', 'records.c', 'ring.c',
-  'self.c', 'threads.c', 'trigger.c')
+  'running_time.c', 'self.c', 'threads.c', 'trigger.c')

@@ -197,7 +197,7 @@ void perf_end_thread(struct perf_engine *perf, struct collector *c, int cpu, uin
         return;
 
     uint64_t cpu_time = 0;
-    proc_own_time(process->pid, &cpu_time);
+    perf->missed_cpu_time |= !proc_own_time(process->pid, &cpu_time);
     commands_settle(&perf->commands, &c->tasks, process->pid);
     tasks_exit(&c->tasks, process, cpu_time);
 }
