@@ -174,13 +174,17 @@ void coverage_forget_switches(struct tasks *tasks)
 void coverage_count(struct tasks *tasks, struct thread *thread, uint64_t weight)
 {
     uint32_t only_pid = tasks->coverage.only_pid;
-    if (only_pid && (!thread || thread->process->pid != only_pid || own_thread_is(thread->tid)))
-        return;
-    tasks->coverage.balance -= (int64_t)weight;
-    if (!thread)
+    if (only_pid && (thread->process->pid != only_pid || own_thread_is(thread->tid)))
         return;
     thread->coverage.balance -= (int64_t)weight;
-    thread->process->coverage.balance -= (int64_t)weight;
+    coverage_count_late(tasks, thread->process, weight);
+}
+
+void coverage_count_late(struct tasks *tasks, struct process *process, uint64_t weight)
+{
+    tasks->coverage.balance -= (int64_t)weight;
+    if (process)
+        process->coverage.balance -= (int64_t)weight;
 }
 
 void coverage_thread_begins(struct tasks *tasks, struct thread *thread)
@@ -233,7 +237,8 @@ static bool is_accounted(const struct coverage *coverage, const struct thread *t
 
 void coverage_thread_is_renamed(struct tasks *tasks, struct thread *thread)
 {
-    if (!is_accounted(&tasks->coverage, thread) || !thread->coverage.is_timed)
+    if (!is_accounted(&tasks->coverage, thread) || !thread->coverage.is_timed ||
+        tasks->coverage.samples_short_tasks)
         return;
     add_turn(&thread->coverage, tasks->out->time);
     /* The moment in which a new thread names itself belongs to the new name. */
@@ -291,7 +296,7 @@ uint64_t coverage_process_ends(struct tasks *tasks, struct process *process, uin
     if (known > process->account.read.own.total)
         own->balance += (int64_t)(known - process->account.read.own.total);
     if (cpu_time && own->balance >= least_remainder(coverage, known - process->time_before) &&
-        !coverage->threads)
+        !coverage->threads && !coverage->samples_short_tasks)
         pay_remainder(tasks, process->pid, &own->threads, own->balance);
     /* It goes on using the CPU until it is gone, which only its parent will count. */
     note_ended_unread(&coverage->processes, process->name);
@@ -326,6 +331,13 @@ static int add_unseen_thread(void *context, uint32_t tid)
     return 0;
 }
 
+/* Only for a balance whose clock has just been read. */
+static void decay(int64_t *balance)
+{
+    if (*balance < 0)
+        *balance -= *balance / CREDIT_DECAY;
+}
+
 static void read_thread_clocks(struct tasks *tasks, struct process *process)
 {
     if (!tasks->coverage.engine_knows_threads)
@@ -336,16 +348,11 @@ static void read_thread_clocks(struct tasks *tasks, struct process *process)
         if (read_thread_clock(process->pid, thread->tid, &clock)) {
             raise_clock(&thread->coverage, clock);
             thread->coverage.read_at = clock_now();
+            decay(&thread->coverage.balance);
         } else if (thread->coverage.was_listed && !thread->last_stack) {
             tasks_thread_exit(tasks, thread);
         }
     }
-}
-
-static void decay(int64_t *balance)
-{
-    if (*balance < 0)
-        *balance -= *balance / CREDIT_DECAY;
 }
 
 /* `least` is the smallest balance of a thread that is paid. */
@@ -354,13 +361,15 @@ static void settle_process(struct tasks *tasks, struct process *process, int64_t
     struct coverage *coverage = &tasks->coverage;
     struct process_coverage *own = &process->coverage;
     struct thread *thread;
+    /* Where one event samples many tasks, what one of them lacks another has too much. */
+    if (coverage->samples_short_tasks && own->balance > coverage->balance)
+        own->balance = MAX(coverage->balance, 0);
     bool has_gap = own->balance >= (all ? (int64_t)coverage->period : least);
     if (has_gap)
         read_thread_clocks(tasks, process);
 
     int64_t remainder = own->balance, threads = 0;
     LIST_FOREACH (thread, &process->threads, link) {
-        decay(&thread->coverage.balance);
         if (!has_gap || !is_accounted(coverage, thread))
             continue;
         int64_t due = MIN(thread->coverage.balance, own->balance);

@@ -83,8 +83,10 @@ void coverage_start(struct collector *collector, const struct engine_request *re
                     const struct event *begin);
 void coverage_free(struct coverage *coverage);
 
-/* For each sample that is emitted. `thread` is NULL if it has ended. */
+/* For each sample that is emitted. */
 void coverage_count(struct tasks *tasks, struct thread *thread, uint64_t weight);
+/* The same for a thread that has ended. `process` is NULL if that has too. */
+void coverage_count_late(struct tasks *tasks, struct process *process, uint64_t weight);
 
 /* From a switch record, at the output's time. */
 void coverage_switch(struct tasks *tasks, struct thread *thread, bool is_on_cpu);

@@ -28,6 +28,8 @@ struct thread {
     bool announced;        /* under this name */
     uint64_t name_checked; /* when /proc was last asked */
     uint32_t last_stack;   /* of its latest sample */
+    uint32_t creator;      /* the thread that started it, if perf told; or 0 */
+    uint64_t sample_count; /* by the perf engine */
     uint32_t cut_stacks;   /* samples that ended at an untouched page */
     uint32_t paced_clock;  /* as that sample read it, under the engine that began at `paced_by` */
     uint64_t paced_by;

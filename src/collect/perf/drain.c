@@ -1,5 +1,6 @@
 /* Merging the perf engine's rings in time order. */
 #include <signal.h>
+#include <sys/param.h>
 
 #include "base/ended.h"
 #include "collect/perf/engine.h"
@@ -43,12 +44,14 @@ static void gather_lanes(struct perf_engine *perf)
         sift_down(perf->merge.at, perf->merge.count, i);
 }
 
-static void take_records(struct perf_engine *perf, struct collector *c)
+static void take_records_until(struct perf_engine *perf, struct collector *c, uint64_t horizon)
 {
-    /* Whatever a record up to this time depends on was published before it. */
-    uint64_t horizon = clock_now();
+    /* Whatever a record up to the horizon depends on was published before it. */
     struct perf_lane *first = perf->merge.at;
-    gather_lanes(perf);
+    if (horizon >= perf->gathered_at) {
+        perf->gathered_at = clock_now();
+        gather_lanes(perf);
+    }
     while (!c->out.error && perf->merge.count && first->time < horizon) {
         collector_set_time(c, first->time);
         if (first->of_calls)
@@ -61,9 +64,44 @@ static void take_records(struct perf_engine *perf, struct collector *c)
     collector_set_time(c, horizon);
 }
 
+void perf_catch_up(struct engine_leader *leader, struct collector *c, uint64_t time)
+{
+    take_records_until(
+        (struct perf_engine *)((char *)leader - offsetof(struct perf_engine, leader)), c, time);
+}
+
+/* Returns how long the timer's rings will last. It goes first, and brings our records along. */
+static uint64_t take_records(struct perf_engine *perf, struct collector *c)
+{
+    struct engine *timer = perf->system_timer;
+    perf->gathered_at = 0;
+    if (timer && !perf->is_stopping)
+        return timer->drain(timer, c);
+    if (timer)
+        timer->stop(timer, c);
+    take_records_until(perf, c, clock_now());
+    return UINT64_MAX;
+}
+
+/* The clock of a thread that has ended cannot be read. So once a thread is seen to spend time that
+ * goes unsampled, its switches are recorded. */
+static void time_threads_in_kernel(struct perf_engine *perf, struct collector *c)
+{
+    const struct process *process;
+    const struct thread *thread;
+    if (perf->system_timer || perf->timing_reviewed == c->tasks.coverage.last_settled)
+        return;
+    perf->timing_reviewed = c->tasks.coverage.last_settled;
+    LIST_FOREACH (process, &c->tasks.processes, link)
+        LIST_FOREACH (thread, &process->threads, link)
+            if (thread->coverage.misses_system && !thread->coverage.is_timed &&
+                process->coverage.threads_seen > 1)
+                short_tasks_time_thread(perf, c, thread->tid);
+}
+
 /* A thread whose exit was among the lost records would be kept for ever. The search comes before
  * the drain, so that all that such a thread wrote is in it. */
-static void take_records_and_bury(struct perf_engine *perf, struct collector *c)
+static uint64_t take_records_and_bury(struct perf_engine *perf, struct collector *c)
 {
     VEC(uint32_t) gone = {0};
     const struct process *process;
@@ -77,24 +115,25 @@ static void take_records_and_bury(struct perf_engine *perf, struct collector *c)
     }
     perf->missed_exits = false;
     perf->next_search = c->out.time + NS_PER_S;
-    take_records(perf, c);
+    uint64_t wait = take_records(perf, c);
     vec_each (tid, &gone)
         perf_end_thread(perf, c, -1, *tid);
     vec_free(&gone);
+    return wait;
 }
 
 uint64_t perf_drain(struct engine *self, struct collector *c)
 {
     struct perf_engine *perf = (struct perf_engine *)self;
-    if (perf->missed_exits && c->out.time >= perf->next_search)
-        take_records_and_bury(perf, c);
-    else
-        take_records(perf, c);
+    bool buries = perf->missed_exits && c->out.time >= perf->next_search;
+    uint64_t wait = buries ? take_records_and_bury(perf, c) : take_records(perf, c);
     if (perf->missed_mappings)
         tasks_look_for_code(&c->tasks);
 
     perf->interval = perf->interval < NS_PER_S ? 2 * perf->interval + NS_PER_MS : perf->interval;
-    uint64_t wait = commands_poll(&perf->commands, &c->tasks) ? 100000 : perf->interval;
-    uint64_t theirs = observers_drain(&perf->observers, c);
-    return theirs < wait ? theirs : wait;
+    uint64_t own = commands_poll(&perf->commands, &c->tasks) ? 100000 : perf->interval;
+    uint64_t observers = observers_drain(&perf->observers, c);
+    uint64_t short_tasks = short_tasks_drain(perf, c);
+    time_threads_in_kernel(perf, c);
+    return MIN(MIN(wait, own), MIN(observers, short_tasks));
 }

@@ -19,9 +19,9 @@ enum {
     RING_MIN = 16 << 10,
     RING_MAX = 8 << 20,
     ALL_RINGS_MAX = 64 << 20,
-    STACK_MAX = 64 << 10, /* a whole record must be smaller */
-    FORMAT_LOST = 1 << 4, /* PERF_FORMAT_LOST, since Linux 6.0 */
-    SAMPLE_OVERHEAD = 80 + 8 * REGISTER_COUNT,
+    STACK_MAX = 64 << 10,                      /* a whole record must be smaller */
+    FORMAT_LOST = 1 << 4,                      /* PERF_FORMAT_LOST, since Linux 6.0 */
+    SAMPLE_OVERHEAD = 80 + 8 * REGISTER_COUNT, /* without the call chain, whose length varies */
     SPARE_DESCRIPTORS = 16,
 };
 
@@ -133,7 +133,6 @@ static void choose_attr(struct perf_engine *perf)
         return;
 
     attr->sample_type |= PERF_SAMPLE_CALLCHAIN | PERF_SAMPLE_REGS_USER | PERF_SAMPLE_STACK_USER;
-    attr->exclude_callchain_user = 1;
     attr->exclude_callchain_kernel = !perf->trigger.with_kernel;
     attr->sample_regs_user = PERF_REGISTER_MASK;
     attr->sample_stack_user = choose_stack_bytes(perf);
@@ -148,13 +147,19 @@ static bool samples_on(const struct perf_engine *perf, int cpu, struct perf_even
            trigger_encode(&perf->trigger, cpu, attr);
 }
 
+bool perf_sampler_attr(const struct perf_engine *perf, int cpu, struct perf_event_attr *attr)
+{
+    *attr = perf->attr;
+    attr->inherit = attr->disabled = attr->enable_on_exec = 0;
+    attr->mmap = attr->mmap2 = attr->build_id = attr->comm = attr->comm_exec = attr->task = 0;
+    attr->context_switch = attr->inherit_thread = 0;
+    return samples_on(perf, cpu, attr);
+}
+
 int perf_open_for_thread(const struct perf_engine *perf, pid_t tid, const struct perf_ring *ring)
 {
-    struct perf_event_attr attr = perf->attr;
-    attr.inherit = attr.disabled = attr.enable_on_exec = 0;
-    attr.mmap = attr.mmap2 = attr.build_id = attr.comm = attr.comm_exec = attr.task = 0;
-    attr.context_switch = attr.inherit_thread = 0;
-    return samples_on(perf, ring->cpu, &attr) ? perf_ring_feed(ring, &attr, tid) : -ENODEV;
+    struct perf_event_attr attr;
+    return perf_sampler_attr(perf, ring->cpu, &attr) ? perf_ring_feed(ring, &attr, tid) : -ENODEV;
 }
 
 static int open_sampling(struct perf_engine *perf, pid_t tid, const struct perf_ring *ring)
@@ -162,7 +167,8 @@ static int open_sampling(struct perf_engine *perf, pid_t tid, const struct perf_
     for (;;) {
         struct perf_event_attr attr = perf->attr;
         /* Where nothing is sampled, the dummy still follows mappings and threads. */
-        if (perf->threads || !samples_on(perf, ring->cpu, &attr))
+        if (perf->threads || short_tasks_may_use_cgroup(perf) ||
+            !samples_on(perf, ring->cpu, &attr))
             attr.freq = attr.sample_period = 0;
 
         int fd = perf_ring_feed(ring, &attr, tid);
@@ -200,6 +206,8 @@ static int follow_child(struct perf_engine *perf)
     for (size_t i = 0; fd >= 0 && i < perf->cpus.count; i++)
         if ((fd = perf_ring_feed(&perf->cpus.at[i].doorbell, &attr, perf->request.pid)) >= 0)
             perf->doorbell_events.at[perf->doorbell_events.count++] = fd;
+    if (fd >= 0 && short_tasks_may_use_cgroup(perf))
+        fd = short_tasks_open(perf);
     return fd < 0 ? fd : 0;
 }
 
@@ -280,6 +288,12 @@ static void start(struct engine *self, struct collector *c)
     struct perf_engine *perf = (struct perf_engine *)self;
     struct process *process = tasks_process(&c->tasks, perf->request.pid);
     perf_offer_running_time(perf, &c->tasks);
+    c->tasks.coverage.engine_knows_threads = true;
+    c->tasks.coverage.skips_system_time = !perf->trigger.with_kernel;
+    if (perf->system_timer) {
+        perf->system_timer->begin.time = self->begin.time;
+        perf->system_timer->start(perf->system_timer, c);
+    }
     if (perf->calls)
         perf_calls_start(perf, c);
     if (process && !perf->request.running)
@@ -318,12 +332,15 @@ static void stop(struct engine *self, struct collector *c)
         perf_calls_disable(perf);
     vec_each (fd, &perf->events)
         ioctl(*fd, PERF_EVENT_IOC_DISABLE, 0);
+    short_tasks_stop(&perf->short_tasks);
     perf_threads_forget(perf);
+    perf->is_stopping = true;
     perf_drain(self, c);
     commands_poll(&perf->commands, &c->tasks);
 
     /* The kernel writes of a loss only with the next record, which may never have come. */
     uint64_t lost = perf_count_lost(perf, perf->events.at, perf->events.count);
+    lost += perf_count_lost(perf, perf->short_tasks.samplers.at, perf->short_tasks.samplers.count);
     if (lost > perf->lost)
         perf_report_lost(perf, c, lost - perf->lost);
     if (perf->calls)
@@ -338,6 +355,9 @@ static void close_engine(struct engine *self)
         close(*fd);
     vec_each (fd, &perf->doorbell_events)
         close(*fd);
+    short_tasks_close(&perf->short_tasks);
+    if (perf->system_timer)
+        perf->system_timer->close(perf->system_timer);
     perf_threads_forget(perf);
     observers_close(&perf->observers);
     perf_calls_close(perf->calls);

@@ -4,6 +4,7 @@
 #include "base/cursor.h"
 #include "collect/engine.h"
 #include "collect/perf/commands.h"
+#include "collect/perf/short_tasks.h"
 #include "collect/perf/trigger.h"
 #include "collect/syscalls/perf_calls.h"
 #include "core/patterns.h"
@@ -18,6 +19,7 @@ struct perf_cpu {
     struct perf_ring doorbell;
     /* The ring was full up to this position, so news of mappings may be missing after it. */
     uint64_t gap_at;
+    uint64_t cgroup_event_id; /* 0: it has none */
 };
 
 /* A ring that has records to take. */
@@ -34,7 +36,7 @@ struct perf_engine {
     struct perf_event_attr attr;
 
     VEC(struct perf_cpu) cpus;
-    VEC(int) events; /* that sample */
+    VEC(int) events; /* that follow the tasks, and sample them unless `short_tasks` does */
     VEC(int) doorbell_events;
     VEC(uint32_t) left_out; /* threads */
 
@@ -46,10 +48,18 @@ struct perf_engine {
     VEC(struct chosen_thread *) chosen;
     struct map chosen_by_tid;
 
+    struct short_tasks short_tasks;
+    uint64_t switches_valid_from; /* for threads' CPU times */
+    uint64_t timing_reviewed;     /* the settling of coverage that was last acted on */
+
+    struct engine *system_timer; /* NULL: none. See system_time.h. */
+    struct engine_leader leader;
+    uint64_t gathered_at; /* `merge` has every record from before this time */
+
     struct perf_calls *calls; /* NULL: they are not traced */
     struct perf_observers observers;
     VEC(struct perf_lane) merge; /* a heap, with room for every ring */
-    bool is_of_self;
+    bool is_of_self, is_stopping;
 
     struct commands commands;
     bool first_exec_seen, throttled, missed_mappings, missed_exits;
@@ -62,6 +72,9 @@ struct perf_engine {
     uint64_t interval;      /* until the next drain */
     _Alignas(8) uint8_t scratch[1 << 16];
 };
+
+/* For an event that writes samples alone. False if there is nothing to sample on this CPU. */
+bool perf_sampler_attr(const struct perf_engine *perf, int cpu, struct perf_event_attr *attr);
 
 /* An event that samples one thread alone. Returns the descriptor, or a negative errno value without
  * a message: -ENODEV if there is nothing to sample on this CPU. */
@@ -80,6 +93,7 @@ void perf_offer_running_time(struct perf_engine *perf, struct tasks *tasks);
 
 /* drain.c */
 uint64_t perf_drain(struct engine *self, struct collector *collector);
+void perf_catch_up(struct engine_leader *leader, struct collector *collector, uint64_t time);
 
 /* holes.c: if the stack that was just unwound was cut short by an untouched page, see to it
  * that the next is not. */

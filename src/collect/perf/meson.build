@@ -1,3 +1,3 @@
 full_sources += files(
   'access.c', 'commands.c', 'drain.c', 'engine.c', 'holes.c', 'observer.c', 'records.c', 'ring.c',
-  'running_time.c', 'self.c', 'threads.c', 'trigger.c')
+  'running_time.c', 'self.c', 'short_tasks.c', 'system_time.c', 'threads.c', 'trigger.c')

@@ -90,19 +90,29 @@ bool perf_read_user(struct cursor *in, uint64_t registers[REGISTER_COUNT], struc
     return true;
 }
 
-static void on_sample(struct perf_engine *perf, struct collector *c, int cpu, struct cursor *in)
+static void on_sample(struct perf_engine *perf, struct collector *c, const struct perf_cpu *from,
+                      struct cursor *in)
 {
+    int cpu = from->ring.cpu;
     struct record_id who = cursor_read(in, struct record_id);
-    if (who.time < perf->engine.begin.time || perf_is_duplicate(perf, c, who.tid, cpu, 0, who.id))
+    bool is_of_cgroup = from->cgroup_event_id && who.id == from->cgroup_event_id;
+    if (who.time < perf->engine.begin.time ||
+        !short_tasks_keep_sample(&perf->short_tasks, is_of_cgroup, who.time) ||
+        perf_is_duplicate(perf, c, who.tid, cpu, 0, who.id))
         return;
 
     uint64_t registers[REGISTER_COUNT];
     struct capture capture = {.weight = cursor_read(in, uint64_t)};
     capture.kernel_count = cursor_read(in, uint64_t);
     capture.kernel = cursor_take(in, capture.kernel_count * sizeof(uint64_t));
-    if (!perf_read_user(in, registers, &capture) ||
-        !(capture.thread = perf_thread_of(perf, c, who.pid, who.tid)))
+    if (!perf_read_user(in, registers, &capture))
         return;
+    if (is_of_cgroup && !tasks_find_thread(&c->tasks, who.tid) &&
+        short_tasks_take_late_sample(perf, c, who.pid, who.tid, cpu, &capture))
+        return;
+    if (!(capture.thread = perf_thread_of(perf, c, who.pid, who.tid)))
+        return;
+    capture.thread->sample_count++;
     collector_sample(c, &capture);
     if (c->unwound.unread_frame_end)
         perf_fill_hole(perf, c, &capture);
@@ -111,12 +121,13 @@ static void on_sample(struct perf_engine *perf, struct collector *c, int cpu, st
 void perf_tell_of_switch(struct perf_engine *perf, struct collector *c, int cpu, uint16_t misc,
                          const struct record_id *who)
 {
-    struct thread *thread =
-        perf->observers.want_switches ? tasks_find_thread(&c->tasks, who->tid) : NULL;
+    struct thread *thread = tasks_find_thread(&c->tasks, who->tid);
     enum perf_switch how = !(misc & PERF_RECORD_MISC_SWITCH_OUT)        ? SWITCH_IN
                            : misc & PERF_RECORD_MISC_SWITCH_OUT_PREEMPT ? SWITCH_PREEMPTED
                                                                         : SWITCH_OUT;
-    if (thread)
+    if (thread && c->out.time >= perf->switches_valid_from)
+        coverage_switch(&c->tasks, thread, how == SWITCH_IN);
+    if (thread && perf->observers.want_switches)
         OBSERVE(&perf->observers, switched, c, thread, cpu, how);
 }
 
@@ -155,12 +166,14 @@ static void on_name(struct perf_engine *perf, struct collector *c, uint16_t misc
     }
 
     struct process *process = thread->process;
+    uint32_t creator = thread->creator;
     LIST_FOREACH (thread, &process->threads, link)
         if (thread->tid != tid)
             forget_thread(perf, c, thread->tid);
     commands_settle(&perf->commands, &c->tasks, pid);
     tasks_exec(&c->tasks, process, name);
-    perf_thread_of(perf, c, pid, tid);
+    if ((thread = perf_thread_of(perf, c, pid, tid)))
+        thread->creator = creator;
     commands_await(&perf->commands, &c->tasks, pid);
 }
 
@@ -177,8 +190,10 @@ static void on_fork(struct perf_engine *perf, struct collector *c, struct cursor
 
     struct thread *thread = perf_thread_of(perf, c, body.pid, body.tid);
     const struct thread *parent = tasks_find_thread(&c->tasks, body.parent_tid);
-    if (thread && parent && thread != parent)
-        tasks_rename(&c->tasks, thread, parent->name);
+    if (!thread || !parent || thread == parent)
+        return;
+    tasks_rename(&c->tasks, thread, parent->name);
+    thread->creator = parent->tid;
 }
 
 void perf_end_thread(struct perf_engine *perf, struct collector *c, int cpu, uint32_t tid)
@@ -192,9 +207,12 @@ void perf_end_thread(struct perf_engine *perf, struct collector *c, int cpu, uin
         calls_thread_end(&perf->calls->calls,
                          &(struct call_place){process->pid, tid, c->out.time, cpu});
     forget_thread(perf, c, tid);
-    tasks_thread_exit(&c->tasks, thread);
-    if (!LIST_EMPTY(&process->threads))
+    short_tasks_thread_ends(perf, c, thread, cpu);
+    /* The last one ends with its process, whose clock may tell its time. */
+    if (LIST_FIRST(&process->threads) != thread || LIST_NEXT(thread, link)) {
+        tasks_thread_exit(&c->tasks, thread);
         return;
+    }
 
     uint64_t cpu_time = 0;
     perf->missed_cpu_time |= !proc_own_time(process->pid, &cpu_time);
@@ -205,6 +223,7 @@ void perf_end_thread(struct perf_engine *perf, struct collector *c, int cpu, uin
 void perf_report_lost(struct perf_engine *perf, struct collector *c, uint64_t count)
 {
     perf->lost += count;
+    c->tasks.coverage.last_loss = c->out.time;
     EMIT(&c->out, EVENT_LOST,
          .lost = {"a ring filled up before ownperf got a CPU: lower --stack-size or -F, or "
                   "raise `ulimit -l`",
@@ -219,14 +238,17 @@ static void on_throttle(struct perf_engine *perf, struct collector *c)
                            "the kernel paused sampling at times: lower -F, or raise "
                            "kernel.perf_event_max_sample_rate"});
     perf->throttled = true;
+    c->tasks.coverage.last_loss = c->out.time;
 }
 
-static void dispatch(struct perf_engine *perf, struct collector *c, int cpu, struct cursor in)
+static void dispatch(struct perf_engine *perf, struct collector *c, const struct perf_cpu *from,
+                     struct cursor in)
 {
+    int cpu = from->ring.cpu;
     struct perf_event_header header = cursor_read(&in, struct perf_event_header);
     switch (header.type) {
     case PERF_RECORD_SAMPLE:
-        on_sample(perf, c, cpu, &in);
+        on_sample(perf, c, from, &in);
         break;
     case PERF_RECORD_MMAP2:
         on_mapping(perf, c, header.misc, &in);
@@ -274,7 +296,7 @@ void perf_take_record(struct perf_engine *perf, struct collector *c, struct perf
 {
     struct perf_ring *ring = &cpu->ring;
     size_t size = perf_ring_header(ring)->size;
-    dispatch(perf, c, ring->cpu, cursor_over(perf_ring_record(ring, size, perf->scratch), size));
+    dispatch(perf, c, cpu, cursor_over(perf_ring_record(ring, size, perf->scratch), size));
 
     uint64_t head = perf_ring_head(ring);
     if (ring->size - (head - ring->tail) < MAPPING_RECORD_MAX && !cpu->gap_at)
@@ -283,6 +305,8 @@ void perf_take_record(struct perf_engine *perf, struct collector *c, struct perf
     if (ring->tail == cpu->gap_at) {
         forget_all_code(perf, c);
         perf->missed_exits = true;
+        c->tasks.coverage.last_loss = c->out.time;
+        coverage_forget_switches(&c->tasks);
         OBSERVE(&perf->observers, lost, c);
         cpu->gap_at = 0;
     }

@@ -6,11 +6,12 @@
 #include "core/scope.h"
 #include "core/sys/sys.h"
 
-static bool lists_cpu(const char *list)
+static bool lists(const char *list, const char *controller)
 {
+    size_t length = strlen(controller);
     for (const char *end;; list = end + 1) {
         end = strchrnul(list, ',');
-        if (end - list == 3 && !strncmp(list, "cpu", 3))
+        if ((size_t)(end - list) == length && !strncmp(list, controller, length))
             return true;
         if (!*end)
             return false;
@@ -31,21 +32,25 @@ static void unescape(char *text)
 }
 
 /* The controller is in version 2 only if no version 1 hierarchy has it. */
-void cgroup_find_mount(struct cgroup_mount *mount)
+void cgroup_find_mount(struct cgroup_mount *mount, const char *controller)
 {
     scoped_file FILE *file = file_from_fd(sys_open("/proc/self/mountinfo"), "r");
     scoped_free char *line = NULL;
     mount->version = 0;
+    mount->controller = controller;
     for (size_t size; file && mount->version != 1 && getline(&line, &size, file) > 0;) {
         char type[16], options[256];
         const char *tail = strstr(line, " - ");
         if (!tail || sscanf(tail, " - %15s %*s %255s", type, options) != 2)
             continue;
-        int version = !strcmp(type, "cgroup2") ? 2 : !strcmp(type, "cgroup") && lists_cpu(options);
+        int version =
+            !strcmp(type, "cgroup2") ? 2 : !strcmp(type, "cgroup") && lists(options, controller);
         if (!version || version == mount->version ||
             sscanf(line, "%*s %*s %*s %1023s %1023s", mount->root, mount->point) != 2)
             continue;
         mount->version = version;
+        /* The options begin with "rw" or "ro". */
+        mount->is_shared = version == 1 && strlen(options) != strlen("rw,") + strlen(controller);
         unescape(mount->root);
         unescape(mount->point);
         if (!strcmp(mount->root, "/"))
@@ -53,41 +58,50 @@ void cgroup_find_mount(struct cgroup_mount *mount)
     }
 }
 
-static bool find_name(const struct cgroup_mount *mount, pid_t pid, char name[CGROUP_PATH_MAX])
+bool cgroup_of_process(const struct cgroup_mount *mount, pid_t pid, char name[CGROUP_PATH_MAX])
 {
     char path[32], text[8192];
     snprintf(path, sizeof path, "/proc/%d/cgroup", pid);
-    if (sys_read_file(path, text, sizeof text) <= 0)
+    if (!mount->version || sys_read_file(path, text, sizeof text) <= 0)
         return false;
     for (char *rest = text, *line; (line = strsep(&rest, "\n"));) {
         const char *number = strsep(&line, ":"), *controllers = strsep(&line, ":");
-        if (line && (mount->version == 1 ? lists_cpu(controllers) : !strcmp(number, "0")))
-            return snprintf(name, CGROUP_PATH_MAX, "%s", line) < CGROUP_PATH_MAX;
+        if (line &&
+            (mount->version == 1 ? lists(controllers, mount->controller) : !strcmp(number, "0")))
+            return snprintf(name, CGROUP_PATH_MAX, "%s", line) < CGROUP_PATH_MAX &&
+                   strncmp(name, "/..", 3) != 0;
     }
     return false;
 }
 
-static bool read_file(const struct cgroup_mount *mount, const char *name, const char *file,
-                      char *text, size_t size)
+bool cgroup_path(const struct cgroup_mount *mount, const char *name, const char *file,
+                 char path[CGROUP_FILE_PATH_MAX])
 {
-    char path[2 * CGROUP_PATH_MAX + 32];
     size_t length = strlen(mount->root);
     if (strncmp(name, mount->root, length) != 0 || (name[length] && name[length] != '/'))
         return false;
-    snprintf(path, sizeof path, "%s%s/%s", mount->point, name + length, file);
-    return sys_read_file(path, text, size) > 0;
+    snprintf(path, CGROUP_FILE_PATH_MAX, "%s%s/%s", mount->point, name + length, file);
+    return true;
+}
+
+bool cgroup_read_file(const struct cgroup_mount *mount, const char *name, const char *file,
+                      char *text, size_t size)
+{
+    char path[CGROUP_FILE_PATH_MAX];
+    return cgroup_path(mount, name, file, path) && sys_read_file(path, text, size) > 0;
 }
 
 static bool read_limit(const struct cgroup_mount *mount, struct cgroup_limit *limit)
 {
     char text[64];
     long long quota = 0, period = 0;
-    if (mount->version == 2 && read_file(mount, limit->name, "cpu.max", text, sizeof text))
+    if (mount->version == 2 && cgroup_read_file(mount, limit->name, "cpu.max", text, sizeof text))
         sscanf(text, "%lld %lld", &quota, &period);
-    if (mount->version == 1 && read_file(mount, limit->name, "cpu.cfs_quota_us", text, sizeof text))
+    if (mount->version == 1 &&
+        cgroup_read_file(mount, limit->name, "cpu.cfs_quota_us", text, sizeof text))
         quota = strtoll(text, NULL, 10);
     if (mount->version == 1 && quota > 0 &&
-        read_file(mount, limit->name, "cpu.cfs_period_us", text, sizeof text))
+        cgroup_read_file(mount, limit->name, "cpu.cfs_period_us", text, sizeof text))
         period = strtoll(text, NULL, 10);
     limit->quota = (uint64_t)quota * 1000;
     limit->period = (uint64_t)period * 1000;
@@ -98,7 +112,7 @@ int cgroup_find_limits(const struct cgroup_mount *mount, pid_t pid,
                        struct cgroup_limit limits[CGROUP_LIMITS_MAX])
 {
     char name[CGROUP_PATH_MAX];
-    if (!mount->version || !find_name(mount, pid, name) || !strncmp(name, "/..", 3))
+    if (!cgroup_of_process(mount, pid, name))
         return -1;
     int count = 0;
     for (char *slash; count < CGROUP_LIMITS_MAX && (slash = strrchr(name, '/'));) {
@@ -121,7 +135,7 @@ bool cgroup_read_throttling(const struct cgroup_mount *mount, const char *name,
                             struct cgroup_throttling *t)
 {
     char text[1024] = "\n";
-    if (!read_file(mount, name, "cpu.stat", text + 1, sizeof text - 1) ||
+    if (!cgroup_read_file(mount, name, "cpu.stat", text + 1, sizeof text - 1) ||
         !find_number(text, "\nnr_periods ", &t->periods) ||
         !find_number(text, "\nnr_throttled ", &t->throttled) ||
         !find_number(text, mount->version == 1 ? "\nthrottled_time " : "\nthrottled_usec ",

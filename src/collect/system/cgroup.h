@@ -7,11 +7,14 @@
 
 enum {
     CGROUP_PATH_MAX = 1024,
+    CGROUP_FILE_PATH_MAX = 2 * CGROUP_PATH_MAX + 32,
     CGROUP_LIMITS_MAX = 4,
 };
 
-/* Where this process sees the CPU controller's hierarchy. */
+/* Where this process sees a controller's hierarchy. */
 struct cgroup_mount {
+    const char *controller;
+    bool is_shared;             /* in version 1, with other controllers */
     int version;                /* 0: nowhere */
     char root[CGROUP_PATH_MAX]; /* the cgroup at the mount point; "" for the top */
     char point[CGROUP_PATH_MAX];
@@ -27,7 +30,18 @@ struct cgroup_throttling {
     uint64_t time;               /* nanoseconds, summed over the CPUs */
 };
 
-void cgroup_find_mount(struct cgroup_mount *mount);
+void cgroup_find_mount(struct cgroup_mount *mount, const char *controller);
+
+/* A process's cgroup in that hierarchy. False if it cannot be told. */
+bool cgroup_of_process(const struct cgroup_mount *mount, pid_t pid, char name[CGROUP_PATH_MAX]);
+
+/* Where a cgroup's file is, or with "" its directory. False if it is outside the mount. */
+bool cgroup_path(const struct cgroup_mount *mount, const char *name, const char *file,
+                 char path[CGROUP_FILE_PATH_MAX]);
+
+/* False if the file is absent or empty. */
+bool cgroup_read_file(const struct cgroup_mount *mount, const char *name, const char *file,
+                      char *text, size_t size);
 
 /* The process's own cgroup and those above it that have a limit, innermost first. Returns their
  * number, or -1 if the process's cgroup cannot be told. */

@@ -1,1 +1,1 @@
-full_sources += files('cgroup.c', 'pressure.c', 'procfs.c', 'throttling.c')
+full_sources += files('cgroup.c', 'own_cgroup.c', 'pressure.c', 'procfs.c', 'throttling.c')

@@ -55,7 +55,7 @@ static void search(struct throttling *t, struct output *out, pid_t pid)
 void throttling_report(struct throttling *t, struct output *out, pid_t pid)
 {
     if (!t->searches)
-        cgroup_find_mount(&t->mount);
+        cgroup_find_mount(&t->mount, "cpu");
     for (int i = 0; i < t->count; i++)
         report(t, out, &t->cgroups[i]);
     if (out->time < t->next_search)
