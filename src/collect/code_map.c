@@ -78,19 +78,22 @@ static bool is_anonymous(const char *path)
            !strncmp(path, "/anon_hugepage", 14);
 }
 
+size_t code_map_path_length(const char *path)
+{
+    size_t length = strlen(path), mark = strlen(DELETED);
+    return length > mark && !strcmp(path + length - mark, DELETED) ? length - mark : length;
+}
+
 static struct origin *origin_new(const struct code *code, uint64_t time)
 {
-    size_t length = strlen(code->path);
+    size_t length = code_map_path_length(code->path);
     struct origin *origin = calloc(1, sizeof *origin + length + 1);
     if (!origin)
         return NULL;
     origin->time = code->mapped_at ?: time;
     origin->inode = code->inode;
-    origin->deleted =
-        length > strlen(DELETED) && !strcmp(code->path + length - strlen(DELETED), DELETED);
-    strcpy(origin->path, code->path);
-    if (origin->deleted)
-        origin->path[length - strlen(DELETED)] = '\0';
+    origin->deleted = code->path[length];
+    memcpy(origin->path, code->path, length);
     build_id_format(origin->build_id, code->build_id, code->build_id_size);
     return origin;
 }
@@ -100,10 +103,28 @@ bool code_map_is_jitdump(const char *path)
     return fnmatch("jit-*.dump", basename(path), 0) == 0;
 }
 
+/* Whether this may be a copy of some file's code, in that code's place. JITs map and protect memory
+ * all the time, so as little as possible must count. */
+static bool may_hide_a_file(const struct code_map *map, const struct code *code)
+{
+    if (!is_anonymous(code->path) && !code->path[code_map_path_length(code->path)])
+        return false;
+    for (size_t i = first_after(map, code->start);
+         i < map->mappings.count && map->mappings.at[i].start < code->end; i++) {
+        const struct origin *origin = map->mappings.at[i].origin;
+        if (origin && strncmp(origin->path, "/memfd:", 7) != 0)
+            return true;
+    }
+    /* It may have been moved before we came. Only perf's records say "//anon". */
+    return strcmp(code->path, "//anon") != 0 && strncmp(code->path, "/memfd:", 7) != 0 &&
+           strcmp(code->path, "[vsyscall]") != 0;
+}
+
 int code_map_add(struct code_map *map, const struct code *code, uint64_t time)
 {
     if (code->start >= code->end)
         return 0;
+    map->may_hide_files |= may_hide_a_file(map, code);
     int err = code_map_remove(map, code->start, code->end)
                   ?: vec_reserve(&map->mappings, map->mappings.count + 1);
     if (err)
@@ -124,6 +145,7 @@ int code_map_copy(struct code_map *copy, const struct code_map *map)
     int err = vec_reserve(&copy->mappings, map->mappings.count);
     for (size_t i = 0; !err && i < map->mappings.count; i++)
         insert(copy, i, map->mappings.at[i]);
+    copy->may_hide_files = map->may_hide_files;
     return err;
 }
 

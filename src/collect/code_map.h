@@ -23,7 +23,8 @@ struct mapping {
 struct code_map {
     VEC(struct mapping) mappings; /* in order, and apart */
     uint32_t space;               /* see code_space.id; set to 0 when a new one is needed */
-    bool has_signs; /* a jitdump or a mirror has been mapped since this was last cleared */
+    bool has_signs;      /* a jitdump or a mirror has been mapped since this was last cleared */
+    bool may_hide_files; /* see module_memory_find_moved_code() */
 };
 
 /* Replaces whatever was in the range. */
@@ -31,6 +32,9 @@ int code_map_add(struct code_map *map, const struct code *code, uint64_t time);
 int code_map_remove(struct code_map *map, uint64_t start, uint64_t end);
 bool code_map_overlaps(const struct code_map *map, uint64_t start, uint64_t end);
 const struct mapping *code_map_find(const struct code_map *map, uint64_t address, uint64_t time);
+
+/* Of a path as the kernel gives it, without the " (deleted)" that it may add. */
+size_t code_map_path_length(const char *path);
 
 bool code_map_is_jitdump(const char *path);
 

@@ -2,7 +2,9 @@
 
 #include <string.h>
 
+#include "core/scope.h"
 #include "symbols/debug_file.h"
+#include "symbols/sections.h"
 
 static size_t section_size(const struct elf_file *file, const char *name)
 {
@@ -20,21 +22,39 @@ static int read_symbols(struct module *m, const char *root)
     int err = symtab_add_file(&m->symbols, &m->file)
                   ?: symtab_add_file(&m->symbols, &m->symbol_file) ?: plt_read(&m->plt, &m->file);
     symtab_sort(&m->symbols);
-    elf_file_done_reading(&m->symbol_file);
-    return err;
+    return err ?: symtab_find_labels(&m->symbols, &m->file);
+}
+
+/* Go's .debug_frame knows nothing of its switches of stack. */
+static int read_debug_frame(struct module *m)
+{
+    if (elf_file_section(&m->file, ".gopclntab", NULL) || m->go.size)
+        return 0;
+    size_t size;
+    const char *cause;
+    scoped_free void *bytes = elf_file_unpacked(&m->file, ".debug_frame", &size, &cause);
+    if (!bytes)
+        bytes = elf_file_unpacked(&m->symbol_file, ".debug_frame", &size, &cause);
+    m->memory += size;
+    return bytes ? cfi_add_debug_frame(&m->cfi, bytes, size) : 0;
 }
 
 static int read_file(struct module *m, const char *root)
 {
     GElf_Ehdr header;
-    if (gelf_getehdr(m->file.elf, &header) && header.e_machine == ELF_MACHINE) {
+    bool is_native = gelf_getehdr(m->file.elf, &header) && header.e_machine == ELF_MACHINE;
+    if (is_native) {
         m->entry = header.e_entry;
         cfi_open(&m->cfi, m->file.elf);
         go_table_open(&m->go, &m->file);
     }
     memcpy(m->build_id, m->file.build_id, sizeof m->build_id);
     int err = read_symbols(m, root);
-    m->memory = section_size(&m->file, ".eh_frame") + m->go.size + 128 * m->symbols.symbols.count;
+    if (!err && is_native)
+        err = read_debug_frame(m);
+    m->memory += m->file.image_size + section_size(&m->file, ".eh_frame") + m->go.size +
+                 128 * m->symbols.symbols.count;
+    elf_file_done_reading(&m->symbol_file);
     elf_file_done_reading(&m->file);
     return err;
 }
@@ -107,6 +127,8 @@ static bool is_after_clone(const struct module *m, uint64_t address)
 static void supply_rule(const struct module *m, struct place *place, const struct symbol *symbol)
 {
     uint64_t address = place->address;
+    if (symbol && symbol->extent != EXTENT_STATED)
+        symbol = NULL;
     if (m->entry && address - m->entry < 96 && (!symbol || symbol->start == m->entry) &&
         cfi_function_start(&m->cfi, address) < m->entry) {
         /* The dynamic loader's entry point, under the libraries' constructors. */
@@ -122,20 +144,15 @@ static void supply_rule(const struct module *m, struct place *place, const struc
     }
 }
 
-static struct rule go_rule(const struct go_function *f)
+static const struct symbol *symbol_at(const struct module *m, const struct place *place)
 {
-    const bool call_pushes = REGISTER_RETURN == REGISTER_PC;
-    const int32_t used = f->stack_used;
-    /* The scheduler runs on behalf of no goroutine. */
-    if (f->is_root || !strcmp(f->name, "runtime.mcall"))
-        return (struct rule){.kind = RULE_ROOT};
-    /* Only a frame record of its own leads past such a function. Without one the walk must end, as
-     * it does at a general rule that the file lacks. */
-    if (f->switches_stacks)
-        return (struct rule){.kind = call_pushes && used ? RULE_NONE : RULE_GENERAL};
-    if (call_pushes)
-        return (struct rule){used + 8, used, used ? -16 : 0, RULE_SP};
-    return (struct rule){used, 0, 0, used ? RULE_SP : RULE_LINK};
+    if (place->rule.kind != RULE_NONE || *place->name)
+        return symtab_find(&m->symbols, place->address, place->function_start);
+    /* A function without a size cannot reach across one that has rules. */
+    const struct symbol *symbol = symtab_find(&m->symbols, place->address, 0);
+    bool is_cut_off = symbol && symbol->extent != EXTENT_STATED &&
+                      cfi_function_start(&m->cfi, place->address) > symbol->start;
+    return is_cut_off ? NULL : symbol;
 }
 
 struct place module_describe(const struct module *m, uint64_t address)
@@ -156,14 +173,14 @@ struct place module_describe(const struct module *m, uint64_t address)
     if (place.rule.kind != RULE_NONE)
         place.function_start = cfi_function_start(&m->cfi, address) ?: address;
     else if (go_table_find(&m->go, address, &go))
-        place = (struct place){address, go.start, go.name, .rule = go_rule(&go)};
+        place = (struct place){address, go.start, go.name, .rule = go_function_rule(&go)};
     else
         supply_rule(m, &place, symtab_find(&m->symbols, address, 0));
 
-    const struct symbol *symbol = symtab_find(&m->symbols, place.address, place.function_start);
-    if (symbol) {
-        place.function_start = symbol->start;
-        place.name = symbol->name;
+    place.symbol = symbol_at(m, &place);
+    if (place.symbol) {
+        place.function_start = place.symbol->start;
+        place.name = place.symbol->name;
     }
     return place;
 }

@@ -13,6 +13,9 @@ struct module {
     struct stat identity;
     uint32_t id; /* 0 until it is defined in the output */
     unsigned users;
+    /* If the file could not be read: the process and inode that it was last sought by. */
+    uint32_t sought_in;
+    uint64_t sought;
 
     /* All zeroed if the file could not be read. */
     struct elf_file file, symbol_file;
@@ -33,6 +36,7 @@ struct place {
     const char *name; /* "" if unknown */
     bool is_stub;     /* in the PLT, on the way to `name` */
     struct rule rule;
+    const struct symbol *symbol; /* in the module's `symbols`, or NULL */
 };
 
 /* False if the file has no code at this offset. */

@@ -1,5 +1,6 @@
 #include "collect/modules.h"
 
+#include <fnmatch.h>
 #include <inttypes.h>
 #include <limits.h>
 #include <link.h>
@@ -7,6 +8,7 @@
 #include <sys/auxv.h>
 
 #include "base/shortage.h"
+#include "collect/module_memory.h"
 #include "core/clock.h"
 #include "core/error.h"
 #include "core/scope.h"
@@ -15,6 +17,12 @@
 enum {
     IDLE_MODULES_MAX = 64,
     IDLE_MEMORY_MAX = 8 << 20,
+};
+
+/* Stand-ins, for modules that have no file. */
+enum {
+    INODE_OF_VDSO = 1,
+    INODE_OF_IMAGE = 2,
 };
 
 static uint64_t nanoseconds(struct timespec t)
@@ -43,25 +51,22 @@ static struct module *reuse(struct modules *modules, const struct origin *origin
     return NULL;
 }
 
-static struct module *add(struct modules *modules, struct elf_file *file,
-                          const struct origin *origin, const char *root,
-                          const struct stat *identity)
+static struct module *add(struct modules *modules, struct elf_file *file, const char *path,
+                          const char *root, const struct stat *identity)
 {
     /* The loader knows a library by a link, and the kernel by the file's own name. */
     char resolved[PATH_MAX];
     struct stat st;
-    bool is_same = realpath(origin->path, resolved) && stat(resolved, &st) == 0 &&
-                   modules_same_file(&st, identity);
-    struct module *m = module_load(file, is_same ? resolved : origin->path, root);
-    if (!m)
-        return NULL;
-    if (vec_push(&modules->loaded, m)) {
-        module_free(m);
+    bool is_same =
+        realpath(path, resolved) && stat(resolved, &st) == 0 && modules_same_file(&st, identity);
+    struct module *m = module_load(file, is_same ? resolved : path, root);
+    if (!m || vec_push(&modules->loaded, m)) {
+        if (m)
+            module_free(m);
+        shortage_note(ENOMEM);
         return NULL;
     }
     m->identity = *identity;
-    if (!m->file.elf)
-        memcpy(m->build_id, origin->build_id, sizeof m->build_id);
     return m;
 }
 
@@ -101,11 +106,17 @@ static bool candidate(int number, const struct origin *origin, const struct mapp
     return number <= 4;
 }
 
-static struct module *find_file(struct modules *modules, const struct origin *origin,
-                                const struct mapped_by *by)
+/* Such a path means something else to us than to the process that loaded a library by it. */
+static bool names_a_descriptor(const char *path)
+{
+    return !fnmatch("/proc/*/fd/*", path, 0) || !fnmatch("/dev/fd/*", path, 0);
+}
+
+static struct module *find_by_path(struct modules *modules, const struct origin *origin,
+                                   const struct mapped_by *by)
 {
     struct candidate c;
-    for (int i = 0; origin->path[0] == '/' && candidate(i, origin, by, &c); i++) {
+    for (int i = names_a_descriptor(origin->path) ? 3 : 0; candidate(i, origin, by, &c); i++) {
         struct stat st;
         if (!sought(stat(c.path, &st) == 0) || (i > 2 && !*origin->build_id && !origin->inode) ||
             (!*origin->build_id && !unchanged(origin, &st, i == 0)))
@@ -117,16 +128,56 @@ static struct module *find_file(struct modules *modules, const struct origin *or
         scoped(elf_file_close) struct elf_file file;
         if (elf_file_open(&file, c.path) &&
             (!*origin->build_id || strcmp(file.build_id, origin->build_id) == 0))
-            return add(modules, &file, origin, c.root, &st);
+            return add(modules, &file, origin->path, c.root, &st);
     }
+    return NULL;
+}
+
+static struct module *find_in_memory(struct modules *modules, const struct origin *origin,
+                                     const struct mapped_by *by)
+{
+    scoped(elf_file_close) struct elf_file file;
+    char path[PATH_MAX], root[32];
+    if (!module_memory_open(&file, origin, by, path))
+        return NULL;
+
+    /* A rebuilt image has no identity but its build ID. */
+    struct stat st = {.st_ino = INODE_OF_IMAGE};
+    if (file.has_fd && !sought(fstat(file.fd, &st) == 0))
+        return NULL;
+    struct module *m = file.has_fd || *origin->build_id ? reuse(modules, origin, &st) : NULL;
+    snprintf(root, sizeof root, "/proc/%u/root", by->pid);
+    return m ?: add(modules, &file, path, root, &st);
+}
+
+/* NULL when out of memory. */
+static struct module *find_file(struct modules *modules, const struct origin *origin,
+                                const struct mapped_by *by)
+{
     const struct stat none = {0};
-    return reuse(modules, origin, &none) ?: add(modules, &(struct elf_file){0}, origin, "", &none);
+    struct module *unread = reuse(modules, origin, &none), *m = NULL;
+    if (origin->path[0] == '/')
+        m = find_by_path(modules, origin, by);
+    /* A JIT may map thousands of pieces of one memfd. */
+    bool was_sought = unread && unread->sought_in == by->pid && unread->sought == origin->inode;
+    if (!m && origin->path[0] == '/' && !was_sought)
+        m = find_in_memory(modules, origin, by);
+    if (m)
+        return m;
+
+    if (!unread && !(unread = add(modules, &(struct elf_file){0}, origin->path, "", &none)))
+        return NULL;
+    if (*origin->build_id)
+        memcpy(unread->build_id, origin->build_id, sizeof unread->build_id);
+    unread->sought_in = by->pid;
+    unread->sought = origin->inode;
+    return unread;
 }
 
 /* Every 64-bit process on this kernel has the same one as we do. */
 static struct module *find_vdso(struct modules *modules, const struct origin *origin)
 {
-    const struct stat mark = {.st_ino = 1};
+    const struct stat mark = {.st_ino = INODE_OF_VDSO};
     struct module *m = reuse(modules, origin, &mark);
     if (m)
         return m;
@@ -136,7 +187,7 @@ static struct module *find_vdso(struct modules *modules, const struct origin *or
     void *image = size ? sought(malloc(size)) : NULL;
     struct elf_file file;
     elf_file_adopt(&file, image ? memcpy(image, header, size) : NULL, size);
-    return add(modules, &file, origin, "", &mark);
+    return add(modules, &file, origin->path, "", &mark);
 }
 
 int modules_bind(struct modules *modules, struct origin *origin, const struct mapped_by *by)

@@ -1,5 +1,6 @@
 /* What a recording leaves for later: demangling, source lines, inlined calls, and the names that
  * only a file found now can give. */
+#include <fnmatch.h>
 #include <inttypes.h>
 #include <limits.h>
 #include <string.h>
@@ -10,11 +11,15 @@
 #include "core/clock.h"
 #include "core/error.h"
 #include "core/scope.h"
+#include "profile/namesakes.h"
 #include "profile/symbol_folder.h"
 #include "symbols/debug_file.h"
-#include "symbols/demangle.h"
 #include "symbols/lines.h"
 #include "symbols/symtab.h"
+
+enum {
+    SUMMARY_PERCENT = 1 /* see OWNPERF_LOAD_FOR_SUMMARY */
+};
 
 struct wanted {
     uint32_t module, frame;
@@ -26,7 +31,7 @@ struct naming {
     const struct ownperf_load_options *options;
     const char **given_paths;  /* by module */
     VEC(struct wanted) wanted; /* by module, then address */
-    struct map shown_by_symbol;
+    uint64_t *self_weights;    /* by module */
 };
 
 /* The files of the module in hand. */
@@ -34,10 +39,14 @@ struct sources {
     struct elf_file program, debug;
     struct symtab symbols;
     struct lines lines;
+    bool wants_lines;
+    struct debug_search search;
+    struct namesakes functions;
 };
 
 static void sources_close(struct sources *s)
 {
+    namesakes_free(&s->functions);
     lines_close(&s->lines);
     symtab_free(&s->symbols);
     elf_file_close(&s->debug);
@@ -58,41 +67,104 @@ static bool open_original(const struct ownperf_profile *p, const struct profile_
     return false;
 }
 
+static bool is_from_a_package(const char *path)
+{
+    return !fnmatch("/@(usr|bin|sbin|lib*)/*", path, FNM_EXTMATCH) &&
+           fnmatch("/usr/local/*", path, 0);
+}
+
+/* Why a module has no debug information, and so perhaps no names either. */
+static const char *why_absent(const struct profile_module *module, const struct sources *s)
+{
+    if (!strcmp(module->path, "[vdso]"))
+        return "It is part of the kernel";
+    if (module->kind == MODULE_UNREAD)
+        return "Its file was gone, replaced or closed to this user while it ran";
+    if (!strncmp(module->path, "/memfd:", 7))
+        return "It was loaded from memory, and has no file";
+    if (!s->program.elf)
+        return "Its file has been deleted or replaced, or is in a container or on another machine";
+    if (elf_file_section(&s->program, ".symtab", NULL) && !is_from_a_package(module->path))
+        return "It was built without -g, or partly stripped";
+    return "It was stripped";
+}
+
+static const char *remedy(const struct profile_module *module, const struct sources *s)
+{
+    if (!strcmp(module->path, "[vdso]"))
+        return "install the kernel's debug package";
+    if (!*module->build_id)
+        return "build it with -g -Wl,--build-id, keep it unstripped, and record again";
+    if (!s->program.elf)
+        return "give report --symbols DIR with a copy of it";
+    if (is_from_a_package(module->path))
+        return s->search.download_error
+                   ? "install its debug package, or give report --symbols DIR"
+                   : "install its debug package, set DEBUGINFOD_URLS, or give report --symbols DIR";
+    return "build it with -g, or give report --symbols DIR with its unstripped or debug file";
+}
+
+/* Tell the module, and if there is cause the user, why lines are missing. */
+static int explain(struct ownperf_profile *p, struct profile_module *module,
+                   const struct sources *s)
+{
+    char text[2 * LINES_TROUBLE_MAX];
+    if (s->wants_lines && !s->lines.file) {
+        snprintf(text, sizeof text, "%s%s: %s", why_absent(module, s),
+                 debug_file_download_failure(&s->search), remedy(module, s));
+        return profile_keep_text(p, &module->absent, text);
+    }
+    if (!*s->lines.trouble)
+        return 0;
+
+    snprintf(text, sizeof text,
+             "Lines or inlined calls of %.255s are missing, since its debug information cannot all "
+             "be read: %s",
+             module->name, s->lines.trouble);
+    struct profile_warning warning = {0};
+    int err = profile_keep_text(p, &module->unreadable, text);
+    if (!err)
+        err = profile_keep_text(p, &warning.topic, "debug_info");
+    warning.text = module->unreadable;
+    return err ?: vec_push(&p->warnings, warning);
+}
+
+static bool wants_lines(const struct naming *n, uint32_t module)
+{
+    if (n->options->flags & OWNPERF_LOAD_NO_DEBUG_INFO)
+        return false;
+    /* A module's functions, inlined or not, have no more self time than the module. */
+    return !(n->options->flags & OWNPERF_LOAD_FOR_SUMMARY) ||
+           profile_percent(n->profile, n->self_weights[module]) >= SUMMARY_PERCENT;
+}
+
 static int sources_open(struct naming *n, uint32_t index, bool needs_names, struct sources *s)
 {
     const struct profile_module *module = &n->profile->modules.at[index];
-    bool wants_lines = !(n->options->flags & OWNPERF_LOAD_NO_DEBUG_INFO);
-    if (!index || module->kind >= MODULE_KERNEL || (!wants_lines && !n->given_paths[index]))
+    if (!index || module->kind >= MODULE_KERNEL)
+        return 0;
+    s->wants_lines = wants_lines(n, index);
+    if (!s->wants_lines && !n->given_paths[index])
         return 0;
 
+    s->search =
+        (struct debug_search){n->options->symbols, !(n->options->flags & OWNPERF_LOAD_FOR_SUMMARY)};
     open_original(n->profile, module, &s->program);
     if (n->given_paths[index])
         elf_file_open(&s->debug, n->given_paths[index]);
     else if (!lines_present(&s->program) &&
              !debug_file_by_build_id(&s->debug, module->build_id, "") &&
              !(s->program.elf && debug_file_by_link(&s->debug, &s->program, module->path, "")))
-        debug_file_download(&s->debug, module->build_id);
+        debug_file_download(&s->debug, &s->search, module->build_id);
 
-    int err = 0;
-    if (needs_names) {
-        err = symtab_add_file(&s->symbols, &s->program) ?: symtab_add_file(&s->symbols, &s->debug);
-        symtab_sort(&s->symbols);
-    }
     const struct elf_file *described = lines_present(&s->debug) ? &s->debug : &s->program;
-    if (wants_lines && lines_present(described))
-        lines_open(&s->lines, described);
-    return err;
-}
-
-static const char *shown_name(struct naming *n, const char *symbol)
-{
-    struct intern *strings = &n->profile->strings;
-    const char *name = (const char *)map_get(&n->shown_by_symbol, (uintptr_t)symbol);
-    if (name)
-        return name;
-    scoped_free char *plain = demangle(symbol);
-    name = plain ? intern_printable(strings, plain) : NULL;
-    return name && !map_put(&n->shown_by_symbol, (uintptr_t)symbol, (uintptr_t)name) ? name : NULL;
+    if (s->wants_lines && lines_present(described))
+        lines_open(&s->lines, described, module->path, &s->search);
+    if (!needs_names)
+        return 0;
+    int err = symtab_add_file(&s->symbols, &s->program) ?: symtab_add_file(&s->symbols, &s->debug);
+    symtab_sort(&s->symbols);
+    return err ?: symtab_find_labels(&s->symbols, s->program.elf ? &s->program : &s->debug);
 }
 
 static const char *file_path(struct ownperf_profile *p, const struct source_place *place)
@@ -105,27 +177,26 @@ static const char *file_path(struct ownperf_profile *p, const struct source_plac
     return intern_printable(&p->strings, path);
 }
 
-static int add_line(struct naming *n, uint32_t module, const char *symbol, bool inlined,
+static int add_line(struct ownperf_profile *p, struct sources *s, struct sighting sighting,
                     const struct source_place *place)
 {
-    struct ownperf_profile *p = n->profile;
-    symbol = intern_printable(&p->strings, symbol);
-    const char *name = symbol ? shown_name(n, symbol) : NULL, *file = file_path(p, place);
-    if (!name || !file)
+    uint32_t number;
+    sighting.definition = place->definition;
+    if (!(sighting.file = file_path(p, place)))
         return fail_memory();
+    int err = namesakes_add(&s->functions, &sighting, &number);
+    return err
+               ?: vec_push(&p->lines, (struct profile_line){
+                                          number, *sighting.file ? place->line : 0, sighting.file});
+}
 
-    uint64_t key = map_pair(module, intern_number(name));
-    uint32_t index = map_get(&p->function_by_name, key);
-    if (!index) {
-        index = p->functions.count;
-        int err =
-            vec_push(&p->functions, (struct profile_function){name, symbol, file, module, true})
-                ?: map_put(&p->function_by_name, key, index);
-        if (err)
-            return err;
-    }
-    p->functions.at[index].only_inlined &= inlined;
-    return vec_push(&p->lines, (struct profile_line){index, *file ? place->line : 0, file});
+/* The symbol of a function that was recorded without a name. */
+static const struct symbol *find_symbol(const struct sources *s, uint64_t address, uint64_t start,
+                                        bool has_start)
+{
+    return symtab_find(&s->symbols, address, start)
+               ?: has_start ? NULL
+                            : symtab_find(&s->symbols, address, 0);
 }
 
 static int name_frame(struct naming *n, struct sources *s, struct profile_frame *frame)
@@ -138,24 +209,34 @@ static int name_frame(struct naming *n, struct sources *s, struct profile_frame 
                    elf_file_address(&s->program, address, &address) ||
                    elf_file_address(&s->debug, address, &address);
 
-    const struct symbol *found = located ? symtab_find(&s->symbols, address, symbol->start) : NULL;
-    const char *name = *symbol->name || !found ? symbol->name : found->name;
+    struct sighting outermost = {symbol->name, symbol->source, symbol->aliases};
+    struct symbol_details details;
     char offset[NAME_MAX + 32];
-    if (!*name) {
+    /* Where the collector knew no function, it gave each address as a start. */
+    bool has_start = symbol->start != frame->address;
+    const struct symbol *found =
+        located && !*symbol->name ? find_symbol(s, address, symbol->start, has_start) : NULL;
+    if (found) {
+        symtab_details(&s->symbols, found, &details);
+        outermost = (struct sighting){found->name, details.source, details.aliases};
+    } else if (!*symbol->name) {
         snprintf(offset, sizeof offset, "%.255s+0x%" PRIx64, module->name, symbol->start);
-        name = offset;
+        outermost.symbol = offset;
     }
 
     struct source_place places[INLINE_DEPTH_MAX];
     /* A stub has no source, and learning that would take a pass over every unit. */
-    int count = located && !strstr(name, "@plt") ? lines_find(&s->lines, address, places) : 0;
-    int err = count < 0 ? count : 0;
+    bool has_source = located && !strstr(outermost.symbol, "@plt");
+    int count = has_source ? lines_find(&s->lines, address, places) : 0;
+    if (count < 0)
+        return count;
     if (count == 0)
         places[count++] = (struct source_place){.file = frame->file, .line = frame->line};
     frame->first_line = p->lines.count;
     frame->line_count = count;
-    for (int i = 0; !err && i < count; i++)
-        err = add_line(n, symbol->module, i ? places[i].function : name, i > 0, &places[i]);
+    int err = add_line(p, s, outermost, &places[0]);
+    for (int i = 1; !err && i < count; i++)
+        err = add_line(p, s, (struct sighting){places[i].function, .is_inlined = true}, &places[i]);
     return err;
 }
 
@@ -166,7 +247,8 @@ static int name_module(struct naming *n, const struct wanted *first, const struc
     for (const struct wanted *w = first; w < end; w++)
         needs_names |= !*p->symbols.at[p->frames.at[w->frame].symbol].name;
 
-    scoped(sources_close) struct sources sources = {0};
+    scoped(sources_close) struct sources sources = {.functions = {p, first->module}};
+    size_t first_line = p->lines.count;
     shortage_take();
     int err = sources_open(n, first->module, needs_names, &sources);
     for (const struct wanted *w = first; !err && w < end; w++) {
@@ -174,7 +256,12 @@ static int name_module(struct naming *n, const struct wanted *first, const struc
                         (double)(w - n->wanted.at), (double)n->wanted.count);
         err = name_frame(n, &sources, &p->frames.at[w->frame]);
     }
-    return err ?: shortage_check(p->modules.at[first->module].name);
+    struct profile_module *module = &p->modules.at[first->module];
+    if (!err)
+        err = shortage_check(module->name);
+    if (!err)
+        err = namesakes_finish(&sources.functions, first_line);
+    return err ?: explain(p, module, &sources);
 }
 
 static int compare_wanted(const void *left, const void *right)
@@ -189,8 +276,11 @@ static int find_wanted(struct naming *n)
     scoped_free bool *stack_used = calloc(p->stacks.count, sizeof *stack_used);
     if (!stack_used)
         return fail_memory();
-    vec_each (tally, &p->tallies)
+    vec_each (tally, &p->tallies) {
+        uint32_t symbol = p->frames.at[p->stacks.at[tally->stack].frame].symbol;
+        n->self_weights[p->symbols.at[symbol].module] += tally->amount.weight;
         stack_used[tally->stack] = true;
+    }
     syscalls_mark_stacks(p, stack_used);
     if (profile_cuts_spans(p))
         memset(stack_used, true, p->stacks.count * sizeof *stack_used);
@@ -213,9 +303,10 @@ static int find_wanted(struct naming *n)
 int profile_name(struct ownperf_profile *p, const struct ownperf_load_options *options)
 {
     scoped_free const char **given_paths = calloc(p->modules.count, sizeof *given_paths);
-    if (!given_paths)
+    scoped_free uint64_t *self_weights = calloc(p->modules.count, sizeof *self_weights);
+    if (!given_paths || !self_weights)
         return fail_memory();
-    struct naming n = {p, options, .given_paths = given_paths};
+    struct naming n = {p, options, .given_paths = given_paths, .self_weights = self_weights};
     int err = (options->symbols ? symbol_folder_match(p, options->symbols, given_paths) : 0)
                   ?: find_wanted(&n);
 
@@ -225,6 +316,5 @@ int profile_name(struct ownperf_profile *p, const struct ownperf_load_options *o
         err = name_module(&n, n.wanted.at + first, n.wanted.at + end);
     }
     vec_free(&n.wanted);
-    map_free(&n.shown_by_symbol);
     return err;
 }

@@ -14,8 +14,6 @@
 #include <elfutils/debuginfod.h>
 #endif
 
-#define DEBUG_ROOT "/usr/lib/debug"
-
 static bool open_matching(struct elf_file *debug, const char *path, const char *build_id)
 {
     if (elf_file_open(debug, path) && strcmp(debug->build_id, build_id) == 0)
@@ -104,23 +102,21 @@ const char *debug_file_cannot_download(void)
     return client_library() ? NULL : "libdebuginfod is not installed";
 }
 
-bool debug_file_download(struct elf_file *debug, const char *build_id)
+static int download(const char *build_id, char **path)
 {
-    const char *servers = getenv(DEBUGINFOD_URLS_ENV_VAR);
-    void *library = servers && *servers && *build_id ? client_library() : NULL;
+    void *library = client_library();
     if (!library)
-        return false;
+        return ELIBACC;
     __typeof__(debuginfod_begin) *begin = dlsym(library, "debuginfod_begin");
     __typeof__(debuginfod_find_debuginfo) *find = dlsym(library, "debuginfod_find_debuginfo");
     __typeof__(debuginfod_end) *end = dlsym(library, "debuginfod_end");
     debuginfod_client *client = begin();
     if (!client)
-        return false;
+        return ENOMEM;
 
-    scoped_free char *path = NULL;
-    scoped_fd int fd = find(client, (const unsigned char *)build_id, 0, &path);
+    scoped_fd int fd = find(client, (const unsigned char *)build_id, 0, path);
     end(client);
-    return fd >= 0 && open_matching(debug, path, build_id);
+    return fd < 0 ? -fd : 0;
 }
 #else
 const char *debug_file_cannot_download(void)
@@ -128,9 +124,47 @@ const char *debug_file_cannot_download(void)
     return "this ownperf was built without debuginfod";
 }
 
-bool debug_file_download(struct elf_file *debug, const char *build_id)
+static int download(const char *build_id, char **path)
 {
-    (void)debug, (void)build_id;
-    return false;
+    (void)build_id, (void)path;
+    return ELIBACC;
 }
 #endif
+
+char *debug_file_fetch(struct debug_search *search, const char *build_id)
+{
+    const char *servers = getenv("DEBUGINFOD_URLS");
+    char *path = NULL;
+    bool is_wanted = search->may_download && servers && *servers && *build_id;
+    search->download_error = is_wanted ? download(build_id, &path) : 0;
+    return path;
+}
+
+bool debug_file_download(struct elf_file *debug, struct debug_search *search, const char *build_id)
+{
+    scoped_free char *path = debug_file_fetch(search, build_id);
+    if (!path || open_matching(debug, path, build_id))
+        return path;
+    search->download_error = EBADMSG;
+    return false;
+}
+
+const char *debug_file_download_failure(const struct debug_search *search)
+{
+    switch (search->download_error) {
+    case 0:
+        return "";
+    case ENOENT:
+        return ", and debuginfod does not have it";
+    case EBADMSG:
+        return ", and debuginfod sent another file";
+    case ELIBACC:
+        return ", and there is no libdebuginfod to download it with";
+    case ECONNREFUSED:
+    case EHOSTUNREACH:
+    case ETIME:
+        return ", and no debuginfod server answered";
+    default:
+        return ", and the download from debuginfod failed";
+    }
+}

@@ -52,8 +52,16 @@ bool elf_file_open(struct elf_file *file, const char *path)
 bool elf_file_adopt(struct elf_file *file, void *image, size_t size)
 {
     elf_version(EV_CURRENT);
-    *file = (struct elf_file){image ? sought(elf_memory(image, size)) : NULL, .image = image};
+    *file = (struct elf_file){image ? sought(elf_memory(image, size)) : NULL, .image = image, size};
     return finish_opening(file);
+}
+
+void elf_file_path(const struct elf_file *file, char path[PATH_MAX])
+{
+    char link[48];
+    snprintf(link, sizeof link, "/proc/thread-self/fd/%d", file->fd);
+    ssize_t length = file->has_fd ? readlink(link, path, PATH_MAX - 1) : 0;
+    path[length > 0 ? length : 0] = '\0';
 }
 
 void elf_file_done_reading(struct elf_file *file)

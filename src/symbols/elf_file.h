@@ -2,6 +2,7 @@
 #pragma once
 
 #include <gelf.h>
+#include <limits.h>
 #include <stdbool.h>
 
 enum {
@@ -15,6 +16,7 @@ struct elf_file {
     bool has_fd;
     int fd;
     void *image; /* the bytes, if it is in memory */
+    size_t image_size;
     char build_id[BUILD_ID_TEXT];
 };
 
@@ -23,6 +25,9 @@ bool elf_file_open(struct elf_file *file, const char *path);
 
 /* Takes over a malloc'ed image, also when it fails. */
 bool elf_file_adopt(struct elf_file *file, void *image, size_t size);
+
+/* Where an open file really is, with no symbolic link in the way. "" if that is not known. */
+void elf_file_path(const struct elf_file *file, char path[PATH_MAX]);
 
 /* Give up the descriptor. What has been read stays valid, and nothing more can be. */
 void elf_file_done_reading(struct elf_file *file);

@@ -34,7 +34,7 @@ static int add_line(struct kernel_symbols *kernel, const char *line)
     *(char *)mempcpy(kernel->names.at + offset, name, length) = '\0';
     kernel->names.count += length + 1;
     return vec_push(&kernel->table.symbols,
-                    (struct symbol){address, 0, strspn(name, "_"), (const char *)offset});
+                    (struct symbol){address, 0, strspn(name, "_"), .name = (const char *)offset});
 }
 
 int kernel_symbols_read(struct kernel_symbols *kernel)

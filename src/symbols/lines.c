@@ -3,16 +3,19 @@
 #include "symbols/lines.h"
 
 #include <dwarf.h>
-#include <setjmp.h>
+#include <stdarg.h>
+#include <stdio.h>
 
 #include "base/shortage.h"
 #include "core/error.h"
-#include "symbols/unpack.h"
+#include "core/scope.h"
+#include "symbols/die.h"
+#include "symbols/supplement.h"
 
-static int index_add(struct die_index *index, Dwarf_Die *die)
+static int index_add(const struct lines *lines, struct die_index *index, Dwarf_Die *die)
 {
     Dwarf_Addr base, start, end;
-    for (ptrdiff_t at = 0; (at = dwarf_ranges(die, at, &base, &start, &end)) > 0;) {
+    for (ptrdiff_t at = 0; (at = split_ranges(&lines->split, die, at, &base, &start, &end)) > 0;) {
         /* The linker moves the code that it discarded to address 0 or 1. */
         int err = start > 1 && start < end
                       ? vec_push(&index->ranges, (struct die_range){start, end, *die})
@@ -49,43 +52,112 @@ bool lines_present(const struct elf_file *file)
            elf_file_section(file, ".zdebug_info", NULL);
 }
 
-/* libdw's own handler prints and exits. This one must not return either. */
-static __thread jmp_buf *way_out;
-
-__attribute__((noreturn)) static void on_no_memory(void)
+__attribute__((format(printf, 2, 3))) static void note_trouble(struct lines *lines,
+                                                               const char *format, ...)
 {
-    longjmp(*way_out, 1);
+    va_list arguments;
+    va_start(arguments, format);
+    if (!*lines->trouble)
+        vsnprintf(lines->trouble, sizeof lines->trouble, format, arguments);
+    va_end(arguments);
 }
 
-void lines_open(struct lines *lines, const struct elf_file *file)
+static void note_damage(struct lines *lines)
 {
-    *lines = (struct lines){0};
-    if (unpack_debug_sections(file, &lines->unpacked))
-        file = &lines->unpacked;
-    lines->dwarf = sought(dwarf_begin_elf(file->elf, DWARF_C_READ, NULL));
-    if (lines->dwarf)
-        dwarf_new_oom_handler(lines->dwarf, on_no_memory);
+    note_trouble(lines, "libdw finds it damaged (%s)", dwarf_errmsg(-1));
+}
+
+static void open_supplement(struct lines *lines, struct debug_search *search)
+{
+    struct supplement_link link;
+    scoped(elf_file_close) struct elf_file file = {0};
+    if (!supplement_link_read(lines->file, &link))
+        return;
+    if (!supplement_open(&file, &link, lines->folder, search)) {
+        note_trouble(lines,
+                     "dwz moved part of it to %s, which is missing or from another build%s. Give "
+                     "--symbols a directory that holds that file",
+                     link.path, debug_file_download_failure(search));
+        return;
+    }
+    const char *cause = debug_sections_read(&lines->shared_sections, &file, "");
+    if (cause)
+        note_trouble(lines, "in %s, %s", link.path, cause);
+    else if (dwarf_view_open(&lines->shared, &lines->shared_sections, &file))
+        dwarf_setalt(lines->view.dwarf, lines->shared.dwarf);
+    else
+        note_damage(lines);
+}
+
+/* A package is named for its program. `own_path` is that of the file with the skeletons. */
+static void open_package(struct lines *lines, const char *path, const char *own_path,
+                         const char *given_folder)
+{
+    const char *places[][3] = {{lines->folder, "/", basename(path)},
+                               {own_path, "", ""},
+                               {path, "", ""},
+                               {given_folder, "/", basename(path)},
+                               {DEBUG_ROOT, "", path}};
+    for (size_t i = 0; i < COUNT_OF(places); i++) {
+        char package[2 * PATH_MAX];
+        const char *cause = NULL;
+        if (!places[i][0])
+            continue;
+        snprintf(package, sizeof package, "%s%s%s.dwp", places[i][0], places[i][1], places[i][2]);
+        if (split_open_package(&lines->split, package, &cause))
+            return;
+        if (cause)
+            note_trouble(lines, "in %s, %s", package, cause);
+    }
+}
+
+void lines_open(struct lines *lines, const struct elf_file *file, const char *path,
+                struct debug_search *search)
+{
+    char own_path[PATH_MAX];
+    *lines = (struct lines){file};
+    elf_file_path(file, own_path);
+    snprintf(lines->folder, sizeof lines->folder, "%.*s", (int)(basename(own_path) - own_path),
+             own_path);
+
+    const char *cause = debug_sections_read(&lines->sections, file, "");
+    if (cause) {
+        note_trouble(lines, "in %s, %s", own_path, cause);
+    } else if (!dwarf_view_open(&lines->view, &lines->sections, file)) {
+        note_damage(lines);
+    } else {
+        open_supplement(lines, search);
+        /* Every split unit keeps its addresses there. */
+        if (lines->sections.bytes[DEBUG_ADDR].at)
+            open_package(lines, path, own_path, search->folder);
+    }
 }
 
 void lines_close(struct lines *lines)
 {
     nesting_free(&lines->nesting);
-    dwarf_end(lines->dwarf);
-    elf_file_close(&lines->unpacked);
+    split_close(&lines->split);
+    dwarf_view_close(&lines->view);
+    dwarf_view_close(&lines->shared);
+    debug_sections_free(&lines->sections);
+    debug_sections_free(&lines->shared_sections);
     vec_free(&lines->units.ranges);
     vec_free(&lines->functions.ranges);
 }
 
 static int index_units(struct lines *lines)
 {
+    Dwarf *dwarf = lines->view.dwarf;
+    Dwarf_CU *unit = NULL;
     Dwarf_Die die;
     uint8_t type;
-    int err = 0;
+    int err = 0, end = 0;
     lines->units_indexed = true;
-    for (Dwarf_CU *unit = NULL;
-         !err && sought(!dwarf_get_units(lines->dwarf, unit, &unit, NULL, &type, &die, NULL));)
+    while (!err && sought(!(end = dwarf_get_units(dwarf, unit, &unit, NULL, &type, &die, NULL))))
         if (type == DW_UT_compile || type == DW_UT_skeleton)
-            err = index_add(&lines->units, &die);
+            err = index_add(lines, &lines->units, &die);
+    if (end < 0)
+        note_damage(lines);
     vec_sort(&lines->units.ranges, compare_ranges);
     return err;
 }
@@ -93,9 +165,9 @@ static int index_units(struct lines *lines)
 /* Returns whether there is one, or a negative errno value. */
 static int find_unit(struct lines *lines, uint64_t address, Dwarf_Die *unit)
 {
-    if (!lines->dwarf)
+    if (!lines->view.dwarf)
         return false;
-    if (dwarf_addrdie(lines->dwarf, address, unit) && dwarf_haspc(unit, address) > 0)
+    if (dwarf_addrdie(lines->view.dwarf, address, unit) && dwarf_haspc(unit, address) > 0)
         return true;
 
     int err = lines->units_indexed ? 0 : index_units(lines);
@@ -105,7 +177,7 @@ static int find_unit(struct lines *lines, uint64_t address, Dwarf_Die *unit)
     return err ?: range != NULL;
 }
 
-static int index_functions(struct die_index *index, Dwarf_Die *parent, int depth)
+static int index_functions(struct lines *lines, Dwarf_Die *parent, int depth)
 {
     Dwarf_Die die;
     int err = 0;
@@ -114,7 +186,8 @@ static int index_functions(struct die_index *index, Dwarf_Die *parent, int depth
     for (int end = dwarf_child(parent, &die); !end && !err; end = dwarf_siblingof(&die, &die))
         switch (dwarf_tag(&die)) {
         case DW_TAG_subprogram:
-            err = index_add(index, &die) ?: index_functions(index, &die, depth + 1);
+            err = index_add(lines, &lines->functions, &die)
+                      ?: index_functions(lines, &die, depth + 1);
             break;
         case DW_TAG_namespace:
         case DW_TAG_module:
@@ -122,7 +195,7 @@ static int index_functions(struct die_index *index, Dwarf_Die *parent, int depth
         case DW_TAG_structure_type:
         case DW_TAG_union_type:
         case DW_TAG_lexical_block:
-            err = index_functions(index, &die, depth + 1);
+            err = index_functions(lines, &die, depth + 1);
             break;
         default:
             break;
@@ -130,42 +203,53 @@ static int index_functions(struct die_index *index, Dwarf_Die *parent, int depth
     return err;
 }
 
+/* Returns the entry that the unit's functions are under. */
+static Dwarf_Die *open_split_unit(struct lines *lines, Dwarf_Die *unit)
+{
+    const char *name = split_file_name(unit), *cause = NULL;
+    split_close_unit(&lines->split);
+    if (!name)
+        return unit;
+    /* It knows entries by their addresses, which the next split unit may reuse. */
+    nesting_free(&lines->nesting);
+    if (split_open_unit(&lines->split, unit, lines->file, &lines->sections, lines->folder, &cause))
+        return &lines->split.unit;
+
+    if (!cause && lines->split.package.sections.bytes[DEBUG_INFO].at)
+        cause = "that is missing, and the .dwp file is from another build or lacks it";
+    note_trouble(lines, "-gsplit-dwarf put part of it in %s, but %s", name,
+                 cause ?: "that is missing, and there is no .dwp file beside the program");
+    return unit;
+}
+
 static int enter_unit(struct lines *lines, Dwarf_Die *unit)
 {
-    if (lines->unit == unit->addr)
+    if (lines->unit.addr == unit->addr)
         return 0;
-
-    /* With -gsplit-dwarf the functions are in a file of their own. */
-    Dwarf_Die split = {0};
-    dwarf_cu_info(unit->cu, NULL, NULL, NULL, &split, NULL, NULL, NULL);
-    lines->unit = unit->addr;
+    lines->unit = *unit;
     lines->functions.ranges.count = 0;
-    int err = index_functions(&lines->functions, split.addr ? &split : unit, 0);
+    int err = index_functions(lines, open_split_unit(lines, unit), 0);
     vec_sort(&lines->functions.ranges, compare_ranges);
     return err;
 }
 
-static const char *text_of(Dwarf_Die *die, int name)
+static bool holds(const struct lines *lines, Dwarf_Die *die, uint64_t address)
 {
-    Dwarf_Attribute attribute;
-    return dwarf_formstring(dwarf_attr_integrate(die, name, &attribute));
-}
-
-static Dwarf_Word number_of(Dwarf_Die *die, int name)
-{
-    Dwarf_Attribute attribute;
-    Dwarf_Word value;
-    return dwarf_formudata(dwarf_attr(die, name, &attribute), &value) ? 0 : value;
+    Dwarf_Addr base, start, end;
+    for (ptrdiff_t at = 0; (at = split_ranges(&lines->split, die, at, &base, &start, &end)) > 0;)
+        if (address >= start && address < end)
+            return true;
+    return false;
 }
 
 /* Moves *scope to its child block or inlined call that holds the address. */
-static bool descend(Dwarf_Die *scope, uint64_t address)
+static bool descend(const struct lines *lines, Dwarf_Die *scope, uint64_t address)
 {
     Dwarf_Die die;
     for (int end = dwarf_child(scope, &die); !end; end = dwarf_siblingof(&die, &die)) {
         int tag = dwarf_tag(&die);
         if ((tag == DW_TAG_inlined_subroutine || tag == DW_TAG_lexical_block) &&
-            dwarf_haspc(&die, address) > 0) {
+            holds(lines, &die, address)) {
             *scope = die;
             return true;
         }
@@ -173,30 +257,77 @@ static bool descend(Dwarf_Die *scope, uint64_t address)
     return false;
 }
 
-/* An inlined call's entry tells where in its caller it stands. Returns the number of places, or a
- * negative errno value. */
-static int find_inlined(struct lines *lines, Dwarf_Die *unit, Dwarf_Die scope, uint64_t address,
-                        struct source_place *places)
+/* The file that an entry's attribute gives by its number in the line table of *unit, which is the
+ * attribute's own unit or that unit's skeleton. NULL if unknown. */
+static const char *file_of(struct lines *lines, Dwarf_Die *die, int name, Dwarf_Die *unit)
 {
-    Dwarf_Files *files = NULL;
-    sought(!dwarf_getsrcfiles(unit, &files, NULL));
+    Dwarf_Attribute attribute;
+    Dwarf_Word number;
+    Dwarf_Files *files;
+    if (dwarf_formudata(die_attribute(die, name, &attribute), &number))
+        return NULL;
+    if (attribute.cu == lines->split.unit.cu)
+        *unit = lines->unit;
+    else if (!dwarf_cu_die(attribute.cu, unit, NULL, NULL, NULL, NULL, NULL, NULL))
+        return NULL;
+    if (!sought(!dwarf_getsrcfiles(unit, &files, NULL)))
+        return NULL;
+    return dwarf_filesrc(files, number, NULL, NULL);
+}
 
-    int count = 1;
-    while (count < INLINE_DEPTH_MAX && descend(&scope, address)) {
-        const char *symbol =
-            text_of(&scope, DW_AT_linkage_name) ?: text_of(&scope, DW_AT_MIPS_linkage_name);
-        const char *name = symbol ?: text_of(&scope, DW_AT_name);
-        if (dwarf_tag(&scope) != DW_TAG_inlined_subroutine || !name)
-            continue;
-        int err = symbol ? 0 : nesting_qualify(&lines->nesting, scope, &name);
+static const char *symbol_of(Dwarf_Die *function)
+{
+    return die_text(function, DW_AT_linkage_name) ?: die_text(function, DW_AT_MIPS_linkage_name);
+}
+
+static int find_definition(struct lines *lines, Dwarf_Die *function, struct definition *d)
+{
+    struct lambda lambda = {0};
+    const char *name = die_text(function, DW_AT_name);
+    if (name && strstr(name, "operator()") == name && !symbol_of(function)) {
+        int err = nesting_lambda(&lines->nesting, *function, &lambda);
         if (err)
             return err;
-        places[count - 1].file =
-            dwarf_filesrc(files, number_of(&scope, DW_AT_call_file), NULL, NULL);
-        places[count - 1].line = (int)number_of(&scope, DW_AT_call_line);
-        places[count++] = (struct source_place){.function = name, .folder = places->folder};
     }
-    return count;
+
+    Dwarf_Attribute room;
+    Dwarf_Die unit, *written = lambda.number ? &lambda.type : function;
+    *d = (struct definition){file_of(lines, written, DW_AT_decl_file, &unit),
+                             die_number(written, DW_AT_decl_line),
+                             die_number(written, DW_AT_decl_column), .lambda = lambda.number};
+    if (!d->file)
+        return 0;
+    d->is_local = !die_attribute(written, DW_AT_external, &room);
+
+    bool is_split = unit.addr == lines->unit.addr && lines->split.unit.addr;
+    const char *source = die_text(is_split ? &lines->split.unit : &unit, DW_AT_name);
+    if (source && !strcmp(basename(source), basename(d->file)))
+        d->unit = dwarf_dieoffset(&unit);
+    return 0;
+}
+
+/* An inlined call's entry tells where in its caller it stands. Returns the number of places, or a
+ * negative errno value. */
+static int find_inlined(struct lines *lines, Dwarf_Die scope, uint64_t address,
+                        struct source_place *places)
+{
+    int count = 1, err = find_definition(lines, &scope, &places->definition);
+    while (!err && count < INLINE_DEPTH_MAX && descend(lines, &scope, address)) {
+        const char *symbol = symbol_of(&scope), *name = symbol ?: die_text(&scope, DW_AT_name);
+        if (dwarf_tag(&scope) != DW_TAG_inlined_subroutine || !name)
+            continue;
+        Dwarf_Die unit;
+        places[count - 1].file = file_of(lines, &scope, DW_AT_call_file, &unit);
+        places[count - 1].line = (int)die_number(&scope, DW_AT_call_line);
+
+        struct source_place *inlined = &places[count++];
+        *inlined = (struct source_place){.function = name, .folder = places->folder};
+        if (!symbol)
+            err = nesting_qualify(&lines->nesting, scope, &inlined->function);
+        if (!err)
+            err = find_definition(lines, &scope, &inlined->definition);
+    }
+    return err ?: count;
 }
 
 static int find_places(struct lines *lines, uint64_t address, struct source_place *places)
@@ -209,12 +340,16 @@ static int find_places(struct lines *lines, uint64_t address, struct source_plac
     if (err)
         return err;
 
-    places[0] = (struct source_place){.folder = text_of(&unit, DW_AT_comp_dir)};
+    places[0] = (struct source_place){.folder = die_text(&unit, DW_AT_comp_dir)};
     struct die_range *function = index_find(&lines->functions, address);
-    int count = function ? find_inlined(lines, &unit, function->die, address, places) : 1;
+    int count = function ? find_inlined(lines, function->die, address, places) : 1;
     if (count < 0)
         return count;
 
+    Dwarf_Lines *table;
+    size_t rows;
+    if (dwarf_hasattr(&unit, DW_AT_stmt_list) && !sought(!dwarf_getsrclines(&unit, &table, &rows)))
+        note_damage(lines);
     Dwarf_Line *line = sought(dwarf_getsrc_die(&unit, address));
     if (line) {
         places[count - 1].file = dwarf_linesrc(line, NULL, NULL);
@@ -226,12 +361,12 @@ static int find_places(struct lines *lines, uint64_t address, struct source_plac
 int lines_find(struct lines *lines, uint64_t address, struct source_place places[INLINE_DEPTH_MAX])
 {
     jmp_buf here;
-    way_out = &here;
+    dwarf_out_of_memory = &here;
     int result;
     if (setjmp(here))
         result = fail_memory();
     else
         result = find_places(lines, address, places);
-    way_out = NULL;
+    dwarf_out_of_memory = NULL;
     return result;
 }

@@ -1,21 +1,36 @@
 /* Source lines and inlined calls, from DWARF. */
 #pragma once
 
-#include <elfutils/libdw.h>
+#include <limits.h>
 
 #include "base/vec.h"
-#include "symbols/elf_file.h"
+#include "symbols/debug_file.h"
 #include "symbols/nesting.h"
+#include "symbols/split.h"
 
 enum {
-    INLINE_DEPTH_MAX = 64
+    INLINE_DEPTH_MAX = 64,
+    LINES_TROUBLE_MAX = 1024,
 };
 
+/* Where a function is defined, which tells apart those whose names are not unique. */
+struct definition {
+    const char *file; /* NULL if unknown */
+    uint32_t line, column;
+    /* Not 0 if that is a unit's own source file. Its functions are then that unit's alone, whereas
+     * those of a header are the same in every unit. */
+    uint64_t unit;
+    uint32_t lambda; /* its number among the lambdas of its scope, if it has no symbol; or 0 */
+    bool is_local;   /* it has no external linkage */
+};
+
+/* Its strings last until the next call of lines_find(). */
 struct source_place {
     const char *function; /* the inlined one's symbol or name; NULL for the outermost */
     const char *file;     /* NULL if unknown */
     const char *folder;   /* what a relative `file` starts from, or NULL */
     int line;
+    struct definition definition;
 };
 
 struct die_range {
@@ -29,17 +44,27 @@ struct die_index {
 
 /* A zeroed one knows nothing. */
 struct lines {
-    Dwarf *dwarf;
-    struct elf_file unpacked;
+    const struct elf_file *file;
+    char folder[PATH_MAX]; /* that it is in */
+    struct debug_sections sections, shared_sections;
+    struct dwarf_view view, shared; /* the latter of the supplementary file */
+    struct split split;
+
     struct die_index units; /* built only if .debug_aranges has no answer */
     bool units_indexed;
-    struct die_index functions; /* of the unit last asked about: ask in order of address */
-    const void *unit;
+    /* Of the unit last asked about: ask in order of address. */
+    Dwarf_Die unit;
+    struct die_index functions;
     struct nesting nesting;
+
+    char trouble[LINES_TROUBLE_MAX]; /* the first thing that could not be read and why, or "" */
 };
 
 bool lines_present(const struct elf_file *file);
-void lines_open(struct lines *lines, const struct elf_file *file);
+
+/* `file` has the debug information of the program or library at `path`, and must stay open. */
+void lines_open(struct lines *lines, const struct elf_file *file, const char *path,
+                struct debug_search *search);
 void lines_close(struct lines *lines);
 
 /* Fills in the function that holds the address and those inlined there, outermost first, and

@@ -5,21 +5,19 @@
 
 #include "core/error.h"
 #include "core/scope.h"
+#include "symbols/die.h"
 
 enum {
-    NESTING_MAX = 16
+    NESTING_MAX = 16,
+    LANG_C_PLUS_PLUS_17 = 0x2a, /* newer than dwarf.h may be */
+    LANG_C_PLUS_PLUS_20 = 0x2b,
 };
 
 /* A call refers to the function's definition, and that to the declaration within its scopes. */
 static Dwarf_Die declaration_of(Dwarf_Die die)
 {
-    Dwarf_Attribute link;
-    Dwarf_Die next;
-    for (int i = 0; i < NESTING_MAX; i++, die = next)
-        if (!dwarf_formref_die(dwarf_attr(&die, DW_AT_abstract_origin, &link)
-                                   ?: dwarf_attr(&die, DW_AT_specification, &link),
-                               &next))
-            break;
+    for (int i = 0; i < DIE_ORIGINS_MAX && die_to_origin(&die); i++)
+        continue;
     return die;
 }
 
@@ -84,7 +82,8 @@ static bool is_cpp(Dwarf_Die *die)
     Dwarf_Die unit;
     int language = dwarf_diecu(die, &unit, NULL, NULL) ? dwarf_srclang(&unit) : -1;
     return language == DW_LANG_C_plus_plus || language == DW_LANG_C_plus_plus_03 ||
-           language == DW_LANG_C_plus_plus_11 || language == DW_LANG_C_plus_plus_14;
+           language == DW_LANG_C_plus_plus_11 || language == DW_LANG_C_plus_plus_14 ||
+           language == LANG_C_PLUS_PLUS_17 || language == LANG_C_PLUS_PLUS_20;
 }
 
 int nesting_qualify(struct nesting *s, Dwarf_Die function, const char **name)
@@ -96,12 +95,48 @@ int nesting_qualify(struct nesting *s, Dwarf_Die function, const char **name)
         *name = known;
         return 0;
     }
-    int err = is_cpp(&declaration) ? prefix(s, declaration, 0, name) : 0;
+    /* The units that dwz makes of shared entries state no language. */
+    int err = is_cpp(&declaration) || is_cpp(&function) ? prefix(s, declaration, 0, name) : 0;
     return err ?: map_put(&s->name_by_die, key, (uintptr_t)*name);
+}
+
+static bool is_unnamed_class(Dwarf_Die *die)
+{
+    int tag = dwarf_tag(die);
+    return (tag == DW_TAG_structure_type || tag == DW_TAG_class_type) && !dwarf_diename(die);
+}
+
+/* A lambda is the operator() of a class without a name. */
+static struct lambda find_lambda(Dwarf_Die *declaration)
+{
+    Dwarf_Die ancestors[NESTING_MAX], die;
+    int count = find_ancestors(declaration, ancestors);
+    if (!count || !is_unnamed_class(&ancestors[count - 1]))
+        return (struct lambda){0};
+    struct lambda lambda = {1, ancestors[count - 1]};
+    if (count == 1)
+        return lambda;
+    for (int end = dwarf_child(&ancestors[count - 2], &die); !end && die.addr != lambda.type.addr;
+         end = dwarf_siblingof(&die, &die))
+        lambda.number += is_unnamed_class(&die);
+    return lambda;
+}
+
+int nesting_lambda(struct nesting *s, Dwarf_Die function, struct lambda *lambda)
+{
+    Dwarf_Die declaration = declaration_of(function);
+    uint64_t key = (uintptr_t)declaration.addr, known = map_get(&s->lambda_by_die, key);
+    *lambda = known ? s->lambdas.at[known - 1] : find_lambda(&declaration);
+    if (known)
+        return 0;
+    return vec_push(&s->lambdas, *lambda) ?: map_put(&s->lambda_by_die, key, s->lambdas.count);
 }
 
 void nesting_free(struct nesting *s)
 {
     intern_free(&s->names);
     map_free(&s->name_by_die);
+    map_free(&s->lambda_by_die);
+    vec_free(&s->lambdas);
+    *s = (struct nesting){0};
 }

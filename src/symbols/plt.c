@@ -69,7 +69,7 @@ static int find_stubs(struct plt *plt, const Elf_Data *code, uint64_t start, str
         if (!slot)
             continue;
         size_t size = code->d_size - at < 16 ? code->d_size - at : 16;
-        int err = vec_push(&plt->stubs.symbols, (struct symbol){start + at, size, 0, ""})
+        int err = vec_push(&plt->stubs.symbols, (struct symbol){start + at, size, .name = ""})
                       ?: map_put(by_slot, slot, plt->stubs.symbols.count);
         if (err)
             return err;

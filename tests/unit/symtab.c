@@ -7,7 +7,7 @@ static void check_table(uint64_t *seed, size_t count, uint64_t base, uint64_t sp
 {
     struct symtab table = {0};
     for (size_t i = 0; i < 2 * count; i++) {
-        struct symbol symbol = {base + i / 2 * spacing, 8, i % 2, i % 2 ? "alias" : "name"};
+        struct symbol symbol = {base + i / 2 * spacing, 8, i % 2, .name = i % 2 ? "alias" : "name"};
         CHECK_EQ(vec_push(&table.symbols, symbol), 0);
         size_t other = check_random(seed) % (i + 1);
         table.symbols.at[i] = table.symbols.at[other];

@@ -1,0 +1,57 @@
+/* Reading debug sections, which may be compressed, and handing them to libdw.
+ *
+ * Given a file, libdw reads and inflates every debug section, wanted or not, with zlib. That would
+ * be most of the time that a report takes. Version 0.188 also knows no zstd, and drops what it
+ * cannot inflate without a word. So we read the sections, and libdw sees only those. */
+#pragma once
+
+#include <elfutils/libdw.h>
+#include <setjmp.h>
+
+#include "base/cursor.h"
+#include "symbols/elf_file.h"
+
+/* The contents of the named section, inflated, malloc'ed and followed by a NUL. NULL if there is no
+ * such section, or else with *cause set to why it cannot be read. The file must still have its
+ * descriptor, or be in memory. */
+void *elf_file_unpacked(const struct elf_file *file, const char *name, size_t *size,
+                        const char **cause);
+
+/* Those that lines and inlined calls need. */
+enum debug_section {
+    DEBUG_INFO,
+    DEBUG_ABBREV,
+    DEBUG_STR,
+    DEBUG_STR_OFFSETS,
+    DEBUG_RNGLISTS,
+    DEBUG_RANGES,
+    DEBUG_ADDR,
+    DEBUG_ARANGES,
+    DEBUG_LINE,
+    DEBUG_LINE_STR,
+    DEBUG_SECTIONS
+};
+
+struct debug_sections {
+    struct cursor bytes[DEBUG_SECTIONS]; /* zeroed where there is none */
+};
+
+/* Read those that the file has, with `suffix` ("" or ".dwo") after their names. Returns why one
+ * cannot be read, or NULL. Either way they must be freed. */
+const char *debug_sections_read(struct debug_sections *sections, const struct elf_file *file,
+                                const char *suffix);
+void debug_sections_free(struct debug_sections *sections);
+
+/* libdw's handle on some sections, which it does not own. A zeroed one is closed. */
+struct dwarf_view {
+    struct elf_file file;
+    Dwarf *dwarf;
+};
+
+/* `like` is a file of the same machine and word size. */
+bool dwarf_view_open(struct dwarf_view *view, const struct debug_sections *sections,
+                     const struct elf_file *like);
+void dwarf_view_close(struct dwarf_view *view);
+
+/* libdw's handler for a lack of memory prints and exits. That of a view jumps here instead. */
+extern __thread jmp_buf *dwarf_out_of_memory;
