@@ -13,17 +13,18 @@
 #include <sys/socket.h>
 #include <sys/syscall.h>
 #include <sys/wait.h>
-#include <time.h>
 #include <unistd.h>
 
 #include "../base/ended.h"
 #include "cli.h"
 #include "output.h"
+#include "seconds.h"
 #include "stat_shared.h"
 #include "supervise.h"
 
-/* How often to look at a process that only /proc tells about. */
-#define LOOK_SECONDS 0.25
+/* Between readings of /proc: as short as that, but they take at most a hundredth of the time. */
+#define LOOK_SECONDS 0.02
+#define LOOK_SHARE 0.01
 
 static const char usage[] =
     "Usage: ownperf stat [OPTIONS] (-- COMMAND... | -p PID | --shared)\n\n"
@@ -34,18 +35,28 @@ static const char usage[] =
     ")\n"
     "  -d, --duration TIME   with -p or --shared, stop after this many seconds\n"
     "  -I, --interval MS     report every MS milliseconds, 10 or more\n"
+    "  -r, --repeat N        run the command N times, and give each count's mean and spread\n"
     "      --json            print each report as a line of JSON\n"
     "  -o, --output FILE     default: standard error for a command, else standard output\n";
+
+/* What we change in our own process, and the command must get as we were given it. */
+struct inheritance {
+    sigset_t mask;
+    sighandler_t on_child, on_pipe;
+    struct rlimit files;
+};
 
 struct job {
     char *events, **command;
     const char *output, *socket;
     bool shared;
-    long pid;
+    long pid, repeat, runs_left;
     double interval, duration;
     struct stat_report report;
     struct ownperf_stat *stat;
     int signals, pidfd;
+    int last_signal; /* that we were sent */
+    struct inheritance inherited;
 };
 
 bool cli_add_events(char **events, const char *more)
@@ -78,6 +89,8 @@ static bool take_option(struct job *job, int option, char **argv)
         return cli_seconds("-d", optarg, &job->duration);
     case 'I':
         return job->report.intervals = parse_interval(optarg, &job->interval);
+    case 'r':
+        return cli_integer("-r", optarg, 1, INT_MAX, &job->repeat);
     case 'j':
         return job->report.json = true;
     case 's':
@@ -94,12 +107,18 @@ static bool take_option(struct job *job, int option, char **argv)
 /* Returns -1 to go on, or else the exit status. */
 static int parse(struct job *job, int argc, char **argv)
 {
-    static const struct option options[] = {{"event", 1, 0, 'e'},    {"pid", 1, 0, 'p'},
-                                            {"duration", 1, 0, 'd'}, {"interval", 1, 0, 'I'},
-                                            {"json", 0, 0, 'j'},     {"output", 1, 0, 'o'},
-                                            {"shared", 0, 0, 's'},   {"socket", 1, 0, 'S'},
-                                            {"help", 0, 0, 'h'},     {0}};
-    for (int option; (option = cli_getopt(argc, argv, "+:e:p:d:I:o:h", options)) != -1;) {
+    static const struct option options[] = {{"event", 1, 0, 'e'},
+                                            {"pid", 1, 0, 'p'},
+                                            {"duration", 1, 0, 'd'},
+                                            {"interval", 1, 0, 'I'},
+                                            {"json", 0, 0, 'j'},
+                                            {"output", 1, 0, 'o'},
+                                            {"shared", 0, 0, 's'},
+                                            {"socket", 1, 0, 'S'},
+                                            {"repeat", 1, 0, 'r'},
+                                            {"help", 0, 0, 'h'},
+                                            {0}};
+    for (int option; (option = cli_getopt(argc, argv, "+:e:p:d:I:r:o:h", options)) != -1;) {
         if (option == 'h')
             return fputs(usage, stdout) < 0;
         if (!take_option(job, option, argv))
@@ -117,31 +136,27 @@ static int parse(struct job *job, int argc, char **argv)
                                           "stat --help`.");
     if (job->command && isfinite(job->duration))
         return cli_fail(EXIT_OWN_FAILURE, "-d goes with -p. For a command, use timeout(1).");
+    if (job->repeat && (!job->command || job->report.intervals))
+        return cli_fail(EXIT_OWN_FAILURE, "-r goes with a command, and not with -I.");
     return -1;
 }
 
-static double now(void)
-{
-    struct timespec time;
-    clock_gettime(CLOCK_MONOTONIC, &time);
-    return (double)time.tv_sec + (double)time.tv_nsec / 1e9;
-}
-
 /* Fork the command and hold it before exec. A byte on the result lets it go; closing that ends it.
- * It gets the signal state that we were started with. */
-static int fork_held(struct job *job, const sigset_t *mask)
+ */
+static int fork_held(struct job *job)
 {
     int pair[2];
     char go;
-    sighandler_t on_child = signal(SIGCHLD, SIG_DFL);
     if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, pair) || (job->pid = fork()) < 0)
         return cli_fail(-1, "cannot start a process: %m");
     close(pair[job->pid != 0]);
     if (job->pid)
         return pair[0];
 
-    signal(SIGCHLD, on_child);
-    sigprocmask(SIG_SETMASK, mask, NULL);
+    signal(SIGCHLD, job->inherited.on_child);
+    signal(SIGPIPE, job->inherited.on_pipe);
+    sigprocmask(SIG_SETMASK, &job->inherited.mask, NULL);
+    setrlimit(RLIMIT_NOFILE, &job->inherited.files);
     if (read(pair[1], &go, 1) != 1)
         _exit(EXIT_OWN_FAILURE);
     execvp(job->command[0], job->command);
@@ -168,7 +183,7 @@ static bool command_ended(const struct job *job)
 }
 
 /* Wait for up to `seconds`. Returns whether counting is over. */
-static bool wait_for_end(const struct job *job, double seconds)
+static bool wait_for_end(struct job *job, double seconds)
 {
     struct pollfd fds[] = {{job->signals, POLLIN, 0}, {job->pidfd, POLLIN, 0}};
     poll(fds, 2, (int)(MAX(MIN(seconds, 3600), 0) * 1000 + 0.999));
@@ -176,6 +191,10 @@ static bool wait_for_end(const struct job *job, double seconds)
     if (fds[0].revents && read(job->signals, &got, sizeof got) > 0 && got.ssi_signo != SIGCHLD) {
         if (!job->command)
             return true;
+        /* Being blocked, even a signal that is ignored comes here, as SIGHUP does under nohup. */
+        struct sigaction action;
+        if (sigaction((int)got.ssi_signo, NULL, &action) == 0 && action.sa_handler != SIG_IGN)
+            job->last_signal = (int)got.ssi_signo;
         /* What the terminal sends has reached the command too. */
         if (got.ssi_code != SI_KERNEL)
             kill((pid_t)job->pid, (int)got.ssi_signo);
@@ -190,7 +209,7 @@ static bool wait_for_end(const struct job *job, double seconds)
 static bool depends_on_proc(const struct job *job)
 {
     struct ownperf_event_info info = {.size = sizeof info};
-    for (size_t i = 0; !job->command && !ownperf_stat_describe(job->stat, i, &info); i++)
+    for (size_t i = 0; !ownperf_stat_describe(job->stat, i, &info); i++)
         if (info.path == OWNPERF_PATH_ACCOUNTING)
             return true;
     return !job->command && job->pidfd < 0;
@@ -203,8 +222,15 @@ static bool follow(struct job *job, double start)
         over = wait_for_end(job, MIN(look, MIN(due, job->duration) - (now() - start)));
         double time = now() - start;
         over |= time >= job->duration;
+        double before = clock_seconds(CLOCK_THREAD_CPUTIME_ID);
         if (ownperf_stat_update(job->stat))
             return cli_fail(false, "%s", ownperf_error());
+        if (isfinite(look))
+            look =
+                MAX(LOOK_SECONDS, (clock_seconds(CLOCK_THREAD_CPUTIME_ID) - before) / LOOK_SHARE);
+        if (over && job->repeat)
+            return stat_add_run(&job->report, job->stat, time) ||
+                   cli_fail(false, "%s", ownperf_error());
         if ((over || time >= due) && !stat_report(&job->report, job->stat, time))
             return cli_fail(false, "cannot write the counts: %m");
         while (due <= time)
@@ -251,41 +277,26 @@ static int count_shared(struct job *job)
 
 static int count(struct job *job, int hold)
 {
-    /* Each event takes a descriptor per thread. */
-    struct rlimit files;
-    if (!getrlimit(RLIMIT_NOFILE, &files))
-        setrlimit(RLIMIT_NOFILE, &(struct rlimit){files.rlim_max, files.rlim_max});
-    signal(SIGPIPE, SIG_IGN);
-
     struct ownperf_stat_options options = {.size = sizeof options,
                                            .flags = job->command ? OWNPERF_STAT_FROM_EXEC : 0};
+    ownperf_stat_close(job->stat); /* of the run before */
+    job->stat = NULL;
     if (ownperf_stat_open((pid_t)job->pid, job->events, &options, &job->stat))
         return cli_fail(EXIT_OWN_FAILURE, "%s", ownperf_error());
-    if (!open_output(job))
+    if (!job->report.out && !open_output(job))
         return EXIT_OWN_FAILURE;
     job->pidfd = job->command ? -1 : (int)syscall(SYS_pidfd_open, job->pid, 0);
 
     double start = now();
     int status = job->command ? let_go(job, hold) : 0;
-    if (job->command)
+    if (job->command && !job->runs_left)
         supervise_release_descriptors();
     return status ?: follow(job, start) ? 0 : EXIT_OWN_FAILURE;
 }
 
-static int run(struct job *job)
+static int count_command(struct job *job)
 {
-    static const int handled[] = {SIGCHLD, SIGHUP, SIGINT, SIGQUIT, SIGTERM};
-    sigset_t signals, original;
-    sigemptyset(&signals);
-    for (size_t i = 0; i < sizeof handled / sizeof *handled; i++)
-        sigaddset(&signals, handled[i]);
-    sigprocmask(SIG_BLOCK, &signals, &original);
-    if ((job->signals = signalfd(-1, &signals, SFD_CLOEXEC)) < 0)
-        return cli_fail(EXIT_OWN_FAILURE, "cannot watch for signals: %m");
-    if (!job->command)
-        return job->shared ? count_shared(job) : count(job, -1);
-
-    int hold = fork_held(job, &original), ended;
+    int hold = fork_held(job), ended;
     if (hold < 0)
         return EXIT_OWN_FAILURE;
     int status = count(job, hold);
@@ -296,6 +307,44 @@ static int run(struct job *job)
         return cli_fail(EXIT_OWN_FAILURE, "cannot get the command's status: %m");
     int command_status = supervise_status(ended);
     return status ?: command_status;
+}
+
+/* A run that fails, or a signal, ends the series. The runs until then are reported. */
+static int count_repeatedly(struct job *job)
+{
+    int status = 0;
+    for (job->runs_left = job->repeat; job->runs_left && !status && !job->last_signal;) {
+        job->runs_left--;
+        status = count_command(job);
+    }
+    if (job->report.runs && job->stat && !stat_report_runs(&job->report, job->stat))
+        return cli_fail(EXIT_OWN_FAILURE, "cannot write the counts: %m");
+    if (status || !job->runs_left)
+        return status;
+    return supervise_status(W_EXITCODE(0, job->last_signal));
+}
+
+static int run(struct job *job)
+{
+    static const int handled[] = {SIGCHLD, SIGHUP, SIGINT, SIGQUIT, SIGTERM};
+    struct inheritance *inherited = &job->inherited;
+    sigset_t signals;
+    sigemptyset(&signals);
+    for (size_t i = 0; i < sizeof handled / sizeof *handled; i++)
+        sigaddset(&signals, handled[i]);
+    sigprocmask(SIG_BLOCK, &signals, &inherited->mask);
+    if ((job->signals = signalfd(-1, &signals, SFD_CLOEXEC)) < 0)
+        return cli_fail(EXIT_OWN_FAILURE, "cannot watch for signals: %m");
+    if (job->shared)
+        return count_shared(job);
+
+    inherited->on_child = signal(SIGCHLD, SIG_DFL);
+    inherited->on_pipe = signal(SIGPIPE, SIG_IGN);
+    getrlimit(RLIMIT_NOFILE, &inherited->files);
+    supervise_raise_file_limit(); /* each event takes a descriptor per thread */
+    if (!job->command)
+        return count(job, -1);
+    return job->repeat ? count_repeatedly(job) : count_command(job);
 }
 
 int cli_stat(int argc, char **argv)

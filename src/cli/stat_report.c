@@ -1,5 +1,6 @@
 #include "stat_report.h"
 
+#include <math.h>
 #include <string.h>
 
 enum {
@@ -12,15 +13,29 @@ struct line {
     double counted; /* the share of the time */
     int flags;
     double ratio;
-    const char *ratio_unit; /* NULL if there is no ratio */
+    const char *ratio_unit;           /* NULL if there is no ratio */
+    const struct stat_spread *spread; /* NULL unless the command was repeated */
 };
 
 struct table {
     struct line lines[OWNPERF_EVENTS_MAX];
     size_t count;
     double seconds;
-    const char *scope; /* NULL for a process, "" for the host, or else a cgroup */
+    const char *scope;                 /* NULL for a process, "" for the host, or else a cgroup */
+    size_t runs;                       /* 0 unless the command was repeated */
+    const struct stat_spread *elapsed; /* likewise NULL */
 };
+
+static double line_count(const struct line *line)
+{
+    return line->spread ? line->spread->mean : (double)line->count;
+}
+
+/* The standard deviation of one run. */
+static double deviation(const struct stat_spread *spread, size_t runs)
+{
+    return runs > 1 ? sqrt(spread->squares / (double)(runs - 1)) : NAN;
+}
 
 /* Each side lists the names that it goes by, between spaces. The first that applies is shown. */
 #define CLOCK " task-clock cpu-clock "
@@ -79,7 +94,7 @@ static const struct line *find_divisor(const struct table *table, const struct l
 static void derive(const struct table *table, struct line *line)
 {
     const struct line *to;
-    double value = (double)line->count * line->info.scale;
+    double value = line_count(line) * line->info.scale;
     if (line->flags & OWNPERF_GAP || table->seconds <= 0)
         return;
     if (is_called(line, CLOCK)) {
@@ -88,11 +103,11 @@ static void derive(const struct table *table, struct line *line)
     }
     for (size_t i = 0; i < sizeof ratios / sizeof *ratios && !line->ratio_unit; i++)
         if (is_called(line, ratios[i].of) && (to = find_divisor(table, line, ratios[i].to))) {
-            line->ratio = ratios[i].factor * value / (double)to->count;
+            line->ratio = ratios[i].factor * value / line_count(to);
             line->ratio_unit = ratios[i].unit;
         }
     if (!line->ratio_unit && (to = find_divisor(table, line, CLOCK))) {
-        line->ratio = value * 1e9 / (double)to->count;
+        line->ratio = value * 1e9 / line_count(to);
         line->ratio_unit = "per CPU second";
     }
 }
@@ -139,12 +154,24 @@ json_t *event_json(const struct ownperf_event_info *info)
                      info->note);
 }
 
-static json_t *line_json(const struct line *line)
+/* Add the key "spread", if the command was repeated. */
+static bool add_spread(json_t *object, const struct stat_spread *spread, size_t runs, double scale)
+{
+    if (!spread)
+        return true;
+    json_t *one_run = runs > 1 ? json_real(deviation(spread, runs) * scale) : json_null();
+    return !json_object_set_new(object, "spread",
+                                json_pack("{so sf sf}", "deviation", one_run, "least",
+                                          spread->least * scale, "most", spread->most * scale));
+}
+
+static json_t *line_json(const struct line *line, size_t runs)
 {
     json_auto_t *event = event_json(&line->info);
     json_t *value = line->flags & OWNPERF_GAP && !line->count && line->counted == 0 ? json_null()
-                    : line->info.scale == 1 ? json_integer((json_int_t)line->count)
-                                            : json_real((double)line->count * line->info.scale);
+                    : line->info.scale == 1 && !line->spread
+                        ? json_integer((json_int_t)line->count)
+                        : json_real(line_count(line) * line->info.scale);
     json_t *ratio = line->ratio_unit
                         ? json_pack("{sf ss}", "value", line->ratio, "unit", line->ratio_unit)
                         : json_null();
@@ -153,14 +180,17 @@ static json_t *line_json(const struct line *line)
     json_t *rest = json_pack("{so sb sb sf so so*}", "value", value, "scaled",
                              line->flags & OWNPERF_SCALED, "gap", line->flags & OWNPERF_GAP,
                              "counted", line->counted, "ratio", ratio, "stale", stale);
-    return json_object_update_new(event, rest) ? NULL : json_incref(event);
+    if (json_object_update_new(event, rest) ||
+        !add_spread(event, line->spread, runs, line->info.scale))
+        return NULL;
+    return json_incref(event);
 }
 
 static bool print_json(FILE *out, const struct table *table, double time)
 {
     json_auto_t *events = json_array();
     for (size_t i = 0; i < table->count; i++)
-        if (json_array_append_new(events, line_json(&table->lines[i])))
+        if (json_array_append_new(events, line_json(&table->lines[i], table->runs)))
             return false;
     json_auto_t *root =
         json_pack("{sf sf sO}", "time", time, "seconds", table->seconds, "events", events);
@@ -170,6 +200,9 @@ static bool print_json(FILE *out, const struct table *table, double time)
                             *table->scope ? json_string(table->scope)
                                                 ?: json_string(printable(table->scope, name))
                                           : json_null()))
+        return false;
+    if (table->runs && (json_object_set_new(root, "runs", json_integer((json_int_t)table->runs)) ||
+                        !add_spread(root, table->elapsed, table->runs, 1)))
         return false;
     /* When its buffer cannot grow, json_dumps() may leave out a key and succeed. */
     size_t size = json_dumpb(root, NULL, 0, JSON_REAL_PRECISION(9));
@@ -195,15 +228,23 @@ static const char *grouped(double value, int decimals, char text[64])
     return text;
 }
 
-static void print_line(FILE *out, const struct line *line, int width)
+static void print_deviation(FILE *out, const struct stat_spread *spread, size_t runs)
+{
+    if (runs > 1 && spread->mean > 0)
+        fprintf(out, "  ± %5.1f %%", 100 * deviation(spread, runs) / spread->mean);
+}
+
+static void print_line(FILE *out, const struct line *line, size_t runs, int width)
 {
     char number[64], name[TEXT_MAX];
     bool time = !strcmp(line->info.unit, "ns");
-    double value = (double)line->count * line->info.scale / (time ? 1e6 : 1);
+    double value = line_count(line) * line->info.scale / (time ? 1e6 : 1);
+    bool has_fraction = time || line->info.scale < 1 || (line->spread && value < 100);
     bool never = line->flags & OWNPERF_GAP && !line->count && line->counted == 0;
     fprintf(out, "%18s %-2s  %-*s",
-            never ? "not counted" : grouped(value, time || line->info.scale < 1 ? 2 : 0, number),
+            never ? "not counted" : grouped(value, has_fraction ? 2 : 0, number),
             time ? "ms" : line->info.unit, width, printable(line->info.name, name));
+    print_deviation(out, line->spread, runs);
     if (line->ratio_unit)
         fprintf(out, " %14s %s", grouped(line->ratio, line->ratio < 1000 ? 2 : 0, number),
                 line->ratio_unit);
@@ -249,10 +290,18 @@ static void print_table(const struct stat_report *report, const struct table *ta
     for (size_t i = 0; i < table->count; i++) {
         if (report->intervals)
             fprintf(report->out, "%9.3f s", time);
-        print_line(report->out, &table->lines[i], width);
+        print_line(report->out, &table->lines[i], table->runs, width);
     }
-    if (!report->intervals)
+    if (table->runs > 1) {
+        fprintf(report->out, "%18.3f s   %-*s", time, width, "elapsed");
+        print_deviation(report->out, table->elapsed, table->runs);
+        fprintf(report->out, "   from %.3f to %.3f s\n", table->elapsed->least,
+                table->elapsed->most);
+        fprintf(report->out, "Means of %zu runs, ± the standard deviation of one run.\n",
+                table->runs);
+    } else if (!report->intervals) {
         fprintf(report->out, "%18.3f s   elapsed\n", time);
+    }
     if (report->seconds == 0)
         print_notes(report->out, table);
 }
@@ -260,10 +309,15 @@ static void print_table(const struct stat_report *report, const struct table *ta
 bool stat_report_readings(struct stat_report *report, const struct stat_reading *readings,
                           size_t count, double seconds)
 {
-    struct table table = {
-        .count = count, .seconds = seconds - report->seconds, .scope = report->scope};
-    for (size_t i = 0; i < table.count; i++)
+    struct table table = {.count = count,
+                          .seconds = seconds - report->seconds,
+                          .scope = report->scope,
+                          .runs = report->runs,
+                          .elapsed = report->runs ? &report->elapsed : NULL};
+    for (size_t i = 0; i < table.count; i++) {
         take_line(&table.lines[i], &readings[i], &report->values[i]);
+        table.lines[i].spread = report->runs ? &report->counts[i] : NULL;
+    }
     for (size_t i = 0; i < table.count; i++)
         derive(&table, &table.lines[i]);
 
@@ -275,16 +329,60 @@ bool stat_report_readings(struct stat_report *report, const struct stat_reading 
     return !fflush(report->out) && !ferror(report->out);
 }
 
-bool stat_report(struct stat_report *report, const struct ownperf_stat *stat, double seconds)
+static bool read_all(const struct ownperf_stat *stat, struct stat_reading *readings)
 {
-    struct stat_reading readings[OWNPERF_EVENTS_MAX];
-    size_t count = ownperf_stat_count(stat);
-    for (size_t i = 0; i < count; i++) {
+    for (size_t i = 0; i < ownperf_stat_count(stat); i++) {
         readings[i] = (struct stat_reading){.info.size = sizeof readings->info,
                                             .value.size = sizeof readings->value};
         if (ownperf_stat_describe(stat, i, &readings[i].info) ||
             ownperf_stat_get(stat, i, &readings[i].value))
             return false;
     }
-    return stat_report_readings(report, readings, count, seconds);
+    return true;
+}
+
+bool stat_report(struct stat_report *report, const struct ownperf_stat *stat, double seconds)
+{
+    struct stat_reading readings[OWNPERF_EVENTS_MAX];
+    return read_all(stat, readings) &&
+           stat_report_readings(report, readings, ownperf_stat_count(stat), seconds);
+}
+
+/* Welford's method, which stays exact for large counts that vary little. `run` counts from 1. */
+static void spread_add(struct stat_spread *spread, size_t run, double value)
+{
+    double step = value - spread->mean;
+    spread->mean += step / (double)run;
+    spread->squares += step * (value - spread->mean);
+    spread->least = run == 1 ? value : fmin(spread->least, value);
+    spread->most = fmax(spread->most, value);
+}
+
+bool stat_add_run(struct stat_report *report, const struct ownperf_stat *stat, double seconds)
+{
+    struct stat_reading readings[OWNPERF_EVENTS_MAX];
+    if (!read_all(stat, readings))
+        return false;
+    report->runs++;
+    spread_add(&report->elapsed, report->runs, seconds);
+    for (size_t i = 0; i < ownperf_stat_count(stat); i++) {
+        const struct ownperf_stat_value *value = &readings[i].value;
+        spread_add(&report->counts[i], report->runs, (double)value->total);
+        report->sums[i].total += value->total;
+        report->sums[i].enabled += value->enabled;
+        report->sums[i].running += value->running;
+        report->sums[i].flags |= value->flags;
+    }
+    return true;
+}
+
+bool stat_report_runs(struct stat_report *report, const struct ownperf_stat *stat)
+{
+    struct stat_reading readings[OWNPERF_EVENTS_MAX];
+    size_t count = ownperf_stat_count(stat);
+    if (!read_all(stat, readings))
+        return false;
+    for (size_t i = 0; i < count; i++)
+        readings[i].value = report->sums[i];
+    return stat_report_readings(report, readings, count, report->elapsed.mean);
 }

@@ -4,6 +4,12 @@
 #include <jansson.h>
 #include <ownperf/ownperf.h>
 
+/* One figure over the runs of a repeated command. */
+struct stat_spread {
+    double mean, least, most;
+    double squares; /* of the deviations from the mean */
+};
+
 struct stat_report {
     FILE *out;
     bool json, intervals;
@@ -11,10 +17,21 @@ struct stat_report {
     /* As of the previous report. */
     double seconds;
     struct ownperf_stat_value values[OWNPERF_EVENTS_MAX];
+
+    /* Of a repeated command: */
+    size_t runs;
+    struct ownperf_stat_value sums[OWNPERF_EVENTS_MAX];
+    struct stat_spread counts[OWNPERF_EVENTS_MAX], elapsed;
 };
 
 /* Report from the previous report up to the latest reading, taken `seconds` after the start. */
 bool stat_report(struct stat_report *report, const struct ownperf_stat *stat, double seconds);
+
+/* Take the last reading of one run of a repeated command, which lasted `seconds`. */
+bool stat_add_run(struct stat_report *report, const struct ownperf_stat *stat, double seconds);
+
+/* Report the mean of those runs, and their spread. `stat` is that of any of them. */
+bool stat_report_runs(struct stat_report *report, const struct ownperf_stat *stat);
 
 struct stat_reading {
     struct ownperf_event_info info;
