@@ -1,106 +1,126 @@
-#include <getopt.h>
-#include <limits.h>
+/* ownperf diff: compare recordings that are already made. */
+#include <stdlib.h>
 
+#include "comparing.h"
 #include "reading.h"
 
 static const char help[] =
     "Usage: ownperf diff OLD NEW [OPTIONS]\n"
-    "Compares two recordings by function and by span, and tells real changes from noise.\n"
-    "Exits with 1 for a regression past --threshold, 2 for a failure, and otherwise 0.\n\n"
-    "      --threshold P     fail if a real change adds P % to the total, or to a span\n"
-    "      --noise P         how far the machine alone may move a function (default: 30)\n"
+    "       ownperf diff OLD... --vs NEW... [OPTIONS]\n"
+    "Compares recordings' totals, functions and spans, and tells real changes from "
+    "noise.\n" COMPARING_STATUS_HELP "      --threshold P     pass only if no total or span rose "
+    "by P %, nor a function by P % of all\n"
+    "      --vs              stands between several old recordings and several new ones\n"
+    "      --noise P         for one pair: how far the machine may move a function (default: 30)\n"
     "      --totals          compare times: both did the same work (default for whole commands)\n"
-    "      --shares          compare shares of the total (default otherwise)\n"
-    "  -o, --output FILE     also write a differential flame graph: .html or .folded\n"
-    "  -n, --rows N          rows in a table (default: 20)\n"
-    "      --json            write JSON\n" ARGUMENTS_HELP READING_HELP;
+    "      --shares          compare shares of the total (default "
+    "otherwise)\n" COMPARING_OUTPUT_HELP ARGUMENTS_HELP READING_HELP;
 
 enum {
-    EXIT_REGRESSED = 1,
-    EXIT_TROUBLE = 2, /* as for diff(1) */
-
-    OPTION_FLAG = 0x100000, /* plus the comparison's flag */
-    OPTION_THRESHOLD = 0x2000,
-    OPTION_NOISE,
+    OPERAND = 1, /* from getopt_long(), which is asked to keep them in order */
+    OPTION_NOISE = OPTION_THRESHOLD + 1,
+    OPTION_VERSUS,
 };
 
 struct request {
-    struct ownperf_diff_options options;
+    struct comparing comparing;
     struct reading reading;
-    const char *path;
-    bool has_threshold;
+    const char **recordings; /* the old ones first */
+    size_t count, old_count;
+    bool has_versus;
 };
 
 static bool take_option(struct request *r, int option, char **argv)
 {
-    long rows;
+    double *noise = &r->comparing.options.noise;
     switch (option) {
-    case OPTION_THRESHOLD:
-        return r->has_threshold = cli_percent("--threshold", optarg, 10000, &r->options.threshold);
+    case OPERAND:
+        r->recordings[r->count++] = optarg;
+        return true;
+    case OPTION_VERSUS:
+        if (r->has_versus)
+            return cli_fail(false, "--vs is given twice, but there are only two sides.");
+        r->old_count = r->count;
+        return r->has_versus = true;
     case OPTION_NOISE:
-        if (!cli_percent("--noise", optarg, 1000, &r->options.noise))
+        if (!cli_percent("--noise", optarg, 1000, noise))
             return false;
-        r->options.noise = r->options.noise ?: -1;
-        return true;
-    case 'o':
-        r->path = cli_output_name(optarg);
-        return true;
-    case 'n':
-        if (!cli_integer("-n", optarg, 1, INT_MAX, &rows))
-            return false;
-        r->options.rows = rows;
+        *noise = *noise ?: -1;
         return true;
     default:
-        if (option < OPTION_FLAG)
-            return reading_option(&r->reading, option, argv) == 0;
-        r->options.flags |= option - OPTION_FLAG;
-        return true;
+        if (comparing_has_option(option))
+            return comparing_take_option(&r->comparing, option);
+        return reading_option(&r->reading, option, argv) == 0;
     }
 }
 
-static int compare(const struct request *r, const struct ownperf_profile *before,
-                   const struct ownperf_profile *after)
+static bool check_sides(struct request *r)
 {
-    int result = r->path ? ownperf_diff_save(before, after, &r->options, r->path) : 0;
-    result = result ?: ownperf_diff_report(before, after, &r->options, stdout);
-    if (result < 0)
-        return cli_fail(EXIT_TROUBLE, "%s", ownperf_error());
-    if (r->path)
-        fprintf(stderr, "Wrote %s.\n", r->path);
-    return result && r->has_threshold ? EXIT_REGRESSED : 0;
+    if (!r->has_versus && r->count != 2)
+        return cli_fail(false, "diff takes two recordings: the old one, then the new one. For "
+                               "more, put --vs between the old ones and the new ones.");
+    if (!r->has_versus)
+        r->old_count = 1;
+    if (!r->old_count || r->old_count == r->count)
+        return cli_fail(false, "--vs needs a recording before it and one after it.");
+    if (r->count > 2 && r->comparing.options.noise != 0)
+        return cli_fail(false, "--noise is for one pair. With more recordings it is measured.");
+    return true;
 }
 
-int cli_diff(int argc, char **argv)
+static bool add_recording(const struct request *r, size_t index)
+{
+    struct ownperf_profile *profile;
+    if (reading_load_directory(&r->reading, r->recordings[index], &profile))
+        return false;
+    int err = ownperf_comparison_add(
+        r->comparing.comparison, index < r->old_count ? OWNPERF_OLD : OWNPERF_NEW, profile, NULL);
+    if (err)
+        cli_fail(0, "%s", ownperf_error());
+
+    /* The report says that a side is incomplete, but does not know the recordings' names. */
+    struct ownperf_profile_info info = {.size = sizeof info};
+    if (!err && !ownperf_profile_describe(profile, &info) && info.missing)
+        cli_fail(0, "%s is incomplete: %s.", r->recordings[index], info.missing);
+    ownperf_profile_free(profile);
+    return !err;
+}
+
+static int run(struct request *r, int argc, char **argv)
 {
     static const struct option options[] = {
-        {"threshold", required_argument, NULL, OPTION_THRESHOLD},
+        COMPARING_OPTIONS,
+        {"vs", no_argument, NULL, OPTION_VERSUS},
         {"noise", required_argument, NULL, OPTION_NOISE},
         {"totals", no_argument, NULL, OPTION_FLAG + OWNPERF_DIFF_TOTALS},
         {"shares", no_argument, NULL, OPTION_FLAG + OWNPERF_DIFF_SHARES},
-        {"json", no_argument, NULL, OPTION_FLAG + OWNPERF_DIFF_JSON},
-        {"output", required_argument, NULL, 'o'},
-        {"rows", required_argument, NULL, 'n'},
         {"help", no_argument, NULL, 'h'},
         ARGUMENTS_OPTION,
         READING_OPTIONS,
         {0},
     };
-    struct request r = {.options.size = sizeof r.options};
-    for (int option; (option = cli_getopt(argc, argv, ":o:n:h", options)) != -1;) {
+    for (int option; (option = cli_getopt(argc, argv, "-:o:n:h", options)) != -1;) {
         if (option == 'h')
             return fputs(help, stdout) < 0;
-        if (!take_option(&r, option, argv))
+        if (!take_option(r, option, argv))
             return EXIT_USAGE;
     }
-    if (argc - optind != 2)
-        return cli_fail(EXIT_USAGE, "diff takes two recordings: the old one, then the new one.");
+    while (optind < argc) /* after "--" */
+        r->recordings[r->count++] = argv[optind++];
+    if (!check_sides(r) || !comparing_start(&r->comparing))
+        return EXIT_USAGE;
 
-    struct ownperf_profile *before = NULL, *after = NULL;
-    int status = reading_load_directory(&r.reading, argv[optind], &before) ||
-                         reading_load_directory(&r.reading, argv[optind + 1], &after)
-                     ? EXIT_TROUBLE
-                     : compare(&r, before, after);
-    ownperf_profile_free(before);
-    ownperf_profile_free(after);
+    for (size_t i = 0; i < r->count; i++)
+        if (!add_recording(r, i))
+            return EXIT_TROUBLE;
+    return comparing_finish(&r->comparing);
+}
+
+int cli_diff(int argc, char **argv)
+{
+    struct request r = {.recordings = calloc(argc, sizeof *r.recordings)};
+    int status = r.recordings ? run(&r, argc, argv) : cli_fail(EXIT_TROUBLE, "out of memory");
+    ownperf_comparison_free(r.comparing.comparison);
+    free(r.recordings);
     return status;
 }

@@ -9,12 +9,34 @@ const char *diff_verdict_name(enum verdict verdict);
 /* That, or "added" or "removed". */
 const char *diff_span_verdict(const struct diff_span *span);
 
-void diff_write_text(const struct diff *diff, const char *summary, FILE *out);
-json_t *diff_json(const struct diff *diff, const char *summary);
-json_t *diff_spans_json(const struct diff *diff, size_t count);
-int diff_write_html(const struct diff *diff, const char *summary, FILE *out);
+struct total_name {
+    const char *text, *key, *unit; /* the last two are for JSON */
+};
 
-static inline size_t diff_rows(const struct diff *d, size_t count)
-{
-    return count < d->options.rows ? count : d->options.rows;
-}
+const struct total_name *diff_total_name(enum total_kind kind);
+
+/* diff_summary.c. Each gives sentences, one a line, as a malloc'ed string, or NULL when out of
+ * memory. The first says what was compared and how. The second says what came of it, and holds no
+ * text of the user's. */
+char *diff_summary(const struct diff *diff);
+char *diff_conclusion(const struct diff *diff);
+
+/* All the runs of one side. */
+struct side_sums {
+    const char *title;
+    const char *missing; /* why the first incomplete one is so, or NULL */
+    uint64_t samples, lost, uncovered;
+    double cpu_time, elapsed;
+    double pressure; /* the mean, or negative if it is not known */
+};
+
+struct side_sums diff_side_sums(const struct diff *diff, enum side side);
+
+/* Each leaves errors of writing in the stream. */
+int diff_write_text(const struct diff *diff, FILE *out);
+int diff_write_markdown(const struct diff *diff, FILE *out);
+int diff_write_json(const struct diff *diff, FILE *out);
+int diff_write_html(const struct diff *diff, FILE *out);
+
+json_t *diff_totals_json(const struct diff *diff);
+json_t *diff_spans_json(const struct diff *diff, size_t count);

@@ -4,7 +4,6 @@
 #include "core/scope.h"
 #include "export/diff_report.h"
 #include "export/html_page.h"
-#include "export/summary.h"
 
 static json_t *describe_functions(const struct diff *d)
 {
@@ -25,9 +24,10 @@ static json_t *describe_verdicts(const struct diff *d)
     return verdicts;
 }
 
-int diff_write_html(const struct diff *d, const char *summary, FILE *out)
+int diff_write_html(const struct diff *d, FILE *out)
 {
-    const struct ownperf_profile *old = d->profiles[OLD], *new = d->profiles[NEW];
+    const struct diff_run *new = d->runs[NEW];
+    scoped_free char *summary = diff_summary(d);
     scoped(html_bytes_free) struct html_bytes numbers = {0};
     vec_each (node, &d->nodes) {
         html_put_number(&numbers, node->function);
@@ -37,10 +37,11 @@ int diff_write_html(const struct diff *d, const char *summary, FILE *out)
         vec_each (node, &d->nodes)
             html_put_number(&numbers, (uint64_t)llround(node->self[side].sum));
 
-    json_auto_t *description = json_pack(
-        "{ss++ so ss so sI s{so so}}", "title", summary_title(old), " → ", summary_title(new),
-        "summary", json_lines(summary), "unit", new->is_time ? new->unit : new->trigger,
-        "functions", describe_functions(d), "nodes", (json_int_t)d->nodes.count, "comparison",
-        "verdicts", describe_verdicts(d), "spans", diff_spans_json(d, d->spans.count));
+    json_auto_t *description =
+        json_pack("{ss++ so ss so sI s{so so}}", "title", diff_side_sums(d, OLD).title, " → ",
+                  diff_side_sums(d, NEW).title, "summary", json_lines(summary), "unit",
+                  new->is_time ? new->unit : new->trigger, "functions", describe_functions(d),
+                  "nodes", (json_int_t)d->nodes.count, "comparison", "verdicts",
+                  describe_verdicts(d), "spans", diff_spans_json(d, d->spans.count));
     return html_write_page(description, &numbers, &(struct html_bytes){0}, out);
 }

@@ -8,25 +8,16 @@
 #include "profile/diff.h"
 #include "profile/timeline.h"
 
-/* What a machine with no CPU to spare may do to a span: */
-#define BUSY_STRETCH 8
-#define BUSY_DELAY 20e6
 /* What a virtual machine's host may add to waking up, for each per cent of noise. */
 #define WAKE_DELAY 20e3
-/* A stall of the machine decides the median, or the mean, of a few spans. */
+/* A stall of the machine decides the median, or the mean, of fewer spans. */
 #define FEW_SPANS 20
-#define STALL 20e6
 /* Less is within what the layout of memory decides. */
 #define LEAST_CHANGE 200
 
 /* One thread's samples, each with the sum of the weights up to it. */
 struct running_sums {
     VEC(struct timed_sample) samples;
-};
-
-struct span_cpu {
-    uint64_t spans, counted_spans;
-    struct moments counted, sampled; /* over spans */
 };
 
 struct measuring {
@@ -50,8 +41,9 @@ static int on_sample(struct timeline_consumer *self, const struct timed_sample *
     struct running_sums *sums = &m->threads[sample->thread];
     struct timed_sample sum = *sample;
     sum.weight += sums->samples.count ? vec_last(&sums->samples)->weight : 0;
-    return m->profile->stacks.at[sample->stack].state == RUN_ON_CPU ? vec_push(&sums->samples, sum)
-                                                                    : 0;
+    /* Time that no sample covers has only the moment at which it was accounted for. */
+    const struct profile_stack *stack = &m->profile->stacks.at[sample->stack];
+    return stack->state == RUN_ON_CPU && !stack->uncovered ? vec_push(&sums->samples, sum) : 0;
 }
 
 static uint64_t weight_before(const struct running_sums *sums, uint64_t time)
@@ -99,20 +91,52 @@ static int measure(const struct ownperf_profile *p, struct measuring *m)
     return err ?: timeline_play(p, &m->consumer);
 }
 
-/* From 0 for a machine with CPUs to spare to 1 for one with none, or if that is not known. */
-static double busyness(const struct ownperf_profile *p)
+static void durations_merge(struct durations *sum, const struct durations *more)
 {
-    double pressure = pressure_share(&p->pressure);
-    vec_each (cgroup, &p->throttling.cgroups)
-        if (cgroup->throttled)
-            return 1;
-    return pressure < 0 ? 1 : fmin(fmax((pressure - 0.05) / 0.25, 0), 1);
+    sum->least = sum->count && sum->least < more->least ? sum->least : more->least;
+    sum->most = sum->most > more->most ? sum->most : more->most;
+    sum->count += more->count;
+    sum->total += more->total;
+    for (size_t i = 0; i < DURATION_BUCKETS; i++)
+        sum->buckets[i] += more->buckets[i];
+}
+
+static int add_span(struct ownperf_comparison *c, enum side side, const struct trace_row *row,
+                    const struct span_cpu *cpu)
+{
+    const char *name = intern(&c->strings, row->name);
+    if (!name)
+        return fail_memory();
+    if (!map_get(&c->span_by_name, intern_number(name))) {
+        int err = vec_push(&c->spans, (struct seen_span){name});
+        err = err ?: map_put(&c->span_by_name, intern_number(name), c->spans.count);
+        if (err)
+            return err;
+    }
+
+    struct seen_span *span = &c->spans.at[map_get(&c->span_by_name, intern_number(name)) - 1];
+    if (!span->durations[side] && !(span->durations[side] = calloc(1, sizeof *row->durations)))
+        return fail_memory();
+    durations_merge(span->durations[side], row->durations);
+    struct span_run run = {c->runs[side].count - 1,
+                           (double)durations_percentile(row->durations, 50), *cpu};
+    return vec_push(&span->runs[side], run);
+}
+
+int diff_add_spans(struct ownperf_comparison *c, enum side side, const struct ownperf_profile *p)
+{
+    scoped(measuring_free) struct measuring m;
+    int err = measure(p, &m);
+    vec_each (row, &p->traces.spans)
+        if (!err && row->durations->count)
+            err = add_span(c, side, row, &m.cpu[intern_number(row->name)]);
+    return err;
 }
 
 static double stall(const struct diff_span *span)
 {
     uint64_t old = span->durations[OLD]->count, new = span->durations[NEW]->count;
-    return old < FEW_SPANS || new < FEW_SPANS ? STALL : LEAST_CHANGE;
+    return old < FEW_SPANS || new < FEW_SPANS ? DIFF_STALL : LEAST_CHANGE;
 }
 
 /* How far the true median may be from the one seen, upwards or downwards. */
@@ -137,47 +161,125 @@ static void judge_median(const struct diff *d, struct diff_span *span, double de
                          median_error(span->durations[NEW], deviations, !rose));
     judge_by_machine(d, c, fmax(error, stall(span)));
 
-    double delay = BUSY_STRETCH * fmin(c->value[OLD], c->value[NEW]) + BUSY_DELAY;
     enum side slower = rose ? NEW : OLD;
     bool waits = span->has_cpu && span->cpu.value[slower] + span->cpu.noise < c->value[slower];
-    c->noise += d->options.noise ? busyness(d->profiles[slower]) * delay : 0;
+    c->noise += diff_busy_delay(d, d->runs[slower], fmin(c->value[OLD], c->value[NEW]));
     c->noise += waits ? WAKE_DELAY * d->options.noise : 0;
     if (c->verdict != VERDICT_SAME && fabs(change_amount(c)) <= c->noise)
         c->verdict = VERDICT_UNCLEAR;
 }
 
-static void judge_cpu(const struct diff *d, struct diff_span *span,
-                      const struct span_cpu *cpu[SIDES], double deviations)
+/* The spans' own counters give their CPU time best. Failing those, the samples inside them do. */
+enum cpu_source {
+    CPU_UNKNOWN,
+    CPU_COUNTED,
+    CPU_SAMPLED,
+};
+
+static enum cpu_source choose_cpu_source(const struct diff *d, const struct seen_span *seen)
 {
     bool counted = true, sampled = d->sampled;
-    for (int side = 0; side < SIDES; side++) {
-        counted &= cpu[side]->counted_spans >= 0.9 * (double)cpu[side]->spans;
-        sampled &= d->profiles[side]->is_time && d->profiles[side]->all.samples;
-    }
-    if (!(span->has_cpu = counted || sampled))
-        return;
-
-    double variance = 0;
-    for (int side = 0; side < SIDES; side++) {
-        const struct ownperf_profile *p = d->profiles[side];
-        struct moments m = counted ? cpu[side]->counted : cpu[side]->sampled;
-        double count = (double)(counted ? cpu[side]->counted_spans : cpu[side]->spans);
-        double grain = counted ? 0 : (double)p->all.weight / (double)p->all.samples;
-        span->cpu.value[side] = m.sum / count;
-        /* Spans that no sample met vary too, by more than they show. */
-        variance += fmax(m.squares - m.sum * m.sum / count, grain * (m.sum + deviations * grain)) /
-                    (count * count);
-    }
-    judge_by_machine(d, &span->cpu, fmax(deviations * sqrt(variance), stall(span)));
+    for (int side = 0; side < SIDES; side++)
+        vec_each (run, &seen->runs[side]) {
+            if (!run->cpu.spans)
+                return CPU_UNKNOWN;
+            counted &= (double)run->cpu.counted_spans >= 0.9 * (double)run->cpu.spans;
+            sampled &= d->runs[side][run->run].is_time && d->runs[side][run->run].samples;
+        }
+    if (counted)
+        return CPU_COUNTED;
+    return sampled ? CPU_SAMPLED : CPU_UNKNOWN;
 }
 
-static void judge_span(struct diff *d, struct diff_span *span, const struct span_cpu *cpu[SIDES])
+static double mean_cpu(const struct span_cpu *cpu, enum cpu_source source)
 {
-    double deviations = diff_deviations(2 * d->spans.count);
-    judge_cpu(d, span, cpu, deviations);
-    judge_median(d, span, deviations);
-    span->regressed = diff_regresses(d, &span->median, span->median.value[OLD]) ||
-                      diff_regresses(d, &span->cpu, span->median.value[OLD]);
+    if (source == CPU_UNKNOWN)
+        return NAN;
+    return source == CPU_COUNTED ? cpu->counted.sum / (double)cpu->counted_spans
+                                 : cpu->sampled.sum / (double)cpu->spans;
+}
+
+/* The variance of the difference in mean CPU time that the spans within each run account for. */
+static double cpu_variance(const struct diff *d, const struct seen_span *seen,
+                           enum cpu_source source, double deviations)
+{
+    bool counted = source == CPU_COUNTED;
+    double variance = 0;
+    for (int side = 0; side < SIDES; side++)
+        vec_each (run, &seen->runs[side]) {
+            struct moments m = counted ? run->cpu.counted : run->cpu.sampled;
+            double count = (double)(counted ? run->cpu.counted_spans : run->cpu.spans);
+            double all = count * (double)seen->runs[side].count;
+            double grain = counted ? 0 : d->runs[side][run->run].grain;
+            /* Spans that no sample met vary too, by more than they show. */
+            variance +=
+                fmax(m.squares - m.sum * m.sum / count, grain * (m.sum + deviations * grain)) /
+                (all * all);
+        }
+    return variance;
+}
+
+/* A run in which no such span ended is left out. */
+static void add_up_runs(const struct seen_span *seen, enum cpu_source source,
+                        struct spread *medians, struct spread *cpus)
+{
+    size_t next[SIDES] = {0, 0};
+    for (size_t index = 0; next[OLD] < seen->runs[OLD].count || next[NEW] < seen->runs[NEW].count;
+         index++) {
+        double median[SIDES] = {NAN, NAN}, cpu[SIDES] = {NAN, NAN};
+        for (int side = 0; side < SIDES; side++) {
+            if (next[side] == seen->runs[side].count ||
+                seen->runs[side].at[next[side]].run != index)
+                continue;
+            const struct span_run *run = &seen->runs[side].at[next[side]++];
+            median[side] = run->median;
+            cpu[side] = mean_cpu(&run->cpu, source);
+        }
+        spread_add(medians, median[OLD], median[NEW]);
+        spread_add(cpus, cpu[OLD], cpu[NEW]);
+    }
+}
+
+static void judge_span(struct diff *d, const struct seen_span *seen, struct diff_span *span)
+{
+    bool in_both = seen->durations[OLD] && seen->durations[NEW];
+    enum cpu_source source = in_both ? choose_cpu_source(d, seen) : CPU_UNKNOWN;
+    struct spread medians = {0}, cpus = {0};
+    add_up_runs(seen, source, &medians, &cpus);
+    *span = (struct diff_span){seen->name,
+                               {seen->durations[OLD], seen->durations[NEW]},
+                               .median = {{sums_mean(&medians.old), sums_mean(&medians.new)}},
+                               .cpu = {{sums_mean(&cpus.old), sums_mean(&cpus.new)}},
+                               .has_cpu = source != CPU_UNKNOWN};
+    if (!in_both)
+        return;
+
+    size_t figures = 2 * d->comparison->spans.count;
+    bool paired = d->method == METHOD_PAIRED;
+    double deviations = diff_deviations(figures), risk = d->risk / (double)figures;
+    double variance = span->has_cpu ? cpu_variance(d, seen, source, deviations) : 0;
+    double chance = deviations * sqrt(variance);
+    if (d->method == METHOD_ONE_PAIR) {
+        if (span->has_cpu)
+            judge_by_machine(d, &span->cpu, fmax(chance, stall(span)));
+        judge_median(d, span, deviations);
+    } else {
+        diff_judge(&span->cpu, 1, 0,
+                   fmax(spread_error(&cpus, paired, risk, variance), LEAST_CHANGE));
+        /* Of two programs that share a CPU, each stretches the other's spans. */
+        bool together = d->options.flags & OWNPERF_DIFF_TOGETHER;
+        diff_judge(&span->median, 1, 0,
+                   together ? INFINITY
+                            : fmax(spread_error(&medians, paired, risk, 0), LEAST_CHANGE));
+    }
+
+    /* Pairs go on until the totals are clear, which leaves small spans in doubt for good. */
+    double harmless = paired ? INFINITY : LEAST_CHANGE, base = span->median.value[OLD];
+    span->regressed = diff_regresses(d, &span->median, base, harmless);
+    if (d->options.flags & OWNPERF_DIFF_TOGETHER)
+        base = span->cpu.value[OLD];
+    span->regressed |=
+        diff_regresses(d, &span->cpu, base, fmax(harmless, source == CPU_SAMPLED ? chance : 0));
     d->regressions += span->regressed;
 }
 
@@ -189,53 +291,13 @@ static int compare_spans(const void *left, const void *right)
                ?: strcmp(a->name, b->name);
 }
 
-struct matching {
-    struct measuring sides[SIDES];
-    struct map span_by_name;
-    const struct span_cpu *(*cpu)[SIDES]; /* by span */
-};
-
-static void matching_free(struct matching *m)
+int diff_judge_spans(struct diff *d)
 {
-    measuring_free(&m->sides[OLD]);
-    measuring_free(&m->sides[NEW]);
-    map_free(&m->span_by_name);
-    free(m->cpu);
-}
-
-static int match(struct diff *d, struct matching *m, enum side side, const struct trace_row *row)
-{
-    const char *name = intern(&d->strings, row->name);
-    if (!name)
-        return fail_memory();
-    int err = map_get(&m->span_by_name, intern_number(name))
-                  ? 0
-                  : vec_push(&d->spans, (struct diff_span){name})
-                        ?: map_put(&m->span_by_name, intern_number(name), d->spans.count);
+    int err = vec_reserve(&d->spans, d->comparison->spans.count + 1);
     if (err)
         return err;
-    size_t index = map_get(&m->span_by_name, intern_number(name)) - 1;
-    d->spans.at[index].durations[side] = row->durations;
-    d->spans.at[index].median.value[side] = (double)durations_percentile(row->durations, 50);
-    m->cpu[index][side] = &m->sides[side].cpu[intern_number(row->name)];
-    return 0;
-}
-
-int diff_compare_spans(struct diff *d)
-{
-    size_t most = d->profiles[OLD]->traces.spans.count + d->profiles[NEW]->traces.spans.count;
-    scoped(matching_free) struct matching m = {.cpu = calloc(most + 1, sizeof *m.cpu)};
-    if (!m.cpu)
-        return fail_memory();
-    int err = 0;
-    for (int side = 0; !err && side < SIDES; side++) {
-        err = measure(d->profiles[side], &m.sides[side]);
-        vec_each (row, &d->profiles[side]->traces.spans)
-            err = err ?: row->durations->count ? match(d, &m, side, row) : 0;
-    }
-    for (size_t i = 0; !err && i < d->spans.count; i++)
-        if (m.cpu[i][OLD] && m.cpu[i][NEW])
-            judge_span(d, &d->spans.at[i], m.cpu[i]);
+    vec_each (seen, &d->comparison->spans)
+        judge_span(d, seen, &d->spans.at[d->spans.count++]);
     vec_sort(&d->spans, compare_spans);
-    return err;
+    return 0;
 }

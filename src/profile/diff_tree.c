@@ -1,140 +1,331 @@
-/* Merging the samples that two profiles took on a CPU into one tree, by functions' names. */
+/* Merging the samples that the runs took on a CPU into one tree.
+ *
+ * Each run's samples first go into the comparison's tree, which keeps apart all functions that
+ * might differ. Which of them are the same function in two builds is known only when all runs are
+ * in, so diff_merge() makes a second tree with those joined. */
+#include <math.h>
+
 #include "core/error.h"
 #include "core/scope.h"
 #include "profile/diff.h"
 #include "profile/timeline.h"
 
-struct merging {
+struct adding {
     struct timeline_consumer consumer;
-    struct diff *diff;
-    struct map function_by_name, child_by_function;
-    /* Of the side in hand: */
+    struct ownperf_comparison *comparison;
     enum side side;
+    double scale; /* that weights are multiplied by */
     struct paths paths;
-    VEC(uint32_t) merged; /* by node of the paths */
+    VEC(struct node_weight) weights; /* by node of the paths */
+};
+
+static void adding_free(struct adding *a)
+{
+    paths_free(&a->paths);
+    vec_free(&a->weights);
+}
+
+/* The length of a name without the suffixes that compilers give to a function's copies and parts.
+ */
+static int lasting_length(const char *name)
+{
+    static const char *const suffixes[] = {" [clone .", ".isra.",     ".constprop.", ".part.",
+                                           ".cold",     ".lto_priv.", ".llvm."};
+    size_t length = strlen(name);
+    for (size_t i = 0; i < COUNT_OF(suffixes); i++) {
+        const char *suffix = strstr(name, suffixes[i]);
+        if (suffix && suffix > name && (size_t)(suffix - name) < length)
+            length = suffix - name;
+    }
+    return (int)length;
+}
+
+static int describe_function(struct intern *strings, const struct ownperf_profile *p,
+                             uint32_t index, struct seen_function *seen)
+{
+    const struct profile_function *f = &p->functions.at[index];
+    const struct profile_module *module = &p->modules.at[f->module];
+    const char *name = f->plain_name ?: f->name;
+    const char *qualifier = f->identity ? f->identity + strlen(name) : "";
+    size_t prefix = strlen(module->name);
+    bool is_offset =
+        prefix && !strncmp(name, module->name, prefix) && !strncmp(name + prefix, "+0x", 3);
+    int length = is_offset ? (int)strlen(name) : lasting_length(name);
+
+    char *joined;
+    if (asprintf(&joined, "%.*s%s", length, name, qualifier) < 0)
+        return fail_memory();
+    scoped_free char *text = joined;
+    seen->identity = intern(strings, text);
+    text[length] = '\0';
+    seen->plain_name = intern(strings, text);
+    seen->module = intern(strings, module->name);
+    seen->build_id = is_offset ? intern(strings, module->build_id) : NULL;
+    if (!seen->identity || !seen->plain_name || !seen->module || (is_offset && !seen->build_id))
+        return fail_memory();
+    return 0;
+}
+
+/* Find the child of `parent` for a function, in a tree of `count` nodes. If it is new, its number
+ * is `count`, and the caller adds it. */
+static int find_child(struct map *child_by_function, size_t count, struct diff_node child,
+                      uint32_t *node)
+{
+    uint64_t key = map_pair(child.parent, child.function);
+    *node = map_get(child_by_function, key) ?: count;
+    return map_put(child_by_function, key, *node);
+}
+
+static int add_call(struct adding *a, const struct call *call)
+{
+    struct ownperf_comparison *c = a->comparison;
+    struct seen_function seen = {0};
+    int err = describe_function(&c->strings, a->paths.profile, call->function, &seen);
+    if (err)
+        return err;
+
+    uint64_t key = map_pair(intern_number(seen.identity),
+                            seen.build_id ? intern_number(seen.build_id) + 1 : 0);
+    uint32_t function = map_get(&c->function_by_identity, key);
+    if (!function) {
+        function = c->functions.count;
+        err = vec_push(&c->functions, seen) ?: map_put(&c->function_by_identity, key, function);
+        if (err)
+            return err;
+    }
+    c->functions.at[function].seen[a->side] = true;
+    if (a->side == NEW)
+        c->functions.at[function].module = seen.module;
+
+    struct diff_node child = {function, a->weights.at[call->parent].node};
+    uint32_t node;
+    err = find_child(&c->child_by_function, c->nodes.count, child, &node);
+    if (!err && node == c->nodes.count)
+        err = vec_push(&c->nodes, child);
+    return err ?: vec_push(&a->weights, (struct node_weight){node});
+}
+
+static int on_sample(struct timeline_consumer *self, const struct timed_sample *sample)
+{
+    struct adding *a = (struct adding *)self;
+    const struct ownperf_profile *p = a->paths.profile;
+    const struct profile_stack *stack = &p->stacks.at[sample->stack];
+    if (stack->state != RUN_ON_CPU)
+        return 0;
+    uint32_t node = paths_of_stack(&a->paths, 0, sample->stack);
+    int err = a->paths.error;
+    while (!err && a->weights.count < a->paths.nodes.count)
+        err = add_call(a, &a->paths.nodes.at[a->weights.count]);
+    if (err)
+        return err;
+
+    /* Time that no sample covers comes in lumps, but varies no more than its samples would. */
+    double weight = (double)sample->weight * a->scale;
+    double grain = stack->uncovered && p->period ? (double)p->period : weight;
+    moments_add(&a->weights.at[node].self, (struct moments){weight, weight * grain});
+    return 0;
+}
+
+/* Lost samples are made up for in proportion, unless their time has a row of its own. */
+static double scale_for_losses(const struct ownperf_profile *p)
+{
+    if (!p->all.weight || p->uncovered.weight)
+        return 1;
+    double scale = 1 + (double)p->lost / (double)p->all.samples;
+    return p->is_time ? fmin(scale, fmax(1, (double)p->cpu_time / (double)p->all.weight)) : scale;
+}
+
+static int note_build_ids(struct ownperf_comparison *c, enum side side,
+                          const struct ownperf_profile *p)
+{
+    vec_each (module, &p->modules) {
+        if (!*module->build_id)
+            continue;
+        const char *id = intern(&c->strings, module->build_id);
+        if (!id)
+            return fail_memory();
+        uint64_t sides = map_get(&c->sides_by_build_id, intern_number(id)) | 1U << side;
+        int err = map_put(&c->sides_by_build_id, intern_number(id), sides);
+        if (err)
+            return err;
+    }
+    return 0;
+}
+
+int diff_add_samples(struct ownperf_comparison *c, enum side side, const struct ownperf_profile *p)
+{
+    scoped(adding_free) struct adding a = {{on_sample}, c, side, scale_for_losses(p), {p}};
+    int err = note_build_ids(c, side, p);
+    err = err ?: paths_start(&a.paths);
+    err = err ?: vec_push(&a.weights, (struct node_weight){0});
+    if (!err && p->rate)
+        err = timeline_play(p, &a.consumer);
+
+    struct diff_run *run = vec_last(&c->runs[side]);
+    vec_each (weight, &a.weights)
+        if (!err && weight->node && weight->self.sum > 0) {
+            run->weight += weight->self.sum;
+            err = vec_push(&run->weights, *weight);
+        }
+    return err;
+}
+
+/* One function's weights in the pair of runs in hand. */
+struct function_in_run {
+    double own[SIDES], below[SIDES];
+    size_t last_stack; /* that was counted in `below` */
+};
+
+struct merging {
+    struct diff *diff;
+    struct map function_by_name, child_by_function, namesakes;
+    /* By function and by node of the comparison, their numbers in the diff. */
+    uint32_t *functions, *nodes;
+    struct function_in_run *in_run;
+    size_t stacks;
 };
 
 static void merging_free(struct merging *m)
 {
     map_free(&m->function_by_name);
     map_free(&m->child_by_function);
-    paths_free(&m->paths);
-    vec_free(&m->merged);
+    map_free(&m->namesakes);
+    free(m->functions);
+    free(m->nodes);
+    free(m->in_run);
 }
 
-/* Offsets mean the same in both profiles only if both ran this very file. */
-static bool both_have(const struct diff *d, enum side side, const struct profile_module *module)
+static uint64_t namesakes_key(const struct seen_function *f, enum side side)
 {
-    vec_each (other, &d->profiles[side == OLD ? NEW : OLD]->modules)
-        if (*module->build_id && !strcmp(other->build_id, module->build_id))
-            return true;
-    return false;
+    return map_pair(intern_number(f->plain_name), side);
 }
 
-/* The name without what differs from build to build. NULL when out of memory. */
-static const char *lasting_name(struct diff *d, enum side side, uint32_t function)
+static int count_namesakes(struct merging *m)
 {
-    static const char *const suffixes[] = {" [clone .", ".isra.",     ".constprop.", ".part.",
-                                           ".cold",     ".lto_priv.", ".llvm."};
-    const struct ownperf_profile *p = d->profiles[side];
-    const struct profile_module *module = &p->modules.at[p->functions.at[function].module];
-    const char *name = p->functions.at[function].name;
-    size_t length = strlen(name), prefix = strlen(module->name);
-    if (prefix && !strncmp(name, module->name, prefix) && !strncmp(name + prefix, "+0x", 3))
-        return intern(&d->strings, both_have(d, side, module) ? name : "[unnamed]");
-
-    for (size_t i = 0; i < COUNT_OF(suffixes); i++) {
-        const char *suffix = strstr(name, suffixes[i]);
-        if (suffix && suffix > name && (size_t)(suffix - name) < length)
-            length = suffix - name;
-    }
-    scoped_free char *cut = strndup(name, length);
-    return cut ? intern(&d->strings, cut) : NULL;
-}
-
-static int merge_node(struct merging *m, const struct call *call)
-{
-    struct diff *d = m->diff;
-    const char *name = lasting_name(d, m->side, call->function);
-    if (!name)
-        return fail_memory();
     int err = 0;
-    uint32_t function = map_get(&m->function_by_name, intern_number(name));
-    if (!function) {
-        function = d->functions.count;
-        err = vec_push(&d->functions, (struct diff_function){name})
-                  ?: map_put(&m->function_by_name, intern_number(name), function);
-    }
-    if (err)
-        return err;
-    d->functions.at[function].module = profile_module_name(d->profiles[m->side], call->function);
-
-    uint32_t parent = m->merged.at[call->parent];
-    uint32_t node = map_get(&m->child_by_function, map_pair(parent, function));
-    if (!node) {
-        node = d->nodes.count;
-        err = vec_push(&d->nodes, (struct diff_node){function, parent})
-                  ?: map_put(&m->child_by_function, map_pair(parent, function), node);
-    }
-    return err ?: vec_push(&m->merged, node);
-}
-
-static void moments_add(struct moments *sum, struct moments more)
-{
-    sum->sum += more.sum;
-    sum->squares += more.squares;
-}
-
-static int on_sample(struct timeline_consumer *self, const struct timed_sample *sample)
-{
-    struct merging *m = (struct merging *)self;
-    if (m->paths.profile->stacks.at[sample->stack].state != RUN_ON_CPU)
-        return 0;
-    uint32_t node = paths_of_stack(&m->paths, 0, sample->stack);
-    int err = m->paths.error;
-    while (!err && m->merged.count < m->paths.nodes.count)
-        err = merge_node(m, &m->paths.nodes.at[m->merged.count]);
-    double weight = (double)sample->weight * m->diff->scale[m->side];
-    if (!err)
-        moments_add(&m->diff->nodes.at[m->merged.at[node]].self[m->side],
-                    (struct moments){weight, weight * weight});
+    vec_each (f, &m->diff->comparison->functions)
+        for (int side = 0; !err && side < SIDES; side++)
+            if (f->seen[side])
+                err = map_put(&m->namesakes, namesakes_key(f, side),
+                              map_get(&m->namesakes, namesakes_key(f, side)) + 1);
     return err;
 }
 
-/* A stack that has a function twice counts once. */
-static int add_up(struct diff *d)
+/* Functions with the same result are one. Equal results have equal addresses. */
+static const char *matching_name(const struct merging *m, const struct seen_function *f)
 {
-    scoped_free uint32_t *last_leaf = calloc(d->functions.count, sizeof *last_leaf);
-    if (!last_leaf)
-        return fail_memory();
-    for (uint32_t leaf = 1; leaf < d->nodes.count; leaf++) {
-        const struct moments *self = d->nodes.at[leaf].self;
-        for (uint32_t node = leaf; node && self[OLD].sum + self[NEW].sum > 0;
-             node = d->nodes.at[node].parent) {
-            uint32_t function = d->nodes.at[node].function;
-            for (int side = 0; side < SIDES && last_leaf[function] != leaf; side++)
-                moments_add(&d->functions.at[function].below[side], self[side]);
-            last_leaf[function] = leaf;
-        }
-        for (int side = 0; side < SIDES; side++) {
-            moments_add(&d->functions.at[d->nodes.at[leaf].function].own[side], self[side]);
-            moments_add(&d->functions.at[0].below[side], self[side]);
+    static const char unnamed[] = "[unnamed]";
+    /* Offsets mean the same on both sides only if both ran this very file. */
+    if (f->build_id) {
+        uint64_t sides =
+            map_get(&m->diff->comparison->sides_by_build_id, intern_number(f->build_id));
+        return sides == (1U << OLD | 1U << NEW) ? f->plain_name : unnamed;
+    }
+    /* One without namesakes still matches after its parameters or its file have changed. */
+    bool is_unique = map_get(&m->namesakes, namesakes_key(f, OLD)) <= 1 &&
+                     map_get(&m->namesakes, namesakes_key(f, NEW)) <= 1;
+    return is_unique ? f->plain_name : f->identity;
+}
+
+static int match_functions(struct merging *m)
+{
+    struct diff *d = m->diff;
+    int err = count_namesakes(m);
+    for (size_t i = 1; !err && i < d->comparison->functions.count; i++) {
+        const struct seen_function *f = &d->comparison->functions.at[i];
+        const char *name = matching_name(m, f);
+        m->functions[i] = map_get(&m->function_by_name, (uintptr_t)name) ?: d->functions.count;
+        err = map_put(&m->function_by_name, (uintptr_t)name, m->functions[i]);
+        if (!err && m->functions[i] == d->functions.count)
+            err = vec_push(&d->functions, (struct diff_function){name, f->module});
+    }
+    return err;
+}
+
+static int match_nodes(struct merging *m)
+{
+    struct diff *d = m->diff;
+    int err = 0;
+    for (size_t i = 1; !err && i < d->comparison->nodes.count; i++) {
+        const struct diff_node *seen = &d->comparison->nodes.at[i];
+        struct diff_node child = {m->functions[seen->function], m->nodes[seen->parent]};
+        err = find_child(&m->child_by_function, d->nodes.count, child, &m->nodes[i]);
+        if (!err && m->nodes[i] == d->nodes.count)
+            err = vec_push(&d->nodes, child);
+    }
+    return err;
+}
+
+/* `scale` turns the run's weights into the terms of the comparison. */
+static void add_run(struct merging *m, enum side side, const struct diff_run *run, double scale)
+{
+    struct diff *d = m->diff;
+    double part = scale / (double)d->run_count[side];
+    vec_each (weight, &run->weights) {
+        struct moments of_mean = {weight->self.sum * part, weight->self.squares * part * part};
+        uint32_t node = m->nodes[weight->node], function = d->nodes.at[node].function;
+        moments_add(&d->nodes.at[node].self[side], of_mean);
+        moments_add(&d->functions.at[function].own[side], of_mean);
+        m->in_run[function].own[side] += weight->self.sum * scale;
+
+        /* A stack that has a function twice counts once. The root, function 0, has every stack. */
+        m->stacks++;
+        for (bool is_last = false; !is_last; node = d->nodes.at[node].parent) {
+            is_last = node == 0;
+            function = d->nodes.at[node].function;
+            if (m->in_run[function].last_stack == m->stacks)
+                continue;
+            m->in_run[function].last_stack = m->stacks;
+            m->in_run[function].below[side] += weight->self.sum * scale;
+            moments_add(&d->functions.at[function].below[side], of_mean);
         }
     }
-    return 0;
+}
+
+static void add_runs(struct merging *m)
+{
+    struct diff *d = m->diff;
+    /* Shares are put in the terms of the mean new run. */
+    double new_weight = 0;
+    for (size_t i = 0; i < d->run_count[NEW]; i++)
+        new_weight += d->runs[NEW][i].weight / (double)d->run_count[NEW];
+
+    for (size_t i = 0; i < d->run_count[OLD] || i < d->run_count[NEW]; i++) {
+        double start[SIDES];
+        for (int side = 0; side < SIDES; side++)
+            start[side] = i < d->run_count[side] ? 0 : NAN;
+        for (size_t f = 0; f < d->functions.count; f++)
+            m->in_run[f] =
+                (struct function_in_run){{start[OLD], start[NEW]}, {start[OLD], start[NEW]}};
+
+        for (int side = 0; side < SIDES; side++)
+            if (i < d->run_count[side])
+                add_run(m, side, &d->runs[side][i],
+                        d->by_shares ? new_weight / d->runs[side][i].weight : 1);
+        for (size_t f = 0; f < d->functions.count; f++) {
+            const struct function_in_run *in_run = &m->in_run[f];
+            spread_add(&d->functions.at[f].own_spread, in_run->own[OLD], in_run->own[NEW]);
+            spread_add(&d->functions.at[f].below_spread, in_run->below[OLD], in_run->below[NEW]);
+        }
+    }
 }
 
 int diff_merge(struct diff *d)
 {
-    scoped(merging_free) struct merging m = {{on_sample}, d};
-    int err = vec_push(&d->functions, (struct diff_function){"", ""})
-                  ?: vec_push(&d->nodes, (struct diff_node){0});
-    for (; !err && d->sampled && m.side < SIDES; m.side++) {
-        paths_free(&m.paths);
-        m.paths = (struct paths){d->profiles[m.side]};
-        m.merged.count = 0;
-        err = paths_start(&m.paths)
-                  ?: vec_push(&m.merged, 0) ?: timeline_play(d->profiles[m.side], &m.consumer);
-    }
-    return err ?: add_up(d);
+    const struct ownperf_comparison *c = d->comparison;
+    int err = vec_push(&d->functions, (struct diff_function){"", ""});
+    err = err ?: vec_push(&d->nodes, (struct diff_node){0});
+    if (err || !d->sampled)
+        return err;
+
+    scoped(merging_free) struct merging m = {
+        d, .functions = calloc(c->functions.count, sizeof *m.functions),
+        .nodes = calloc(c->nodes.count, sizeof *m.nodes),
+        .in_run = calloc(c->functions.count, sizeof *m.in_run)};
+    if (!m.functions || !m.nodes || !m.in_run)
+        return fail_memory();
+    err = match_functions(&m) ?: match_nodes(&m);
+    if (!err)
+        add_runs(&m);
+    return err;
 }

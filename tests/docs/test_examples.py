@@ -34,7 +34,8 @@ exit
 # What would take long or never end is cut short, and nothing takes a fixed port.
 CHANGES = [(r"-d 10\b", "-d 100ms"), (r"^(?!.* -d ).*(-p 1234|-I 1000).*", r"\g<0> -d 100ms"),
            ("seconds=10", "seconds=1"), ("--listen 9464", "--listen 0"),
-           ("piece-000042", "piece-000001")]
+           ("piece-000042", "piece-000001"),
+           (r"^(?!.* -d )(.*ownperf compare) ", r"\1 -r 2 ")]
 # The leader's usual socket is then the test's own.
 OWN_RUN = ["unshare", "-m", "sh", "-c", 'mount --bind "$0" /run && exec "$@"']
 
@@ -128,7 +129,7 @@ class Terminal(contextlib.ExitStack):
             return self.start(command[:-1], folder)
         result = run(*self.words(command), env=self.environment, cwd=folder, status=None)
         # Whether two runs differ is up to the machine.
-        assert result.returncode in ((0, 1) if "--threshold" in command else (0,)), (
+        assert result.returncode in ((0, 1, 3) if "--threshold" in command else (0,)), (
             f"{command}\n{result.stderr}")
         if "/metrics" in command:
             assert "ownperf_samples_total" in result.stdout

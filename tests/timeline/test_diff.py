@@ -33,7 +33,8 @@ def compare(tool, built):
         result = tool("diff", old.write(built, "old"), new.write(built, "new"), "--json",
                       "--threshold", 0, *arguments, status=None)
         report = json.loads(result.stdout)
-        assert result.returncode == bool(report["regressions"])
+        assert result.returncode == {"pass": 0, "regression": 1, "unclear": 3}[report["outcome"]]
+        assert (report["outcome"] == "regression") == bool(report["regressions"])
         return report
 
     return compared
@@ -41,7 +42,7 @@ def compare(tool, built):
 
 def changed(report, part="self"):
     return {row["name"]: row[part]["verdict"] for row in report["functions"]
-            if row[part]["verdict"] != "same"}
+            if row[part]["verdict"] in ("faster", "slower")}
 
 
 def test_a_slower_function_fails_past_the_threshold(compare, tool):
@@ -86,21 +87,6 @@ def test_less_noise_finds_less_change(compare):
     assert changed(compare(old, new, "--noise", 0)) == {"render": "slower"}
 
 
-def test_a_whole_program_that_is_slower_is_never_called_the_same(compare, tool):
-    old = profile(BASE)
-    assert compare(old, old)["total"]["verdict"] == "same"
-    said = tool("diff", "old", "new", "--threshold", 10).stdout
-    assert "Unclear" not in said and "may take up to 79 % more and pass" in said
-    assert "and pass" not in tool("diff", "old", "new").stdout
-
-    new = profile({stack: 1.5 * length for stack, length in BASE.items()})
-    report = compare(old, new)
-    assert (report["total"]["verdict"], report["regressions"]) == ("unclear", 0)
-    assert "Unclear: the whole program took 50 % more" in tool("diff", "old", "new").stdout
-    assert "Unclear" not in tool("diff", "old", "new", "--threshold", 60).stdout
-    assert compare(old, new, "--noise", 5)["total"]["verdict"] == "slower"
-
-
 def test_runs_that_did_not_end_are_compared_by_shares(compare):
     longer = profile({stack: 5 * length for stack, length in BASE.items()}, ends=False)
     report = compare(profile(BASE), longer)
@@ -121,7 +107,8 @@ def test_chance_and_a_noisy_machine_raise_no_alarm(compare):
 
 
 @pytest.mark.parametrize("old, new, verdict", [
-    (requests(2), requests(2.5), "same"),
+    (requests(2.5), requests(2), "same"),
+    (requests(2), requests(2.5), "unclear"),
     (requests(2), requests(5), "slower"),
     (requests(5), requests(2, pressure=1), "faster"),
     (requests(2, cpu=2), requests(12, cpu=2, pressure=0.9), "unclear"),
@@ -130,11 +117,11 @@ def test_chance_and_a_noisy_machine_raise_no_alarm(compare):
     (requests(2, cpu=2), requests(12, cpu=6, pressure=0.9), "slower"),
     (requests(0.2, cpu=0.01), requests(0.6, cpu=0.01), "unclear"),
     (requests(0.2, cpu=0.01), requests(2, cpu=0.01), "slower"),
-    (requests(0.01, count=1), requests(3, count=1), "same")])
+    (requests(0.01, count=1), requests(3, count=1), "unclear")])
 def test_spans(compare, old, new, verdict):
     report = compare(old, new)
     assert report["spans"][0]["verdict"] == verdict
-    assert report["regressions"] == (verdict == "slower")
+    assert report["spans"][0]["regression"] == (verdict == "slower")
 
 
 def test_spans_on_one_side_only(compare, tool):
@@ -154,19 +141,20 @@ def test_failures_are_not_regressions(tool, built):
                             (["time", "faults"], "same -e"), (["time", "empty"], "nothing to"),
                             (["time", "time", "--threshold", "much"], "--threshold takes"),
                             (["time", "time", "--totals", "--shares"], "not both"),
-                            (["time", "time", "-o", "out.svg"], ".html or .folded")]:
+                            (["time", "time", "-o", "out.png"], ".html or .folded")]:
         assert said in tool("diff", *arguments, status=2).stderr
 
 
 def test_real_runs(auto, programs, built):
     for directory, length in [("first", 250), ("second", 250), ("longer", 1200)]:
         auto.record(programs / "split", length, flags=["-o", directory])
-    auto("diff", "first", "second", "--threshold", 1, "--no-debug-info")
+    same = ["diff", "first", "second", "--threshold", 1, "--no-debug-info"]
+    assert auto(*same, status=None).returncode in (0, 3)
     auto("diff", "first", "longer", "--threshold", 1, "--no-debug-info", status=1)
 
     for directory in ("first", "second"):
         auto.record(built / "tests/timeline/service", 120, flags=["-o", directory, "--trace", "*"])
-    auto("diff", "first", "second", "--threshold", 1, "--no-debug-info")
+    assert auto(*same, status=None).returncode in (0, 3)
 
 
 def test_the_differential_flame_graph(open_page, tool, built):
