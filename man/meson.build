@@ -1,8 +1,8 @@
 install_man('ownperf.3')
 if get_option('command')
   install_man('ownperf.1')
-  foreach subcommand : ['decode', 'diff', 'doctor', 'export', 'list', 'record', 'repair', 'report',
-                        'serve', 'share', 'stat']
+  foreach subcommand : ['compare', 'decode', 'diff', 'doctor', 'export', 'list', 'record', 'repair',
+                        'report', 'serve', 'share', 'stat']
     install_man('ownperf-@0@.1'.format(subcommand))
   endforeach
 endif

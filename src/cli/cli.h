@@ -19,6 +19,7 @@ int cli_record(int argc, char **argv);
 int cli_report(int argc, char **argv);
 int cli_export(int argc, char **argv);
 int cli_diff(int argc, char **argv);
+int cli_compare(int argc, char **argv);
 int cli_stat(int argc, char **argv);
 int cli_serve(int argc, char **argv);
 int cli_share(int argc, char **argv);

@@ -12,6 +12,7 @@ static const struct subcommand {
     {"report", cli_report, "show where the time went"},
     {"export", cli_export, "write an HTML report, pprof or another format"},
     {"diff", cli_diff, "compare two recordings, and tell real changes from noise"},
+    {"compare", cli_compare, "run two commands until it is clear which is slower, and where"},
     {"decode", cli_decode, "show what the kernel did in each system call, from Intel PT"},
     {"repair", cli_repair, "trim a recording that was cut off"},
     {"doctor", cli_doctor, "show what works here, and what would change it"},

@@ -1,9 +1,10 @@
 cli_sources += files(
-  'arguments.c', 'decode.c', 'diff.c', 'doctor.c', 'export.c', 'init.c', 'list.c', 'listen.c',
+  'arguments.c', 'compare.c', 'compare_runner.c', 'comparing.c',
+  'decode.c', 'diff.c', 'doctor.c', 'export.c', 'init.c', 'list.c', 'listen.c',
   'main.c', 'output.c', 'peer.c',
   'reading.c', 'record.c', 'record_syscalls.c', 'repair.c', 'report.c', 'serve.c',
   'share.c', 'stat.c', 'stat_report.c', 'stat_shared.c', 'supervise.c')
-cli_deps += [jansson, threads]
+cli_deps += [jansson, threads, cc.find_library('m')]
 
 # libmicrohttpd is loaded when a server starts, so the build needs only its header.
 microhttpd = dependency('libmicrohttpd', version: '>= 0.9.74', required: get_option('microhttpd'))

@@ -13,6 +13,7 @@ static struct ownperf_profile *loaded;
 
 static void check_null(void)
 {
+    ownperf_comparison_free(NULL);
     ownperf_counters_close(NULL);
     ownperf_leader_stop(NULL);
     ownperf_profile_free(NULL);
@@ -79,6 +80,18 @@ static void check_recording_options(void)
     CHECK_SIZES(code, ownperf_code_add(code, sizeof code, "code", o));
 }
 
+static void check_comparison_options(void)
+{
+    struct ownperf_comparison *comparison;
+    CHECK_OPTIONS(diff, ownperf_comparison_new(o, &comparison));
+    CHECK_EQ(ownperf_comparison_new(NULL, &comparison), 0);
+    CHECK_EQ(ownperf_comparison_add(comparison, OWNPERF_OLD, loaded, &(struct ownperf_run){0}),
+             -EINVAL);
+    CHECK_CONTAINS(ownperf_error(), "`size`");
+    CHECK_EQ(ownperf_comparison_can_stop(comparison), -EINVAL);
+    ownperf_comparison_free(comparison);
+}
+
 static void check_reading_options(const char *directory)
 {
     struct ownperf_profile *profile;
@@ -86,6 +99,7 @@ static void check_reading_options(const char *directory)
     CHECK_OPTIONS(report, ownperf_profile_report(loaded, o, stdout));
     CHECK_OPTIONS(diff, ownperf_diff_report(loaded, loaded, o, stdout));
     CHECK_OPTIONS(diff, ownperf_diff_save(loaded, loaded, o, "out.folded"));
+    check_comparison_options();
     struct ownperf_decode_options unsized = {0};
     if (ownperf_profile_decode(loaded, &unsized, stdout) == -EOPNOTSUPP)
         return;
