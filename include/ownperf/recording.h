@@ -91,7 +91,7 @@ struct ownperf_recording_options {
     int32_t snapshot_signal;
 
     /* The system calls to record, by name, as for ownperf_trace_enable(); "*" is all. This needs
-     * tracefs mounted, and root or CAP_PERFMON. Default: none, but all if one of the next five is
+     * root, or CAP_PERFMON and a mounted tracefs. Default: none, but all if one of the next five is
      * set. */
     const char *syscalls;
     /* Leave out the calls that take less than this. */
