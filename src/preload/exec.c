@@ -41,32 +41,72 @@ static bool names_other_session(char *const envp[])
     return false;
 }
 
-static __attribute__((noinline)) struct program judge(const struct launch *launch)
+static __attribute__((noinline)) struct program inspect(const struct launch *launch)
 {
-    KEEP_ERRNO;
     enum session_state state = channel_session_state(&process.channel);
     if (state == SESSION_ENDED)
         return (struct program){.harmed = true};
 
     /* A shell may try every directory of PATH in turn. */
     char path[PATH_MAX];
-    if (launch->search ? program_find(launch->name, path) : access(launch->name, X_OK))
+    const char *name = launch->name;
+    if (launch->search ? program_find(name, path) : access(name, X_OK))
         return (struct program){.loads = true};
     if (state == SESSION_UNREACHABLE || access(process.library, R_OK))
         return (struct program){UNSAMPLED_UNREACHABLE, .harmed = true};
-    return program_inspect(launch->search ? path : launch->name);
+    return program_inspect(launch->search ? path : name);
+}
+
+struct inspection {
+    const struct launch *launch;
+    struct program program;
+};
+
+static void run_inspection(void *argument)
+{
+    struct inspection *inspection = argument;
+    inspection->program = inspect(inspection->launch);
+}
+
+static struct program judge(const struct launch *launch)
+{
+    KEEP_ERRNO;
+    if (seccomp_confines() || !process.channel.session || process.channel.session->stopped)
+        return (struct program){.harmed = true};
+
+    int cancellation;
+    struct inspection inspection = {launch, {UNSAMPLED_NOT_INSPECTED, .harmed = true}};
+    pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancellation);
+    run_with_own_descriptors(run_inspection, &inspection);
+    pthread_setcancelstate(cancellation, NULL);
+    return inspection.program;
+}
+
+/* The new program inherits the signal state that the old one set, and no pokes. */
+static int start(const struct launch *launch, char *const envp[])
+{
+    bool may_pause = !launch->spawns && !seccomp_confines();
+    if (may_pause)
+        threads_pause(true);
+    struct exposed_signals exposed = signals_expose(true);
+    bool was_confined = !launch->spawns && seccomp_leave_child();
+
+    int result = launch->start(launch, envp);
+
+    if (!launch->spawns)
+        seccomp_resume_child(was_confined);
+    signals_cover(&exposed);
+    if (may_pause)
+        threads_pause(false);
+    return result;
 }
 
 static int run(const struct launch *launch)
 {
     if (!process.library || (process.channel.session && names_other_session(launch->envp)))
-        return launch->start(launch, launch->envp);
+        return start(launch, launch->envp);
 
-    int cancellation;
-    pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancellation);
     struct program program = judge(launch);
-    pthread_setcancelstate(cancellation, NULL);
-
     char *envp[environment_room(launch->envp, process.library)];
     environment_edit(envp, launch->envp, process.library,
                      program.harmed ? NULL : process.channel.folder);
@@ -74,11 +114,7 @@ static int run(const struct launch *launch)
     bool silent = program.unsampled && !program.loads;
     if (silent && !launch->spawns)
         report(launch, getpid(), getppid(), program.unsampled);
-    if (!launch->spawns)
-        threads_pause(true);
-    int result = launch->start(launch, envp);
-    if (!launch->spawns)
-        threads_pause(false);
+    int result = start(launch, envp);
     if (silent && !launch->spawns && process.pid == getpid()) /* it failed, and we are still here */
         report(&(struct launch){.name = program_invocation_name}, getpid(), getppid(), SAMPLED);
     if (silent && launch->spawns && result == 0)
@@ -181,3 +217,22 @@ static int start_spawn(const struct launch *l, char *const envp[])
 
 SPAWN(posix_spawn, false)
 SPAWN(posix_spawnp, true)
+
+/* These two start the shell without passing through any of the above. */
+
+STAND_IN int system(const char *command)
+{
+    /* It lasts too long to ignore our signal meanwhile, which other threads need. */
+    struct exposed_signals exposed = signals_expose(threads_only_one());
+    int status = real()->system(command);
+    signals_cover(&exposed);
+    return status;
+}
+
+STAND_IN FILE *popen(const char *command, const char *mode)
+{
+    struct exposed_signals exposed = signals_expose(true);
+    FILE *stream = real()->popen(command, mode);
+    signals_cover(&exposed);
+    return stream;
+}

@@ -170,13 +170,20 @@ static void announce_unless_within(uint64_t interval)
     channel_release(ring);
 }
 
+void libraries_announce_now(void)
+{
+    if (table.changed && !seccomp_confines())
+        announce_unless_within(0);
+}
+
 static void scan_loader(bool late)
 {
     KEEP_ERRNO;
     struct scan scan = {.late = late};
     /* The gate refuses only this thread's own fork handlers. */
     if (!(process.sampling || table.asked_for) || process.channel.session->stopped ||
-        loader_may_be_stuck || pthread_rwlock_rdlock(&gate))
+        process.channel.session->system_time_only || seccomp_confines() || loader_may_be_stuck ||
+        pthread_rwlock_rdlock(&gate))
         return;
     dl_iterate_phdr(note_library, &scan);
     if (scan.locked) {
@@ -207,8 +214,7 @@ void ownperf_private_announce_libraries(void)
 {
     if (process.channel.ring_count && !process.sampling && !atomic_exchange(&table.asked_for, true))
         libraries_scan();
-    if (table.changed)
-        announce_unless_within(0);
+    libraries_announce_now();
 }
 
 STAND_IN int dlclose(void *handle)

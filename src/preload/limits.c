@@ -1,7 +1,5 @@
 /* `record --threads` and `--cpus`: a thread has a timer only while its name and its CPUs allow.
  * Even one that never fires would keep the tick going on a nohz_full core. */
-#include <stdarg.h>
-#include <sys/prctl.h>
 #include <sys/syscall.h>
 
 #include "core/error.h"
@@ -26,10 +24,28 @@ void limits_start(void)
     limited = names || session->limits_cpus;
 }
 
+struct question {
+    pid_t tid;
+    bool allowed;
+};
+
+static void answer(void *argument)
+{
+    struct question *question = argument;
+    const struct session *session = process.channel.session;
+    const cpu_set_t *cpus = session->limits_cpus ? &session->cpus : NULL;
+    question->allowed = sample_limits_allow(question->tid, names, cpus);
+}
+
 bool limits_allow_thread(pid_t tid)
 {
-    const struct session *session = process.channel.session;
-    return sample_limits_allow(tid, names, session->limits_cpus ? &session->cpus : NULL);
+    struct question question = {tid, .allowed = true};
+    /* Another thread's name is read from /proc. */
+    if (names && tid != gettid())
+        run_with_own_descriptors(answer, &question);
+    else
+        answer(&question);
+    return question.allowed;
 }
 
 bool limits_allow_this_cpu(void)
@@ -38,10 +54,10 @@ bool limits_allow_this_cpu(void)
     return !session->limits_cpus || CPU_ISSET(sched_getcpu(), &session->cpus);
 }
 
-static int reviewed(int result, pid_t tid)
+int limits_review(int result, pid_t tid)
 {
     KEEP_ERRNO;
-    if (!result && limited && process.sampling && process.pid == getpid())
+    if (!result && limited && process.sampling && !seccomp_confines() && process.pid == getpid())
         threads_review(tid);
     return result;
 }
@@ -58,29 +74,17 @@ static pid_t tid_of(pthread_t thread)
 STAND_IN int pthread_setname_np(pthread_t thread, const char *name)
 {
     pid_t tid = tid_of(thread);
-    return reviewed(NEXT(pthread_setname_np)(thread, name), tid);
+    return limits_review(NEXT(pthread_setname_np)(thread, name), tid);
 }
 
 STAND_IN int pthread_setaffinity_np(pthread_t thread, size_t size, const cpu_set_t *cpus)
 {
     pid_t tid = tid_of(thread);
-    return reviewed(NEXT(pthread_setaffinity_np)(thread, size, cpus), tid);
+    return limits_review(NEXT(pthread_setaffinity_np)(thread, size, cpus), tid);
 }
 
-/* These two are bare system calls, which programs also make where dlsym() is not safe. */
+/* A bare system call, which programs also make where dlsym() is not safe. */
 STAND_IN int sched_setaffinity(pid_t tid, size_t size, const cpu_set_t *cpus)
 {
-    return reviewed((int)syscall(SYS_sched_setaffinity, tid, size, cpus), tid);
-}
-
-STAND_IN int prctl(int option, ...)
-{
-    unsigned long a[4];
-    va_list rest;
-    va_start(rest, option);
-    for (int i = 0; i < 4; i++)
-        a[i] = va_arg(rest, unsigned long);
-    va_end(rest);
-    int result = (int)syscall(SYS_prctl, option, a[0], a[1], a[2], a[3]);
-    return option == PR_SET_NAME ? reviewed(result, 0) : result;
+    return limits_review((int)syscall(SYS_sched_setaffinity, tid, size, cpus), tid);
 }

@@ -7,6 +7,9 @@
 void limits_start(void);
 bool limits_allow_thread(pid_t tid);
 
+/* After a call that changes a thread's name or CPUs, and returned `result`. Returns that. */
+int limits_review(int result, pid_t tid);
+
 /* Signals: safe. */
 bool limits_allow_this_cpu(void);
 

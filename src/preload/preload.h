@@ -10,14 +10,13 @@
 #include <pthread.h>
 #include <signal.h>
 #include <spawn.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/signalfd.h>
 #include <unistd.h>
 
 #include "core/session/channel.h"
 #include "core/session/sample.h"
-
-/* Linux never raises this signal and next to no program uses it, unlike SIGPROF. */
-#define TIMER_SIGNAL SIGSTKFLT
-#define SAMPLE_SIGNAL (process.paced ? PACED_SIGNAL : TIMER_SIGNAL)
 
 #define STAND_IN __attribute__((visibility("default")))
 
@@ -38,10 +37,19 @@ static inline void errno_restore(const int *saved)
     X(execve)             \
     X(execvpe)            \
     X(fexecve)            \
+    X(popen)              \
     X(posix_spawn)        \
     X(posix_spawnp)       \
     X(pthread_create)     \
-    X(pthread_sigmask) X(sigaction) X(sigaltstack) X(signal) X(sigprocmask) X(__sysv_signal)
+    X(pthread_sigmask)    \
+    X(sigaction)          \
+    X(sigaltstack)        \
+    X(signal)             \
+    X(signalfd)           \
+    X(sigprocmask)        \
+    X(syscall)            \
+    X(system)             \
+    X(__sysv_signal)
 
 struct real_functions {
 #define DECLARE(name) __typeof__(name) *(name);
@@ -59,11 +67,44 @@ extern struct process {
     const char *library;  /* this one's path */
     enum unsampled unfit; /* why this program must not be sampled at all */
     _Atomic bool sampling;
+    _Atomic int signal; /* that takes samples */
     bool paced;
 } process;
 
 void process_start(void);
 void process_report_unsampled(pid_t tid, enum unsampled reason);
+
+/* For good, in this process and those that it forks. Signals: safe. */
+void process_stop_sampling(enum unsampled reason);
+
+/* Whether the collector has ended the session, or found a tracer attached. Signals: safe. */
+bool process_told_to_stop(void);
+
+/* descriptors.c */
+
+/* Call `work` where nothing of the program's can close, replace or see the descriptors that it
+ * opens. False if it could not be called. Signals: safe. */
+bool run_with_own_descriptors(void (*work)(void *), void *argument);
+
+/* Note that the process has just been forked, or is about to start a thread. */
+void descriptors_note_only_thread(bool is_only);
+
+/* seccomp.c */
+
+/* Whether a seccomp filter forbids us any system call of our own. Signals: safe. */
+bool seccomp_confines(void);
+void seccomp_confine_process(void);
+
+/* How many filters the program started under. */
+void seccomp_note_filters(uint32_t count);
+
+/* The child of vfork shares its parent's variables, and must take back what it noted in them before
+ * it leaves. Returns what to give to seccomp_resume_child() if it does not leave after all. */
+bool seccomp_leave_child(void);
+void seccomp_resume_child(bool was_confined);
+
+/* Install a filter, or enter strict mode if `is_strict`, by making this system call. */
+long seccomp_install(bool is_strict, const void *filter, long number, const long arguments[5]);
 
 /* threads.c */
 
@@ -71,6 +112,11 @@ void process_report_unsampled(pid_t tid, enum unsampled reason);
 void threads_start(void);
 void threads_restart_in_child(void);
 void threads_stop_timers(void);
+/* Have the timers that run send process.signal from now on. */
+void threads_change_signal(void);
+/* Tell the collector the CPU time of each thread, since the process is exiting. */
+void threads_report_exit(void);
+bool threads_only_one(void);
 /* Have the paced engine leave the calling thread alone, or no longer. Signals: safe. */
 void threads_pause(bool paused);
 bool threads_own_signal(const siginfo_t *info);
@@ -78,20 +124,63 @@ void threads_sample(const siginfo_t *info, const ucontext_t *context);
 
 /* signal_stack.c */
 
-enum {
-    SIGNAL_STACK_SIZE = 1 << 20
-};
+/* In bytes; a multiple of 1024. */
+size_t signal_stack_size(void);
 
 /* Give the calling thread this stack for whenever the program has no fit one of its own. */
 void signal_stack_adopt(void *memory);
 void signal_stack_abandon(void);
 
+/* sigaction(), but a handler with SA_ONSTACK is kept off a stack that is too small for it. */
+int signal_stack_set_action(int number, const struct sigaction *action, struct sigaction *old);
+
+/* The program's handler, given the one that the kernel has. */
+sighandler_t signal_stack_program_handler(int number, sighandler_t installed);
+
+/* Give the kernel the program's own handlers and stack. Only for a process with one thread. */
+void signal_stack_withdraw(void);
+
 /* signals.c */
 
-/* False if the program already has a handler for the signal. */
+/* False if the program already has a handler for each signal that we could use. */
 bool signals_start(void);
-bool signals_program_blocks(void);
-void signals_unblock(bool program_blocks);
+
+/* Give the signals back, once sampling has stopped. */
+void signals_release(void);
+
+/* False if our handler was replaced behind our back. Signals: safe. */
+bool signals_still_handled(void);
+
+/* Which of our signals the program believes the calling thread to block, for signals_unblock() in
+ * a thread that it starts. */
+uint64_t signals_program_blocks(void);
+void signals_unblock(uint64_t blocked_by_creator);
+
+/* A new program inherits the mask and the ignored signals. So around exec and its kin, the kernel
+ * is given what the program believes it has. Signals: safe. */
+struct exposed_signals {
+    uint64_t blocked, ignored;
+};
+struct exposed_signals signals_expose(bool ignored_too);
+void signals_cover(const struct exposed_signals *exposed);
+
+/* The system call rt_sigaction, with the kernel's structures. */
+long signals_set_raw_action(int number, const void *action, void *old, size_t mask_size);
+
+/* Masks as the kernel has them: signal n is bit n - 1. Unlike libc's calls, these reach the signals
+ * that it keeps for itself. */
+static inline uint64_t signal_bit(int number)
+{
+    return UINT64_C(1) << (number - 1);
+}
+
+static inline uint64_t signal_bits(const sigset_t *set)
+{
+    return set->__val[0];
+}
+
+/* Returns the mask as it was. Signals: safe. */
+uint64_t signals_change_mask(int how, uint64_t mask);
 
 /* libraries.c */
 
@@ -99,6 +188,9 @@ void libraries_scan(void);
 void libraries_before_fork(void);
 void libraries_after_fork(void);
 void libraries_restart_in_child(void);
+
+/* Announce the changes in any ring, before a record that holds an address. Signals: safe. */
+void libraries_announce_now(void);
 
 /* Write what was loaded or unloaded since the last sample. False if that cannot be done now,
  * and a sample would get wrong names. Signals: safe. */

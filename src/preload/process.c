@@ -28,6 +28,25 @@ void process_report_unsampled(pid_t tid, enum unsampled reason)
     channel_send(&process.channel, RECORD_UNSAMPLED, &task, NULL);
 }
 
+void process_stop_sampling(enum unsampled reason)
+{
+    process.unfit = reason;
+    if (!atomic_exchange(&process.sampling, false))
+        return;
+    threads_stop_timers();
+    process_report_unsampled(0, reason);
+}
+
+static bool tracer_has_attached(void)
+{
+    return process.channel.ring_count && process.channel.rings[0].segment->traced;
+}
+
+bool process_told_to_stop(void)
+{
+    return process.channel.session->stopped || tracer_has_attached();
+}
+
 static void introduce(enum record_type type)
 {
     char command[COMMAND_MAX + 1];
@@ -43,9 +62,13 @@ static void introduce(enum record_type type)
 static void leave(void)
 {
     KEEP_ERRNO;
-    if (!process.channel.ring_count || process.pid != getpid())
+    if (!process.channel.ring_count || seccomp_confines() || process.pid != getpid())
         return;
-    process.sampling = false;
+    if (atomic_exchange(&process.sampling, false)) {
+        if (!signals_still_handled())
+            process_report_unsampled(0, UNSAMPLED_SIGNAL);
+        threads_report_exit();
+    }
     threads_pause(true);
     struct task_record task = {.pid = process.pid,
                                .cpu_time = clock_read(CLOCK_PROCESS_CPUTIME_ID)};
@@ -61,6 +84,7 @@ static void leave_at_exit(int status, void *unused)
 STAND_IN void _exit(int status)
 {
     leave();
+    seccomp_leave_child();
     real()->_exit(status);
     __builtin_unreachable();
 }
@@ -73,44 +97,109 @@ STAND_IN void _Exit(int status)
 static void restart_in_child(void)
 {
     KEEP_ERRNO;
+    libraries_restart_in_child();
+    if (seccomp_confines()) {
+        process.sampling = false;
+        process.channel.ring_count = 0; /* the rings are the parent's */
+        return;
+    }
+
     int cancellation;
     pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancellation);
-    libraries_restart_in_child();
+    uint64_t mask = signals_change_mask(SIG_SETMASK, UINT64_MAX);
+    descriptors_note_only_thread(true);
     process.pid = getpid();
+    if (tracer_has_attached())
+        process.unfit = UNSAMPLED_TRACED;
     bool open = channel_open(&process.channel);
     process.sampling = open && !process.unfit && process.channel.session->period;
     introduce(RECORD_FORKED);
+    signals_change_mask(SIG_SETMASK, mask);
     threads_restart_in_child();
     pthread_setcancelstate(cancellation, NULL);
 }
 
-static enum unsampled why_unfit(void)
+/* What /proc/self/status says. Without /proc it is all zero. */
+struct status {
+    char name[NAME_SIZE];
+    uint32_t pid, parent, tracer, filters;
+};
+
+static uint32_t status_number(const char *text, const char *key)
+{
+    const char *line = strstr(text, key);
+    return line ? strtoul(line + strlen(key), NULL, 10) : 0;
+}
+
+/* It makes only system calls that the loader has just made, and so no filter objects to. */
+static struct status read_status(void)
+{
+    char text[8192];
+    struct status status = {0};
+    if (sys_read_file("/proc/self/status", text, sizeof text) < (ssize_t)sizeof "Name:\t")
+        return status;
+    const char *name = text + strlen("Name:\t");
+    size_t length = strcspn(name, "\n");
+    memcpy(status.name, name, length < NAME_SIZE ? length : NAME_SIZE - 1);
+    status.pid = status_number(text, "\nPid:");
+    status.parent = status_number(text, "\nPPid:");
+    status.tracer = status_number(text, "\nTracerPid:");
+    status.filters = status_number(text, "\nSeccomp_filters:");
+    if (!status.filters) /* Linux counts them since 5.9 */
+        status.filters = status_number(text, "\nSeccomp:") != 0;
+    return status;
+}
+
+static enum unsampled why_unfit(const struct status *status)
 {
     if (__asan_init || __msan_init || __tsan_init)
         return UNSAMPLED_SANITIZER;
     if (program_inspect("/proc/self/exe").unsampled == UNSAMPLED_GO)
         return UNSAMPLED_GO;
-    return !process.channel.session->period || signals_start() ? SAMPLED : UNSAMPLED_SIGNAL;
+    if (!process.channel.session->period)
+        return SAMPLED;
+    if (status->tracer)
+        return UNSAMPLED_TRACED;
+    return signals_start() ? SAMPLED : UNSAMPLED_SIGNAL;
 }
 
-/* Runs before the first library's constructors if it can, and else as our own. */
+static bool join_session(void)
+{
+    const char *folder = secure_getenv(SESSION_VARIABLE);
+    if (!folder || !channel_join(&process.channel, folder))
+        return false;
+
+    struct session *session = process.channel.session;
+    struct status status = read_status();
+    seccomp_note_filters(status.filters);
+    if (status.filters > session->harmless_filters) {
+        seccomp_confine_process();
+        session_report_failure(session, status.pid, status.parent, status.name, 0);
+        return false;
+    }
+
+    process.pid = getpid();
+    if (!channel_open(&process.channel))
+        return false;
+    process.paced = session->paced;
+    process.unfit = why_unfit(&status);
+    process.sampling = !process.unfit && session->period;
+    introduce(RECORD_STARTED);
+    return true;
+}
+
+/* Runs before the first library's constructors if it can, and else as our own. So the program has
+ * one thread, and no handlers, that could touch the descriptors which are opened here. */
 __attribute__((constructor)) void process_start(void)
 {
     KEEP_ERRNO;
     Dl_info self;
-    if (process.pid || !environ || !dladdr(&process, &self))
+    if (process.library || !environ || !dladdr(&process, &self))
         return;
-    process.pid = getpid();
     process.library = self.dli_fname;
     real();
-
-    const char *folder = secure_getenv(SESSION_VARIABLE);
-    if (!folder || !channel_join(&process.channel, folder) || !channel_open(&process.channel))
+    if (!join_session())
         return;
-    process.paced = process.channel.session->paced;
-    process.unfit = why_unfit();
-    process.sampling = !process.unfit && process.channel.session->period;
-    introduce(RECORD_STARTED);
 
     pthread_atfork(libraries_before_fork, libraries_after_fork, restart_in_child);
     /* Unlike atexit() in a library, this runs after every library's destructors. */

@@ -1,55 +1,37 @@
-/* Sharing our signal with a program that does not know of us.
+/* Sharing signals with a program that does not know of us.
  *
- * Programs block or reset every signal without caring for this one, so we only note that they
- * did, and act on it if the signal ever comes from anyone but our timers. A program that
- * installs a handler does care: sampling stops, and the signal is the program's from then on. */
+ * Samples come by SIGURG. It is ignored by default, so a program that resets it behind our back
+ * survives, and debuggers pass it on without stopping. SIGVTALRM is held in reserve for programs
+ * that use SIGURG themselves.
+ *
+ * Programs block or reset every signal without caring for these, so we only note that they did,
+ * and act on it if one ever comes from anyone but our timers. A program that installs a handler
+ * does care, and the signal is the program's from then on. */
 #include <sys/syscall.h>
 
+#include "core/scope.h"
 #include "preload/preload.h"
 
-static _Atomic bool holding;            /* our handler is installed */
-static struct sigaction program_action; /* SIG_DFL or SIG_IGN, while holding */
-static HANDLER_TLS bool program_blocks;
+static const int candidates[] = {SIGURG, SIGVTALRM};
 
-static void stop_sampling(void)
+/* Masks of the candidates that have our handler, and of those among them that we may still send. */
+static _Atomic uint64_t held, usable;
+/* What the program has set for each that is held: SIG_DFL or SIG_IGN. */
+static struct sigaction program_actions[COUNT_OF(candidates)];
+
+/* Which of those that are held the program believes blocked. The child of vfork shares the
+ * variables of its parent's thread, and so keeps a note of its own. */
+static HANDLER_TLS uint64_t thread_blocks, child_blocks;
+static HANDLER_TLS pid_t child;
+
+static bool is_held(int number)
 {
-    process.unfit = UNSAMPLED_SIGNAL;
-    if (!atomic_exchange(&process.sampling, false))
-        return;
-    threads_stop_timers();
-    process_report_unsampled(0, UNSAMPLED_SIGNAL);
+    return number > 0 && number < NSIG && held & signal_bit(number);
 }
 
-static void send_again(siginfo_t *info)
+static struct sigaction *program_action(int number)
 {
-    if (info->si_code == SI_TKILL)
-        syscall(SYS_rt_tgsigqueueinfo, getpid(), gettid(), SAMPLE_SIGNAL, info);
-    else if (syscall(SYS_rt_sigqueueinfo, getpid(), SAMPLE_SIGNAL, info))
-        kill(getpid(), SAMPLE_SIGNAL);
-}
-
-/* Do what the kernel would have done without us. */
-static void pass_on(siginfo_t *info, ucontext_t *context)
-{
-    if (program_blocks) {
-        stop_sampling();
-        sigaddset(&context->uc_sigmask, SAMPLE_SIGNAL);
-    } else if (program_action.sa_handler == SIG_IGN || process.paced) {
-        return;
-    } else {
-        real()->sigaction(SAMPLE_SIGNAL, &program_action, NULL);
-    }
-    send_again(info);
-}
-
-static void on_signal(int number, siginfo_t *info, void *context)
-{
-    KEEP_ERRNO;
-    (void)number;
-    if (threads_own_signal(info))
-        threads_sample(info, context);
-    else
-        pass_on(info, context);
+    return &program_actions[number != candidates[0]];
 }
 
 static bool is_handler(sighandler_t handler)
@@ -57,92 +39,248 @@ static bool is_handler(sighandler_t handler)
     return handler != SIG_DFL && handler != SIG_IGN;
 }
 
-bool signals_start(void)
+uint64_t signals_change_mask(int how, uint64_t mask)
+{
+    uint64_t old = 0;
+    real()->syscall(SYS_rt_sigprocmask, how, &mask, &old, sizeof mask);
+    return old;
+}
+
+uint64_t signals_program_blocks(void)
+{
+    if (child && child != getpid())
+        child = 0;
+    return child ? child_blocks : thread_blocks;
+}
+
+static void note_program_blocks(uint64_t blocks)
+{
+    if (blocks == signals_program_blocks())
+        return;
+    pid_t pid = getpid();
+    if (pid == process.pid) {
+        thread_blocks = blocks;
+    } else {
+        child = pid;
+        child_blocks = blocks;
+    }
+}
+
+void signals_unblock(uint64_t blocked_by_creator)
+{
+    uint64_t sent = process.sampling ? usable : 0;
+    if (blocked_by_creator & ~sent)
+        signals_change_mask(SIG_BLOCK, blocked_by_creator & ~sent);
+    thread_blocks = (blocked_by_creator | signals_change_mask(SIG_UNBLOCK, sent)) & held;
+}
+
+static int first_usable(void)
+{
+    for (size_t i = 0; i < COUNT_OF(candidates); i++)
+        if (usable & signal_bit(candidates[i]))
+            return candidates[i];
+    return 0;
+}
+
+static void stop_sending(int number)
+{
+    usable &= ~signal_bit(number);
+    if (number != process.signal)
+        return;
+    int next = first_usable();
+    if (!next) {
+        process_stop_sampling(process.unfit ?: UNSAMPLED_SIGNAL);
+    } else {
+        process.signal = next;
+        threads_change_signal();
+    }
+}
+
+static void send_again(int number, siginfo_t *info)
+{
+    if (info->si_code == SI_TKILL)
+        syscall(SYS_rt_tgsigqueueinfo, getpid(), gettid(), number, info);
+    else if (syscall(SYS_rt_sigqueueinfo, getpid(), number, info))
+        kill(getpid(), number);
+}
+
+/* Do what the kernel would have done without us. */
+static void pass_on(int number, siginfo_t *info, ucontext_t *context)
+{
+    if (signals_program_blocks() & signal_bit(number)) {
+        if (process.pid == getpid())
+            stop_sending(number);
+        sigaddset(&context->uc_sigmask, number);
+    } else if (number == SIGURG || program_action(number)->sa_handler == SIG_IGN) {
+        return;
+    } else {
+        real()->sigaction(number, program_action(number), NULL);
+    }
+    send_again(number, info);
+}
+
+static void on_signal(int number, siginfo_t *info, void *context)
+{
+    KEEP_ERRNO;
+    if (threads_own_signal(info))
+        threads_sample(info, context);
+    else
+        pass_on(number, info, context);
+}
+
+static bool install_handler(int number)
 {
     struct sigaction ours = {.sa_sigaction = on_signal,
                              .sa_flags = SA_SIGINFO | SA_RESTART | SA_ONSTACK};
     /* Unlike sigfillset(), this covers the signal that cancels a thread. */
     memset(&ours.sa_mask, 0xff, sizeof ours.sa_mask);
-    holding = real()->sigaction(SAMPLE_SIGNAL, NULL, &program_action) == 0 &&
-              !is_handler(program_action.sa_handler) &&
-              real()->sigaction(SAMPLE_SIGNAL, &ours, NULL) == 0;
-    return holding;
+    return real()->sigaction(number, &ours, NULL) == 0;
 }
 
-static void mask_for_real(int how, sigset_t *old)
+static bool has_our_handler(int number)
 {
-    sigset_t set;
-    sigemptyset(&set);
-    sigaddset(&set, SAMPLE_SIGNAL);
-    real()->pthread_sigmask(how, &set, old);
+    struct sigaction action;
+    return real()->sigaction(number, NULL, &action) == 0 && action.sa_sigaction == on_signal;
 }
 
-bool signals_program_blocks(void)
+bool signals_start(void)
 {
-    return program_blocks;
+    for (size_t i = 0; i < COUNT_OF(candidates); i++) {
+        int number = candidates[i];
+        if (process.paced && number != PACED_SIGNAL)
+            continue;
+        if (real()->sigaction(number, NULL, program_action(number)) == 0 &&
+            !is_handler(program_action(number)->sa_handler) && install_handler(number))
+            held |= signal_bit(number);
+    }
+    usable = held;
+    process.signal = first_usable();
+    return process.signal;
 }
 
-void signals_unblock(bool blocked_by_creator)
+bool signals_still_handled(void)
 {
-    sigset_t old;
-    mask_for_real(SIG_UNBLOCK, &old);
-    program_blocks = blocked_by_creator || sigismember(&old, SAMPLE_SIGNAL);
+    return has_our_handler(process.signal);
 }
 
-static void hand_over(void)
+/* Leave the signal as the program believes it to be, and hold it no longer. */
+static void hand_over(int number)
 {
     KEEP_ERRNO;
-    stop_sampling();
-    /* Ignoring a signal discards it wherever it is pending. */
-    struct sigaction ignore = {.sa_handler = SIG_IGN};
+    stop_sending(number);
+    /* Ignoring a signal discards it wherever it is pending, and one of ours may be. One that is
+     * pending for this thread, though, is the program's: ours would have arrived. */
     sigset_t pending;
-    if (sigpending(&pending) || !sigismember(&pending, SAMPLE_SIGNAL))
-        real()->sigaction(SAMPLE_SIGNAL, &ignore, NULL);
-    if (program_blocks)
-        mask_for_real(SIG_BLOCK, NULL);
-    holding = false;
+    if (sigpending(&pending) || !sigismember(&pending, number)) {
+        real()->sigaction(number, &(struct sigaction){.sa_handler = SIG_IGN}, NULL);
+        real()->sigaction(number, program_action(number), NULL);
+    }
+    if (signals_program_blocks() & signal_bit(number))
+        signals_change_mask(SIG_BLOCK, signal_bit(number));
+    held &= ~signal_bit(number);
 }
 
-static int set_our_action(const struct sigaction *action, struct sigaction *old)
+void signals_release(void)
 {
-    struct sigaction previous = program_action;
-    int result = 0;
-    if (action && process.pid != getpid()) {
-        /* The child of vfork has no timer, and must leave our memory alone. */
-        result = real()->sigaction(SAMPLE_SIGNAL, action, NULL);
-    } else if (action && is_handler(action->sa_handler)) {
-        hand_over();
-        result = real()->sigaction(SAMPLE_SIGNAL, action, NULL);
-    } else if (action) {
-        program_action = *action;
+    for (size_t i = 0; i < COUNT_OF(candidates); i++)
+        if (is_held(candidates[i]))
+            hand_over(candidates[i]);
+}
+
+struct exposed_signals signals_expose(bool ignored_too)
+{
+    KEEP_ERRNO;
+    struct exposed_signals exposed = {0};
+    if (!held || seccomp_confines())
+        return exposed;
+
+    uint64_t blocks = signals_program_blocks() & held;
+    if (blocks)
+        exposed.blocked = blocks & ~signals_change_mask(SIG_BLOCK, blocks);
+    for (size_t i = 0; ignored_too && i < COUNT_OF(candidates); i++) {
+        int number = candidates[i];
+        if (is_held(number) && program_action(number)->sa_handler == SIG_IGN &&
+            has_our_handler(number) && !real()->sigaction(number, program_action(number), NULL))
+            exposed.ignored |= signal_bit(number);
     }
-    if (old)
-        *old = previous;
-    return result;
+    return exposed;
+}
+
+void signals_cover(const struct exposed_signals *exposed)
+{
+    KEEP_ERRNO;
+    for (size_t i = 0; i < COUNT_OF(candidates); i++)
+        if (exposed->ignored & held & signal_bit(candidates[i]))
+            install_handler(candidates[i]);
+    if (exposed->blocked & usable)
+        signals_change_mask(SIG_UNBLOCK, exposed->blocked & usable);
+}
+
+/* For a signal that is held. Returns whether the kernel must be given the action. */
+static bool set_held_action(int number, const struct sigaction *action, struct sigaction *old)
+{
+    struct sigaction previous = *program_action(number);
+    /* The child of vfork has no timer, and must leave our memory alone. */
+    bool in_child = action && (seccomp_confines() || process.pid != getpid());
+    bool is_claim = action && !in_child && is_handler(action->sa_handler);
+    if (is_claim)
+        hand_over(number);
+    else if (action && !in_child)
+        *program_action(number) = *action;
+    *old = previous;
+    return in_child || is_claim;
 }
 
 STAND_IN int sigaction(int number, const struct sigaction *action, struct sigaction *old)
 {
-    if (holding && number == SAMPLE_SIGNAL)
-        return set_our_action(action, old);
-    if (!holding || !action || !process.sampling)
-        return real()->sigaction(number, action, old);
-
+    struct sigaction previous, sampled;
+    if (is_held(number)) {
+        int result = 0;
+        if (set_held_action(number, action, &previous))
+            result = signal_stack_set_action(number, action, NULL);
+        if (old)
+            *old = previous;
+        return result;
+    }
     /* Or the handler's time would be charged to the code that it interrupted. */
-    struct sigaction sampled = *action;
-    sigdelset(&sampled.sa_mask, SAMPLE_SIGNAL);
-    return real()->sigaction(number, &sampled, old);
+    if (action && process.sampling) {
+        sampled = *action;
+        sigdelset(&sampled.sa_mask, process.signal);
+        action = &sampled;
+    }
+    return signal_stack_set_action(number, action, old);
+}
+
+struct kernel_action {
+    sighandler_t handler;
+    unsigned long flags;
+    void (*restorer)(void);
+    uint64_t mask;
+};
+
+long signals_set_raw_action(int number, const void *action, void *old, size_t mask_size)
+{
+    if (!is_held(number) || mask_size != sizeof(uint64_t))
+        return real()->syscall(SYS_rt_sigaction, number, action, old, mask_size);
+
+    const struct kernel_action *given = action;
+    struct sigaction previous, wanted = {.sa_handler = given ? given->handler : SIG_DFL};
+    long result = 0;
+    if (set_held_action(number, given ? &wanted : NULL, &previous))
+        result = real()->syscall(SYS_rt_sigaction, number, action, NULL, mask_size);
+    if (old)
+        *(struct kernel_action *)old = (struct kernel_action){.handler = previous.sa_handler};
+    return result;
 }
 
 static sighandler_t set_handler(__typeof__(signal) *set, int number, sighandler_t handler)
 {
-    if (!holding || number != SAMPLE_SIGNAL)
-        return set(number, handler);
+    if (!is_held(number) || handler == SIG_ERR)
+        return signal_stack_program_handler(number, set(number, handler));
 
-    struct sigaction action = {.sa_handler = handler}, old;
-    set_our_action(&action, &old);
-    if (is_handler(handler))
-        set(number, handler); /* for its flags */
+    struct sigaction old;
+    if (set_held_action(number, &(struct sigaction){.sa_handler = handler}, &old))
+        set(number, handler);
     return old.sa_handler;
 }
 
@@ -157,27 +295,42 @@ STAND_IN sighandler_t __sysv_signal(int number, sighandler_t handler)
     return set_handler(real()->__sysv_signal, number, handler);
 }
 
+/* A descriptor for one of our signals, and not just for all, is as much a claim as a handler. */
+STAND_IN int signalfd(int fd, const sigset_t *set, int flags)
+{
+    uint64_t named = signal_bits(set) & held;
+    bool is_claim = named && !sigismember(set, SIGSTKFLT) && !seccomp_confines();
+    for (size_t i = 0; is_claim && i < COUNT_OF(candidates); i++)
+        if (named & signal_bit(candidates[i]) && process.pid == getpid())
+            hand_over(candidates[i]);
+    return real()->signalfd(fd, set, flags);
+}
+
 static int set_mask(__typeof__(sigprocmask) *set, int how, const sigset_t *given, sigset_t *old)
 {
-    if (!holding)
+    uint64_t ours = held;
+    if (!ours || seccomp_confines())
         return set(how, given, old);
 
-    bool blocked = program_blocks, named = given && sigismember(given, SAMPLE_SIGNAL);
+    uint64_t before = signals_program_blocks() & ours;
+    uint64_t named = given ? signal_bits(given) & ours : 0;
     sigset_t without;
     if (named && how != SIG_UNBLOCK && process.sampling) {
         without = *given;
-        sigdelset(&without, SAMPLE_SIGNAL);
+        without.__val[0] &= ~usable;
         given = &without;
     }
     /* Noted first, since a pending signal arrives before the call returns. */
-    if (given && (how == SIG_SETMASK || named))
-        program_blocks = named && how != SIG_UNBLOCK;
+    if (given && how == SIG_SETMASK)
+        note_program_blocks(named);
+    else if (given)
+        note_program_blocks(how == SIG_BLOCK ? before | named : before & ~named);
 
     int result = set(how, given, old);
     if (result)
-        program_blocks = blocked;
-    else if (old && blocked)
-        sigaddset(old, SAMPLE_SIGNAL);
+        note_program_blocks(before);
+    else if (old)
+        old->__val[0] |= before;
     return result;
 }
 

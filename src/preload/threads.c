@@ -10,55 +10,80 @@
 #include "preload/limits.h"
 #include "preload/preload.h"
 
-/* Room that samples leave in a ring for the records that must not be lost. */
 enum {
-    RING_RESERVE = 8 << 10
+    /* Room that samples leave in a ring for the records that must not be lost. */
+    RING_RESERVE = 8 << 10,
+    /* How many threads' memory is mapped at once. Mappings are limited in number too. */
+    THREADS_PER_MAPPING = 8,
+    THREAD_BYTES = 256, /* for the struct below */
 };
 
-/* Lies just above the thread's signal stack, in one mapping with it and a guard page. */
+/* Lies just above the thread's signal stack. */
 struct thread {
-    LIST_ENTRY(thread) link;
+    LIST_ENTRY(thread) link; /* in `threads` or `spares` */
     void *(*run)(void *);
     void *argument;
     size_t stack_size; /* 0: unknown */
     struct stack_bounds bounds;
+    struct system_time system_time;
     pid_t tid;
     int timer; /* the kernel's id, or -1 */
     _Atomic bool awaits_pokes;
     bool was_paused;
     int exit_rounds;
-    bool program_blocks_signal, sampled;
+    uint64_t blocked_by_creator;
+    bool sampled;
+    _Atomic bool is_ending; /* a sample now would follow the news of its exit */
 };
+_Static_assert(sizeof(struct thread) <= THREAD_BYTES, "it has that much room");
 
 static HANDLER_TLS struct thread *self;
 static pthread_key_t exit_key;
-static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER; /* for these two, and channel_grow() */
-static LIST_HEAD(, thread) threads;
-static unsigned thread_count;
+/* For these two lists, and channel_grow(). */
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static LIST_HEAD(, thread) threads, spares;
+static _Atomic unsigned thread_count; /* with those that are being created */
+static bool has_tried_large_ring;
 
-static size_t mapping_size(void)
+static void map_spares(void)
 {
-    return SIGNAL_STACK_SIZE + 2 * (size_t)getpagesize();
+    size_t stride = signal_stack_size() + THREAD_BYTES, size = THREADS_PER_MAPPING * stride;
+    char *memory = mmap(NULL, size, PROT_READ | PROT_WRITE,
+                        MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE | MAP_STACK, -1, 0);
+    if (memory == MAP_FAILED)
+        return;
+    /* Under mlockall() it would use up the program's allowance. */
+    munlock(memory, size);
+    for (char *end = memory + stride; end <= memory + size; end += stride)
+        LIST_INSERT_HEAD(&spares, (struct thread *)(end - THREAD_BYTES), link);
 }
 
 static struct thread *thread_new(void)
 {
-    char *memory = mmap(NULL, mapping_size(), PROT_NONE,
-                        MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE | MAP_STACK, -1, 0);
-    if (memory == MAP_FAILED)
-        return NULL;
-    /* Under mlockall() it would use up the program's allowance. */
-    munlock(memory, mapping_size());
-    if (mprotect(memory + getpagesize(), mapping_size() - getpagesize(), PROT_READ | PROT_WRITE)) {
-        munmap(memory, mapping_size());
-        return NULL;
+    pthread_mutex_lock(&lock);
+    if (LIST_EMPTY(&spares))
+        map_spares();
+    struct thread *thread = LIST_FIRST(&spares);
+    if (thread) {
+        LIST_REMOVE(thread, link);
+        *thread = (struct thread){0};
+        thread_count++;
     }
-    return (struct thread *)(memory + getpagesize() + SIGNAL_STACK_SIZE);
+    pthread_mutex_unlock(&lock);
+    return thread;
 }
 
 static void thread_free(struct thread *thread)
 {
-    munmap((char *)thread - SIGNAL_STACK_SIZE - getpagesize(), mapping_size());
+    pthread_mutex_lock(&lock);
+    LIST_INSERT_HEAD(&spares, thread, link);
+    thread_count--;
+    pthread_mutex_unlock(&lock);
+}
+
+bool threads_only_one(void)
+{
+    return self && thread_count == 1;
 }
 
 /* Returns whether that is a change. */
@@ -85,8 +110,14 @@ static void start_timer(struct thread *thread)
         await_pokes(thread, true);
         return;
     }
-    thread->timer =
-        sample_timer_start(thread->tid, SAMPLE_SIGNAL, &threads, process.channel.session->period);
+    const struct session *session = process.channel.session;
+    if (session->system_time_only) {
+        uint64_t now = sample_system_time(thread->tid);
+        thread->system_time = (struct system_time){now, now};
+        thread->timer = sample_tick_timer_start(thread->tid, process.signal, &threads);
+    } else {
+        thread->timer = sample_timer_start(thread->tid, process.signal, &threads, session->period);
+    }
     if (thread->timer < 0)
         process_report_unsampled(thread->tid, UNSAMPLED_NO_TIMER);
 }
@@ -108,8 +139,10 @@ static void enlist(struct thread *thread)
 
     pthread_mutex_lock(&lock);
     LIST_INSERT_HEAD(&threads, thread, link);
-    if (++thread_count > process.channel.ring_count)
-        channel_grow(&process.channel);
+    struct channel *channel = &process.channel;
+    if (process.sampling && thread_count > channel->ring_count &&
+        channel->ring_count < channel->session->rings_max)
+        channel_grow(channel, channel->session->ring_bytes);
     if (process.sampling && limits_allow_thread(thread->tid))
         start_timer(thread);
     pthread_mutex_unlock(&lock);
@@ -136,10 +169,48 @@ static void thread_begin(struct thread *thread)
 {
     self = thread;
     pthread_setspecific(exit_key, thread);
-    signal_stack_adopt((char *)thread - SIGNAL_STACK_SIZE);
-    if (process.sampling)
-        signals_unblock(thread->program_blocks_signal);
+    signal_stack_adopt((char *)thread - signal_stack_size());
+    signals_unblock(thread->blocked_by_creator);
     enlist(thread);
+}
+
+static bool is_timed(const struct thread *thread)
+{
+    return thread->timer >= 0 || thread->awaits_pokes;
+}
+
+/* The collector charges a thread's CPU time to it even where no sample covers that time. */
+static void report_exit(const struct thread *thread)
+{
+    struct task_record task = {.pid = process.pid, .tid = thread->tid};
+    if (!thread->sampled) {
+        if (!is_timed(thread))
+            return;
+        /* If the rings are full, nothing is lost: the time stays with the process. */
+        struct channel_ring *ring = channel_claim(&process.channel, thread->tid, RING_RESERVE);
+        if (!ring)
+            return;
+        channel_release(ring);
+    }
+    if (is_timed(thread)) {
+        task.cpu_time = clock_read(clock_of_thread(thread->tid));
+        task.start_routine = (uintptr_t)thread->run;
+    }
+    if (thread == self)
+        prctl(PR_GET_NAME, task.name);
+    if (task.start_routine)
+        libraries_announce_now();
+    channel_send(&process.channel, RECORD_THREAD_EXIT, &task, NULL);
+}
+
+void threads_report_exit(void)
+{
+    /* The caller may be a handler that has interrupted the lock's holder. */
+    if (pthread_mutex_trylock(&lock))
+        return;
+    for (struct thread *thread = LIST_FIRST(&threads); thread; thread = LIST_NEXT(thread, link))
+        report_exit(thread);
+    pthread_mutex_unlock(&lock);
 }
 
 static void thread_end(void *argument)
@@ -149,20 +220,16 @@ static void thread_end(void *argument)
     /* Come back in the next round, after the program's own destructors. */
     if (thread->exit_rounds++ == 0 && pthread_setspecific(exit_key, thread) == 0)
         return;
-    if (process.pid != getpid())
+    if (seccomp_confines() || process.pid != getpid())
         return;
+    thread->is_ending = true;
+    if (process.sampling)
+        report_exit(thread);
     self = NULL;
     pthread_mutex_lock(&lock);
     stop_timer(thread);
     LIST_REMOVE(thread, link);
-    thread_count--;
     pthread_mutex_unlock(&lock);
-
-    if (thread->sampled) {
-        struct task_record task = {.pid = process.pid, .tid = thread->tid};
-        prctl(PR_GET_NAME, task.name);
-        channel_send(&process.channel, RECORD_THREAD_EXIT, &task, NULL);
-    }
     signal_stack_abandon();
     thread_free(thread);
 }
@@ -189,22 +256,40 @@ void threads_restart_in_child(void)
 {
     lock = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
     LIST_INIT(&threads);
-    thread_count = 0;
-    if (self)
+    LIST_INIT(&spares); /* another thread may have been changing it */
+    thread_count = self != NULL;
+    has_tried_large_ring = false;
+    if (self) {
+        self->run = NULL;
         enlist(self);
-    else if (process.sampling)
+    } else if (process.sampling) {
         begin_only_thread((struct stack_bounds){0});
+    }
 }
 
-void threads_stop_timers(void)
+static void stop_timers(bool restart)
 {
     /* The caller may be a handler that has interrupted the lock's holder. */
     struct timespec deadline = clock_timespec(clock_read(CLOCK_REALTIME) + NS_PER_S);
     bool locked = pthread_mutex_timedlock(&lock, &deadline) == 0;
-    for (struct thread *thread = LIST_FIRST(&threads); thread; thread = LIST_NEXT(thread, link))
+    for (struct thread *thread = LIST_FIRST(&threads); thread; thread = LIST_NEXT(thread, link)) {
+        bool was_timed = is_timed(thread);
         stop_timer(thread);
+        if (restart && was_timed)
+            start_timer(thread);
+    }
     if (locked)
         pthread_mutex_unlock(&lock);
+}
+
+void threads_stop_timers(void)
+{
+    stop_timers(false);
+}
+
+void threads_change_signal(void)
+{
+    stop_timers(true);
 }
 
 static __attribute__((noinline)) void prepare_new_thread(struct thread *thread, uintptr_t frame)
@@ -220,7 +305,8 @@ static __attribute__((noinline)) void prepare_new_thread(struct thread *thread, 
     KEEP_ERRNO;
     int cancellation;
     pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancellation);
-    thread_begin(thread);
+    if (!seccomp_confines())
+        thread_begin(thread);
     pthread_setcancelstate(cancellation, NULL);
 }
 
@@ -246,17 +332,23 @@ STAND_IN int pthread_create(pthread_t *id, const pthread_attr_t *attributes, voi
                             void *argument)
 {
     KEEP_ERRNO;
-    bool wanted = process.sampling && !process.channel.session->stopped && process.pid == getpid();
+    descriptors_note_only_thread(false);
+    bool wanted = process.sampling && !process_told_to_stop() && !seccomp_confines() &&
+                  process.pid == getpid();
     struct thread *thread = wanted ? thread_new() : NULL;
     if (wanted && !thread)
         process_report_unsampled(0, UNSAMPLED_NO_MEMORY);
-    if (!thread)
-        return real()->pthread_create(id, attributes, run, argument);
+    if (!thread) {
+        struct exposed_signals exposed = signals_expose(false);
+        int error = real()->pthread_create(id, attributes, run, argument);
+        signals_cover(&exposed);
+        return error;
+    }
 
-    *thread = (struct thread){.run = run,
-                              .argument = argument,
-                              .stack_size = stack_size_of(attributes),
-                              .program_blocks_signal = signals_program_blocks()};
+    thread->run = run;
+    thread->argument = argument;
+    thread->stack_size = stack_size_of(attributes);
+    thread->blocked_by_creator = signals_program_blocks();
     int error = real()->pthread_create(id, attributes, run_thread, thread);
     if (error)
         thread_free(thread);
@@ -278,23 +370,59 @@ bool threads_own_signal(const siginfo_t *info)
     return info->si_code == SI_TIMER && info->si_value.sival_ptr == &threads;
 }
 
+/* Most programs never need one, so it is added at the first deep stack. */
+static void add_large_ring(void)
+{
+    if (has_tried_large_ring || pthread_mutex_trylock(&lock))
+        return;
+    size_t bytes = 8 * (size_t)process.channel.session->ring_bytes;
+    if (!has_tried_large_ring)
+        channel_grow(&process.channel, bytes < RING_BYTES_MAX ? bytes : RING_BYTES_MAX);
+    has_tried_large_ring = true;
+    pthread_mutex_unlock(&lock);
+}
+
+/* A deep stack is copied whole only while that leaves room for some short copies. */
+static struct channel_ring *claim_ring(struct sample *sample, size_t size)
+{
+    struct channel *channel = &process.channel;
+    struct channel_ring *ring = NULL;
+    if (sample->stack_bytes > SAMPLE_STACK_SHORT) {
+        add_large_ring();
+        ring = channel_claim(channel, sample->tid, size + (size_t)4 * SAMPLE_STACK_SHORT);
+    }
+    return ring ?: channel_claim(channel, sample->tid, sample_shorten(sample) + RING_RESERVE);
+}
+
 /* Signals: the handler itself, with all others blocked. */
 void threads_sample(const siginfo_t *info, const ucontext_t *context)
 {
     struct thread *thread = self;
     struct channel *channel = &process.channel;
-    if (!thread || !process.sampling || (process.paced && !thread->awaits_pokes))
+    if (!thread || thread->is_ending || !process.sampling)
         return;
-    if (channel->session->stopped) {
-        syscall(SYS_timer_settime, thread->timer, 0, &(struct itimerspec){0}, NULL);
+    if (process.paced && !thread->awaits_pokes)
+        return;
+    if (process_told_to_stop()) {
+        await_pokes(thread, false);
+        if (thread->timer >= 0)
+            syscall(SYS_timer_settime, thread->timer, 0, &(struct itimerspec){0}, NULL);
         return;
     }
-    if (!limits_allow_this_cpu())
+    channel->rings[0].segment->signalled_tid = thread->tid;
+
+    const struct session *session = channel->session;
+    struct sample sample = {.tid = thread->tid, .red_zone = RED_ZONE_BYTES};
+    if (session->system_time_only)
+        sample.periods = sample_system_periods(&thread->system_time, sample.tid, session->period);
+    else
+        sample.periods = sample_periods(info, process.paced);
+    if ((session->system_time_only && !sample.periods) || !limits_allow_this_cpu())
         return;
 
-    struct sample sample = {.tid = thread->tid, .periods = sample_periods(info, process.paced)};
-    size_t size = sample_prepare(&sample, context, &thread->bounds, channel->session->stack_bytes);
-    struct channel_ring *ring = channel_claim(channel, thread->tid, size + RING_RESERVE);
+    prctl(PR_GET_NAME, sample.name);
+    size_t size = sample_prepare(&sample, context, &thread->bounds, session->stack_bytes);
+    struct channel_ring *ring = claim_ring(&sample, size);
     if (ring && libraries_announce(&ring->ring) && sample_write(&sample, &ring->ring))
         thread->sampled = true;
     else

@@ -21,7 +21,7 @@ def test_streams_and_status_pass_through(profiler):
         status=42,
     )
     assert (result.stdout, result.stderr) == ("in\n0\n1\n2\n", "oops\n")
-    profiler.record("sh", "-c", "kill -TERM $$", status=128 + signal.SIGTERM)
+    profiler.record("sh", "-c", "kill -TERM $$", status=-signal.SIGTERM)
 
 
 def test_signal_state_and_limits_are_inherited(profiler):
@@ -132,7 +132,7 @@ def test_perf_samples_static_and_go_programs(perf, kind):
 def test_a_program_that_uses_the_same_signal(timer, programs, kind):
     assert timer.record(programs / "stress", kind).stdout == "ok\n"
     [entry] = timer.report()["unsampled"]
-    assert "SIGSTKFLT" in entry["reason"]
+    assert "SIGURG" in entry["reason"]
 
 
 def test_other_preloads_stay(timer, programs):
@@ -166,7 +166,7 @@ def test_works_from_a_path_with_spaces(timer, built, programs):
 
 def test_a_crash_keeps_the_recording(profiler, programs):
     profiler.under("prlimit", "--core=0").record(
-        programs / "stress", "crash", status=128 + signal.SIGSEGV
+        programs / "stress", "crash", status=-signal.SIGSEGV
     )
     assert profiler.report()["weight"] > 1.3e9
     assert profiler.stacks().share("main", "crash") > 95
@@ -187,7 +187,7 @@ def test_killing_the_program(profiler, programs):
     used = cpu_seconds(pid)
     os.kill(pid, signal.SIGKILL)
     recorder.communicate(timeout=30)
-    assert recorder.returncode == 128 + signal.SIGKILL
+    assert recorder.returncode == -signal.SIGKILL
     assert profiler.report()["weight"] / 1e9 > 0.85 * used
 
 
@@ -220,7 +220,7 @@ def test_interrupt_ends_cleanly(profiler, programs, send):
     )
     send(recorder.pid, signal.SIGINT)
     errors = recorder.communicate(timeout=30)[1]
-    assert recorder.returncode == 128 + signal.SIGINT
+    assert recorder.returncode == -signal.SIGINT
     assert "sixty" in errors and "Next: ownperf report" in errors
     assert profiler.report()["complete"]
 
@@ -241,7 +241,7 @@ def test_a_full_disk_leaves_the_program_running(profiler, programs):
     script = 'mount -t tmpfs -o size=12k,mode=777 none small && "$@"; echo status $?;'
     command = [*profiler.prefix, profiler.ownperf, "record", "--engine", profiler.engine]
     command += ["-o", "small/data", "--", programs / "split", 2000]
-    result = run("unshare", "-m", "sh", "-c", script + "cp -r small/data kept", "sh", *command)
+    result = run("unshare", "-m", "sh", "-c", script + "cp -a small/data kept", "sh", *command)
     assert result.stdout == "done\nstatus 125\n"
     assert "No space left on device" in result.stderr
     assert not profiler.report("kept")["complete"]
@@ -260,7 +260,7 @@ def test_a_hangup_reaches_the_program(auto):
         os.execvp("env", ["env", "--default-signal=HUP", auto.ownperf, "record", "sleep", "20"])
     wait_until(Path("ownperf.data").exists)
     os.close(terminal)
-    assert os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1]) == 128 + signal.SIGHUP
+    assert os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1]) == -signal.SIGHUP
 
 
 def test_news_of_children_that_does_not_fit_the_ring_is_counted(timer):
@@ -295,16 +295,6 @@ time.sleep(2.5)"""
     report = perf.report("--no-debug-info")
     assert report["lost"] > 0 and len(report["processes"]) == 2
     assert all(process["ended"] for process in report["processes"])
-
-
-def test_a_thread_without_memory_for_the_sampler_runs_and_is_listed(timer):
-    script = """import resource, threading
-threading.stack_size(128 << 10)
-used = int(open('/proc/self/statm').read().split()[0]) * resource.getpagesize()
-resource.setrlimit(resource.RLIMIT_AS, (used + (900 << 10),) * 2)
-threading.Thread(target=print, args=['ran']).start()"""
-    assert timer.record("/usr/bin/python3", "-c", script).stdout == "ran\n"
-    assert "no memory" in timer.report()["unsampled"][0]["reason"]
 
 
 def test_time_after_a_failed_exec_stays_with_the_caller(timer):

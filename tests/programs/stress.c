@@ -173,44 +173,50 @@ static void own_profiling_timer(void)
     CHECK(received > 5);
 }
 
+static const int our_signals[] = {SIGURG, SIGVTALRM};
+
 static void handles_our_signal(void)
 {
-    BURN(50);
-    CHECK(signal(SIGSTKFLT, count_signal) == SIG_DFL);
-    BURN(100);
-    raise(SIGSTKFLT);
-    CHECK_EQ(received, 1);
+    for (int i = 0; i < 2; i++) {
+        BURN(50);
+        CHECK(signal(our_signals[i], count_signal) == SIG_DFL);
+        BURN(50);
+        raise(our_signals[i]);
+        CHECK_EQ(received, i + 1);
+    }
 }
 
 static void waits_for_our_signal(void)
 {
-    sigset_t set, now;
-    sigemptyset(&set);
-    sigaddset(&set, SIGSTKFLT);
-    sigprocmask(SIG_BLOCK, &set, NULL);
-    BURN(50);
-    sigprocmask(SIG_BLOCK, NULL, &now);
-    CHECK(sigismember(&now, SIGSTKFLT));
-    CHECK_EQ(sigtimedwait(&set, NULL, &(struct timespec){0}), -1);
-    kill(getpid(), SIGSTKFLT);
-    CHECK_EQ(sigtimedwait(&set, NULL, &(struct timespec){5, 0}), SIGSTKFLT);
+    for (int i = 0; i < 2; i++) {
+        sigset_t set, now;
+        sigemptyset(&set);
+        sigaddset(&set, our_signals[i]);
+        sigprocmask(SIG_BLOCK, &set, NULL);
+        BURN(50);
+        sigprocmask(SIG_BLOCK, NULL, &now);
+        CHECK(sigismember(&now, our_signals[i]));
+        CHECK_EQ(sigtimedwait(&set, NULL, &(struct timespec){0}), -1);
+        kill(getpid(), our_signals[i]);
+        CHECK_EQ(sigtimedwait(&set, NULL, &(struct timespec){5, 0}), our_signals[i]);
+    }
 }
 
 static KEEP void resets_all_signals(void)
 {
     for (int number = 1; number < NSIG; number++)
         signal(number, number == SIGCHLD ? SIG_DFL : SIG_IGN);
-    raise(SIGSTKFLT);
+    raise(SIGVTALRM);
     for (int number = 1; number < NSIG; number++)
         signal(number, SIG_DFL);
     BURN(300);
 
     pid_t child = fork();
     if (child == 0) {
-        raise(SIGSTKFLT);
+        raise(SIGVTALRM);
         _exit(0);
     }
-    wait_for(child, SIGSTKFLT);
+    wait_for(child, SIGVTALRM);
 }
 
 static KEEP void small_alternate_stack(void)

@@ -13,12 +13,13 @@ POSIX = """
 SYSTEM_CALLS = """
     eventfd_write fallocate flock getresgid getresuid getrlimit getrusage getsid gettid getxattr
     madvise mmap munmap prctl pread sched_getcpu sched_yield sigaltstack syscall tgkill
+    clone ioctl mremap truncate
 """.split()
 
 # These take no lock, and touch only their arguments, constants or the calling thread's own words.
 SELF_CONTAINED = """
-    __cmsg_nxthdr __errno_location __sysv_signal basename bcmp getpagesize memmem mempcpy
-    pthread_equal pthread_setcancelstate strchrnul
+    __cmsg_nxthdr __errno_location __sysv_signal basename bcmp getauxval getpagesize memmem
+    mempcpy pthread_equal pthread_setcancelstate strchrnul
 """.split()
 
 SAFE = {*POSIX, *SYSTEM_CALLS, *SELF_CONTAINED}
@@ -29,6 +30,9 @@ HANDLERS = {
     "cli/supervise.c": ("ownperf", ["on_stop", "pass_on", "do_nothing"]),
     "collect/recorder/snapshot_signal.c": ("libownperf.so", ["ask"]),
     "core/resident/handler.c": ("libownperf-core.so", ["on_signal"]),
+    "preload/filter_check.c": ("libownperf-preload.so", []),  # it only names the call
+    "preload/signal_stack.c": ("libownperf-preload.so", ["run_program_handler"]),
+    "preload/system_calls.c": ("libownperf-preload.so", []),  # it only names the call
     "preload/signals.c": ("libownperf-preload.so", ["on_signal"]),
 }
 
@@ -39,17 +43,28 @@ POINTERS = {
         "on_signal": ["before_set_id"],  # and then glibc's own handler of the signal
     },
     "libownperf-preload.so": {
-        "run": ["start_exec", "start_from_fd"],  # posix_spawn() is not for handlers
+        "start": ["start_exec", "start_from_fd"],  # posix_spawn() is not for handlers
+        "run_with_own_descriptors": ["run_inspection"],  # in a handler, only for exec
+        "call_on_stack": ["call_moved_handler"],
+        "call_handler": [],  # the program's own
+        "run_program_handler": [],  # the same
         # The rest call libc's through real(). execvpe() serves only those that search PATH.
         "_exit": ["libc:_exit"],
         "hand_over": ["libc:sigaction"],
-        "mask_for_real": ["libc:pthread_sigmask"],
+        "call_moved_handler": ["libc:sigaltstack"],
+        "call_prctl": ["libc:syscall"],
+        "choose_stack": ["libc:sigaltstack"],
+        "has_our_handler": ["libc:sigaction"],
+        "install_handler": ["libc:sigaction"],
         "pass_on": ["libc:sigaction"],
         "set_handler": ["libc:signal", "libc:__sysv_signal"],
         "set_mask": ["libc:sigprocmask", "libc:pthread_sigmask"],
-        "set_our_action": ["libc:sigaction"],
-        "sigaction": ["libc:sigaction"],
-        "sigaltstack": ["libc:sigaltstack", "libc:pthread_sigmask"],
+        "sigaltstack": ["libc:sigaltstack"],
+        "signal_stack_set_action": ["libc:sigaction"],
+        "signals_change_mask": ["libc:syscall"],
+        "signals_expose": ["libc:sigaction"],
+        "signals_set_raw_action": ["libc:syscall"],
+        "syscall": ["libc:syscall"],
         "start_exec": ["libc:execve"],
         "start_from_fd": ["libc:fexecve"],
     },
@@ -64,12 +79,18 @@ EXCUSED = {
     ("prepare_to_read", "ownperf_counters_prepare"):
         "counters.h requires a handler's thread to be prepared already",
     ("real", "dlsym"): "only the first call looks anything up, and process_start() makes it",
-    ("judge", "program_find"): "only for execvp() and its kin, which are not for handlers",
-    ("prctl", "reviewed"): "only for PR_SET_NAME, which no handler of ours sets",
+    ("inspect", "program_find"): "only for execvp() and its kin, which are not for handlers",
+    ("call_prctl", "limits_review"): "only for PR_SET_NAME, which no handler of ours sets",
+    ("call_prctl", "seccomp_install"): "no handler of ours installs a filter",
+    ("call_seccomp", "seccomp_install"): "no handler of ours installs a filter",
+    ("add_large_ring", "pthread_mutex_trylock"): "if the lock is held, a later sample tries again",
+    ("add_large_ring", "pthread_mutex_unlock"): "if the lock is held, a later sample tries again",
+    ("threads_report_exit", "pthread_mutex_trylock"): "if the lock is held, nothing is reported",
+    ("threads_report_exit", "pthread_mutex_unlock"): "if the lock is held, nothing is reported",
     ("libraries_announce", "pthread_mutex_trylock"): TRIED,
     ("libraries_announce", "pthread_mutex_unlock"): TRIED,
-    ("threads_stop_timers", "pthread_mutex_timedlock"): BOUNDED,
-    ("threads_stop_timers", "pthread_mutex_unlock"): BOUNDED,
+    ("stop_timers", "pthread_mutex_timedlock"): BOUNDED,
+    ("stop_timers", "pthread_mutex_unlock"): BOUNDED,
     ("rings_lock", "pthread_mutex_lock"): MASKED,
     ("rings_unlock", "pthread_mutex_unlock"): MASKED,
 }

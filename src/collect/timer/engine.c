@@ -3,14 +3,15 @@
 
 #include <signal.h>
 
+#include "collect/timer/filters.h"
 #include "collect/wall/paced.h"
 #include "core/scope.h"
 #include "core/session/channel.h"
 #include "core/session/program.h"
+#include "core/session/sample.h"
 
 enum {
     RING_MIN = 128 << 10,
-    RING_MAX = 4 << 20,
     /* Past this, new rings are small. Containers have 64 MiB of /dev/shm by default. */
     AMPLE_BYTES = 16 << 20,
 };
@@ -76,6 +77,15 @@ static uint64_t find_sources(struct timer_engine *timer, struct collector *c, ui
     return fullest;
 }
 
+static void set_time(struct timer_engine *timer, struct collector *c, uint64_t time)
+{
+    struct engine_leader *leader = timer->engine.leader;
+    if (leader)
+        leader->catch_up(leader, c, time);
+    else
+        collector_set_time(c, time);
+}
+
 static void merge(struct timer_engine *timer, struct collector *c, uint64_t horizon)
 {
     while (timer->sources.count && !c->out.error) {
@@ -83,13 +93,13 @@ static void merge(struct timer_engine *timer, struct collector *c, uint64_t hori
         vec_each (source, &timer->sources)
             if (source->header.time < first->header.time)
                 first = source;
-        collector_set_time(c, first->header.time);
+        set_time(timer, c, first->header.time);
         timer_take_record(timer, c, first);
         ring_consume(first->ring, &first->header);
         if (!advance(c, first, horizon))
             *first = timer->sources.at[--timer->sources.count];
     }
-    collector_set_time(c, horizon);
+    set_time(timer, c, horizon);
 }
 
 static void count_drops(struct timer_engine *timer, struct collector *c)
@@ -115,6 +125,10 @@ static void report_failure(struct collector *c, const struct session_failure *fa
         tasks_process(&c->tasks, pid) ?: tasks_fork(&c->tasks, pid, failure->parent);
     if (process && strcmp(process->name, name) != 0)
         tasks_exec(&c->tasks, process, name);
+    if (!failure->error) {
+        timer_report_unsampled(c, pid, 0, UNSAMPLED_SECCOMP);
+        return;
+    }
     snprintf(reason, sizeof reason, "it could not share memory with ownperf: %s",
              strerror(failure->error));
     EMIT(&c->out, EVENT_UNSAMPLED, .unsampled = {pid, 0, reason});
@@ -149,22 +163,61 @@ uint64_t timer_take_records(struct timer_engine *timer, struct collector *c, uin
     timer->interval = interval < INTERVAL_MIN     ? INTERVAL_MIN
                       : interval > timer->longest ? timer->longest
                                                   : interval;
-    return timer->interval;
+    uint64_t next_look = lockstep_look(&timer->lockstep, &c->out);
+    return next_look < timer->interval ? next_look : timer->interval;
+}
+
+/* A tracer that attaches to a running program would be shown each of our signals. The program
+ * cannot look for one cheaply, so we do. With many busy processes, we look less often. */
+static void find_tracers(struct timer_engine *timer, struct collector *c)
+{
+    if (c->out.time < timer->next_tracer_search)
+        return;
+    timer->next_tracer_search = c->out.time;
+    vec_each (entry, &timer->host.guests) {
+        struct guest *guest = *entry;
+        if (!guest->pid || guest->pid_base || guest->done || guest->first->traced)
+            continue;
+        uint32_t tid = atomic_exchange(&guest->first->signalled_tid, 0);
+        if (!tid)
+            continue;
+        timer->next_tracer_search += 10 * NS_PER_MS;
+        long tracer;
+        if (!proc_status(tid, "TracerPid", &tracer) || !tracer)
+            continue;
+        guest->first->traced = true;
+        if (!timer->engine.leader)
+            timer_report_unsampled(c, guest->pid, 0, UNSAMPLED_TRACED);
+    }
+}
+
+/* The leading engine has seen these processes end. */
+static void retire_ended(struct timer_engine *timer, struct collector *c)
+{
+    vec_each (guest, &timer->host.guests)
+        if ((*guest)->pid && !tasks_process(&c->tasks, (*guest)->pid))
+            (*guest)->done = true;
 }
 
 static uint64_t drain(struct engine *self, struct collector *c)
 {
     struct timer_engine *timer = (struct timer_engine *)self;
-    find_dead(timer, c);
+    if (!self->leader)
+        find_dead(timer, c);
     /* Whatever a record up to this time depends on was published before it. */
     uint64_t horizon = clock_now();
     output_failed(&c->out, host_admit(&timer->host));
     uint64_t wait = timer_take_records(timer, c, horizon);
 
-    report_failures(timer, c);
-    bury_dead(timer, c);
+    find_tracers(timer, c);
+    if (self->leader) {
+        retire_ended(timer, c);
+    } else {
+        report_failures(timer, c);
+        bury_dead(timer, c);
+        tasks_look_for_code(&c->tasks);
+    }
     host_dismiss(&timer->host);
-    tasks_look_for_code(&c->tasks);
     timer->host.session->ring_bytes =
         timer->host.bytes < AMPLE_BYTES ? timer->ring_bytes : RING_MIN;
     return wait;
@@ -175,7 +228,8 @@ static void start(struct engine *self, struct collector *c)
     struct timer_engine *timer = (struct timer_engine *)self;
     timer->root = LIST_FIRST(&c->tasks.processes)->pid;
     timer->root_started = timer->root_unsampled;
-    timer_report_unsampled(c, timer->root, 0, timer->root_unsampled);
+    if (!self->leader)
+        timer_report_unsampled(c, timer->root, 0, timer->root_unsampled);
 }
 
 static void stop(struct engine *self, struct collector *c)
@@ -209,7 +263,7 @@ uint32_t timer_ring_bytes(const struct ownperf_recording_options *options)
     uint64_t stack_bytes = options->stack_bytes ?: OWNPERF_STACK_BYTES_MAX;
     uint32_t bytes = RING_MIN;
     while (bytes < real_rate * stack_bytes * longest_interval(options) / NS_PER_S / 2 &&
-           bytes < RING_MAX)
+           bytes < RING_BYTES_MAX)
         bytes *= 2;
     return bytes;
 }
@@ -226,6 +280,7 @@ void timer_configure(struct timer_engine *timer, const struct engine_request *re
     session->cpus = request->cpus;
     session->limits_cpus = timer->limits_cpus = options->cpus;
     session->paced = timer->paced = options->engine == OWNPERF_ENGINE_PACED;
+    session->system_time_only = request->system_time_only;
     strcpy(session->threads, options->threads ?: "");
     timer->longest = longest_interval(options);
     timer->interval = timer->longest / 4;
@@ -245,6 +300,10 @@ static int set_up(struct timer_engine *timer, const struct engine_request *reque
     if (err)
         return err;
     timer_configure(timer, request);
+    struct session *session = timer->host.session;
+    session->harmless_filters = own_harmless_filters();
+    if (!request->options.stack_bytes)
+        session->stack_bytes = timer->engine.begin.begin.stack_bytes = SAMPLE_STACK_WHOLE;
 
     struct program program = program_inspect(path);
     timer->root_unsampled = program.loads ? SAMPLED : program.unsampled;

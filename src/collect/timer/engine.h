@@ -3,6 +3,7 @@
 
 #include "collect/engine.h"
 #include "collect/host.h"
+#include "collect/timer/lockstep.h"
 
 /* A process in another PID namespace gets a number above all real ones. */
 enum {
@@ -25,6 +26,8 @@ struct timer_engine {
     uint64_t rounds;
     bool paced, limits_cpus;
     uint32_t failures_seen;
+    uint64_t next_tracer_search;
+    struct lockstep lockstep;
 
     uint32_t root;
     enum unsampled root_unsampled; /* if it will not say so itself */

@@ -16,9 +16,13 @@ static const char *const reasons[UNSAMPLED_REASONS] = {
     [UNSAMPLED_GO] = "it is written in Go" NEEDS_PERF ", or use Go's runtime/pprof",
     [UNSAMPLED_SANITIZER] = "it is built with ASan or another sanitizer" NEEDS_PERF,
     [UNSAMPLED_UNREACHABLE] = "it runs as another user or under another root directory",
-    [UNSAMPLED_SIGNAL] = "it uses the sampler's signal: SIGSTKFLT, or if paced SIGURG",
+    [UNSAMPLED_SIGNAL] = "it uses or resets the sampler's signals, SIGURG and SIGVTALRM",
     [UNSAMPLED_NO_MEMORY] = "a thread of it had no memory for a signal stack",
     [UNSAMPLED_NO_TIMER] = "it could not get a timer: see `ulimit -i`",
+    [UNSAMPLED_TRACED] = "it is under a debugger or strace, which would see our signals" NEEDS_PERF,
+    [UNSAMPLED_SECCOMP] = "its seccomp filter could kill it for the sampler's calls" NEEDS_PERF,
+    [UNSAMPLED_NOT_INSPECTED] =
+        "its parent could start no thread to see what kind of program it is",
 };
 
 void timer_report_unsampled(struct collector *c, uint32_t pid, uint32_t tid, uint32_t reason)
@@ -67,6 +71,29 @@ static void begin_program(struct timer_engine *timer, struct collector *c, const
     timer_report_unsampled(c, t->pid, 0, t->unsampled);
 }
 
+static void note_thread_end(struct thread *thread, const struct task_record *t)
+{
+    if (t->cpu_time)
+        thread->cpu_time = t->cpu_time;
+    thread->entry = t->start_routine;
+}
+
+/* The leading engine follows processes and threads. We follow only our channels. */
+static void on_task_beside(struct timer_engine *timer, struct collector *c,
+                           const struct source *source, const struct task_record *t)
+{
+    uint32_t type = source->header.type;
+    struct thread *thread = tasks_find_thread(&c->tasks, t->tid);
+    if (type == RECORD_FORKED || type == RECORD_STARTED) {
+        timer_retire(timer, t->pid);
+        source->guest->pid = t->pid;
+    } else if (type == RECORD_THREAD_EXIT && thread) {
+        note_thread_end(thread, t);
+    } else if (type == RECORD_EXIT) {
+        source->guest->done = true;
+    }
+}
+
 static void on_task(struct timer_engine *timer, struct collector *c, const struct source *source,
                     const struct task *task)
 {
@@ -94,10 +121,14 @@ static void on_task(struct timer_engine *timer, struct collector *c, const struc
         timer_report_unsampled(c, t->pid, t->tid, t->unsampled);
         break;
     case RECORD_THREAD_EXIT:
+        if (process && t->tid && t->cpu_time)
+            thread = tasks_thread(&c->tasks, process, t->tid);
         if (thread && *t->name)
             tasks_rename(&c->tasks, thread, t->name);
-        if (thread)
+        if (thread) {
+            note_thread_end(thread, t);
             tasks_thread_exit(&c->tasks, thread);
+        }
         break;
     case RECORD_THREAD_NAME:
         if (process && t->tid && (thread = tasks_thread(&c->tasks, process, t->tid))) {
@@ -132,7 +163,10 @@ static void read_task(struct timer_engine *timer, struct collector *c, const str
     t->parent = global_id(guest, t->parent);
     t->tid = global_id(guest, t->tid);
     t->name[sizeof t->name - 1] = '\0';
-    on_task(timer, c, source, &task);
+    if (timer->engine.leader)
+        on_task_beside(timer, c, source, t);
+    else
+        on_task(timer, c, source, &task);
 }
 
 static void on_map(struct collector *c, struct process *process, const struct source *source)
@@ -154,7 +188,8 @@ static void on_map(struct collector *c, struct process *process, const struct so
                                  : code_map_remove(&process->code, code.start, code.end));
 }
 
-/* Nothing announces a new name, so /proc is asked now and then. */
+/* Where samples do not carry the name, nothing announces a new one, so /proc is asked now and then.
+ */
 static void refresh_name(struct collector *c, struct thread *thread)
 {
     char name[16];
@@ -185,18 +220,26 @@ static void on_sample(struct timer_engine *timer, struct collector *c, struct pr
     if (head.stack_bytes > source->header.size - sizeof head || !head.tid)
         return;
 
+    uint32_t tid = global_id(source->guest, head.tid);
+    bool leads = !timer->engine.leader;
     struct capture capture = {
-        .thread = tasks_thread(&c->tasks, process, global_id(source->guest, head.tid)),
+        .thread = leads ? tasks_thread(&c->tasks, process, tid) : tasks_find_thread(&c->tasks, tid),
         .weight = weight_of(&head, timer->engine.begin.begin.period),
         .registers = head.registers,
-        .stack = {head.registers[REGISTER_SP], (const uint8_t *)source->record + sizeof head,
-                  head.stack_bytes},
+        .stack = {head.registers[REGISTER_SP] - head.red_zone,
+                  (const uint8_t *)source->record + sizeof head, head.stack_bytes},
     };
     if (!capture.thread)
         return;
     if (timer->paced)
         capture.weight = paced_weight(timer, capture.thread, head.periods);
-    refresh_name(c, capture.thread);
+    head.name[sizeof head.name - 1] = '\0';
+    if (leads && *head.name)
+        tasks_rename(&c->tasks, capture.thread, head.name);
+    else if (leads)
+        refresh_name(c, capture.thread);
+    if (leads && !timer->paced && tid < PID_LIMIT)
+        lockstep_see_sample(&timer->lockstep, &capture, c->out.time);
     collector_sample(c, &capture);
 }
 
@@ -211,6 +254,8 @@ void timer_take_record(struct timer_engine *timer, struct collector *c, const st
     /* Another thread can be in its handler while the process takes its leave. */
     struct process *process =
         source->guest->done ? NULL : tasks_process(&c->tasks, source->guest->pid);
+    if (timer->engine.leader && (!process || type != RECORD_SAMPLE))
+        return;
     if (!process && type == RECORD_SAMPLE)
         EMIT(&c->out, EVENT_LOST, .lost = {"the process had already ended", 1});
     else if (process && type == RECORD_SAMPLE)

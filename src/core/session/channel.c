@@ -7,6 +7,7 @@
 #include <sys/prctl.h>
 #include <sys/resource.h>
 #include <sys/stat.h>
+#include <sys/syscall.h>
 
 #include "core/clock.h"
 #include "core/scope.h"
@@ -51,7 +52,7 @@ bool channel_join(struct channel *channel, const char *folder)
     if (strlen(folder) >= sizeof channel->folder)
         return false;
     scoped_fd int fd = open_session(folder);
-    if (fd < 0 || fstat(fd, &st) || st.st_size != sizeof(struct session) || !collector_lives(fd))
+    if (fd < 0 || fstat(fd, &st) || st.st_size != sizeof(struct session))
         return false;
 
     struct session *session =
@@ -81,51 +82,55 @@ enum session_state channel_session_state(const struct channel *channel)
     return collector_lives(fd) ? SESSION_OPEN : SESSION_ENDED;
 }
 
-static int open_own_file(const struct channel *channel, int flags)
+static void own_file_path(const struct channel *channel, char path[FILE_PATH_MAX])
 {
-    char path[FILE_PATH_MAX];
     session_spell_number(stpcpy(stpcpy(path, channel->folder), "/"), channel->number);
-    return open(path, flags | O_RDWR | O_CLOEXEC, 0600);
 }
 
-/* Returns 0 or an errno value. */
-static int add_segment(struct channel *channel, int open_flags)
+static void publish_segment(struct channel *channel, struct segment *segment, size_t ring_bytes)
 {
-    size_t page = getpagesize(), ring_bytes = channel->session->ring_bytes;
-    size_t size = page + ring_bytes;
-
-    if (!session_file_may_reach(channel->file_size + size))
-        return EFBIG;
-    /* With the space reserved, a full file system cannot fault the program. */
-    scoped_fd int fd = open_own_file(channel, open_flags);
-    if (fd < 0 || TEMP_FAILURE_RETRY(fallocate(fd, 0, (off_t)channel->file_size, (off_t)size)))
-        return errno;
-    struct segment *segment =
-        mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_SHARED, fd, (off_t)channel->file_size);
-    if (segment == MAP_FAILED)
-        return errno;
-
     uint32_t count = channel->ring_count;
+    size_t page = getpagesize();
     segment->ring_bytes = ring_bytes;
-    segment->pid_namespace = count ? 0 : own_pid_namespace();
     segment->magic = SESSION_MAGIC;
     if (count)
         channel->rings[count - 1].segment->has_next = true;
     channel->rings[count] =
         (struct channel_ring){segment, {&segment->control, (uint8_t *)segment + page, ring_bytes}};
-    channel->file_size += size;
+    channel->file_size += page + ring_bytes;
     channel->ring_count = count + 1;
+}
+
+/* Returns 0 or an errno value. */
+static int create_file(struct channel *channel)
+{
+    size_t ring_bytes = channel->session->ring_bytes, size = getpagesize() + ring_bytes;
+    if (!session_file_may_reach(size))
+        return EFBIG;
+
+    char path[FILE_PATH_MAX];
+    own_file_path(channel, path);
+    scoped_fd int fd = open(path, O_CREAT | O_EXCL | O_RDWR | O_CLOEXEC, 0600);
+    /* With the space reserved, a full file system cannot fault the program. */
+    if (fd < 0 || TEMP_FAILURE_RETRY(fallocate(fd, 0, 0, (off_t)size)))
+        return errno;
+    struct segment *segment = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
+    if (segment == MAP_FAILED)
+        return errno;
+    segment->pid_namespace = own_pid_namespace();
+    publish_segment(channel, segment, ring_bytes);
     return 0;
 }
 
-static void report_failure(struct session *session, int error)
+void session_report_failure(struct session *session, uint32_t pid, uint32_t parent,
+                            const char name[NAME_SIZE], int error)
 {
     uint32_t index = session->failure_count++;
     struct session_failure *failure = &session->failures[index % SESSION_FAILURES];
-    failure->pid = getpid();
-    failure->parent = getppid();
+    failure->pid = pid;
+    failure->parent = parent;
     failure->error = error;
-    prctl(PR_GET_NAME, failure->name);
+    memcpy(failure->name, name, NAME_SIZE);
     failure->number = index + 1;
 }
 
@@ -138,17 +143,59 @@ bool channel_open(struct channel *channel)
 
     channel->file_size = 0;
     channel->number = channel->session->channels++;
-    int error = add_segment(channel, O_CREAT | O_EXCL);
-    if (error)
-        report_failure(channel->session, error);
+    int error = create_file(channel);
+    if (error) {
+        char name[NAME_SIZE] = "";
+        prctl(PR_GET_NAME, name);
+        session_report_failure(channel->session, getpid(), getppid(), name, error);
+    }
     return !error;
 }
 
-void channel_grow(struct channel *channel)
+/* Map the `size` bytes of the file that follow the last segment. With an old size of 0, mremap()
+ * maps the same file again, from the offset of the page that it is given. */
+static uint8_t *map_next_segment(const struct channel *channel, size_t size)
 {
-    uint32_t count = channel->ring_count;
-    if (count && count < channel->session->rings_max && count < CHANNEL_RINGS_MAX)
-        add_segment(channel, 0);
+    const struct ring *last = &channel->rings[channel->ring_count - 1].ring;
+    size_t page = getpagesize();
+    uint8_t *memory = mremap(last->data + last->size - page, 0, page + size, MREMAP_MAYMOVE);
+    if (memory == MAP_FAILED)
+        return NULL;
+    munmap(memory, page);
+    return memory + page;
+}
+
+/* Have the kernel write to each page. On a full file system that fails with EFAULT, where a write
+ * of our own would raise SIGBUS. */
+static bool reserve_pages(uint8_t *memory, size_t size)
+{
+    for (size_t at = 0; at < size; at += getpagesize())
+        if (syscall(SYS_getcpu, memory + at, NULL, NULL))
+            return false;
+    return true;
+}
+
+/* It uses no descriptor, which another thread could close and get back for a file of its own. */
+bool channel_grow(struct channel *channel, size_t ring_bytes)
+{
+    size_t size = getpagesize() + ring_bytes;
+    if (!channel->ring_count || channel->ring_count == CHANNEL_RINGS_MAX ||
+        !session_file_may_reach(channel->file_size + size))
+        return false;
+
+    char path[FILE_PATH_MAX];
+    own_file_path(channel, path);
+    if (truncate(path, (off_t)(channel->file_size + size)))
+        return false;
+    uint8_t *memory = map_next_segment(channel, size);
+    if (memory && reserve_pages(memory, size)) {
+        publish_segment(channel, (struct segment *)memory, ring_bytes);
+        return true;
+    }
+    if (memory)
+        munmap(memory, size);
+    (void)!truncate(path, (off_t)channel->file_size);
+    return false;
 }
 
 struct channel_ring *channel_claim(struct channel *channel, unsigned hint, size_t bytes)

@@ -19,7 +19,8 @@ struct channel {
     struct channel_ring rings[CHANNEL_RINGS_MAX];
 };
 
-/* Map the session, once: a forked child keeps it. False if it cannot be, or has ended. */
+/* Map the session, once: a forked child keeps it. It makes only system calls that the loader
+ * makes too. */
 bool channel_join(struct channel *channel, const char *folder);
 
 /* Whether a program started now could join, and would be heard. Signals: safe. */
@@ -33,8 +34,8 @@ enum session_state {
  * failure is reported to the collector. */
 bool channel_open(struct channel *channel);
 
-/* Add a ring if the limit allows. Threads: one at a time. */
-void channel_grow(struct channel *channel);
+/* Add a ring, whose size is a power of two. Signals: safe. Threads: one at a time. */
+bool channel_grow(struct channel *channel, size_t ring_bytes);
 
 /* Take a ring that no one is writing to and that has room for `bytes`, or return NULL. Never
  * waits. Signals: safe. Ordering: acquire; pairs with the release in channel_release(). */
@@ -47,6 +48,10 @@ void channel_drop(struct channel *channel);
 /* Write a task record, followed by task->command_size bytes of `command`. Signals: safe. */
 void channel_send(struct channel *channel, enum record_type type, const struct task_record *task,
                   const char *command);
+
+/* Tell the collector of a process that has no channel. It makes no system call. */
+void session_report_failure(struct session *session, uint32_t pid, uint32_t parent,
+                            const char name[NAME_SIZE], int error);
 
 /* Whether the folder's collector is still there. */
 bool session_lives(const char *folder);

@@ -1,4 +1,5 @@
 /* What both of the timer engine's halves in a program do to sample a thread. */
+#include <limits.h>
 #include <signal.h>
 #include <stdio.h>
 #include <sys/auxv.h>
@@ -20,18 +21,29 @@ struct stack_bounds sample_first_thread_bounds(void)
     uintptr_t top = (uintptr_t)__libc_stack_end, name = getauxval(AT_EXECFN);
     if (getrlimit(RLIMIT_STACK, &limit) || name < top)
         return (struct stack_bounds){0};
-    return (struct stack_bounds){name - (limit.rlim_cur < 64 << 20 ? limit.rlim_cur : 64 << 20),
-                                 top + 64};
+    uintptr_t size = limit.rlim_cur < 64 << 20 ? limit.rlim_cur : 64 << 20;
+    return (struct stack_bounds){name + PATH_MAX - size, top + 64};
 }
 
-int sample_timer_start(uint32_t tid, int signal, void *value, uint64_t period)
+/* Beside the scheduler's exact clock, a thread has two that count ticks. */
+enum tick_clock {
+    TICKS_ALL = 0,  /* the kernel's CPUCLOCK_PROF */
+    TICKS_USER = 1, /* CPUCLOCK_VIRT */
+};
+
+static clockid_t tick_clock(uint32_t tid, enum tick_clock which)
+{
+    return (clock_of_thread(tid) & ~3) | (clockid_t)which;
+}
+
+static int start_timer(clockid_t clock, uint32_t tid, int signal, void *value, uint64_t period)
 {
     int timer;
     struct sigevent event = {.sigev_notify = SIGEV_THREAD_ID,
                              .sigev_signo = signal,
                              .sigev_value.sival_ptr = value,
                              ._sigev_un._tid = (pid_t)tid};
-    if (syscall(SYS_timer_create, clock_of_thread(tid), &event, &timer))
+    if (syscall(SYS_timer_create, clock, &event, &timer))
         return -1;
     if (!period)
         return timer;
@@ -40,6 +52,36 @@ int sample_timer_start(uint32_t tid, int signal, void *value, uint64_t period)
     struct itimerspec times = {clock_timespec(period), clock_timespec(first)};
     syscall(SYS_timer_settime, timer, 0, &times, NULL);
     return timer;
+}
+
+int sample_timer_start(uint32_t tid, int signal, void *value, uint64_t period)
+{
+    return start_timer(clock_of_thread(tid), tid, signal, value, period);
+}
+
+int sample_tick_timer_start(uint32_t tid, int signal, void *value)
+{
+    /* No kernel's tick is shorter. */
+    return start_timer(tick_clock(tid, TICKS_ALL), tid, signal, value, NS_PER_MS / 2);
+}
+
+uint64_t sample_system_time(uint32_t tid)
+{
+    /* In this order, a tick between the two readings cannot make it too high. */
+    uint64_t all = clock_read(tick_clock(tid, TICKS_ALL));
+    uint64_t user = clock_read(tick_clock(tid, TICKS_USER));
+    return all > user ? all - user : 0;
+}
+
+uint32_t sample_system_periods(struct system_time *time, uint32_t tid, uint64_t period)
+{
+    uint64_t now = sample_system_time(tid);
+    if (now <= time->seen)
+        return 0;
+    time->seen = now;
+    uint64_t periods = (now - time->charged) / period;
+    time->charged += periods * period;
+    return periods;
 }
 
 static bool allows_name(uint32_t tid, const struct patterns *names)

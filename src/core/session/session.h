@@ -13,7 +13,7 @@
 
 #define SESSION_VARIABLE "OWNPERF_SESSION"
 #define SESSION_FILE "session"
-#define SESSION_MAGIC UINT64_C(0x323073736e776f) /* changes with any layout below */
+#define SESSION_MAGIC UINT64_C(0x333073736e776f) /* changes with any layout below */
 
 enum {
     SESSION_PATH_MAX = 256,
@@ -22,6 +22,7 @@ enum {
     CHANNEL_RINGS_MAX = 64,
     COMMAND_MAX = 4096,
     NAME_SIZE = 16, /* of a thread's name, with its NUL */
+    RING_BYTES_MAX = 4 << 20,
 };
 
 /* What the paced engine sends to a preloaded sampler. The sender cannot rule out that the program
@@ -54,14 +55,21 @@ struct session {
     bool limits_cpus;
     cpu_set_t cpus;
 
+    /* A process with more seccomp filters than this has one that nobody has examined. */
+    _Atomic uint32_t harmless_filters;
+
     /* Processes that could not make a channel. The latest overwrite the oldest. */
     _Atomic uint32_t failure_count;
     struct session_failure {
         _Atomic uint32_t number; /* counted from 1; stored last */
         uint32_t pid, parent;
-        int32_t error;
+        int32_t error; /* 0: it did not try, for fear of its seccomp filter */
         char name[NAME_SIZE];
     } failures[SESSION_FAILURES];
+
+    /* Perf events take the samples in user mode and follow the mappings. We add only the ticks that
+     * fall in the kernel. */
+    bool system_time_only;
 
     bool paced; /* no timer runs: a thread takes a sample when it is poked */
     _Atomic uint16_t paced_counts[SESSION_PACED_COUNTS];
@@ -81,6 +89,10 @@ struct segment {
     _Atomic uint32_t claimed; /* by the thread that is writing to the ring */
     _Atomic uint64_t dropped; /* records; kept in the first segment */
     struct ring_control control;
+
+    /* In the first segment. The collector looks whether the thread that was last signalled has a
+     * tracer, and if so sets `traced`, to have the signals stop. */
+    _Atomic uint32_t signalled_tid, traced;
 };
 
 /* Why a process or thread is not sampled. */
@@ -96,6 +108,9 @@ enum unsampled {
     UNSAMPLED_SIGNAL,
     UNSAMPLED_NO_TIMER,
     UNSAMPLED_NO_MEMORY,
+    UNSAMPLED_TRACED,
+    UNSAMPLED_SECCOMP,
+    UNSAMPLED_NOT_INSPECTED,
     UNSAMPLED_REASONS
 };
 
@@ -107,7 +122,7 @@ enum record_type {
     RECORD_STARTED,     /* the same, after exec */
     RECORD_EXEC,        /* a process is starting a program that will not make a channel */
     RECORD_UNSAMPLED,   /* from now on */
-    RECORD_THREAD_EXIT, /* of a thread that was sampled */
+    RECORD_THREAD_EXIT, /* or the process is exiting */
     RECORD_EXIT,
     RECORD_THREAD_NAME,
 };
@@ -118,6 +133,8 @@ struct sample_record {
     uint32_t periods; /* if paced, the low bits of the thread's CPU clock instead */
     uint64_t stack_bytes;
     uint64_t registers[REGISTER_COUNT];
+    uint64_t red_zone;    /* how many of the bytes lie below the stack pointer */
+    char name[NAME_SIZE]; /* of the thread, or "" */
     uint8_t stack[];
 };
 
@@ -137,8 +154,9 @@ struct task_record {
     struct record header;
     uint32_t pid, parent, tid;
     uint32_t unsampled;
-    uint64_t cpu_time;
+    uint64_t cpu_time; /* of a process or thread that exits, or 0 */
     char name[NAME_SIZE];
     uint32_t command_size;
+    uint64_t start_routine; /* of a thread that exits, or 0 */
     /* Then that many bytes of arguments, each ending with a NUL. */
 };

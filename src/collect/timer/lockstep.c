@@ -1,0 +1,226 @@
+#include "collect/timer/lockstep.h"
+
+#include <sched.h>
+
+#include "core/clock.h"
+#include "core/scope.h"
+#include "core/sys/sys.h"
+
+enum {
+    SPAN_BYTES = 8 << 10, /* of the stack, within which the slots lie */
+    TRIES_MAX = 1000,     /* to look, in one watch */
+    /* Squares of standard deviations: for looking more often, and for a warning. */
+    SUSPICIOUS = 6,
+    CERTAIN = 30,
+};
+
+#define WATCH_TIME (3 * NS_PER_S / 2) /* unless there is a suspicion */
+#define REST_TIME (10 * NS_PER_S)     /* after a suspicion that came to nothing */
+#define LOOK_INTERVAL (3 * NS_PER_MS) /* the least */
+/* A thread may go to sleep so long after it was seen to run, and before its stack is read. */
+#define LOOK_TIME (NS_PER_MS / 10)
+#define LEAST_BIAS 0.1
+
+static bool read_task_file(const struct lockstep_watch *w, const char *name, char *text,
+                           size_t size)
+{
+    char path[64];
+    snprintf(path, sizeof path, "/proc/%u/task/%u/%s", w->pid, w->tid, name);
+    return sys_read_file(path, text, size) > 0;
+}
+
+static bool read_scheduled(const struct lockstep_watch *w, struct scheduled *out)
+{
+    char text[96], *at = text;
+    if (!read_task_file(w, "schedstat", text, sizeof text))
+        return false;
+    out->ran = strtoull(at, &at, 10);
+    out->waited = strtoull(at, &at, 10);
+    out->turns = strtoull(at, &at, 10);
+    return true;
+}
+
+static bool read_word(const struct stack_copy *stack, uint64_t address, uint64_t *word)
+{
+    uint64_t offset = address - stack->address;
+    if (stack->size < sizeof *word || offset > stack->size - sizeof *word)
+        return false;
+    memcpy(word, (const uint8_t *)stack->bytes + offset, sizeof *word);
+    return true;
+}
+
+static uint32_t slots_seen(const struct lockstep_watch *w, const struct stack_copy *stack)
+{
+    uint32_t seen = 0;
+    for (uint32_t i = 0; i < w->slot_count; i++) {
+        uint64_t word;
+        if (read_word(stack, w->slots[i].address, &word) && word == w->slots[i].value)
+            seen |= UINT32_C(1) << i;
+    }
+    return seen;
+}
+
+static void begin_watch(struct lockstep_watch *w, const struct capture *capture, uint64_t time)
+{
+    const struct thread *thread = capture->thread;
+    *w = (struct lockstep_watch){thread->process->pid, thread->tid, .began = time};
+    memcpy(w->name, thread->name, sizeof w->name);
+    uint64_t first = capture->registers[REGISTER_SP] & ~UINT64_C(7), word;
+    for (uint64_t at = first; at - first < SPAN_BYTES && w->slot_count < LOCKSTEP_SLOTS &&
+                              read_word(&capture->stack, at, &word);
+         at += sizeof word)
+        if (code_map_find(&thread->process->code, code_address(word), time))
+            w->slots[w->slot_count++] = (struct lockstep_slot){at, word};
+}
+
+static bool has_warned(const struct lockstep *l, uint32_t pid)
+{
+    for (uint32_t i = 0; i < l->warning_count; i++)
+        if (l->warned[i] == pid)
+            return true;
+    return l->warning_count == LOCKSTEP_WARNINGS;
+}
+
+void lockstep_see_sample(struct lockstep *l, const struct capture *capture, uint64_t time)
+{
+    struct lockstep_watch *w = &l->watch;
+    if (w->tid == capture->thread->tid)
+        w->recent[w->samples++ % LOCKSTEP_LAG] = slots_seen(w, &capture->stack);
+    else if (!w->tid && time >= l->next_watch && !has_warned(l, capture->thread->process->pid))
+        begin_watch(w, capture, time);
+}
+
+/* A thread on our own CPU stands wherever the scheduler chose to stop it, which is no fair look. */
+static bool runs_on_another_cpu(const char *stat)
+{
+    enum {
+        STATE_FIELD = 3,
+        CPU_FIELD = 39
+    };
+    const char *at = strrchr(stat, ')');
+    if (!at || strncmp(at, ") R ", 4) != 0)
+        return false;
+    for (int field = STATE_FIELD; at && field <= CPU_FIELD; field++)
+        at = strchr(at + 1, ' ');
+    return at && strtol(at, NULL, 10) != sched_getcpu();
+}
+
+/* Returns false if the thread is gone, or its memory is closed to us. */
+static bool take_look(struct lockstep_watch *w)
+{
+    char path[32], stat[1024];
+    snprintf(path, sizeof path, "/proc/%u/mem", w->tid);
+    scoped_fd int memory = sys_open(path);
+    if (memory < 0 || !w->slot_count || !read_task_file(w, "stat", stat, sizeof stat))
+        return false;
+    if (w->samples < LOCKSTEP_LAG || w->samples == w->samples_at_look || !runs_on_another_cpu(stat))
+        return true;
+
+    uint8_t bytes[SPAN_BYTES];
+    uint64_t first = w->slots[0].address;
+    size_t size = w->slots[w->slot_count - 1].address + sizeof(uint64_t) - first;
+    if (pread(memory, bytes, size, (off_t)first) != (ssize_t)size)
+        return false;
+
+    /* It is paired with a recent sample, so that the program's phases affect both alike. The very
+     * latest would not do: a sample that a long gap follows is the latest for longer. */
+    uint32_t sampled = w->recent[w->samples % LOCKSTEP_LAG];
+    uint32_t looked = slots_seen(w, &(struct stack_copy){first, bytes, size});
+    for (uint32_t i = 0; i < w->slot_count; i++) {
+        w->slots[i].both += (sampled & looked) >> i & 1;
+        w->slots[i].only_sample += (sampled & ~looked) >> i & 1;
+        w->slots[i].only_look += (~sampled & looked) >> i & 1;
+    }
+    w->samples_at_look = w->samples;
+    w->looks++;
+    return true;
+}
+
+/* McNemar's test of whether samples see the slot more often than looks do, by more than `excused`
+ * pairs. Only that way round, since a look also sees stale words below the stack pointer. */
+static bool is_significant(const struct lockstep_slot *slot, double excused, double threshold)
+{
+    double excess = (double)slot->only_sample - slot->only_look - excused;
+    return excess > 0 && excess * excess >= threshold * (slot->only_sample + slot->only_look);
+}
+
+static bool is_suspicious(const struct lockstep_watch *w)
+{
+    for (const struct lockstep_slot *slot = w->slots; slot < w->slots + w->slot_count; slot++) {
+        bool one_sided = slot->only_sample >= 2 && !slot->only_look;
+        bool is_large = (double)slot->only_sample - slot->only_look >= LEAST_BIAS * w->looks / 2;
+        if (is_large && (one_sided || is_significant(slot, 0, SUSPICIOUS)))
+            return true;
+    }
+    return false;
+}
+
+/* The part of the looks that may have found the thread waiting for a CPU, or just gone to sleep. */
+static double unfair_part(const struct lockstep_watch *w)
+{
+    struct scheduled now;
+    if (!read_scheduled(w, &now) || now.ran <= w->at_start.ran)
+        return 1;
+    uint64_t waited = now.waited - w->at_start.waited, turns = now.turns - w->at_start.turns;
+    return (double)(waited + turns * LOOK_TIME) / (double)(now.ran - w->at_start.ran + waited);
+}
+
+static const struct lockstep_slot *find_bias(const struct lockstep_watch *w)
+{
+    for (const struct lockstep_slot *slot = w->slots; slot < w->slots + w->slot_count; slot++)
+        if (is_significant(slot, 0, CERTAIN) &&
+            slot->only_sample - slot->only_look >= LEAST_BIAS * w->looks &&
+            is_significant(slot, unfair_part(w) * w->looks, CERTAIN))
+            return slot;
+    return NULL;
+}
+
+static void warn(const struct lockstep_watch *w, const struct lockstep_slot *slot,
+                 struct output *out)
+{
+    char text[320];
+    snprintf(text, sizeof text,
+             "The shares of thread %s (%u) are biased, because it works in step with the kernel's "
+             "tick. A call that was on its stack at %u %% of the ticks was there %u %% of the time "
+             "between them. Use the perf engine, or else --engine paced.",
+             w->name, w->tid, 100 * (slot->both + slot->only_sample) / w->looks,
+             100 * (slot->both + slot->only_look) / w->looks);
+    EMIT(out, EVENT_WARNING, .warning = {w->pid, w->tid, "in_step", text});
+}
+
+/* Returns whether the watch goes on. */
+static bool continue_watch(struct lockstep *l, struct output *out, uint64_t now)
+{
+    struct lockstep_watch *w = &l->watch;
+    if (!w->tries++ && !read_scheduled(w, &w->at_start))
+        return false;
+    if (!take_look(w))
+        return false;
+
+    const struct lockstep_slot *biased = find_bias(w);
+    if (biased) {
+        warn(w, biased, out);
+        l->warned[l->warning_count++] = w->pid;
+        return false;
+    }
+    if (w->tries == TRIES_MAX) {
+        l->next_watch = now + REST_TIME;
+        return false;
+    }
+    return now - w->began < WATCH_TIME || is_suspicious(w);
+}
+
+uint64_t lockstep_look(struct lockstep *l, struct output *out)
+{
+    struct lockstep_watch *w = &l->watch;
+    uint64_t now = clock_now();
+    if (w->tid && now >= l->next_look) {
+        l->next_look = now + LOOK_INTERVAL;
+        if (!continue_watch(l, out, now))
+            w->tid = 0;
+    }
+    if (!w->tid || !is_suspicious(w))
+        return UINT64_MAX;
+    /* At random, or our looks could be in step too. */
+    return LOOK_INTERVAL + now * UINT64_C(0x9e3779b97f4a7c15) % (4 * NS_PER_MS);
+}
