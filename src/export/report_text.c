@@ -3,6 +3,7 @@
 #include <unistr.h>
 
 #include "export/report_labels.h"
+#include "export/report_names.h"
 #include "export/report_slow.h"
 #include "export/report_syscalls.h"
 #include "export/report_traces.h"
@@ -13,7 +14,6 @@
 enum {
     INDENT_MAX = 60,
     COMMAND_SHOWN = 160,
-    NAMELESS_PERCENT = 20,
 };
 
 static void print_cut(const char *text, FILE *out)
@@ -52,7 +52,8 @@ static void print_shares(const struct report *r, const char *heading, const stru
     fprintf(out, "\n   self   total %s %s\n", splits ? "off-CPU " : "", heading);
     for (size_t i = 0; i < report_rows(r, shares->rows.count); i++) {
         const struct share *row = &shares->rows.at[i];
-        if (!row->self && r->options.flags & OWNPERF_REPORT_SUMMARY)
+        /* Below 1 %, a summary's rows need not be a report's: see OWNPERF_LOAD_FOR_SUMMARY. */
+        if (r->options.flags & OWNPERF_REPORT_SUMMARY && profile_percent(p, row->self) < 1)
             break;
         fprintf(out, "%6.1f%% %6.1f%%  ", profile_percent(p, row->self),
                 profile_percent(p, row->total));
@@ -66,27 +67,6 @@ static void print_shares(const struct report *r, const char *heading, const stru
     report_print_more(r, shares->rows.count, out);
 }
 
-static void print_missing_names(const struct report *r, FILE *out)
-{
-    const struct ownperf_profile *p = r->profile;
-    double generated = 0, stripped = 0;
-    vec_each (row, &r->functions.rows) {
-        const char *name = p->functions.at[row->function].name;
-        generated += strcmp(name, "[generated code]") ? 0 : profile_percent(p, row->self);
-        stripped += strstr(name, "+0x") ? profile_percent(p, row->self) : 0;
-    }
-    if (generated >= NAMELESS_PERCENT)
-        fprintf(out,
-                "%.0f %% is in code that a JIT has not named. Have it write a perf map, as with\n"
-                "    node --perf-basic-prof --interpreted-frames-native-stack\n",
-                generated);
-    if (stripped >= NAMELESS_PERCENT)
-        fprintf(out,
-                "%.0f %% is in stripped code. For its names, install the debug package, set "
-                "DEBUGINFOD_URLS, or give report --symbols DIR.\n",
-                stripped);
-}
-
 static void print_focus(const struct report *r, FILE *out)
 {
     const struct focus *focus = &r->focus;
@@ -96,8 +76,7 @@ static void print_focus(const struct report *r, FILE *out)
     print_shares(r, "callees", &focus->callees, out);
     print_shares(r, "hot lines", &focus->lines, out);
     if (!focus->lines.rows.count)
-        fputs("\nNo source lines: build with -g, install the debug package, or give --symbols.\n",
-              out);
+        report_print_missing_lines(r, out);
 }
 
 static void print_indent(uint32_t depth, FILE *out)
@@ -200,7 +179,7 @@ int report_write_text(const struct report *r, FILE *out)
     if (flags & OWNPERF_REPORT_FUNCTIONS) {
         report_print_waits(r, out);
         print_shares(r, "function", &r->functions, out);
-        print_missing_names(r, out);
+        report_print_missing_names(r, out);
     }
     if (r->options.function)
         print_focus(r, out);

@@ -121,6 +121,11 @@ static int find_name(const struct ownperf_profile *p, const char *given, const c
     if (!text)
         return fail_memory();
 
+    /* The name that several functions share, such as overloads, means them all. */
+    for (size_t i = 1; i < p->functions.count; i++)
+        if (p->functions.at[i].plain_name && is_equal(p->functions.at[i].plain_name, text))
+            *name = p->functions.at[i].plain_name;
+
     char first[SHORT_NAME_MAX], second[SHORT_NAME_MAX];
     for (size_t t = 0; t < COUNT_OF(tests) && !*name; t++)
         for (size_t i = 1; i < p->functions.count; i++) {
@@ -137,7 +142,8 @@ static int find_name(const struct ownperf_profile *p, const char *given, const c
 
 static bool in_focus(const struct ownperf_profile *p, const struct focus *focus, uint32_t function)
 {
-    return p->functions.at[function].name == focus->name;
+    const struct profile_function *candidate = &p->functions.at[function];
+    return candidate->name == focus->name || candidate->plain_name == focus->name;
 }
 
 static int find_neighbours(const struct ownperf_profile *p, const struct call_tree *tree,
