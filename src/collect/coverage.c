@@ -22,26 +22,20 @@ enum {
     CREDIT_DECAY = 64,
 };
 
-static uint32_t marker_frame(struct coverage *coverage, enum coverage_marker which)
+uint32_t coverage_push_marker(struct collector *c, uint32_t stack, enum coverage_marker which)
 {
     static const char *const names[COVERAGE_MARKERS] = {
         [COVERAGE_NOT_SAMPLED] = NOT_SAMPLED_NAME,
         [COVERAGE_SYSTEM_TIME] = SYSTEM_TIME_NAME,
         [COVERAGE_THREAD_START] = THREAD_START_NAME,
     };
-    struct frames *frames = &coverage->collector->frames;
-    if (coverage->markers[which].function <= frames->forgotten) {
-        uint32_t function = frames_define_function(frames, 0, 0, names[which]);
+    struct coverage *coverage = &c->tasks.coverage;
+    if (coverage->markers[which].function <= c->frames.forgotten) {
+        uint32_t function = frames_define_function(&c->frames, 0, 0, names[which]);
         coverage->markers[which].function = function;
-        coverage->markers[which].frame = frames_define_frame(frames, function, 0);
+        coverage->markers[which].frame = frames_define_frame(&c->frames, function, 0);
     }
-    return coverage->markers[which].frame;
-}
-
-static uint32_t push_marker(struct coverage *coverage, uint32_t stack, enum coverage_marker which)
-{
-    struct collector *c = coverage->collector;
-    return stacks_extend(&c->stacks, &c->out, stack, marker_frame(coverage, which));
+    return stacks_extend(&c->stacks, &c->out, stack, coverage->markers[which].frame);
 }
 
 /* All that is known of where the thread's time went: its start routine, or 0 for nothing. */
@@ -54,7 +48,7 @@ static uint32_t stack_of_entry(struct coverage *coverage, const struct thread *t
     struct code_space *space = frames_space(&c->frames, thread->process);
     if (!space->find(space, thread->entry, &site))
         return 0;
-    uint32_t root = push_marker(coverage, 0, COVERAGE_THREAD_START);
+    uint32_t root = coverage_push_marker(c, 0, COVERAGE_THREAD_START);
     return stacks_extend(&c->stacks, &c->out, root, site.frame);
 }
 
@@ -77,7 +71,8 @@ static void pay_thread(struct tasks *tasks, struct thread *thread, enum coverage
     struct coverage *coverage = &tasks->coverage;
     if (weight <= 0)
         return;
-    uint32_t stack = push_marker(coverage, stack_of_entry(coverage, thread), cause);
+    uint32_t stack =
+        coverage_push_marker(coverage->collector, stack_of_entry(coverage, thread), cause);
     tasks_announce(tasks, thread);
     thread->coverage.balance -= weight;
     thread->process->coverage.balance -= weight;
@@ -113,16 +108,19 @@ static void pay_thread_with_cause(struct tasks *tasks, struct thread *thread, ui
 static void pay_remainder(struct tasks *tasks, uint32_t pid, struct ended_unread *ended,
                           int64_t weight)
 {
-    const char *name = ended->has_any && !ended->names_differ ? ended->name : "[unknown]";
-    EMIT(tasks->out, EVENT_THREAD, .thread = {pid, 0, name});
-    emit_row(&tasks->coverage, 0, push_marker(&tasks->coverage, 0, COVERAGE_NOT_SAMPLED), weight);
+    const char *name = ended->count && !ended->names_differ ? ended->name : "[unknown]";
+    uint32_t tid = ended->count == 1 && !tasks_find_thread(tasks, ended->tid) ? ended->tid : 0;
+    EMIT(tasks->out, EVENT_THREAD, .thread = {pid, tid, name});
+    uint32_t stack = coverage_push_marker(tasks->coverage.collector, 0, COVERAGE_NOT_SAMPLED);
+    emit_row(&tasks->coverage, tid, stack, weight);
     *ended = (struct ended_unread){0};
 }
 
-static void note_ended_unread(struct ended_unread *ended, const char name[16])
+static void note_ended_unread(struct ended_unread *ended, uint32_t tid, const char name[16])
 {
-    ended->names_differ |= ended->has_any && strcmp(ended->name, name) != 0;
-    ended->has_any = true;
+    ended->names_differ |= ended->count && strcmp(ended->name, name) != 0;
+    ended->count++;
+    ended->tid = tid;
     strcpy(ended->name, name);
 }
 
@@ -259,7 +257,7 @@ void coverage_thread_ends(struct tasks *tasks, struct thread *thread)
     if ((thread->coverage.is_timed || thread->cpu_time) && !coverage->samples_short_tasks)
         close_name(tasks, thread);
     else
-        note_ended_unread(&process->coverage.threads, thread->name);
+        note_ended_unread(&process->coverage.threads, thread->tid, thread->name);
 }
 
 void coverage_process_execs(struct tasks *tasks, struct process *process)
@@ -299,7 +297,7 @@ uint64_t coverage_process_ends(struct tasks *tasks, struct process *process, uin
         !coverage->threads && !coverage->samples_short_tasks)
         pay_remainder(tasks, process->pid, &own->threads, own->balance);
     /* It goes on using the CPU until it is gone, which only its parent will count. */
-    note_ended_unread(&coverage->processes, process->name);
+    note_ended_unread(&coverage->processes, 0, process->name);
     return known;
 }
 

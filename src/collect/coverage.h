@@ -30,7 +30,8 @@ struct thread_coverage {
 /* Whose time a remainder is, if the threads or processes that ended unread all had one name. */
 struct ended_unread {
     char name[16];
-    bool has_any;
+    uint32_t count;
+    uint32_t tid; /* of the latest; 0 for a process */
     bool names_differ;
 };
 
@@ -99,6 +100,10 @@ void coverage_note_total(struct tasks *tasks, uint64_t total);
 /* Then pay out what is due. Unless `all` is set, as it is when a stream of events begins or ends, a
  * balance is left alone while samples that are still to come could cover it. */
 void coverage_settle(struct tasks *tasks, bool all);
+
+/* The stack of a marker on top of `stack`, which may be 0. This works while coverage is off too. */
+uint32_t coverage_push_marker(struct collector *collector, uint32_t stack,
+                              enum coverage_marker which);
 
 /* For tasks.c. */
 void coverage_thread_begins(struct tasks *tasks, struct thread *thread);

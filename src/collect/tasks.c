@@ -19,7 +19,7 @@ void tasks_thread_exit(struct tasks *tasks, struct thread *thread)
         tasks->interleaved->thread_ends(tasks->interleaved, thread);
     map_remove(&tasks->by_tid, thread->tid);
     LIST_REMOVE(thread, link);
-    free(thread->sleep);
+    free(thread->off_cpu);
     free(thread);
 }
 

@@ -17,6 +17,8 @@ struct interleaved {
     /* Take those up to `time`, and set `due`. */
     void (*catch_up)(struct interleaved *self, uint64_t time);
     void (*thread_ends)(struct interleaved *self, struct thread *thread);
+    /* From a switch record. `thread` NULL: records were lost, so every state is unknown. */
+    void (*switched)(struct interleaved *self, struct thread *thread, enum run_state state);
 };
 
 struct thread {
@@ -36,7 +38,7 @@ struct thread {
     /* An engine may set these before the thread ends: its CPU clock, and its start routine. */
     uint64_t cpu_time, entry;
     struct thread_coverage coverage;
-    struct sleep *sleep; /* malloc'ed, or NULL */
+    struct off_cpu *off_cpu; /* of a wall-clock profile; malloc'ed, or NULL */
 };
 
 struct process {

@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 #include "collect/recorder/recorder.h"
+#include "collect/wall/waiting.h"
 #include "programs/burn.h"
 #include "support/check.h"
 
@@ -65,7 +66,8 @@ static double overflow(struct ownperf_recording *r)
         const struct thread *thread;
         told = 0;
         LIST_FOREACH (thread, &tasks_process(&r->collector->tasks, getpid())->threads, link)
-            told += thread->sleep && thread->tid != (uint32_t)getpid();
+            told +=
+                thread->off_cpu && thread->off_cpu->is_open && thread->tid != (uint32_t)getpid();
         pthread_mutex_unlock(&r->lock);
     }
     return slept;

@@ -58,13 +58,18 @@ static bool note_asleep(struct notes *n, struct roster *r, struct watch *watch, 
     if (!note)
         return false;
     note->point = watch->point;
+    /* The thread may have begun its sleep after the tick's time, but was surely asleep at this one
+     * unless it has moved. */
+    uint64_t time = clock_now();
     if (note->point.sp) {
         size_t size = probe_memory(note->tid, note->point.sp, note->stack, n->stack_bytes);
         if (probe_is_unmoved(&r->probing, &watch->probe, &watch->counts, &watch->point))
             note->stack_bytes = size;
+        else
+            time = r->tick.time;
     }
-    ring_commit(&n->ring, &note->header, NOTE_ASLEEP, r->tick.time,
-                sizeof *note + note->stack_bytes);
+    note->weight += time - r->tick.time;
+    ring_commit(&n->ring, &note->header, NOTE_ASLEEP, time, sizeof *note + note->stack_bytes);
     return watch->wait_is_open = true;
 }
 

@@ -7,6 +7,13 @@ struct switches {
     const struct perf_engine *perf;
 };
 
+static void tell_waits(struct collector *c, struct thread *thread, enum run_state state)
+{
+    struct interleaved *waits = c->tasks.interleaved;
+    if (waits)
+        waits->switched(waits, thread, state);
+}
+
 static void on_thread_end(struct perf_observer *self, struct collector *c, uint32_t tid)
 {
     (void)self;
@@ -33,6 +40,7 @@ static void on_switch(struct perf_observer *self, struct collector *c, struct th
         return;
     output_failed(&c->out, map_put(known, thread->tid, map_pair(cpu, states[how])));
     tasks_announce(&c->tasks, thread);
+    tell_waits(c, thread, states[how]);
     EMIT(&c->out, EVENT_SWITCH, .run_state = {thread->tid, cpu, states[how]});
 }
 
@@ -40,6 +48,7 @@ static void on_loss(struct perf_observer *self, struct collector *c)
 {
     (void)self;
     map_clear(&c->tasks.run_states);
+    tell_waits(c, NULL, RUN_UNKNOWN);
     EMIT(&c->out, EVENT_SWITCH, .run_state = {0, 0, RUN_UNKNOWN});
 }
 

@@ -6,16 +6,6 @@
 #define SETTLE_INTERVAL NS_PER_S
 #define NAME_INTERVAL (100 * NS_PER_MS)
 
-/* A thread's sleep. The copy is kept, since stack numbers may be forgotten while it lasts. */
-struct sleep {
-    bool is_open, is_inferred, may_be_renamed;
-    uint64_t since; /* the start of what has not been emitted */
-    uint32_t stack;
-    struct sleep_point point;
-    size_t size;
-    uint8_t bytes[]; /* `size` of the stack, then the labels as they were when it began */
-};
-
 static struct waiting *waiting_of(struct interleaved *interleaved)
 {
     return (struct waiting *)interleaved;
@@ -29,8 +19,8 @@ static bool is_wanted(struct waiting *w, struct thread *thread, bool may_be_rena
     if (may_be_renamed && !w->engine_knows_threads &&
         c->out.time - thread->name_checked > NAME_INTERVAL) {
         thread->name_checked = c->out.time;
-        if (thread->sleep)
-            thread->sleep->may_be_renamed = false;
+        if (thread->off_cpu)
+            thread->off_cpu->may_be_renamed = false;
         if (proc_thread_name(thread->process->pid, thread->tid, name))
             tasks_rename(&c->tasks, thread, name);
     }
@@ -41,40 +31,200 @@ static bool is_wanted(struct waiting *w, struct thread *thread, bool may_be_rena
 static void unwind_sleep(struct waiting *w, struct thread *thread)
 {
     struct collector *c = w->collector;
-    struct sleep *sleep = thread->sleep;
+    struct off_cpu *sleep = thread->off_cpu;
     struct sleeper sleeper = {
         thread, sleep->point.pc, {sleep->point.sp, sleep->bytes, sleep->size}};
     uint32_t stack = sleeper_stack(&w->sleepers, c, &sleeper, &sleep->is_inferred);
     sleep->stack = stacks_extend(&c->stacks, &c->out, stack, c->frames.markers[MARKER_OFF_CPU]);
 }
 
-static void emit_sleep(struct waiting *w, struct thread *thread, uint64_t until)
+/* With room for so many bytes. NULL when out of memory. */
+static struct off_cpu *off_cpu_of(struct waiting *w, struct thread *thread, size_t bytes)
 {
-    struct collector *c = w->collector;
-    struct sleep *sleep = thread->sleep;
-    if (!sleep || !sleep->is_open || until <= sleep->since)
-        return;
-    if (is_wanted(w, thread, sleep->may_be_renamed)) {
-        if (sleep->stack <= c->stacks.forgotten)
-            unwind_sleep(w, thread);
-        tasks_announce(&c->tasks, thread);
-        EMIT(&c->out, EVENT_WAIT,
-             .wait = {thread->tid, sleep->stack, until - sleep->since, sleep->is_inferred,
-                      (const char *)sleep->bytes + sleep->size});
-    }
-    sleep->since = until;
+    if (thread->off_cpu && !bytes)
+        return thread->off_cpu;
+    struct off_cpu *off =
+        output_allocated(&w->collector->out, realloc(thread->off_cpu, sizeof *off + bytes));
+    if (!off)
+        return NULL;
+    if (!thread->off_cpu)
+        memset(off, 0, sizeof *off);
+    return thread->off_cpu = off;
 }
 
-static void end_sleep(struct waiting *w, struct thread *thread, uint64_t until)
+/* `wait` lacks its thread and its interval, which is from `start` to `end`. */
+static void emit_wait(struct waiting *w, struct thread *thread, struct event *wait, uint64_t start,
+                      uint64_t end)
 {
-    emit_sleep(w, thread, until);
-    if (thread->sleep)
-        thread->sleep->is_open = false;
+    struct collector *c = w->collector;
+    end = MIN(MAX(end, start + 1), c->out.time);
+    wait->kind = EVENT_WAIT;
+    wait->wait.tid = thread->tid;
+    wait->wait.duration = end > start ? end - start : 1;
+    wait->wait.ended_ago = c->out.time - end;
+    thread->off_cpu->start = MAX(thread->off_cpu->start, end);
+    tasks_announce(&c->tasks, thread);
+    output_emit(&c->out, wait);
+}
+
+/* NULL if a sleep of this length belongs to no class. */
+static struct unseen_sleeps *class_of(const struct waiting *w, struct off_cpu *off, uint64_t length)
+{
+    for (int i = 0; i < LENGTH_CLASSES; i++)
+        if (length < w->period << 2 * i)
+            return &off->unseen[i];
+    return NULL;
+}
+
+/* Emit the open sleep's weight up to `until`. It is known to have lasted until `end`. */
+static void emit_sleep(struct waiting *w, struct thread *thread, uint64_t until, uint64_t end)
+{
+    struct off_cpu *off = thread->off_cpu;
+    if (!off || !off->is_open || until <= off->since)
+        return;
+    uint64_t weight = until - off->since;
+    off->since = until;
+    if (!is_wanted(w, thread, off->may_be_renamed))
+        return;
+    if (off->stack <= w->collector->stacks.forgotten)
+        unwind_sleep(w, thread);
+
+    struct unseen_sleeps *alike = off->state ? class_of(w, off, until - off->began) : NULL;
+    if (alike) {
+        weight += alike->time;
+        *alike = (struct unseen_sleeps){0, off->stack, off->is_inferred};
+    }
+    const char *labels = (const char *)off->bytes + off->size;
+    struct event wait = {.wait = {0, off->stack, weight, off->is_inferred, .labels = labels}};
+    emit_wait(w, thread, &wait, off->start, end);
+}
+
+static void end_sleep_by_ticks(struct waiting *w, struct thread *thread, uint64_t until)
+{
+    if (!thread->off_cpu || thread->off_cpu->state)
+        return;
+    emit_sleep(w, thread, until, w->last_tick);
+    thread->off_cpu->is_open = false;
+}
+
+static uint32_t stack_of_unseen_sleep(struct collector *c)
+{
+    uint32_t root = coverage_push_marker(c, 0, COVERAGE_NOT_SAMPLED);
+    return stacks_extend(&c->stacks, &c->out, root, c->frames.markers[MARKER_OFF_CPU]);
+}
+
+/* Of a thread that switch records show as blocked, though no tick has seen it so. */
+static void emit_unseen_sleep(struct waiting *w, struct thread *thread, uint64_t until)
+{
+    struct off_cpu *off = thread->off_cpu;
+    struct unseen_sleeps *alike = class_of(w, off, until - off->began);
+    if (alike) {
+        alike->time += until - off->since;
+    } else if (is_wanted(w, thread, false)) {
+        uint32_t stack = stack_of_unseen_sleep(w->collector);
+        struct event wait = {.wait = {0, stack, until - off->since, .labels = ""}};
+        emit_wait(w, thread, &wait, off->start, until);
+    }
+}
+
+/* Unseen time for which no later sleep has come goes to an earlier one. It has no interval of its
+ * own, so it gets the shortest, just where the thread's next begins. */
+static void emit_leftovers(struct waiting *w, struct thread *thread, uint64_t least)
+{
+    struct collector *c = w->collector;
+    struct off_cpu *off = thread->off_cpu;
+    for (int i = 0; i < LENGTH_CLASSES; i++) {
+        struct unseen_sleeps *left = &off->unseen[i];
+        if (left->time < least || !is_wanted(w, thread, false))
+            continue;
+        if (left->stack <= c->stacks.forgotten)
+            *left = (struct unseen_sleeps){left->time, .stack = stack_of_unseen_sleep(c)};
+        struct event wait = {.wait = {0, left->stack, left->time, left->is_inferred, .labels = ""}};
+        emit_wait(w, thread, &wait, off->start, off->start);
+        left->time = 0;
+    }
+}
+
+/* A thread is preempted wherever it uses the CPU, so its latest sample is a fair one. */
+static void emit_preempted(struct waiting *w, struct thread *thread, uint64_t weight)
+{
+    struct collector *c = w->collector;
+    const struct off_cpu *off = thread->off_cpu;
+    uint32_t last = thread->last_stack > c->stacks.forgotten ? thread->last_stack : 0;
+    if (!is_wanted(w, thread, true))
+        return;
+    uint32_t stack = stacks_extend(&c->stacks, &c->out, last, c->frames.markers[MARKER_PREEMPTED]);
+    struct event wait = {.wait = {0, stack, weight, .labels = runtime_labels(c, thread) ?: ""}};
+    emit_wait(w, thread, &wait, MAX(c->out.time - weight, off->start), c->out.time);
+}
+
+/* Emit the state that switch records show, up to the present. */
+static void emit_state(struct waiting *w, struct thread *thread)
+{
+    struct off_cpu *off = thread->off_cpu;
+    uint64_t now = w->collector->out.time;
+    if (now <= off->since)
+        return;
+    if (off->state == RUN_PREEMPTED)
+        emit_preempted(w, thread, now - off->since);
+    else if (off->state == RUN_BLOCKED && off->is_open)
+        emit_sleep(w, thread, now, now);
+    else if (off->state == RUN_BLOCKED)
+        emit_unseen_sleep(w, thread, now);
+    off->since = off->start = now;
+}
+
+static void forget_states(struct waiting *w)
+{
+    struct process *process;
+    struct thread *thread;
+    LIST_FOREACH (process, &w->collector->tasks.processes, link)
+        LIST_FOREACH (thread, &process->threads, link)
+            if (thread->off_cpu)
+                thread->off_cpu->state = RUN_UNKNOWN;
+}
+
+static void on_switch(struct interleaved *self, struct thread *thread, enum run_state state)
+{
+    struct waiting *w = waiting_of(self);
+    uint64_t now = w->collector->out.time;
+    if (!thread) {
+        forget_states(w);
+        return;
+    }
+    struct off_cpu *off = off_cpu_of(w, thread, 0);
+    if (!off)
+        return;
+    if (off->state)
+        emit_state(w, thread);
+    else if (state == RUN_ON_CPU)
+        emit_sleep(w, thread, now, now);
+    else
+        end_sleep_by_ticks(w, thread, w->last_tick);
+    off->is_open = false;
+    off->state = state;
+    off->began = off->since = off->start = now;
+}
+
+/* `all`: up to the present, and not only what is sure and has grown long. */
+static void settle_thread(struct waiting *w, struct thread *thread, bool all)
+{
+    struct off_cpu *off = thread->off_cpu;
+    if (!off)
+        return;
+    emit_leftovers(w, thread, all ? 1 : w->period << 2 * LENGTH_CLASSES);
+    if (!off->state)
+        emit_sleep(w, thread, all ? w->collector->out.time : w->last_tick,
+                   all ? w->collector->out.time : w->last_tick);
+    else if (all || off->is_open)
+        emit_state(w, thread);
 }
 
 static void on_thread_end(struct interleaved *self, struct thread *thread)
 {
-    end_sleep(waiting_of(self), thread, waiting_of(self)->last_tick);
+    struct waiting *w = waiting_of(self);
+    end_sleep_by_ticks(w, thread, w->last_tick);
+    settle_thread(w, thread, true);
 }
 
 static void tell_of_secret(struct collector *c, struct process *process)
@@ -90,33 +240,37 @@ static void tell_of_secret(struct collector *c, struct process *process)
 static void on_asleep(struct waiting *w, struct thread *thread, const struct note *note)
 {
     struct collector *c = w->collector;
-    end_sleep(w, thread, w->last_tick);
-    struct sleep *sleep = thread->sleep;
-    const char *labels = runtime_labels(c, thread) ?: "";
-    size_t size = sizeof *sleep + note->stack_bytes + strlen(labels) + 1;
-    if (!(sleep = output_allocated(&c->out, realloc(sleep, size))))
-        return;
-    thread->sleep = sleep;
-    *sleep = (struct sleep){true, .may_be_renamed = true,
-                            .since = MAX(note->header.time - note->weight, w->first_joined),
-                            .point = note->point, .size = note->stack_bytes};
-    strcpy(mempcpy(sleep->bytes, note->stack, sleep->size), labels);
+    const struct off_cpu *known = thread->off_cpu;
     if (!note->point.pc)
         tell_of_secret(c, thread->process);
+    /* The note can come after the record of that sleep's end. */
+    if (known && known->state && (known->state != RUN_BLOCKED || known->began > note->header.time))
+        return;
+    end_sleep_by_ticks(w, thread, w->last_tick);
+
+    const char *labels = runtime_labels(c, thread) ?: "";
+    struct off_cpu *off = off_cpu_of(w, thread, note->stack_bytes + strlen(labels) + 1);
+    if (!off)
+        return;
+    if (!off->state) {
+        off->since = MAX(note->header.time - note->weight, w->first_joined);
+        off->start = MAX(off->start, note->header.time);
+    }
+    off->is_open = off->may_be_renamed = true;
+    off->point = note->point;
+    off->size = note->stack_bytes;
+    strcpy(mempcpy(off->bytes, note->stack, off->size), labels);
     unwind_sleep(w, thread);
 }
 
-/* A thread is preempted wherever it uses the CPU, so its latest sample is a fair one. */
 static void on_preempted(struct waiting *w, struct thread *thread, uint64_t weight)
 {
-    struct collector *c = w->collector;
-    uint32_t last = thread->last_stack > c->stacks.forgotten ? thread->last_stack : 0;
-    if (!is_wanted(w, thread, true))
+    struct off_cpu *off = off_cpu_of(w, thread, 0);
+    if (!off || off->state)
         return;
-    uint32_t stack = stacks_extend(&c->stacks, &c->out, last, c->frames.markers[MARKER_PREEMPTED]);
-    tasks_announce(&c->tasks, thread);
-    EMIT(&c->out, EVENT_WAIT,
-         .wait = {thread->tid, stack, weight, .labels = runtime_labels(c, thread) ?: ""});
+    /* The thread has run, so a sleep that is open lasted only until the last tick. */
+    emit_sleep(w, thread, w->last_tick, w->last_tick);
+    emit_preempted(w, thread, weight);
 }
 
 /* NULL if it has ended meanwhile. */
@@ -152,7 +306,7 @@ static void take_note(struct waiting *w, const struct note *note)
     else if (note->header.type == NOTE_PREEMPTED)
         on_preempted(w, thread, note->weight);
     else
-        end_sleep(w, thread, w->last_tick + note->weight);
+        end_sleep_by_ticks(w, thread, w->last_tick + note->weight);
     if (note->header.type == NOTE_GONE && !w->engine_knows_threads)
         tasks_thread_exit(&w->collector->tasks, thread);
 }
@@ -202,14 +356,14 @@ void waiting_settle(struct waiting *w, bool all)
     struct thread *thread;
     LIST_FOREACH (process, &c->tasks.processes, link)
         LIST_FOREACH (thread, &process->threads, link)
-            emit_sleep(w, thread, all ? c->out.time : w->last_tick);
+            settle_thread(w, thread, all);
 }
 
 void waiting_start(struct waiting *w, struct collector *c)
 {
     w->collector = c;
     w->last_tick = w->last_settled = c->out.time;
-    w->interleaved = (struct interleaved){UINT64_MAX, catch_up, on_thread_end};
+    w->interleaved = (struct interleaved){UINT64_MAX, catch_up, on_thread_end, on_switch};
     c->tasks.interleaved = &w->interleaved;
 }
 
@@ -222,13 +376,16 @@ void waiting_stop(struct waiting *w)
     struct process *process;
     struct thread *thread;
     LIST_FOREACH (process, &c->tasks.processes, link)
-        LIST_FOREACH (thread, &process->threads, link)
-            end_sleep(w, thread, 0);
+        LIST_FOREACH (thread, &process->threads, link) {
+            free(thread->off_cpu);
+            thread->off_cpu = NULL;
+        }
 }
 
 int waiting_open(struct waiting *w, const struct engine_request *request)
 {
     const struct ownperf_recording_options *o = &request->options;
+    w->period = NS_PER_S / o->rate;
     return notes_open(&w->notes, o->rate, o->stack_bytes ?: OWNPERF_STACK_BYTES_MAX)
                ?: o->threads ? patterns_parse(o->threads, &w->threads)
                              : 0;
