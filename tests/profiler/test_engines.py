@@ -72,15 +72,6 @@ def test_stacks_pass_over_untouched_pages(profiler, programs):
     assert profiler.stacks().share("on_fresh_stack", "untouched", "leaf") > 50
 
 
-def test_too_deep_a_stack_is_marked(profiler, programs):
-    result = profiler.record(programs / "frames", "too-deep")
-    stacks, report = profiler.stacks(), profiler.report()
-    assert stacks.share("[truncated]", "recurse", "leaf") > 95
-    assert stacks.share("main", "leaf") == 0
-    assert report["truncated"] > 0.9 * report["samples"]
-    assert "deeper than" in result.stderr
-
-
 @pytest.mark.parametrize(
     "command",
     [

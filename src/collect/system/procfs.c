@@ -65,6 +65,15 @@ int proc_visit_code(uint32_t pid, int (*visit)(void *context, const struct code 
     return result < 0 ? result : 0;
 }
 
+bool proc_mapping_at(uint32_t tid, uint64_t address, uint64_t *start, uint64_t *end)
+{
+    scoped_file FILE *maps = file_from_fd(open_entry(tid, "maps"), "r");
+    while (maps && fscanf(maps, "%" SCNx64 "-%" SCNx64 "%*[^\n]", start, end) == 2)
+        if (address >= *start && address < *end)
+            return true;
+    return false;
+}
+
 int proc_visit_threads(uint32_t pid, int (*visit)(void *context, uint32_t tid), void *context)
 {
     scoped_dir DIR *tasks = sought(dir_from_fd(open_entry(pid, "task")));

@@ -11,6 +11,9 @@
 int proc_visit_code(uint32_t pid, int (*visit)(void *context, const struct code *code),
                     void *context);
 
+/* The bounds of the mapping, of any kind, that holds an address. `tid` is a live thread. */
+bool proc_mapping_at(uint32_t tid, uint64_t address, uint64_t *start, uint64_t *end);
+
 /* Call `visit` for each thread, until it fails. */
 int proc_visit_threads(uint32_t pid, int (*visit)(void *context, uint32_t tid), void *context);
 
