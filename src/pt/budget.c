@@ -2,7 +2,9 @@
 
 #include <linux/capability.h>
 #include <ownperf/recording.h>
+#include <sys/param.h>
 #include <sys/resource.h>
+#include <sys/statvfs.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
@@ -14,6 +16,7 @@ enum {
     SHIFT_DEFAULT = 8,
     THREADS_PLANNED = 1024,
     LIMIT_DEFAULT = 256 << 20,
+    DISK_PER_MEMORY = 16,
 };
 
 uint64_t pt_buffer_cost(unsigned shift)
@@ -48,6 +51,16 @@ static uint64_t guess_lockable(void)
 struct pt_budget pt_budget_new(uint64_t limit)
 {
     return (struct pt_budget){limit ?: LIMIT_DEFAULT, guess_lockable(), 0, 0};
+}
+
+uint64_t pt_disk_limit(int folder, uint64_t memory_limit)
+{
+    uint64_t memory = MIN(MAX(memory_limit, LIMIT_DEFAULT), UINT64_MAX / DISK_PER_MEMORY);
+    uint64_t limit = memory * DISK_PER_MEMORY;
+    struct statvfs disk;
+    if (fstatvfs(folder, &disk) || !disk.f_blocks) /* some file systems state no size */
+        return limit;
+    return MIN(limit, (uint64_t)disk.f_bavail * disk.f_frsize / 2);
 }
 
 /* Room for the smallest buffer is set aside for the threads that may come. The rest is shared as if

@@ -22,5 +22,8 @@ uint64_t pt_buffer_cost(unsigned shift);
 
 struct pt_budget pt_budget_new(uint64_t limit);
 
+/* The most trace that a recording in this folder may store, given the limit on memory. */
+uint64_t pt_disk_limit(int folder, uint64_t memory_limit);
+
 /* The shift for the next of this many live threads, where the user has set none. */
 unsigned pt_budget_shift(const struct pt_budget *budget, size_t threads);

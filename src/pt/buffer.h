@@ -22,6 +22,7 @@ struct pt_buffer {
 struct pt_sink {
     int folder;
     struct output *out;
+    uint64_t *stored; /* the bytes of all buffers so far */
 };
 
 struct calibration_point pt_read_clocks(void);

@@ -32,6 +32,7 @@ struct pt_capture {
     bool shared_descriptors, begun, room_was_freed;
     uint32_t last_id;
     uint64_t clock_noted;
+    uint64_t stored, disk_limit; /* of trace, in bytes */
     VEC(struct traced_thread) threads;
     struct map place_by_tid; /* counting from 1 */
 };
@@ -74,6 +75,7 @@ static void begin(struct pt_capture *c, struct output *out)
 {
     c->begun = true;
     c->budget = pt_budget_new(c->budget.limit); /* now that the other rings have their share */
+    c->disk_limit = pt_disk_limit(c->folder, c->budget.limit);
     c->pmu.facts.pt.memory_bytes = c->budget.limit;
     output_emit(out, &c->pmu.facts);
     note_clocks(c, out, 0);
@@ -108,7 +110,7 @@ static int start_tracing(struct pt_capture *c, struct output *out, struct traced
                          size_t threads)
 {
     struct pt_buffer *b = &t->buffer;
-    int err = open_largest(c, t, threads);
+    int err = c->stored >= c->disk_limit ? -EFBIG : open_largest(c, t, threads);
     if (err)
         return err;
     /* By edge, since the event of a thread that has ended stays ready. */
@@ -139,6 +141,9 @@ static const char *explain(int code)
     switch (-code) {
     case EDQUOT:
         return "the buffer did not fit --kernel-trace-memory";
+    case EFBIG:
+        return "the trace had reached its limit on disk, which is half of the free space, or 4 GiB "
+               "unless --kernel-trace-memory is raised";
     case ENOBUFS:
         return "the buffer did not fit the memlock limit; see `ulimit -l`";
     case ENOMEM:
@@ -174,7 +179,7 @@ static void stop_tracing(struct pt_capture *c, struct output *out, struct traced
 {
     if (!t->buffer.trace)
         return;
-    pt_buffer_finish(&t->buffer, &(struct pt_sink){c->folder, out});
+    pt_buffer_finish(&t->buffer, &(struct pt_sink){c->folder, out, &c->stored});
     c->budget.used -= pt_buffer_cost(t->buffer.shift);
     c->budget.buffers--;
     c->room_was_freed = true;
@@ -204,6 +209,17 @@ static void admit_waiting(struct pt_capture *c, struct output *out)
             return;
 }
 
+/* The rest of the recording goes on. */
+static void stop_at_disk_limit(struct pt_capture *c, struct output *out)
+{
+    vec_each (t, &c->threads) {
+        if (!t->buffer.trace)
+            continue;
+        stop_tracing(c, out, t);
+        EMIT(out, EVENT_PT_UNTRACED, .pt_untraced = {t->pid, t->tid, explain(-EFBIG)});
+    }
+}
+
 void pt_capture_drain(struct pt_capture *c, struct output *out)
 {
     /* Any poll of an event resets it, that of the epoll descriptor too. So this only empties the
@@ -215,12 +231,14 @@ void pt_capture_drain(struct pt_capture *c, struct output *out)
     bool any = false;
     vec_each (t, &c->threads)
         if (t->buffer.trace && pt_buffer_has_news(&t->buffer)) {
-            pt_buffer_drain(&t->buffer, &(struct pt_sink){c->folder, out});
+            pt_buffer_drain(&t->buffer, &(struct pt_sink){c->folder, out, &c->stored});
             any = true;
         }
     if (any)
         note_clocks(c, out, CLOCK_INTERVAL);
-    if (c->room_was_freed)
+    if (c->stored >= c->disk_limit)
+        stop_at_disk_limit(c, out);
+    else if (c->room_was_freed)
         admit_waiting(c, out);
 }
 

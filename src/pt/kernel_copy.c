@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 #include <gelf.h>
+#include <inttypes.h>
 
 #include "core/scope.h"
 #include "core/sys/sys.h"
@@ -12,6 +13,7 @@ enum {
     /* Symbols have no sizes, so this much is taken after each one in a module. */
     FUNCTION_MAX = 32 << 10,
     CHANGE_SLACK = 16,
+    BRANCH_SIZE = 5, /* of a direct call or jump with a 32-bit offset */
 };
 
 static int read_segments(struct kernel_copy *copy)
@@ -108,6 +110,7 @@ static int find_code(struct kernel_copy *copy, bool with_kernel_proper)
     }
     if (err || (err = check_symbols(file)) || !with_kernel_proper)
         return err;
+    copy->kernel_proper = text;
     return text.start && text.end > text.start ? vec_push(&copy->ranges, text) : hidden();
 }
 
@@ -149,6 +152,56 @@ static uint64_t unsaved(const struct kernel_copy *copy, struct kernel_range *ran
     return end > range->start ? end - range->start : 0;
 }
 
+/* A thunk is a jump through a register and a breakpoint. Its page starts with breakpoints. */
+static bool is_thunk(const struct kernel_copy *copy, uint64_t address)
+{
+    static const uint8_t breakpoints[] = {[0 ... 31] = 0xcc};
+    uint8_t bytes[sizeof breakpoints] = {0};
+    read_code(copy, address, bytes, 4);
+    const uint8_t *jump = bytes + (bytes[0] == 0x41); /* past the prefix for r8 to r15 */
+    if (jump[0] != 0xff || (jump[1] & 0xf8) != 0xe0 || jump[2] != 0xcc)
+        return false;
+    return read_code(copy, address - address % PT_PAGE, bytes, sizeof bytes) == sizeof bytes &&
+           !memcmp(bytes, breakpoints, sizeof bytes);
+}
+
+/* The name is like those of the kernel's own thunks, which the decoder looks through. */
+static int name_thunk(struct kernel_copy *copy, uint64_t address)
+{
+    char line[64];
+    snprintf(line, sizeof line, "%016" PRIx64 " t __x86_indirect_its_thunk\t[its]\n", address);
+    return map_put(&copy->known, address, 1) ?: keep_symbol(copy, line);
+}
+
+static int keep_thunk(struct kernel_copy *copy, uint64_t address)
+{
+    struct kernel_range page = {address - address % PT_PAGE, (address | (PT_PAGE - 1)) + 1};
+    int err = name_thunk(copy, address);
+    if (err || map_get(&copy->known, page.end - 1))
+        return err;
+    /* A symbol reaches to the next, so the page's last thunk needs one after it. */
+    return name_thunk(copy, page.end - 1) ?: vec_push(&copy->ranges, page);
+}
+
+/* Against Indirect Target Selection, the kernel turns indirect branches into direct ones to thunks
+ * in pages that have no symbol: see its_allocate_thunk() in arch/x86/kernel/alternative.c. Any byte
+ * may be taken for a branch here, so only a target that is a thunk is kept, and never data. */
+static int find_thunks(struct kernel_copy *copy, uint64_t address, const uint8_t *code, size_t size)
+{
+    int err = 0;
+    for (size_t i = 0; !err && i + BRANCH_SIZE <= size; i++) {
+        if (code[i] != 0xe8 && code[i] != 0xe9)
+            continue;
+        int32_t offset;
+        memcpy(&offset, code + i + 1, sizeof offset);
+        uint64_t target = address + i + BRANCH_SIZE + offset;
+        if (target >= copy->kernel_proper.end && !map_get(&copy->known, target) &&
+            is_thunk(copy, target))
+            err = keep_thunk(copy, target);
+    }
+    return err;
+}
+
 static int save_range(struct kernel_copy *copy, struct kernel_range range, int folder,
                       struct output *out, uint8_t *bytes)
 {
@@ -164,6 +217,10 @@ static int save_range(struct kernel_copy *copy, struct kernel_range range, int f
              .pt_code = {PT_CODE_TEXT, range.start, copy->text_size, size,
                          pt_checksum(bytes, size)});
         copy->text_size += size;
+        /* A branch may reach into the next piece. */
+        size += read_code(copy, range.start + size, bytes + size, BRANCH_SIZE - 1);
+        if ((err = find_thunks(copy, range.start, bytes, size)))
+            return err;
     }
     return 0;
 }
@@ -187,18 +244,31 @@ static int by_start(const void *a, const void *b)
                    ((const struct kernel_range *)b)->start);
 }
 
-int kernel_copy_save(struct kernel_copy *copy, int folder, struct output *out)
+/* Takes the ranges that were found so far, and may find more. */
+static int save_ranges(struct kernel_copy *copy, int folder, struct output *out, uint8_t *bytes)
 {
-    scoped_free uint8_t *bytes = malloc(PIECE_MAX);
-    int err = bytes ? save_symbols(copy, folder, out) : fail_memory();
-    vec_sort(&copy->ranges, by_start);
-    for (size_t i = 0; !err && i < copy->ranges.count;) {
-        struct kernel_range range = copy->ranges.at[i++];
-        for (; i < copy->ranges.count && copy->ranges.at[i].start <= range.end; i++)
-            range.end = copy->ranges.at[i].end > range.end ? copy->ranges.at[i].end : range.end;
+    __typeof__(copy->ranges) ranges = copy->ranges;
+    copy->ranges = (__typeof__(ranges)){0};
+    vec_sort(&ranges, by_start);
+    int err = 0;
+    for (size_t i = 0; !err && i < ranges.count;) {
+        struct kernel_range range = ranges.at[i++];
+        for (; i < ranges.count && ranges.at[i].start <= range.end; i++)
+            range.end = ranges.at[i].end > range.end ? ranges.at[i].end : range.end;
         err = save_range(copy, range, folder, out, bytes);
     }
-    vec_free(&copy->ranges);
+    vec_free(&ranges);
+    return err;
+}
+
+int kernel_copy_save(struct kernel_copy *copy, int folder, struct output *out)
+{
+    scoped_free uint8_t *bytes = malloc(PIECE_MAX + BRANCH_SIZE);
+    int err = bytes ? 0 : fail_memory();
+    while (!err && copy->ranges.count)
+        err = save_ranges(copy, folder, out, bytes);
+    if (!err)
+        err = save_symbols(copy, folder, out);
     return err ?: copy->text_size ? 0 : fail(EIO, "/proc/kcore does not hold the kernel's code");
 }
 

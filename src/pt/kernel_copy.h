@@ -19,8 +19,9 @@ struct kernel_copy {
     int core;
     VEC(struct kernel_piece) segments; /* of /proc/kcore */
     VEC(struct kernel_piece) saved;
-    uint64_t text_size, symbols_size; /* of the files so far */
-    struct map known;                 /* the addresses of symbols outside the kernel proper */
+    struct kernel_range kernel_proper; /* modules and all other code lie above it */
+    uint64_t text_size, symbols_size;  /* of the files so far */
+    struct map known;                  /* the addresses of symbols outside the kernel proper */
 
     /* Found and not yet saved. */
     VEC(struct kernel_range) ranges;

@@ -17,7 +17,9 @@ enum {
     CONFIG_TSC = 1 << 10,
     CONFIG_NO_RETURN_COMPRESSION = 1 << 11,
     CONFIG_MTC_PERIOD_SHIFT = 14,
-    MTC_PERIOD_WANTED = 3, /* about a third of a microsecond */
+    /* An MTC packet comes every 2^N ticks of the crystal, here some 20 microseconds, even while the
+     * thread is in user mode. Cycle counts give the time between two. */
+    MTC_PERIOD_WANTED = 9,
 };
 
 /* Empty if absent. Any other failure goes to *err, unless that holds one. */

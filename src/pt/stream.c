@@ -19,7 +19,10 @@ struct pt_config pt_stream_config(const struct pt_stream *s, uint64_t begin, uin
         .mtc_freq = facts->pt.mtc_period & 15,
         .nom_freq = facts->pt.nominal_ratio,
     };
-    pt_cpu_errata(&config.errata, &config.cpu); /* a CPU that is newer than libipt gets none */
+    /* A CPU that is newer than libipt gets the errata that later releases list for most new ones.
+     * Each only accepts packets that would else be an error. Real traces begin with BDM70's. */
+    if (pt_cpu_errata(&config.errata, &config.cpu) < 0)
+        config.errata = (struct pt_errata){.bdm70 = 1, .skd022 = 1, .apl11 = 1};
     return config;
 }
 

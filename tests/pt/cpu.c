@@ -4,7 +4,7 @@
 
 enum {
     CRYSTAL = 100,
-    MTC_TICKS = CRYSTAL << 3,
+    LONGEST_REAL_WAIT = 50000,
     RATIO = 20,
     PSB_BYTES = 2048,
 };
@@ -78,14 +78,15 @@ static void put_cycles(struct cpu *c, uint64_t until)
     c->told = until;
 }
 
-/* A long wait is told of as a sleep of the core is. */
+/* Timing packets come for as long as the thread is on the CPU, in user mode too. */
 static void tell_time(struct cpu *c)
 {
     flush_branches(c);
-    if (c->tsc - c->told > 64 * MTC_TICKS)
+    if (c->has_real_time && c->tsc - c->told > LONGEST_REAL_WAIT)
         put_clock(c);
-    for (uint64_t mtc = c->told / MTC_TICKS + 1; mtc * MTC_TICKS <= c->tsc; mtc++) {
-        put_cycles(c, mtc * MTC_TICKS);
+    uint64_t period = (uint64_t)CRYSTAL << c->event->mtc_period;
+    for (uint64_t mtc = c->told / period + 1; mtc * period <= c->tsc; mtc++) {
+        put_cycles(c, mtc * period);
         PUT(c, ppt_mtc, .payload.mtc = {mtc});
     }
     put_cycles(c, c->tsc);
@@ -108,6 +109,13 @@ static void put_psb(struct cpu *c, uint64_t ip)
     PUT(c, ppt_psbend);
 }
 
+/* By erratum BDM70 it has an address, though the flow is not yet being traced. */
+static void put_first_psb(struct cpu *c)
+{
+    put_psb(c, c->ip ?: runs[0].at->address);
+    c->last_ip = 0;
+}
+
 /* Between two instructions. Only the first start brings a PSB; after that they go by bytes. */
 static bool is_traced(struct cpu *c)
 {
@@ -119,7 +127,7 @@ static bool is_traced(struct cpu *c)
         if (c->starts || c->skips_first_psb)
             put_clock(c);
         else
-            put_psb(c, 0);
+            put_first_psb(c);
         c->psb_due = c->psb_due ?: PSB_BYTES;
         c->starts = c->event->starts;
         put_mode(c);

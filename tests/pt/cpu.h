@@ -30,6 +30,7 @@ struct cpu {
     uint64_t tsc;
     unsigned ticks_per_instruction;
     bool skips_first_psb;
+    bool has_real_time; /* and so leaves the CPU without a call of cpu_switch() */
 
     uint64_t ip; /* 0 in user mode */
     uint64_t starts, told, last_ip, psb_due;

@@ -21,6 +21,7 @@ struct fake_event {
     uint32_t tid;
     uint64_t data_size, aux_size; /* 0 until mapped */
     uint64_t watermark;
+    unsigned mtc_period;
     uint64_t tsc; /* kept up by the CPU, for the records' times */
 
     bool enabled, off_cpu;

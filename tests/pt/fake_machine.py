@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 KERNEL = 0xFFFFFFFF81000000
 MODULES = 0xFFFFFFFFC0000000
+ITS_PAGE = 0xFFFFFFFFC8000000
 PAGE = 4096
 PMU = "sys/bus/event_source/devices/intel_pt"
 
@@ -72,6 +73,24 @@ def execute(output: str, bases: Sequence[int] = (KERNEL, MODULES)) -> Execution:
     return Execution(runs, code)
 
 
+def with_its_thunk(execution: Execution) -> Execution:
+    """As the kernel patches itself against Indirect Target Selection: the call of a retpoline goes
+    to `jmp *%rax` instead, in a page of breakpoints that has no symbol."""
+    kernel, *modules = execution.code
+    thunk = Step(ITS_PAGE + 32, 2, "jump*")
+    text, runs = bytearray(kernel.text), []
+    for run in execution.runs[:-1]:
+        first = next(i for i, step in enumerate(run)
+                     if execution.function_at(step.address) == "__x86_indirect_thunk_rax")
+        last = next(i for i in range(first, len(run)) if run[i].kind == "return")
+        call = run[first - 1].address
+        struct.pack_into("<i", text, call + 1 - kernel.address, thunk.address - call - 5)
+        runs.append([*run[:first], thunk, *run[last + 1:]])
+    page = Code(ITS_PAGE, (b"\xcc" * 32 + b"\xff\xe0").ljust(PAGE, b"\xcc"), [])
+    return Execution([*runs, execution.runs[-1]],
+                     [kernel._replace(text=bytes(text)), *modules, page])
+
+
 def _core(code: Sequence[Code]) -> bytes:
     head = struct.pack("<16sHHIQQQIHHHHHH", b"\x7fELF\2\1\1", 4, 62, 1, 0, 64, 0, 0, 64, 56,
                        len(code), 0, 0, 0)
@@ -92,12 +111,12 @@ def _kallsyms(code: Sequence[Code]) -> str:
 
 
 def build(folder: Path, execution: Execution, cpu: Sequence[int] = (6, 143, 8),
-          nominal_ratio: int = 20, tsc_ratio: str = "200:2") -> Path:
+          nominal_ratio: int = 20, tsc_ratio: str = "200:2", mtc_periods: str = "249") -> Path:
     """Returns the folder, for $FAKE_MACHINE."""
     texts = {
         f"{PMU}/type": "4711", f"{PMU}/max_nonturbo_ratio": str(nominal_ratio),
         f"{PMU}/tsc_art_ratio": tsc_ratio, f"{PMU}/caps/mtc": "1", f"{PMU}/caps/psb_cyc": "1",
-        f"{PMU}/caps/mtc_periods": "249",
+        f"{PMU}/caps/mtc_periods": mtc_periods,
         "sys/devices/system/clocksource/clocksource0/available_clocksource": "tsc hpet ",
         "proc/cpuinfo": "processor\t: 0\ncpu family\t: {}\nmodel\t\t: {}\nmodel name\t: Stand-in\n"
                         "stepping\t: {}".format(*cpu),

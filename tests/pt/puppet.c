@@ -27,7 +27,7 @@ static uint64_t ticks_after_margin(void)
 
 static void make_calls(struct fake_event *event)
 {
-    struct cpu cpu = {.event = event};
+    struct cpu cpu = {.event = event, .has_real_time = true};
     for (int i = 0; i < CALL_RUNS; i++) {
         cpu.tsc = ticks_after_margin();
         ticks_after_margin();

@@ -5,6 +5,7 @@
  * happened, a line for each call: its thread, its run, and the instructions at which it was
  * interrupted and slept. */
 #include <fcntl.h>
+#include <sys/statvfs.h>
 #include <unistd.h>
 
 #include "collect/trace/calibration.h"
@@ -55,6 +56,13 @@ void __wrap_calibration_start(struct calibration *c, bool identity)
     (void)identity;
     tsc += tsc & 1;
     c->points[0] = (struct calibration_point){tsc, now()};
+}
+
+int fstatvfs(int fd, struct statvfs *disk)
+{
+    (void)fd;
+    *disk = (struct statvfs){.f_frsize = 1, .f_blocks = 1, .f_bavail = setting("free", 1L << 40)};
+    return 0;
 }
 
 /* The collector comes `latency` after it is woken. */
@@ -134,7 +142,7 @@ static void make_call(uint32_t tid, bool returns, uint64_t *seed)
     const struct run *run = &runs[index];
     size_t at = 3 + check_random(seed) % (run->count - 40);
     size_t later = at + 21 + check_random(seed) % (run->count - at - 25);
-    pass_time(cpu, 300);
+    pass_time(cpu, 300 + setting("user", 0));
     if (is_due("interrupt"))
         cpu_interrupt(cpu);
     pass_time(cpu, 100);

@@ -15,9 +15,10 @@ enum {
     AREAS = 2 * FDS,
     /* cyc, mtc, tsc, noretcomp, mtc_period */
     CONFIG_KNOWN = 1 << 1 | 1 << 9 | 1 << 10 | 1 << 11 | 15 << 14,
+    MTC_PERIODS = 0x249,
 };
 
-static uint32_t tid_by_fd[FDS], watermark_by_fd[FDS];
+static uint32_t tid_by_fd[FDS], watermark_by_fd[FDS], mtc_period;
 
 /* With $FAKE_CHARGES, each area holds a real ring of its size, so the real memlock limit applies.
  */
@@ -53,7 +54,9 @@ int __wrap_sys_perf_event_open(struct perf_event_attr *attr, pid_t pid, int cpu,
     CHECK(cpu == -1 && leader == -1 && attr->disabled);
     CHECK(attr->aux_watermark % FAKE_PAGE == 0 &&
           !(attr->aux_watermark & (attr->aux_watermark - 1)));
-    CHECK(attr->exclude_user && !attr->exclude_kernel && attr->config == (CONFIG_KNOWN ^ 12 << 14));
+    CHECK(attr->exclude_user && !attr->exclude_kernel && (attr->config | 15 << 14) == CONFIG_KNOWN);
+    mtc_period = attr->config >> 14 & 15;
+    CHECK(MTC_PERIODS >> mtc_period & 1);
     CHECK(attr->sample_id_all && attr->sample_type == PERF_SAMPLE_TIME);
 
     char path[4096];
@@ -131,6 +134,7 @@ int __wrap_sys_perf_map(int fd, size_t size, off_t offset, void **memory)
             mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_SHARED, file, FAKE_PAGE + offset);
         CHECK(e != MAP_FAILED && *memory != MAP_FAILED);
         e->watermark = watermark_by_fd[fd] ?: size / 2;
+        e->mtc_period = mtc_period;
         if (offset)
             e->aux_size = size;
         else

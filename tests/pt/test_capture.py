@@ -52,6 +52,15 @@ def test_wrapping_round_loses_nothing(replay, decode):
     assert decoded["whole"] == 60
 
 
+def test_trace_stops_at_half_of_the_free_space(replay, decode, ownperf):
+    truth = replay(calls=120, shift=2, free=64 << 10)
+    assert 32 << 10 <= Path("ownperf.data/kernel/1.pt").stat().st_size <= (32 + 16) << 10
+    decoded = decode("--instructions")
+    check_honest(decoded, truth)
+    assert decoded["whole"] > 10 and decoded["untraced"] > 10 and not decoded["partial"]
+    assert "reached its limit on disk" in run(ownperf, "report").stdout
+
+
 def test_report_names_the_loss_and_the_shift(replay, ownperf):
     replay(shift=1, latency=12000)
     text = run(ownperf, "report").stdout
@@ -219,7 +228,7 @@ def test_attaching_gives_each_thread_a_buffer(rig, machine, tracefs, report):
     ("proc/kcore", "", "/proc/kcore"), ("proc/kallsyms", "0000 T _stext\n", "hides")])
 def test_what_is_lacking_is_named(rig, machine, tracefs, file, content, words):
     (machine / file).write_text(content)
-    record = [*tracefs, rig / "ownperf-with-pt", "record", "-q"]
+    record = [*tracefs, rig / "ownperf-with-pt", "record"]
     assert words in run(*record, "--kernel-trace=pt", "--", "true", status=125).stderr
     notice = run(*record, "--kernel-trace", "--", "true").stderr
     assert words in notice and "--kernel-trace=samples" in notice

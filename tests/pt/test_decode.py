@@ -65,6 +65,39 @@ def test_tree_is_timed_and_shows_sleeps_and_interrupts(replay, decode):
                 assert f["duration_ns"] <= 60
 
 
+@pytest.mark.parametrize("cpu", [(6, 0xcf, 2), (6, 0xb7, 1), (19, 1, 0), (21, 7, 0)])
+def test_cpu_that_is_newer_than_libipt(replay, decode, machine, execution, cpu):
+    fake_machine.build(machine, execution, cpu)
+    truth = replay(calls=4)
+    decoded = decode("--instructions")
+    check_honest(decoded, truth)
+    assert decoded["whole"] == 4
+
+
+def test_thunks_that_have_no_symbol_are_saved(replay, decode, machine, execution):
+    def functions(calls):
+        return [[(f["depth"], f["function"]) for f in call["trace"]] for call in calls]
+
+    replay(calls=4)
+    plain = decode()["calls"]
+    patched = fake_machine.with_its_thunk(execution)
+    fake_machine.build(machine, patched)
+    replay(calls=4)
+    assert [stretches(call) for call in decode("--instructions")["calls"]] == [
+        [[step.address for step in steps]] for steps in patched.runs[:4]]
+    assert functions(decode()["calls"]) == functions(plain)
+
+
+def test_time_in_user_mode_takes_little_trace(replay, decode):
+    replay(calls=4)
+    of_the_kernel = TRACE.stat().st_size
+    replay(calls=4, user=25_000_000)
+    assert 0 < TRACE.stat().st_size - of_the_kernel < 25_000  # in a tenth of a second
+    for call in decode()["calls"]:
+        assert call["state"] == "whole"
+        assert call["trace"][0]["start_ns"] == pytest.approx(call["start_ns"] - 60, abs=5)
+
+
 def test_any_number_of_cores_gives_the_same(replay, ownperf, decode):
     truth = replay(calls=1500, threads=2, interrupt=7, sleep=11, overflow=101)
     assert TRACE.stat().st_size > 2 * (128 << 10)  # so that a thread is divided
@@ -218,7 +251,7 @@ def test_hardware_trace_of_a_program(rig, machine, decode):
     move, wide_move, syscall = b"\xb8\0\0\0\0", b"\x48\xbe" + bytes(8), b"\x0f\x05"
     text = move * 2 + wide_move + move + syscall + move * 2 + syscall
     code = fake_machine.Code(0x401000, text.ljust(4096, b"\xcc"), [(0x401000, "main")])
-    fake_machine.build(machine, fake_machine.Execution([], [code]), (6, 85, 4), 37, "308:2")
+    fake_machine.build(machine, fake_machine.Execution([], [code]), (6, 85, 4), 37, "308:2", "9")
     capture_raw(rig, [trace], shift=1, tsc=int.from_bytes(trace[0x17:0x1e], "little"))
     decoded = decode("--all", "--instructions")
     steps = [step for call in decoded["calls"] for step in call["trace"]]
