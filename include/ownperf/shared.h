@@ -24,14 +24,15 @@ struct ownperf_leader_options {
 struct ownperf_leader;
 
 /* Count `events` on every CPU, and serve readers at `socket_path` (NULL for OWNPERF_SOCKET) from a
- * thread of its own. Each reading thread takes one of the process's descriptors. Fails with
+ * thread of its own. That keeps its descriptors, one for each reading thread, in a table of its
+ * own, so the program may close all of the process's. Fails with
  * -EADDRINUSE (the socket has a leader), -EACCES (no CAP_BPF and CAP_PERFMON), -EOPNOTSUPP (no BPF
  * or BTF in the kernel, or built without libbpf), or as ownperf_counters_open() does. */
 OWNPERF_API int ownperf_leader_start(const char *socket_path, const char *events,
                                      const struct ownperf_leader_options *options,
                                      struct ownperf_leader **leader);
 
-/* Tell the readers, remove the socket and free the leader. */
+/* Tell the readers, remove the socket and free the leader. Takes up to 100 ms. */
 OWNPERF_API void ownperf_leader_stop(struct ownperf_leader *leader);
 
 /* One event's total since the leader started. */

@@ -1,9 +1,9 @@
 /* The leader's loop. No call in it waits for a client, and each gets one answer and no more. */
 #include <sys/epoll.h>
-#include <sys/eventfd.h>
 #include <sys/param.h>
 
 #include "core/clock.h"
+#include "core/resident/privileges.h"
 #include "core/scope.h"
 #include "leader/leader.h"
 
@@ -191,8 +191,6 @@ static void keep_up(struct ownperf_leader *leader)
 int clients_prepare(struct ownperf_leader *leader)
 {
     if ((leader->poller = epoll_create1(EPOLL_CLOEXEC)) < 0 ||
-        (leader->stop = eventfd(0, EFD_CLOEXEC)) < 0 ||
-        watch(leader, EPOLL_CTL_ADD, leader->stop, EPOLLIN, NULL) ||
         watch(leader, EPOLL_CTL_ADD, leader->listener.fd, EPOLLIN, &leader->listener))
         return fail_errno("cannot wait for readers");
     return 0;
@@ -200,15 +198,13 @@ int clients_prepare(struct ownperf_leader *leader)
 
 void clients_serve(struct ownperf_leader *leader)
 {
-    bool stopping = false;
-    for (uint64_t due = 0; !stopping;) {
+    for (uint64_t due = 0; !leader->is_stopping;) {
+        ownperf_private_privileges_look();
         struct epoll_event events[BATCH];
         int count = epoll_wait(leader->poller, events, BATCH, UPKEEP_MS);
         for (int i = 0; i < count; i++) {
             struct client *client = events[i].data.ptr;
-            if (!client)
-                stopping = true;
-            else if (events[i].data.ptr == &leader->listener)
+            if (events[i].data.ptr == &leader->listener)
                 accept_some(leader);
             else if (client->fd >= 0)
                 hear(leader, client);

@@ -11,8 +11,10 @@
 #include "leader/seats.h"
 
 struct ownperf_leader {
+    struct shared_header draft; /* of the header, until that is made */
     struct shared_header *header;
-    int header_fd, poller, stop;
+    int header_fd, poller;
+    unsigned threads_per_user;
     struct program program;
     struct counters counters;
     struct scopes scopes;
@@ -24,13 +26,15 @@ struct ownperf_leader {
     pthread_t thread;
     bool running;
     sem_t ready;
-    int thread_error;
+    int start_error;
+    char start_message[ERROR_TEXT_MAX];
+    _Atomic bool is_stopping; /* seen at the next upkeep: no descriptor can wake the thread */
     struct robust_list_head robust;
     struct robust_list robust_entry;
 };
 
-/* Make `poller` and `stop`, once the listener is open. */
+/* Make `poller`, once the listener is open. */
 int clients_prepare(struct ownperf_leader *leader);
 
-/* Answer readers until `stop` is readable, and then drop them all. */
+/* Answer readers until `is_stopping` is set, and then drop them all. */
 void clients_serve(struct ownperf_leader *leader);

@@ -10,6 +10,8 @@ if get_option('command')
   executable('test-built-out', 'built_out.c', '../../src/leader/built_out.c',
              include_directories: test_include, link_with: core_internal)
   if have_leader
+    executable('embedded', 'embedded.c', include_directories: test_include,
+               dependencies: [ownperf_dep, threads])
     executable('test-no-bpf', 'no_bpf.c', include_directories: test_include,
                link_with: [full_internal, core_internal], link_args: '-Wl,--wrap=bpf_map_create')
   endif

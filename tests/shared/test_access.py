@@ -6,6 +6,7 @@ import os
 import random
 import stat
 import struct
+from pathlib import Path
 
 import pytest
 from sharing import (ASK_EVENTS, ASK_SLOT, ASK_TOTALS, MAGIC, NOBODY, SLOT_SIZE, VERSION, as_user,
@@ -86,7 +87,10 @@ def test_slots_are_limited_and_reclaimed(host):
 
 def test_bad_clients_hold_nobody_up(host):
     leader = host.lead()
-    before = len(os.listdir(f"/proc/{leader.pid}/fd"))
+    # Its helpers have its name too, and come later.
+    thread = next(path for path in Path(f"/proc/{leader.pid}/task").iterdir()
+                  if (path / "comm").read_text() == "ownperf-leader\n")
+    before = len(os.listdir(thread / "fd"))
     with as_user(65533):
         silent = [host.connect() for _ in range(300)]
         assert struct.unpack_from("IIi", silent[-1].recv(64))[2] == -errno.EDQUOT
@@ -106,7 +110,7 @@ def test_bad_clients_hold_nobody_up(host):
     assert host.puppet().join().numbers()[0] == 0
     for client in silent + deaf:
         client.close()
-    eventually(lambda: len(os.listdir(f"/proc/{leader.pid}/fd")) <= before + 2)
+    eventually(lambda: len(os.listdir(thread / "fd")) <= before + 2)
 
 
 def test_a_leader_out_of_descriptors_recovers(host):

@@ -190,6 +190,11 @@ def test_a_leader_of_another_version(host, reply):
         server.shutdown(socket.SHUT_RDWR)
 
 
+def test_a_leader_and_its_reader_in_a_daemon(host):
+    run(host.built / "tests/shared/embedded", host.socket)
+    assert not host.socket.exists()
+
+
 def test_the_program_takes_the_descriptor_away(host):
     host.lead()
     reader = host.puppet().join()
