@@ -246,18 +246,12 @@ static void drop_ended(struct process_accounts *accounts)
     }
 }
 
-/* Only the system call, not libc's waitid(), gives the usage of a child without reaping it. That
- * includes the children which it has waited for. */
-static bool read_ended_child(pid_t process, struct accounts *all)
+/* Only the system call, not libc's waitid(), gives the usage of a child without reaping it. */
+bool process_final_usage(pid_t process, struct rusage *usage)
 {
     siginfo_t info = {0};
-    struct rusage usage;
-    if (syscall(SYS_waitid, P_PID, process, &info, WEXITED | WNOHANG | WNOWAIT, &usage) ||
-        !info.si_pid)
-        return false;
-    all->cpu_ns = clock_from_timeval(usage.ru_utime) + clock_from_timeval(usage.ru_stime);
-    accounting_take_usage(all, &usage);
-    return true;
+    return !syscall(SYS_waitid, P_PID, process, &info, WEXITED | WNOHANG | WNOWAIT, usage) &&
+           info.si_pid;
 }
 
 static int read_family(struct process_accounts *accounts)
@@ -279,8 +273,8 @@ int process_accounts_update(struct process_accounts *accounts)
 {
     if (accounts->complete)
         return 0;
-    struct accounts final;
-    bool is_final = read_ended_child(accounts->process, &final);
+    struct rusage usage;
+    bool is_final = process_final_usage(accounts->process, &usage);
     int err = read_family(accounts);
     if (err)
         return err;
@@ -292,6 +286,9 @@ int process_accounts_update(struct process_accounts *accounts)
     struct family_member *first = accounts->family.at;
     accounts->gap |= first->has_ended && !is_final;
     if (is_final) {
+        struct accounts final = {clock_from_timeval(usage.ru_utime) +
+                                 clock_from_timeval(usage.ru_stime)};
+        accounting_take_usage(&final, &usage);
         raise_to(&first->children, excess(final, first->own), &accounts->children);
         if (accounts->family.count == 1)
             faults_due = accounts->ended.minor_faults;

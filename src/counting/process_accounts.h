@@ -15,6 +15,9 @@ typedef VEC(pid_t) thread_list;
 /* In ascending order. Empty if the process is gone. */
 int process_threads(pid_t process, thread_list *threads);
 
+/* False unless it is a child that has ended. The usage includes the children that it waited for. */
+bool process_final_usage(pid_t process, struct rusage *usage);
+
 /* Set `process` and zero the rest. */
 struct process_accounts {
     pid_t process;

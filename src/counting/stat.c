@@ -27,8 +27,9 @@ struct ownperf_stat {
     struct named_event *events;
     size_t count;
     uint32_t planned, accounted; /* a bit per event */
-    bool missed_threads;
-    bool reattached; /* since the program had closed our descriptors */
+    bool from_exec, missed_threads;
+    bool lost_processes; /* the kernel has taken the events off some */
+    bool reattached;     /* since the program had closed our descriptors */
     struct ownperf_stat_value carried[OWNPERF_EVENTS_MAX]; /* the values until then */
     struct plan plan;
     VEC(struct counted_thread) threads;
@@ -113,6 +114,7 @@ static int start(struct ownperf_stat *stat, pid_t process, bool from_exec)
     if (process <= 0 || process > PROCESS_MAX || clock_getcpuclockid(process, &clock))
         return fail(ESRCH, "there is no process %d. For a thread, give its process's ID.", process);
 
+    stat->from_exec = from_exec;
     plan_make(&stat->plan, stat->events, stat->planned, PLAN_BY_BRACES);
     int err = stat->planned ? attach(stat, process, from_exec) : 0;
     stat->accounts.process = process;
@@ -203,6 +205,20 @@ static int reattach(struct ownperf_stat *stat)
                 ownperf_error());
 }
 
+/* The kernel takes all events off a process that runs a set-ID or unreadable program, and says
+ * nothing. That shows at the end, as more time in user mode than the events saw in both modes. */
+static void flag_lost_processes(struct ownperf_stat *stat, struct ownperf_stat_value *values)
+{
+    struct rusage usage;
+    if (stat->from_exec && stat->planned && process_final_usage(stat->accounts.process, &usage)) {
+        uint64_t seen = values[__builtin_ctz(stat->planned)].enabled;
+        stat->lost_processes =
+            clock_from_timeval(usage.ru_utime) > seen + seen / 10 + 10 * NS_PER_MS;
+    }
+    for (size_t i = 0; stat->lost_processes && i < stat->count; i++)
+        values[i].flags |= OWNPERF_GAP;
+}
+
 int ownperf_stat_update(struct ownperf_stat *stat)
 {
     struct ownperf_stat_value values[OWNPERF_EVENTS_MAX] = {0};
@@ -213,6 +229,7 @@ int ownperf_stat_update(struct ownperf_stat *stat)
         err = add_threads(stat, values);
     if (err)
         return err;
+    flag_lost_processes(stat, values);
 
     for (size_t i = 0; i < stat->count; i++) {
         const struct named_event *event = &stat->events[i];
@@ -253,6 +270,8 @@ int ownperf_stat_describe(const struct ownperf_stat *stat, size_t event,
         ours.note = "from /proc: leaves out short-lived threads and processes";
     else if (ours.path == OWNPERF_PATH_ACCOUNTING && accounts->gap)
         ours.note = "from /proc: a process that was not waited for counts until it was last seen";
+    else if (ours.path == OWNPERF_PATH_READ && stat->lost_processes)
+        ours.note = "leaves out a set-ID or unreadable program: count as root";
     return options_fill(info, &ours, sizeof ours);
 }
 

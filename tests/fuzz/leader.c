@@ -4,7 +4,6 @@
 
 #include <bpf/bpf.h>
 #include <sys/epoll.h>
-#include <sys/eventfd.h>
 #include <sys/mman.h>
 
 #include "core/clock.h"
@@ -132,14 +131,15 @@ STAND_IN(int, epoll_wait, (int poller, struct epoll_event *events, int room, int
     if (next_part(&steps, &part))
         take_step(part);
     else
-        eventfd_write(leader.stop, 1);
+        leader.is_stopping = true;
     return __real_epoll_wait(poller, events, room, 0);
 }
 
 static bool run(struct cursor input)
 {
     leader =
-        (struct ownperf_leader){&header, memfd_create("header", 0),
+        (struct ownperf_leader){.header = &header,
+                                .header_fd = memfd_create("header", 0),
                                 .program = {.seats = SEATS_TABLE, .slots_per_user = SLOTS},
                                 .listener.fd = socket(AF_UNIX, SOCK_SEQPACKET | SOCK_NONBLOCK, 0)};
     CHECK(!bind(leader.listener.fd, (const struct sockaddr *)&address, sizeof address) &&
@@ -157,7 +157,7 @@ static bool run(struct cursor input)
     seats_free(&leader.seats);
     map_free(&leader.identities.ours);
     map_free(&seats);
-    const int fds[] = {leader.header_fd, leader.listener.fd, leader.poller, leader.stop};
+    const int fds[] = {leader.header_fd, leader.listener.fd, leader.poller};
     for (size_t i = 0; i < COUNT_OF(fds); i++)
         close(fds[i]);
     unlink(address.sun_path);

@@ -12,8 +12,7 @@ static void close_number(int number)
     direct_call(SYS_close, number, 0, 0);
 }
 
-/* A daemon that has closed its standard streams expects its next files to take their numbers. */
-static int leave_standard_streams(int number)
+int leave_standard_streams(int number)
 {
     if (number < 0 || number > STDERR_FILENO)
         return number;

@@ -26,6 +26,10 @@ struct event_fd {
 };
 #define NO_EVENT_FD ((struct event_fd){.number = -1})
 
+/* Move a descriptor above the standard streams: a daemon that has closed those expects its next
+ * files to take their numbers. Passes a negative errno value on, and may return one. */
+int leave_standard_streams(int number);
+
 /* Open an event that follows `thread`. Returns a negative errno value, and may change errno. */
 int event_fd_open(struct event_fd *fd, struct perf_event_attr *attr, pid_t thread, int leader);
 

@@ -10,6 +10,7 @@
 #include <sys/syscall.h>
 
 #include "core/clock.h"
+#include "core/counters/event_fd.h"
 #include "core/scope.h"
 #include "core/sys/sys.h"
 
@@ -51,9 +52,10 @@ static uint64_t inode_of(int fd)
 int shared_link_ask(struct shared_link *link, const struct sockaddr_un *address, int kind)
 {
     struct shared_request request = {SHARED_MAGIC, SHARED_VERSION, kind, gettid(), sched_getcpu()};
-    link->fd = socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
-    if (link->fd < 0)
-        return -errno;
+    int fd = socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
+    if ((fd = leave_standard_streams(fd < 0 ? -errno : fd)) < 0)
+        return fd;
+    link->fd = fd;
     link->inode = inode_of(link->fd);
     if (!syscall(SYS_connect, link->fd, address, sizeof *address) &&
         syscall(SYS_sendto, link->fd, &request, sizeof request, MSG_NOSIGNAL, NULL, 0) > 0)
