@@ -114,8 +114,8 @@ static enum ownperf_verdict check_kernel_frames(struct note *note)
     if (perf_probe(false))
         return denied(note, "system time is charged to the function that made the call");
     if (perf_probe(true)) {
-        SAY(detail,
-            "this user may not sample the kernel, so reports show system time as uncovered");
+        SAY(detail, "system time goes to the function that made the call, without the kernel's "
+                    "functions; in static and Go programs it is a row of its thread");
         SAY(remedy, "sudo sysctl kernel.perf_event_paranoid=1, or run as root");
         return OWNPERF_VERDICT_UNAVAILABLE;
     }
@@ -190,7 +190,7 @@ static enum ownperf_verdict check_hardware(struct note *note)
     } else {
         SAY(detail, "they count, but each read takes a system call");
         SAY(remedy, "sudo sysctl kernel.perf_user_access=1 (arm64), or write 1 to the PMU's rdpmc "
-                    "file (x86-64)");
+                    "file (x86-64); on mixed cores, see OWNPERF_COUNTERS_NO_SYSTEM_CALLS");
     }
     return err ? OWNPERF_VERDICT_UNAVAILABLE : OWNPERF_VERDICT_LIMITED;
 }
