@@ -3,10 +3,10 @@
 #include <errno.h>
 #include <getopt.h>
 #include <string.h>
-#include <time.h>
 #include <unistd.h>
 
 #include "../base/memory_stream.h"
+#include "seconds.h"
 
 static bool take_time(const char *option, uint64_t *nanoseconds, uint64_t least)
 {
@@ -88,13 +88,6 @@ struct meter {
     double next; /* time to draw */
     bool drawn;
 };
-
-static double now(void)
-{
-    struct timespec t;
-    clock_gettime(CLOCK_MONOTONIC_COARSE, &t);
-    return (double)t.tv_sec + (double)t.tv_nsec / 1e9;
-}
 
 static void draw_meter(void *context, const char *task, double done)
 {

@@ -8,7 +8,8 @@ from support import run
 
 LISTS = {"--thread", "--process", "--label", "--threads", "--cpus", "--trace", "--syscalls",
          "--counters", "--cgroup"}
-LISTS_OF = {"stat": {"--event"}, "share": {"--event"}}
+LISTS_OF = {"stat": {"--event"}, "share": {"--event"}, "diff": {"--output"},
+            "compare": {"--output"}}
 # Two good values for each kind that --help names.
 VALUES = {"TIME": ("1", "2"), "SIZE": ("16384", "32768"), "MS": ("10", "20"),
           "--max-size": ("1M", "2M"), "--engine": ("perf", "timer"),
