@@ -62,6 +62,14 @@ static bool find_area(uint32_t pid, uint64_t address, struct area *area, uint64_
     return false;
 }
 
+void module_memory_path(const struct mapped_by *by, char path[PATH_MAX])
+{
+    struct area area;
+    uint64_t base;
+    if (find_area(by->pid, by->start, &area, &base))
+        memcpy(path, area.path, sizeof area.path);
+}
+
 /* Only ELF files are worth a search of the descriptors, which may be very many. */
 static bool begins_as_elf(int memory, uint64_t base)
 {

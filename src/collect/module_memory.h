@@ -9,6 +9,9 @@
 bool module_memory_open(struct elf_file *file, const struct origin *origin,
                         const struct mapped_by *by, char path[PATH_MAX]);
 
+/* Set `path` to the kernel's name for a mapped file, if the process is still there. */
+void module_memory_path(const struct mapped_by *by, char path[PATH_MAX]);
+
 /* Where anonymous memory has taken the place of a loaded file's code, it holds a copy of that code.
  * Give such ranges back to their files, from `time` on. Call when `may_hide_files` is set. */
 int module_memory_find_moved_code(struct code_map *map, uint32_t pid, uint64_t time);

@@ -133,13 +133,31 @@ static struct module *find_by_path(struct modules *modules, const struct origin 
     return NULL;
 }
 
-static struct module *find_in_memory(struct modules *modules, const struct origin *origin,
-                                     const struct mapped_by *by)
+static bool open_copy(const struct modules *modules, const struct origin *origin,
+                      struct elf_file *file)
+{
+    char path[sizeof modules->copies + 64];
+    snprintf(path, sizeof path, "%s/%s.library", modules->copies, origin->build_id);
+    *file = (struct elf_file){0};
+    if (*modules->copies && *origin->build_id && elf_file_open(file, path) &&
+        !strcmp(file->build_id, origin->build_id))
+        return true;
+    elf_file_close(file);
+    return false;
+}
+
+static struct module *find_without_path(struct modules *modules, const struct origin *origin,
+                                        const struct mapped_by *by)
 {
     scoped(elf_file_close) struct elf_file file;
     char path[PATH_MAX], root[32];
-    if (!module_memory_open(&file, origin, by, path))
+    if (open_copy(modules, origin, &file)) {
+        snprintf(path, sizeof path, "%s", origin->path);
+        if (names_a_descriptor(path))
+            module_memory_path(by, path);
+    } else if (!module_memory_open(&file, origin, by, path)) {
         return NULL;
+    }
 
     /* A rebuilt image has no identity but its build ID. */
     struct stat st = {.st_ino = INODE_OF_IMAGE};
@@ -161,7 +179,7 @@ static struct module *find_file(struct modules *modules, const struct origin *or
     /* A JIT may map thousands of pieces of one memfd. */
     bool was_sought = unread && unread->sought_in == by->pid && unread->sought == origin->inode;
     if (!m && origin->path[0] == '/' && !was_sought)
-        m = find_in_memory(modules, origin, by);
+        m = find_without_path(modules, origin, by);
     if (m)
         return m;
 

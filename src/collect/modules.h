@@ -17,6 +17,8 @@ struct origin {
 /* A zeroed one is empty. */
 struct modules {
     VEC(struct module *) loaded; /* the least recently wanted first */
+    /* Where programs leave copies of the libraries that they delete, as BUILD_ID.library; or "". */
+    char copies[256];
 };
 
 struct mapped_by {

@@ -80,7 +80,7 @@ static const char *why_absent(const struct profile_module *module, const struct 
         return "It is part of the kernel";
     if (module->kind == MODULE_UNREAD)
         return "Its file was gone, replaced or closed to this user while it ran";
-    if (!strncmp(module->path, "/memfd:", 7))
+    if (!strncmp(module->path, "/memfd:", 7) || !strncmp(module->path, "/proc/", 6))
         return "It was loaded from memory, and has no file";
     if (!s->program.elf)
         return "Its file has been deleted or replaced, or is in a container or on another machine";
@@ -94,7 +94,8 @@ static const char *remedy(const struct profile_module *module, const struct sour
     if (!strcmp(module->path, "[vdso]"))
         return "install the kernel's debug package";
     if (!*module->build_id)
-        return "build it with -g -Wl,--build-id, keep it unstripped, and record again";
+        return "link it with -g -Wl,--build-id and record again, since report --symbols DIR "
+               "knows a file only by its build ID";
     if (!s->program.elf)
         return "give report --symbols DIR with a copy of it";
     if (is_from_a_package(module->path))

@@ -73,7 +73,9 @@ static void run_long_cpp(struct job *job, size_t length)
     int error = pthread_create(&thread, &attributes, run_cpp, job);
     pthread_sigmask(SIG_SETMASK, &before, NULL);
     pthread_attr_destroy(&attributes);
-    if (!error)
+    if (error)
+        job->lacks_memory = true;
+    else
         pthread_join(thread, NULL);
 }
 

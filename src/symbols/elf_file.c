@@ -60,7 +60,8 @@ void elf_file_path(const struct elf_file *file, char path[PATH_MAX])
 {
     char link[48];
     snprintf(link, sizeof link, "/proc/thread-self/fd/%d", file->fd);
-    ssize_t length = file->has_fd ? readlink(link, path, PATH_MAX - 1) : 0;
+    ssize_t length = 0;
+    sought(file->has_fd && (length = readlink(link, path, PATH_MAX - 1)) > 0);
     path[length > 0 ? length : 0] = '\0';
 }
 

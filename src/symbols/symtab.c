@@ -149,6 +149,18 @@ static void sort_by_start(struct symbol *at, size_t count)
     }
 }
 
+/* Whether `other`, at the same address, is a function of its own. A C library gives many functions
+ * a second name for large files, as glob64 for glob. */
+static bool was_folded_into(const struct symbol *other, const struct symbol *best)
+{
+    size_t length = strlen(best->name);
+    if (!other->may_be_folded || other->size != best->size)
+        return false;
+    if (strncmp(other->name, best->name, length) != 0)
+        return true;
+    return other->name[length] && strcmp(other->name + length, "64") != 0;
+}
+
 /* Of the symbols at one address, keep the best, and before it those that were folded into it. */
 static void drop_second_names(struct symtab *table)
 {
@@ -160,8 +172,7 @@ static void drop_second_names(struct symtab *table)
             if (is_better(&at[end], &best))
                 best = at[end];
         for (size_t i = first; best.may_be_folded && i < end; i++)
-            if (at[i].may_be_folded && at[i].size == best.size &&
-                strcmp(at[i].name, best.name) != 0)
+            if (was_folded_into(&at[i], &best))
                 at[kept++] = at[i];
         at[kept++] = best;
     }

@@ -17,6 +17,7 @@ targets = {
   'perf_map': [[], []],
   'recording': [['recording_seeds.c'], ['pt_file_holds']],
   'shared_reader': [[], ['socket', 'syscall']],
+  'symbols': [[], []],
   'timer_ring': [[], []],
   'trace_ring': [[], ['mkdtemp']],
   'unwind': [[], []],
