@@ -43,12 +43,12 @@ static bool identify(struct code_source *source, uint64_t address, struct code_k
     return true;
 }
 
-static size_t read_file(const struct module *m, uint64_t offset, uint8_t *out)
+size_t code_reader_read_file(const struct module *m, uint64_t offset, uint8_t *out, size_t wanted)
 {
     size_t size;
     const char *image = m->file.image ? elf_rawfile(m->file.elf, &size) : NULL;
     if (image) {
-        size = offset < size ? MIN(size - offset, CODE_PAGE_BYTES) : 0;
+        size = offset < size ? MIN(size - offset, wanted) : 0;
         if (size)
             memcpy(out, image + offset, size);
         return size;
@@ -59,7 +59,7 @@ static size_t read_file(const struct module *m, uint64_t offset, uint8_t *out)
     if (stat(m->path, &st) || !modules_same_file(&st, &m->identity))
         return 0;
     scoped_fd int fd = open(m->path, O_RDONLY | O_NONBLOCK | O_CLOEXEC);
-    ssize_t got = fd < 0 ? 0 : pread(fd, out, CODE_PAGE_BYTES, (off_t)offset);
+    ssize_t got = fd < 0 ? 0 : pread(fd, out, wanted, (off_t)offset);
     return MAX(got, 0);
 }
 
@@ -84,7 +84,9 @@ static const struct code_page *page_at(struct code_reader *reader, uint64_t addr
     if (code_keys_equal(page->key, at.key))
         return page;
 
-    size_t size = at.module ? read_file(at.module, at.key.offset, page->bytes) : 0;
+    size_t size =
+        at.module ? code_reader_read_file(at.module, at.key.offset, page->bytes, CODE_PAGE_BYTES)
+                  : 0;
     if (!size)
         size = read_process(reader->frames->process, address, page->bytes);
     /* The last samples of a process are read after its end. Its code as it was must do for them. */

@@ -25,3 +25,7 @@ struct code_reader {
 
 /* NULL when out of memory. free() releases it. */
 struct code_reader *code_reader_new(struct frames *frames);
+
+/* Copy from a module's file, if that is still the same. Returns the number of bytes. */
+size_t code_reader_read_file(const struct module *module, uint64_t offset, uint8_t *out,
+                             size_t wanted);

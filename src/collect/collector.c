@@ -18,6 +18,7 @@ void collector_free(struct collector *c)
     tasks_free(&c->tasks);
     frames_free(&c->frames);
     stacks_free(&c->stacks);
+    free(c->outer);
     free(c);
 }
 
@@ -29,6 +30,7 @@ void collector_reset(struct collector *c)
     c->frames.modules = (struct modules){0};
     frames_free(&c->frames);
     stacks_free(&c->stacks);
+    free(c->outer);
 
     /* The cache is most of it, and holds nothing of the spaces to come. */
     char *after_cache = (char *)(&c->cache + 1);
@@ -67,10 +69,14 @@ static size_t add_user_frames(struct collector *c, const struct capture *capture
     }
 
     struct unwound *unwound = &c->unwound;
-    unwound->count = unwound->complete = 0;
+    unwound->count = unwound->complete = unwound->ran_out = 0;
     if (capture->registers)
         unwind(&c->cache, frames_space(&c->frames, process), capture->registers, &capture->stack,
                unwound);
+    if (unwound->ran_out)
+        outer_frames_add(c, capture);
+    else if (unwound->complete && c->outer)
+        outer_frames_learn(c, capture);
 
     size_t depth = 0;
     if (!unwound->complete)

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "collect/frames.h"
+#include "collect/outer_frames.h"
 #include "collect/runtime/runtimes.h"
 #include "collect/stacks.h"
 #include "collect/wall/sampler.h"
@@ -14,6 +15,7 @@ struct collector {
     struct stacks stacks;
     struct unwind_cache cache;
     struct unwound unwound;
+    struct outer_frames *outer; /* malloc'ed when a stack first outruns its copy */
     uint32_t stack[STACK_FRAMES_MAX];
     uint64_t last_weight;
     struct runtimes runtimes;

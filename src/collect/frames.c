@@ -157,7 +157,8 @@ void frames_begin(struct frames *f, struct output *out)
     static const char *const names[MARKERS] = {
         [MARKER_TRUNCATED] = TRUNCATED_NAME,     [MARKER_UNKNOWN] = "[unknown]",
         [MARKER_ANONYMOUS] = "[generated code]", [MARKER_KERNEL] = "[kernel]",
-        [MARKER_OFF_CPU] = OFF_CPU_NAME,         [MARKER_PREEMPTED] = PREEMPTED_NAME};
+        [MARKER_OFF_CPU] = OFF_CPU_NAME,         [MARKER_PREEMPTED] = PREEMPTED_NAME,
+        [MARKER_MORE] = "[more frames]"};
     f->out = out;
     f->forgotten = f->function_count;
     f->jit_module = 0;

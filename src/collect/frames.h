@@ -13,6 +13,7 @@ enum marker {
     MARKER_KERNEL,
     MARKER_OFF_CPU,
     MARKER_PREEMPTED,
+    MARKER_MORE,
     MARKERS
 };
 

@@ -9,6 +9,7 @@
 
 enum {
     KERNEL_FRAMES_MAX = 128,
+    /* A stack has outer frames added to it or an interpreter's, which are more, but never both. */
     STACK_FRAMES_MAX = 1 + UNWIND_FRAMES_MAX + OWNPERF_FRAMES_MAX + 1 + KERNEL_FRAMES_MAX,
 };
 

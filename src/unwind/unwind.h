@@ -6,6 +6,7 @@
 
 enum {
     UNWIND_FRAMES_MAX = 4096,
+    UNWIND_OUTER_FRAMES_MAX = 64, /* more, that the walk's user may add */
     UNWIND_CACHE_SIZE = 1 << 14,
 };
 
@@ -52,8 +53,8 @@ struct unwound {
     uint64_t unread_frame_end; /* of the last frame, if the copy ended within it; else 0 */
     /* It is not complete only because the copy, the kernel's chain or `frames` came to an end. */
     bool ran_out;
-    struct frame_state last;            /* the outermost frame, if it ran out */
-    uint32_t frames[UNWIND_FRAMES_MAX]; /* leaf first */
+    struct frame_state last; /* the outermost frame, if it ran out */
+    uint32_t frames[UNWIND_FRAMES_MAX + UNWIND_OUTER_FRAMES_MAX]; /* leaf first */
 };
 
 void unwind(struct unwind_cache *cache, struct code_space *space, const uint64_t *registers,

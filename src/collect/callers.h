@@ -1,0 +1,34 @@
+/* All the places that call a function, found by reading the whole of its file. */
+#pragma once
+
+#include "collect/frames.h"
+
+enum {
+    CALL_SITES_MAX = 24,
+    CALLERS_SLOTS = 127,
+    CALLERS_CHUNK_BYTES = 64 << 10,
+};
+
+struct callers {
+    /* Nothing else can enter the function: its address is not taken or exported, and no tail call
+     * goes to it. */
+    bool is_exhaustive;
+    uint8_t count;
+    int32_t returns[CALL_SITES_MAX]; /* where each direct call returns to, from the function */
+};
+
+/* A zeroed one is empty. */
+struct callers_cache {
+    struct callers_entry {
+        uint32_t module;
+        uint64_t offset;
+        struct callers callers;
+    } entries[CALLERS_SLOTS];
+    uint64_t busy_until; /* reading is rationed, since rings fill meanwhile */
+    uint8_t chunk[CALLERS_CHUNK_BYTES + 8];
+};
+
+/* Of the function that starts at this address in the process in hand. False if they cannot be
+ * sought just now. A file that is too large or unreadable gives none, and not exhaustively. */
+bool callers_find(struct callers_cache *cache, struct frames *frames, uint64_t function,
+                  struct callers *callers);

@@ -1,0 +1,369 @@
+/* By the time that a sample is read its thread has moved on, and an earlier stack that looks alike
+ * may have had other callers. So only two things are taken as proof.
+ *
+ * The program's call graph: if all ways to a function lead through one caller, that caller is on
+ * the stack. What may lie between them, as in a recursion, is shown as [more frames].
+ *
+ * The base of a thread: the C library's frames under the thread's first function, such as main(),
+ * never change. They are learnt from any whole stack, or else read from the process. */
+#include "collect/outer_frames.h"
+
+#include <inttypes.h>
+#include <sys/param.h>
+
+#include "collect/callers.h"
+#include "collect/collector.h"
+#include "collect/wall/probe.h"
+#include "core/clock.h"
+#include "core/scope.h"
+#include "core/sys/sys.h"
+#include "unwind/facts.h"
+
+enum {
+    GROUP_MAX = 16,
+    BASE_FRAMES_MAX = 3, /* glibc's _start, __libc_start_main and __libc_start_call_main */
+    BASE_SLOTS = 61,
+    MISSES_BEFORE_READING = 8,
+    READ_BYTES_MAX = 1 << 20,
+    READ_WALKS_MAX = 8,
+    REST_NS_MIN = 10 * NS_PER_MS,
+    REST_NS_MAX = 2 * NS_PER_S,
+};
+
+/* The threads that share a base: a process's first, or all its others. */
+struct thread_kind {
+    uint32_t space;
+    bool is_first;
+};
+
+/* The frames under a function. */
+struct base {
+    struct thread_kind threads;
+    uint64_t function;
+    bool is_starter; /* the function is itself one of the C library's, which start the thread */
+    size_t count;
+    uint32_t frames[BASE_FRAMES_MAX]; /* innermost first */
+};
+
+struct outer_frames {
+    struct callers_cache callers;
+    struct base bases[BASE_SLOTS];
+    struct thread_kind wanted; /* a base of theirs was missed since one was last learnt */
+    uint32_t misses;
+    uint64_t next_read, rest;
+    struct unwound scratch;
+};
+
+struct recovery {
+    struct collector *collector;
+    struct outer_frames *known;
+    struct code_space *space;
+    struct code_facts *facts;
+    const struct thread *thread;
+    struct thread_kind threads;
+};
+
+static bool begin(struct recovery *r, struct collector *c, const struct thread *thread)
+{
+    if (!c->outer && !c->out.error)
+        c->outer = output_allocated(&c->out, calloc(1, sizeof *c->outer));
+    struct code_space *space = frames_space(&c->frames, thread->process);
+    *r = (struct recovery){c,      c->outer,
+                           space,  space->facts(space),
+                           thread, {space->id, thread->tid == thread->process->pid}};
+    return r->known && r->facts;
+}
+
+static bool same_threads(struct thread_kind a, struct thread_kind b)
+{
+    return a.space == b.space && a.is_first == b.is_first;
+}
+
+/* Bases. */
+
+static struct base *base_slot(const struct recovery *r, uint64_t function)
+{
+    return &r->known->bases[(function + 2 * (uint64_t)r->threads.space + r->threads.is_first) %
+                            BASE_SLOTS];
+}
+
+static const struct base *base_of(const struct recovery *r, uint64_t function)
+{
+    const struct base *base = base_slot(r, function);
+    return base->function == function && same_threads(base->threads, r->threads) ? base : NULL;
+}
+
+static bool is_in_libc(const struct recovery *r, uint64_t address)
+{
+    const struct mapping *mapping =
+        code_map_find(&r->thread->process->code, address, r->collector->out.time);
+    const char *name = mapping && mapping->origin ? strrchr(mapping->origin->path, '/') : NULL;
+    return name && (!strncmp(name, "/libc.so", 8) || !strncmp(name, "/libc-2.", 8) ||
+                    !strncmp(name, "/ld-musl", 8));
+}
+
+/* Those of them that the library does not export have no names unless its symbols are installed. */
+static bool is_starter(const struct recovery *r, uint64_t address)
+{
+    struct code_source *source = r->facts->explorer.source;
+    const char *name = source->describe(source, address).name;
+    if (!*name)
+        return is_in_libc(r, address);
+    return strstr(name, "libc_start_") || !strcmp(name, "start_thread");
+}
+
+/* From a complete stack. */
+static void learn(const struct recovery *r, const struct unwound *stack,
+                  const struct unwind_place *places)
+{
+    /* A thread other than the first has its root in the library, and one frame above that. */
+    const size_t root = stack->count - 1, most = BASE_FRAMES_MAX - !r->threads.is_first;
+    size_t count = 1;
+    while (count < most && count < root && is_starter(r, places[root - count].pc - 1))
+        count++;
+    if (count == 1 || count > root)
+        return;
+    const size_t first = root - count;
+    if (is_in_libc(r, places[first].pc - (first > 0)))
+        return;
+
+    for (size_t i = first; i < root; i++) {
+        uint64_t function = facts_function(r->facts, places[i].pc - (i > 0));
+        if (!function)
+            continue;
+        struct base *base = base_slot(r, function);
+        *base = (struct base){r->threads, function, i > first, root - i};
+        memcpy(base->frames, stack->frames + i + 1, base->count * sizeof *base->frames);
+    }
+}
+
+static void walk_and_learn(const struct recovery *r, const uint64_t *registers,
+                           const struct stack_copy *stack)
+{
+    struct collector *c = r->collector;
+    unwind_with_places(&c->cache, r->space, registers, stack, &r->known->scratch, c->places);
+    if (r->known->scratch.complete)
+        learn(r, &r->known->scratch, c->places);
+}
+
+void outer_frames_learn(struct collector *c, const struct capture *capture)
+{
+    struct recovery r;
+    if (!c->outer->wanted.space || !begin(&r, c, capture->thread) ||
+        !same_threads(r.threads, r.known->wanted))
+        return;
+    r.known->wanted.space = 0;
+    walk_and_learn(&r, capture->registers, &capture->stack);
+}
+
+/* The end of the mapping that holds an address, or 0. */
+static uint64_t end_of_mapping(uint32_t tid, uint64_t address)
+{
+    char path[32];
+    snprintf(path, sizeof path, "/proc/%u/maps", tid);
+    scoped_file FILE *maps = file_from_fd(sys_open(path), "r");
+    uint64_t start, end;
+    while (maps && fscanf(maps, "%" SCNx64 "-%" SCNx64 "%*[^\n]", &start, &end) == 2)
+        if (address >= start && address < end)
+            return end;
+    return 0;
+}
+
+/* Walk the top of the stack as it is now: from the sample's last frame, and from return addresses
+ * in `function`. It does no harm if they are dead by now, since learn() takes only a base. */
+static void read_base(const struct recovery *r, const struct capture *capture, uint64_t function)
+{
+    const uint64_t sp = capture->registers[REGISTER_SP], end = end_of_mapping(r->thread->tid, sp);
+    const size_t size = end ? MIN(end - sp, READ_BYTES_MAX) & ~UINT64_C(7) : 0;
+    scoped_free uint8_t *bytes = size ? output_allocated(&r->collector->out, malloc(size)) : NULL;
+    if (!bytes)
+        return;
+    const struct stack_copy top = {end - size, bytes,
+                                   probe_memory(r->thread->tid, end - size, bytes, size)};
+
+    const struct frame_state *last = &r->collector->unwound.last;
+    if (last->known & REGISTER_BIT(REGISTER_SP))
+        walk_and_learn(r, last->value, &top);
+
+    size_t walks = 0;
+    for (uint64_t slot = end - 8; slot > top.address && walks < READ_WALKS_MAX; slot -= 8) {
+        uint64_t registers[REGISTER_COUNT] = {[REGISTER_SP] = slot + 8}, word;
+        if (base_of(r, function) || !stack_read(&top, slot, &word))
+            return;
+        word = code_address(word);
+        if (word - function > INT32_MAX || facts_function(r->facts, word - 1) != function ||
+            facts_call(r->facts, word).kind == CALL_NONE)
+            continue;
+        registers[REGISTER_PC] = word;
+        stack_read(&top, slot - 8, &registers[REGISTER_FP]);
+        walk_and_learn(r, registers, &top);
+        walks++;
+    }
+}
+
+/* A read waits for the program's mmap lock. So a whole stack is given time to come first, and
+ * reads that teach nothing become rare. */
+static const struct base *seek_base(const struct recovery *r, const struct capture *capture,
+                                    uint64_t function)
+{
+    struct outer_frames *known = r->known;
+    const uint64_t now = r->collector->out.time;
+    known->wanted = r->threads;
+    if (++known->misses < MISSES_BEFORE_READING || now < known->next_read)
+        return NULL;
+    read_base(r, capture, function);
+
+    const struct base *base = base_of(r, function);
+    known->rest = base ? REST_NS_MIN : MIN(2 * known->rest + REST_NS_MIN, REST_NS_MAX);
+    known->next_read = now + known->rest;
+    known->misses = 0;
+    return base;
+}
+
+/* The call graph. */
+
+/* A set of functions whose callers are all known. The first is the one whose caller is sought. */
+struct group {
+    size_t count;
+    uint64_t functions[GROUP_MAX];
+    struct callers callers[GROUP_MAX];
+};
+
+/* The calls that come into a group from outside it. */
+struct way_in {
+    size_t call_count, caller_count;
+    uint64_t callers[GROUP_MAX];
+    uint64_t return_address; /* of the last */
+    uint64_t entry;          /* the function that they all go to, or 0 */
+    bool has_inner_calls;
+};
+
+static bool contains(const uint64_t *functions, size_t count, uint64_t function)
+{
+    for (size_t i = 0; i < count; i++)
+        if (functions[i] == function)
+            return true;
+    return false;
+}
+
+static bool find_way_in(const struct recovery *r, const struct group *group, struct way_in *way)
+{
+    *way = (struct way_in){0};
+    for (size_t i = 0; i < group->count; i++) {
+        for (size_t j = 0; j < group->callers[i].count; j++) {
+            uint64_t return_address = group->functions[i] + group->callers[i].returns[j];
+            uint64_t caller = facts_function(r->facts, return_address - 1);
+            if (contains(group->functions, group->count, caller)) {
+                way->has_inner_calls = true;
+                continue;
+            }
+            if (!caller || way->caller_count == GROUP_MAX)
+                return false;
+            if (!contains(way->callers, way->caller_count, caller))
+                way->callers[way->caller_count++] = caller;
+            bool is_same_entry = !way->call_count++ || way->entry == group->functions[i];
+            way->entry = is_same_entry ? group->functions[i] : 0;
+            way->return_address = return_address;
+        }
+    }
+    return way->caller_count;
+}
+
+static bool add_to_group(const struct recovery *r, struct group *group, uint64_t function)
+{
+    struct callers *callers = &group->callers[group->count];
+    if (group->count == GROUP_MAX ||
+        !callers_find(&r->known->callers, &r->collector->frames, function, callers) ||
+        !callers->is_exhaustive)
+        return false;
+    group->functions[group->count++] = function;
+    return true;
+}
+
+/* Take callers into the function's group until only one is left outside. */
+static bool find_only_way_in(const struct recovery *r, uint64_t function, struct way_in *way)
+{
+    struct group group = {0};
+    bool has_grown = add_to_group(r, &group, function);
+    while (has_grown && find_way_in(r, &group, way)) {
+        if (way->caller_count == 1)
+            return true;
+        has_grown = false;
+        for (size_t i = 0; i < way->caller_count; i++)
+            has_grown |= add_to_group(r, &group, way->callers[i]);
+    }
+    return false;
+}
+
+static bool add_frame_at(const struct recovery *r, uint64_t address)
+{
+    struct unwound *stack = &r->collector->unwound;
+    struct site site;
+    if (!r->space->find(r->space, address, &site))
+        return false;
+    stack->frames[stack->count++] = site.frame;
+    return true;
+}
+
+/* Add up to three frames, the last of which is in way->callers[0]. Where the function is certain
+ * but not the place in it, the frame is at its start. */
+static bool add_way_in(const struct recovery *r, uint64_t function, const struct way_in *way)
+{
+    struct unwound *stack = &r->collector->unwound;
+    const uint32_t gap = r->collector->frames.markers[MARKER_MORE];
+    stack->inferred = true;
+    if (way->has_inner_calls && way->entry == function && stack->count > 1) {
+        /* The last frame may be the outermost of its recursion, so it stands for that. */
+        uint32_t *last = &stack->frames[stack->count - 1];
+        if (last[-1] != gap) {
+            stack->frames[stack->count++] = *last;
+            *last = gap;
+        }
+    } else if (way->has_inner_calls) {
+        stack->frames[stack->count++] = gap;
+        if (way->entry && !add_frame_at(r, way->entry))
+            return false;
+    }
+    return add_frame_at(r, way->call_count == 1 ? way->return_address - 1 : way->callers[0]);
+}
+
+/* A function that is also called directly need not be its thread's first in this sample. */
+static const struct base *prove_base(const struct recovery *r, const struct capture *capture,
+                                     uint64_t function)
+{
+    const struct base *base = base_of(r, function);
+    if (base && base->is_starter)
+        return base;
+    struct callers callers = {0};
+    if (!is_starter(r, function) &&
+        (!callers_find(&r->known->callers, &r->collector->frames, function, &callers) ||
+         callers.count))
+        return NULL;
+    return base ?: seek_base(r, capture, function);
+}
+
+void outer_frames_add(struct collector *c, const struct capture *capture)
+{
+    struct recovery r;
+    struct unwound *stack = &c->unwound;
+    if (!begin(&r, c, capture->thread))
+        return;
+
+    const size_t limit = stack->count + UNWIND_OUTER_FRAMES_MAX - 3 - BASE_FRAMES_MAX;
+    uint64_t function =
+        facts_function(r.facts, stack->last.value[REGISTER_PC] - !stack->last.interrupted);
+    while (function && stack->count <= limit) {
+        const struct base *base = prove_base(&r, capture, function);
+        if (base) {
+            memcpy(stack->frames + stack->count, base->frames, base->count * sizeof *base->frames);
+            stack->count += base->count;
+            stack->complete = stack->inferred = true;
+            return;
+        }
+        struct way_in way;
+        if (is_starter(&r, function) || !find_only_way_in(&r, function, &way) ||
+            !add_way_in(&r, function, &way))
+            return;
+        function = way.callers[0];
+    }
+}

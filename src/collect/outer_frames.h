@@ -1,0 +1,14 @@
+/* Proving the frames that lie beyond the end of a stack's copy. */
+#pragma once
+
+#include "collect/frames.h"
+
+struct capture;
+struct collector;
+struct outer_frames;
+
+/* c->unwound is the walk of this capture, and has run out. Adds to it what can be proved. */
+void outer_frames_add(struct collector *collector, const struct capture *capture);
+
+/* c->unwound is the walk of this capture, and is complete. Call it only if c->outer is set. */
+void outer_frames_learn(struct collector *collector, const struct capture *capture);
