@@ -15,6 +15,7 @@ enum {
     CREDIT_NS = FILE_BYTES_MAX * NS_PER_BYTE,
 
     OPCODE_CALL = 0xe8,
+    OPCODE_JUMP = 0xe9,
     OPCODE_SHORT_JUMP = 0xeb,
     OPCODE_SHORT_BRANCH = 0x70, /* and the 15 that follow */
 };
@@ -41,6 +42,12 @@ static void add_reference(struct search *s, uint8_t opcode, int64_t end)
         s->found.returns[s->found.count++] = (int32_t)end;
 }
 
+/* The no-op that aligns a function ends in zeros, which read as a reference to what follows. */
+static bool is_padding(uint8_t before, uint32_t operand)
+{
+    return operand == 0 && before != OPCODE_CALL && before != OPCODE_JUMP;
+}
+
 /* These bytes are at `address` in the file. The last few are searched again with the next chunk. */
 static void search_chunk(struct search *s, const uint8_t *bytes, size_t size, uint64_t address,
                          bool is_code)
@@ -54,7 +61,7 @@ static void search_chunk(struct search *s, const uint8_t *bytes, size_t size, ui
         uint32_t operand;
         memcpy(&operand, bytes + i + 1, sizeof operand);
         const int64_t end = (int64_t)(address + i + 5 - s->in_file);
-        if (operand == (uint32_t)-end)
+        if (operand == (uint32_t)-end && !is_padding(bytes[i], operand))
             add_reference(s, bytes[i], end);
         else if (operand == s->in_file && s->has_fixed_addresses)
             s->found.is_exhaustive = false;

@@ -23,7 +23,7 @@ enum {
     GROUP_MAX = 16,
     BASE_FRAMES_MAX = 3, /* glibc's _start, __libc_start_main and __libc_start_call_main */
     BASE_SLOTS = 61,
-    MISSES_BEFORE_READING = 8,
+    MISSES_MAX = 8,
     READ_BYTES_MAX = 1 << 20,
     READ_WALKS_MAX = 8,
     REST_NS_MIN = 10 * NS_PER_MS,
@@ -112,27 +112,30 @@ static bool is_starter(const struct recovery *r, uint64_t address)
     return strstr(name, "libc_start_") || !strcmp(name, "start_thread");
 }
 
+static uint64_t address_of(const struct unwind_place *places, size_t frame)
+{
+    return places[frame].pc - (frame > 0);
+}
+
 /* From a complete stack. */
 static void learn(const struct recovery *r, const struct unwound *stack,
                   const struct unwind_place *places)
 {
     /* A thread other than the first has its root in the library, and one frame above that. */
     const size_t root = stack->count - 1, most = BASE_FRAMES_MAX - !r->threads.is_first;
-    size_t count = 1;
-    while (count < most && count < root && is_starter(r, places[root - count].pc - 1))
-        count++;
-    if (count == 1 || count > root)
-        return;
-    const size_t first = root - count;
-    if (is_in_libc(r, places[first].pc - (first > 0)))
-        return;
+    size_t height = 1; /* of the base */
+    while (height < most && height <= root && is_starter(r, address_of(places, root - height)))
+        height++;
+    bool has_first_function =
+        height > 1 && height <= root && !is_in_libc(r, address_of(places, root - height));
 
-    for (size_t i = first; i < root; i++) {
-        uint64_t function = facts_function(r->facts, places[i].pc - (i > 0));
+    for (size_t count = 1; count < height + has_first_function; count++) {
+        const size_t i = root - count;
+        uint64_t function = facts_function(r->facts, address_of(places, i));
         if (!function)
             continue;
         struct base *base = base_slot(r, function);
-        *base = (struct base){r->threads, function, i > first, root - i};
+        *base = (struct base){r->threads, function, count < height, count};
         memcpy(base->frames, stack->frames + i + 1, base->count * sizeof *base->frames);
     }
 }
@@ -201,15 +204,25 @@ static void read_base(const struct recovery *r, const struct capture *capture, u
     }
 }
 
-/* A read waits for the program's mmap lock. So a whole stack is given time to come first, and
- * reads that teach nothing become rare. */
+static size_t count_threads(const struct process *process, size_t most)
+{
+    size_t count = 0;
+    for (const struct thread *t = LIST_FIRST(&process->threads); t && count < most;
+         t = LIST_NEXT(t, link))
+        count++;
+    return count;
+}
+
+/* A read waits for the program's mmap lock, which a preempted thread may hold. So where there are
+ * many threads a whole stack is given time to come first, and reads that teach nothing become rare.
+ */
 static const struct base *seek_base(const struct recovery *r, const struct capture *capture,
                                     uint64_t function)
 {
     struct outer_frames *known = r->known;
     const uint64_t now = r->collector->out.time;
     known->wanted = r->threads;
-    if (++known->misses < MISSES_BEFORE_READING || now < known->next_read)
+    if (now < known->next_read || ++known->misses < count_threads(r->thread->process, MISSES_MAX))
         return NULL;
     read_base(r, capture, function);
 

@@ -134,12 +134,8 @@ static void add_frames(struct weaving *w, const struct entry *entry)
     w->dropped |= !good;
     if (!good)
         return;
-    if (entry->has_more || count < entry->count) {
-        if (!r->more_frames)
-            r->more_frames =
-                frames_define_frame(f, frames_define_function(f, 0, 0, "[more frames]"), 0);
-        out[count++] = r->more_frames;
-    }
+    if (entry->has_more || count < entry->count)
+        out[count++] = f->markers[MARKER_MORE];
     w->depth += count;
     w->room -= count;
 }
@@ -178,7 +174,6 @@ static void check_numbers(struct runtime *r)
     if (r->forgotten == forgotten && r->frame_by_line.count < LINES_MAX)
         return;
     map_clear(&r->frame_by_line);
-    r->more_frames = 0;
     r->forgotten = forgotten;
 }
 

@@ -46,7 +46,7 @@ struct runtime {
     struct map functions, slot_by_tid;
     VEC(uint64_t) claimed; /* by slot: when its present thread took it */
     struct map frame_by_line;
-    uint32_t forgotten, more_frames;
+    uint32_t forgotten;
     bool gave_up;
 
     uint32_t samples; /* the number of the latest that was requested */

@@ -1,0 +1,162 @@
+/* Usage: shapes NAME
+ * Spins in leaf() under one of several awkward stacks. The tests build it with various flags. */
+#include <pthread.h>
+#include <signal.h>
+#include <stdlib.h>
+#include <string.h>
+#include <time.h>
+
+#define KEEP __attribute__((noipa))
+/* After a call, this keeps it from being a tail call. */
+#define STAY() __asm__ volatile("")
+
+static KEEP void leaf(long milliseconds)
+{
+    for (clock_t end = clock() + milliseconds * (CLOCKS_PER_SEC / 1000); clock() < end;)
+        for (volatile int i = 0; i < 100000; i++)
+            continue;
+}
+
+static KEEP void middle(void)
+{
+    volatile char buffer[200];
+    buffer[0] = 1;
+    leaf(200);
+    buffer[1] = buffer[0];
+}
+
+static KEEP void *in_thread(void *unused)
+{
+    middle();
+    return unused;
+}
+
+static KEEP void on_signal(int number)
+{
+    (void)number;
+    middle();
+    STAY();
+}
+
+static KEEP void raises(void)
+{
+    signal(SIGUSR1, on_signal);
+    raise(SIGUSR1);
+    STAY();
+}
+
+/* With two callers, nothing but the stack says which one called. */
+static KEEP void huge_frame(void)
+{
+    volatile char buffer[200 << 10];
+    buffer[0] = 1;
+    leaf(100);
+    buffer[1] = buffer[0];
+}
+
+static KEEP void first_caller(void)
+{
+    huge_frame();
+    STAY();
+}
+
+static KEEP void second_caller(void)
+{
+    huge_frame();
+    STAY();
+}
+
+static KEEP void *huge_thread(void *unused)
+{
+    char buffer[200 << 10];
+    memset(buffer, 1, sizeof buffer);
+    __asm__ volatile("" : : "r"(buffer) : "memory");
+    leaf(200);
+    return unused;
+}
+
+static KEEP void odd(int depth);
+
+static KEEP void even(int depth)
+{
+    if (depth)
+        odd(depth - 1);
+    else
+        leaf(200);
+    STAY();
+}
+
+static KEEP void odd(int depth)
+{
+    even(depth - 1);
+    STAY();
+}
+
+static KEEP void recurse(int depth)
+{
+    volatile char buffer[200];
+    buffer[0] = 1;
+    if (depth)
+        recurse(depth - 1);
+    else
+        leaf(200);
+    buffer[1] = buffer[0];
+}
+
+static KEEP void starts_recursion(void)
+{
+    recurse(1000);
+    STAY();
+}
+
+/* Called directly, where it is not sampled, and then through a pointer. */
+static KEEP void pointed_at(long milliseconds)
+{
+    volatile char buffer[200 << 10];
+    buffer[0] = 1;
+    if (milliseconds)
+        leaf(milliseconds);
+    buffer[1] = buffer[0];
+}
+
+static KEEP void decoy(void)
+{
+    pointed_at(0);
+    STAY();
+}
+
+static KEEP void by_pointer(void (*function)(long))
+{
+    function(200);
+    STAY();
+}
+
+int main(int argc, char **argv)
+{
+    const char *name = argc > 1 ? argv[1] : "";
+    if (!strcmp(name, "plain")) {
+        middle();
+    } else if (!strcmp(name, "signal")) {
+        raises();
+    } else if (!strcmp(name, "thread") || !strcmp(name, "huge-thread")) {
+        pthread_t thread;
+        pthread_attr_t attributes;
+        pthread_attr_init(&attributes);
+        pthread_attr_setstacksize(&attributes, 1 << 20);
+        return pthread_create(&thread, &attributes, *name == 't' ? in_thread : huge_thread, NULL) ||
+               pthread_join(thread, NULL);
+    } else if (!strcmp(name, "huge")) {
+        first_caller();
+        second_caller();
+    } else if (!strcmp(name, "recursion")) {
+        starts_recursion();
+    } else if (!strcmp(name, "mutual")) {
+        even(10000);
+    } else if (!strcmp(name, "pointer")) {
+        decoy();
+        by_pointer(pointed_at);
+    } else {
+        return 2;
+    }
+    return 0;
+}
