@@ -4,6 +4,7 @@
 
 #include "base/shortage.h"
 #include "collect/code_reader.h"
+#include "collect/module_memory.h"
 #include "collect/runtime/runtimes.h"
 
 enum {
@@ -35,16 +36,25 @@ static uint64_t key_in(uint32_t module, uint64_t address)
     return (uint64_t)module << 40 | (address & ((UINT64_C(1) << 40) - 1));
 }
 
-static uint32_t frame_for(struct frames *f, uint32_t module, const struct place *place)
+static uint32_t define_function(struct frames *f, const struct module *m, const struct place *place)
 {
-    uint64_t key = key_in(module, place->function_start);
+    char stub[1024];
+    struct symbol_details details;
+    if (place->is_stub)
+        snprintf(stub, sizeof stub, "%.1000s@plt", place->name);
+    symtab_details(&m->symbols, place->symbol, &details);
+    EMIT(f->out, EVENT_FUNCTION,
+         .function = {++f->function_count, m->id, place->function_start,
+                      place->is_stub ? stub : place->name, details.source, details.aliases});
+    return f->function_count;
+}
+
+static uint32_t frame_for(struct frames *f, const struct module *m, const struct place *place)
+{
+    uint64_t key = key_in(m->id, place->function_start);
     uint32_t function = map_get(&f->function_by_start, key);
     if (!function) {
-        char stub[1024];
-        if (place->is_stub)
-            snprintf(stub, sizeof stub, "%.1000s@plt", place->name);
-        function = frames_define_function(f, module, place->function_start,
-                                          place->is_stub ? stub : place->name);
+        function = define_function(f, m, place);
         output_failed(f->out, map_put(&f->function_by_start, key, function));
     }
     return frames_define_frame(f, function, place->address);
@@ -101,7 +111,7 @@ static bool add_site(struct frames *f, const struct module *m, uint64_t offset, 
     output_failed(f->out, shortage_check(m->path));
     if (place.rule.kind == RULE_NONE && m->file.elf && precedes_signal_return(f, running))
         place = (struct place){address, address, "[signal]", .rule.kind = RULE_SIGRETURN};
-    *site = (struct site){frame_for(f, m->id, &place), place.rule};
+    *site = (struct site){frame_for(f, m, &place), place.rule};
     output_failed(f->out, vec_push(&f->sites, *site)
                               ?: map_put(&f->site_by_place, key_in(m->id, offset), f->sites.count));
     return true;
@@ -182,6 +192,9 @@ void frames_forget(struct frames *f)
 
 struct code_space *frames_space(struct frames *f, struct process *process)
 {
+    if (process->code.may_hide_files)
+        output_failed(f->out,
+                      module_memory_find_moved_code(&process->code, process->pid, f->out->time));
     while (!process->code.space)
         process->code.space = ++f->space_count;
     f->process = process;
