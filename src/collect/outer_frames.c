@@ -8,15 +8,14 @@
  * never change. They are learnt from any whole stack, or else read from the process. */
 #include "collect/outer_frames.h"
 
-#include <inttypes.h>
 #include <sys/param.h>
 
 #include "collect/callers.h"
 #include "collect/collector.h"
+#include "collect/system/procfs.h"
 #include "collect/wall/probe.h"
 #include "core/clock.h"
 #include "core/scope.h"
-#include "core/sys/sys.h"
 #include "unwind/facts.h"
 
 enum {
@@ -159,25 +158,15 @@ void outer_frames_learn(struct collector *c, const struct capture *capture)
     walk_and_learn(&r, capture->registers, &capture->stack);
 }
 
-/* The end of the mapping that holds an address, or 0. */
-static uint64_t end_of_mapping(uint32_t tid, uint64_t address)
-{
-    char path[32];
-    snprintf(path, sizeof path, "/proc/%u/maps", tid);
-    scoped_file FILE *maps = file_from_fd(sys_open(path), "r");
-    uint64_t start, end;
-    while (maps && fscanf(maps, "%" SCNx64 "-%" SCNx64 "%*[^\n]", &start, &end) == 2)
-        if (address >= start && address < end)
-            return end;
-    return 0;
-}
-
 /* Walk the top of the stack as it is now: from the sample's last frame, and from return addresses
  * in `function`. It does no harm if they are dead by now, since learn() takes only a base. */
 static void read_base(const struct recovery *r, const struct capture *capture, uint64_t function)
 {
-    const uint64_t sp = capture->registers[REGISTER_SP], end = end_of_mapping(r->thread->tid, sp);
-    const size_t size = end ? MIN(end - sp, READ_BYTES_MAX) & ~UINT64_C(7) : 0;
+    const uint64_t sp = capture->registers[REGISTER_SP];
+    uint64_t start, end;
+    if (!proc_mapping_at(r->thread->tid, sp, &start, &end))
+        return;
+    const size_t size = MIN(end - sp, READ_BYTES_MAX) & ~UINT64_C(7);
     scoped_free uint8_t *bytes = size ? output_allocated(&r->collector->out, malloc(size)) : NULL;
     if (!bytes)
         return;

@@ -22,6 +22,12 @@ struct trail {
     struct unwind_place at[TRAIL_FRAMES];
 };
 
+/* Most words of a stack fail this, which is cheaper than a look at the code map. */
+static bool may_be_address(uint64_t word)
+{
+    return word >= 4096 && word >> 56 == 0;
+}
+
 static bool is_signal(const struct site *site)
 {
     return site->rule.kind == RULE_SIGNAL || site->rule.kind == RULE_SIGRETURN;
@@ -100,6 +106,7 @@ static enum step try_caller(struct walk *w, const struct frame_state *caller, st
         trail->count = 0;
     enum step status = run_trial(&trial, trail);
     w->trials_made = trial.trials_made;
+    w->unread_frame_end = w->unread_frame_end ?: trial.unread_frame_end;
     return status == STEP_NEEDS_REGISTER && w->thorough ? STEP_FAILED : status;
 }
 
@@ -111,6 +118,14 @@ static enum step accept_inferred(struct walk *w, const struct frame_state *calle
 }
 
 /* The search. */
+
+enum search_kind {
+    SEARCH_ANY_CALL,
+    SEARCH_DIRECT_CALL, /* one whose target is unknown is not evidence enough */
+    /* The same, but a recursion is no ground for doubt. The function has pushed more than its rule
+     * says, and so has overwritten the return addresses of its own earlier calls. */
+    SEARCH_DESPITE_RULE,
+};
 
 struct candidate {
     enum link link;
@@ -157,7 +172,7 @@ static bool find_candidate(struct walk *w, uint64_t slot, struct candidate *cand
 {
     struct code_facts *facts = walk_facts(w);
     uint64_t word;
-    if (!stack_read(w->stack, slot, &word) || word < 4096 || word >> 56)
+    if (!stack_read(w->stack, slot, &word) || !may_be_address(word))
         return false;
     candidate->link = facts_link(facts, word, frame_address(&w->frame));
     if (candidate->link < LINK_POSSIBLE || facts_call(facts, word).kind == CALL_NONE)
@@ -169,12 +184,13 @@ static bool find_candidate(struct walk *w, uint64_t slot, struct candidate *cand
 /* If the lowest candidate that passes is a leftover, the true return address lies higher. Either
  * the trail has stepped over it, or it is on the trail, under a frame of the same function.
  * STEP_DONE if neither can be so. */
-static enum step rule_out_rivals(struct walk *w, const struct trail *trail)
+static enum step rule_out_rivals(struct walk *w, const struct trail *trail, enum search_kind kind)
 {
     struct code_facts *facts = walk_facts(w);
     const uint64_t address = frame_address(&w->frame);
     for (size_t i = 1; i < trail->count; i++) {
-        if (facts_link(facts, trail->at[i].pc + 1, address) == LINK_DIRECT)
+        if (kind != SEARCH_DESPITE_RULE &&
+            facts_link(facts, trail->at[i].pc + 1, address) == LINK_DIRECT)
             return STEP_FAILED;
         const uint64_t end = trail->at[i].sp - 8;
         if (end - w->stack->address > w->stack->size)
@@ -191,9 +207,11 @@ static enum step rule_out_rivals(struct walk *w, const struct trail *trail)
     return STEP_DONE;
 }
 
-/* `least` is the weakest link that may be accepted. */
-static enum step search(struct walk *w, enum link least)
+static enum step search(struct walk *w, enum search_kind kind)
 {
+    /* Without a decoder, too few calls can be ruled out to trust the rest. */
+    const enum link least =
+        kind == SEARCH_ANY_CALL && decode_is_built ? LINK_POSSIBLE : LINK_DIRECT;
     if (HAS_LINK_REGISTER || !frame_knows(&w->frame, REGISTER_SP))
         return STEP_FAILED;
     const uint64_t sp = w->frame.value[REGISTER_SP];
@@ -215,7 +233,7 @@ static enum step search(struct walk *w, enum link least)
         if (candidate.link < least)
             return STEP_FAILED;
 
-        status = rule_out_rivals(w, &trail);
+        status = rule_out_rivals(w, &trail, kind);
         if (status != STEP_DONE)
             return status;
         w->is_vouched_for = true;
@@ -224,10 +242,9 @@ static enum step search(struct walk *w, enum link least)
     return STEP_FAILED;
 }
 
-/* Without a decoder, too few calls can be ruled out to trust one whose target is unknown. */
 enum step infer_by_search(struct walk *w)
 {
-    return walk_facts(w) ? search(w, decode_is_built ? LINK_POSSIBLE : LINK_DIRECT) : STEP_FAILED;
+    return walk_facts(w) ? search(w, SEARCH_ANY_CALL) : STEP_FAILED;
 }
 
 /* Derived rules. */
@@ -348,7 +365,37 @@ static enum step step_by_code(struct walk *w, struct code_facts *facts)
         least = LINK_DIRECT;
     }
     status = step_by_checked_record(w, least);
-    return status == STEP_FAILED ? search(w, decode_is_built ? least : LINK_DIRECT) : status;
+    return status == STEP_FAILED
+               ? search(w, least == LINK_DIRECT ? SEARCH_DIRECT_CALL : SEARCH_ANY_CALL)
+               : status;
+}
+
+static enum step step_if_sure(struct walk *w, struct code_facts *facts)
+{
+    const struct derived_rule rule =
+        facts_rule(facts, w->frame.value[REGISTER_PC], w->frame.interrupted);
+    return rule.kind == DERIVED_SURE ? step_by_derived_rule(w, &rule) : STEP_FAILED;
+}
+
+/* If FP points at some caller's record, the frame's own return address lies below that. */
+static bool has_code_address_below_record(const struct walk *w, struct code_facts *facts)
+{
+    uint64_t word;
+    for (uint64_t slot = w->frame.value[REGISTER_SP];
+         slot < w->frame.value[REGISTER_FP] && stack_read(w->stack, slot, &word); slot += 8)
+        if (may_be_address(word) && facts_code_kind(facts, word) != CODE_NONE)
+            return true;
+    return false;
+}
+
+/* Generated code that was reached by a record is taken to make one too. */
+static enum step step_by_likely_record(struct walk *w, struct code_facts *facts,
+                                       bool followed_record)
+{
+    enum step status = STEP_FAILED;
+    if (!followed_record && has_code_address_below_record(w, facts))
+        status = step_if_sure(w, facts);
+    return status == STEP_FAILED ? walk_step_by_record(w) : status;
 }
 
 /* The address that the rule gave may also be in code that is not yet known. The rule is right then,
@@ -358,18 +405,20 @@ enum step infer_despite_rule(struct walk *w)
     struct code_facts *facts = walk_facts(w);
     if (!facts)
         return STEP_FAILED;
-    const struct derived_rule rule =
-        facts_rule(facts, w->frame.value[REGISTER_PC], w->frame.interrupted);
-    enum step status = rule.kind == DERIVED_SURE ? step_by_derived_rule(w, &rule) : STEP_FAILED;
-    return status == STEP_FAILED ? search(w, LINK_DIRECT) : status;
+    enum step status = step_if_sure(w, facts);
+    return status == STEP_FAILED ? search(w, SEARCH_DESPITE_RULE) : status;
 }
 
 enum step infer_without_rule(struct walk *w, bool followed_record)
 {
     struct code_facts *facts = walk_facts(w);
     enum code_kind kind = facts ? facts_code_kind(facts, frame_address(&w->frame)) : CODE_NONE;
-    enum step status = kind == CODE_NONE || (kind == CODE_IN_MEMORY && has_likely_record(w, facts))
-                           ? walk_step_by_record(w)
-                           : step_by_code(w, facts);
+    enum step status;
+    if (kind == CODE_NONE)
+        status = walk_step_by_record(w);
+    else if (kind == CODE_IN_MEMORY && has_likely_record(w, facts))
+        status = step_by_likely_record(w, facts, followed_record);
+    else
+        status = step_by_code(w, facts);
     return status == STEP_FAILED ? end_of_records(w, followed_record) : status;
 }
