@@ -16,23 +16,33 @@ static size_t find_in_chain(const struct stack_copy *stack, uint64_t fp, uint64_
     return index;
 }
 
-/* On x86-64 any function may begin by pushing FP, so that alone shows nothing. On arm64 the pair
- * is saved in order to make a record. */
-static bool makes_record(struct code_facts *facts, const struct rule *rule,
-                         const struct frame_state *frame)
+/* The rule of a frame that has none may be derived. */
+static struct rule rule_of(struct code_facts *facts, const struct frame_state *frame,
+                           struct rule given)
 {
-    struct rule simplified;
-    if (rule->kind == RULE_NONE) {
-        if (facts_code_kind(facts, frame_address(frame)) == CODE_IN_MEMORY)
-            return true;
-        struct derived_rule derived =
-            facts_rule(facts, frame->value[REGISTER_PC], frame->interrupted);
-        simplified = derived_rule_simplify(&derived);
-        rule = &simplified;
-    }
-    bool saves_pair = rule->fp_at && rule->return_at == rule->frame_size + rule->fp_at + 8;
-    return saves_pair &&
-           (rule->kind == RULE_FP || rule->fp_use == FP_AT_OWN_RECORD || HAS_LINK_REGISTER);
+    if (given.kind != RULE_NONE)
+        return given;
+    struct derived_rule derived = facts_rule(facts, frame->value[REGISTER_PC], frame->interrupted);
+    return derived_rule_simplify(&derived);
+}
+
+/* The weakest link that shows the next return address in the chain to be this frame's. A direct
+ * call to its function always does. Any call does if the frame is known to have made a record. */
+static enum link link_needed(struct code_facts *facts, const struct frame_state *frame,
+                             struct rule rule, uint64_t return_address)
+{
+    if (rule.kind == RULE_NONE && facts_code_kind(facts, frame_address(frame)) == CODE_IN_MEMORY)
+        return LINK_POSSIBLE;
+    rule = rule_of(facts, frame, rule);
+    if (!rule.fp_at || rule.return_at != rule.frame_size + rule.fp_at + 8)
+        return LINK_DIRECT;
+    if (rule.kind == RULE_FP || rule.fp_use == FP_AT_OWN_RECORD)
+        return LINK_POSSIBLE;
+
+    /* arm64's rules go by SP even so. Its functions save that pair in order to make a record, and
+     * one that is in a call has done so. */
+    bool is_indirect = facts_call(facts, return_address).kind == CALL_INDIRECT;
+    return HAS_LINK_REGISTER && !frame->interrupted && is_indirect ? LINK_POSSIBLE : LINK_DIRECT;
 }
 
 /* The chain lacks the return address of a function that has no frame. Where the next record is
@@ -69,7 +79,7 @@ enum step chain_follow(struct walk *w, struct rule rule, uint64_t fp)
             link = LINK_POSSIBLE;
         if (rule.fp_use == FP_AT_CALLERS_RECORD)
             add_skipped_caller(w, facts, return_address);
-        else if (link < (makes_record(facts, &rule, &w->frame) ? LINK_POSSIBLE : LINK_DIRECT))
+        else if (link < link_needed(facts, &w->frame, rule, return_address))
             return STEP_FAILED;
 
         w->out->frames[w->out->count++] = caller.frame;

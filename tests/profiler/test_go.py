@@ -1,4 +1,6 @@
 """Go programs, whose names and unwind rules are in a table of their own."""
+import platform
+import re
 import subprocess
 from pathlib import Path
 
@@ -56,3 +58,30 @@ def test_a_table_is_found_among_other_data(perf):
     program.write_bytes(image.replace(b".gopclntab\0.s", b".data.rel.ro\0"))
     perf.record(program, input="")
     assert "main.caller" in perf.stacks().names()
+
+
+SWITCHES = """package main
+// static void in_c(void) { for (volatile long i = 0; i < 100000000; i++) {} }
+import "C"
+import ("runtime"; "time")
+//go:noinline
+func walks() { for i := 0; i < 200000; i++ { runtime.Callers(0, make([]uintptr, 8)) } }
+//go:noinline
+func asksTime() { for i := 0; i < 2000000; i++ { time.Now() } }
+//go:noinline
+func callsC() { C.in_c() }
+func main() { walks(); asksTime(); callsC() }
+"""
+
+
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="reads x86-64 code")
+def test_stacks_cross_to_the_threads_own(perf):
+    Path("main.go").write_text(SWITCHES)
+    run("go", "build", "-o", "program", "main.go", timeout=300)
+    perf.record(Path("program").resolve())
+    stacks = perf.stacks("--no-debug-info")
+    lines = [";".join(stack).replace(".abi0", "") for stack in stacks]
+    for way in ("main.walks;runtime.callers;runtime.systemstack;runtime.callers.func1",
+                "main.asksTime;time.Now;time.now;[^r]", "main.callsC;.*;runtime.asmcgocall;.*in_c"):
+        assert any(re.match(";".join(MAIN) + ";" + way, line) for line in lines), way
+    assert stacks.share("[truncated]") < 2

@@ -1,0 +1,1 @@
+from profiler.conftest import perf, profiler, timer  # noqa: F401

@@ -1,0 +1,148 @@
+"""Stacks are whole and right where call-frame rules are missing or the copy is too short."""
+import json
+import platform
+import re
+import subprocess
+from pathlib import Path
+
+import pytest
+from support import ROOT, run
+from support.profiler import wait_until
+
+HERE = ROOT / "tests/stacks"
+NO_RULES = ["-fno-asynchronous-unwind-tables", "-fno-unwind-tables"]
+WITH_FP, WITHOUT_FP = "-fno-omit-frame-pointer", "-fomit-frame-pointer"
+
+x86_only = pytest.mark.skipif(platform.machine() != "x86_64", reason="reads x86-64 code")
+
+
+@pytest.fixture
+def decoder(built):
+    if run(built / "tests/stacks/test-derived-rules", status=None).returncode == 77:
+        pytest.skip("built without a decoder of instructions")
+
+
+def build(*flags, compiler="gcc", sources=("shapes.c",)):
+    run(compiler, "-O2", "-pthread", *flags, *(HERE / name for name in sources), "-o", "program")
+    return Path("program").resolve()
+
+
+def callers_of(stacks, function):
+    """Each way in which the function was seen to be reached, as "root;...;caller"."""
+    return {";".join(stack[:stack.index(function)]) for stack in stacks if function in stack}
+
+
+def assert_reached(stacks, function, pattern):
+    """It was sampled, and only ever under a whole stack that ends so."""
+    ways = callers_of(stacks, function)
+    assert ways
+    assert not [way for way in ways if not re.fullmatch(rf"(?!\[truncated)(.*;)?{pattern}", way)]
+
+
+@pytest.mark.parametrize("flags", [[], ["-gz"]], ids=["plain", "compressed"])
+def test_debug_frame(profiler, flags):
+    profiler.record(build("-g", WITHOUT_FP, *NO_RULES, *flags), "plain")
+    assert_reached(profiler.stacks(), "leaf", "main;middle")
+    # Only the start-up code of a library has no rules at all.
+    assert profiler.report()["inferred"] < 5
+
+
+def test_debug_frame_of_dropped_code_hides_no_rules(perf):
+    """The linker leaves the rules of a function that it drops, as if that began at address 0."""
+    Path("dropped.c").write_text('void dropped(void) { __asm__(".skip 65536"); }')
+    perf.record(build("-g", WITHOUT_FP, *NO_RULES, "-ffunction-sections", "-Wl,--gc-sections",
+                      "dropped.c"), "plain")
+    assert_reached(perf.stacks(), "leaf", "main;middle")
+    assert perf.report()["inferred"] < 5
+
+
+def test_compiled_code_without_rules(profiler, decoder):
+    profiler.record(build(WITHOUT_FP, *NO_RULES), "plain")
+    assert_reached(profiler.stacks(), "leaf", "main;middle")
+    report = profiler.report()
+    assert report["inferred"] > 0.8 * report["samples"]
+
+
+@pytest.mark.parametrize("link", ["-static", "-pie"])
+@pytest.mark.parametrize("shape, pattern", [
+    ("plain", "_start;[^;]+;main;middle"),
+    ("thread", "[^;]+;[^;]+;in_thread;middle"),
+    ("signal", r"main;raises;raise;[^;]+;\[signal\];on_signal;middle")])
+def test_musl(perf, decoder, link, shape, pattern):
+    perf.record(build(link, compiler="musl-gcc"), shape)
+    assert_reached(perf.stacks(), "leaf", pattern)
+
+
+@pytest.mark.parametrize("fp", [WITH_FP, WITHOUT_FP])
+def test_assembly(profiler, decoder, fp):
+    profiler.record(build(fp, sources=("calls_assembly.c", "assembly.S")))
+    stacks = profiler.stacks()
+    for name in ("saves_registers", "aligns_by_register", "aligns_by_memory", "jumps_by_table",
+                 "calls_subroutine", "has_wrong_rules"):
+        assert_reached(stacks, name, "main;outer;caller")
+    assert stacks.share("main", "outer", "caller", "uses_red_zone") > 5
+    assert stacks.share("decoy", "uses_red_zone") < 1
+    # The timer engine learns of new code only from a first sample in it.
+    assert profiler.engine == "timer" or stacks.share("[generated code]") > 5
+    assert not [way for way in callers_of(stacks, "[generated code]")
+                if not way.endswith(("main;outer;caller", "[truncated]"))]
+
+
+def test_a_sleeper_in_code_without_rules(perf, decoder):
+    Path("sleeper.c").write_text(
+        "#include <stdio.h>\n__attribute__((noinline)) int waits(void) { return getchar() + 1; }\n"
+        "int main(void) { return waits() != 0; }\n")
+    program = build("-static", "sleeper.c", compiler="musl-gcc", sources=())
+    with perf.start("--wall", "-q", program, stdin=subprocess.PIPE) as record:
+        wait_until(lambda: (perf.recorded_so_far().get("wall") or {}).get("waits"))
+        record.communicate()
+    assert_reached(perf.stacks(), "waits", "_start;[^;]+;main")
+
+
+def test_frame_pointers_lead_past_a_frame_larger_than_the_copy(profiler):
+    profiler.record(build(WITH_FP), "huge")
+    stacks = profiler.stacks()
+    assert [stacks.share("main", caller, "huge_frame", "leaf")
+            for caller in ("first_caller", "second_caller")] == pytest.approx([50, 50], abs=15)
+
+
+def without_lateness(stacks):
+    """A thread's base is read from the process, which may have ended before its first samples are
+    read. Such a stack has all its other frames."""
+    return [stack[1:] if stack[0] == "[truncated]" else stack for stack in stacks]
+
+
+@x86_only
+@pytest.mark.parametrize("shape, pattern", [
+    ("huge", r"main;\[more frames\];huge_frame"),
+    ("huge-thread", "huge_thread"),
+    ("recursion", r"main;starts_recursion;recurse;\[more frames\](;recurse)+"),
+    ("mutual", r"main;even;\[more frames\](;odd|;even)+")])
+def test_the_call_graph_proves_outer_frames(perf, shape, pattern):
+    perf.record(build(WITHOUT_FP), shape)
+    stacks = perf.stacks()
+    assert_reached(without_lateness(stacks), "leaf", pattern)
+    assert stacks.share("[truncated]", "leaf") < stacks.share("leaf") / 2
+
+
+def test_the_only_direct_caller_is_not_assumed(perf):
+    result = perf.record(build(WITHOUT_FP), "pointer")
+    assert callers_of(perf.stacks(), "leaf") == {"[truncated];pointed_at"}
+    assert "deeper than" in result.stderr
+
+
+def test_the_timer_engine_copies_deep_stacks_whole(timer):
+    timer.record(build(WITHOUT_FP), "recursion")
+    assert ";".join(max(timer.stacks().items(), key=lambda item: item[1])[0]).endswith(
+        "main;starts_recursion" + ";recurse" * 1001 + ";leaf")
+
+
+@pytest.mark.parametrize("flags", [[], ["--stripped"]], ids=["with symbols", "stripped"])
+def test_inference_agrees_with_the_rules(perf, decoder, built, flags):
+    script = ("import json, decimal, time\nwhile time.process_time() < 0.7: "
+              "sorted(json.loads(json.dumps([str(decimal.Decimal(i) / 7) for i in range(99)])))")
+    result = run(*perf.prefix, built / "tests/stacks/judge", *flags, "/usr/bin/python3", "-c",
+                 script)
+    totals = json.loads(Path("judged.json").read_text())
+    assert totals["inferred"] > 200 and totals["wrong"] == 0, result.stderr
+    assert totals["whole"] > 0.97 * totals["samples"], result.stderr
