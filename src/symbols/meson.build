@@ -1,5 +1,5 @@
-full_sources += files('debug_file.c', 'demangle.c', 'die.c', 'elf_file.c', 'go_table.c', 'kernel.c',
-                      'lines.c', 'nesting.c', 'plt.c', 'symtab.c')
+full_sources += files('cache.c', 'debug_file.c', 'demangle.c', 'die.c', 'elf_file.c',
+                      'go_table.c', 'kernel.c', 'lines.c', 'nesting.c', 'plt.c', 'symtab.c')
 full_sources += files('labels.c', 'loaded_image.c', 'sections.c', 'split.c', 'supplement.c')
 full_sources += files('../collect/module_memory.c', '../export/report_names.c',
                       '../profile/namesakes.c')

@@ -2,19 +2,20 @@
 
 #include <endian.h>
 #include <libdeflate.h>
-#include <sys/mman.h>
 #include <sys/stat.h>
 #include <zstd.h>
 #include <zstd_errors.h>
 
 #include "base/shortage.h"
 #include "core/scope.h"
+#include "symbols/cache.h"
 
 enum {
     COMPRESSED_ZLIB = 1, /* the values of ch_type */
     COMPRESSED_ZSTD = 2,
     RATIO_MAX = 1 << 15, /* more than either format can reach */
     NAME_SIZE = 32,
+    CACHED_MIN = 512 << 10, /* a smaller section inflates in about a millisecond */
 };
 
 #define DAMAGED "a compressed debug section is damaged"
@@ -28,19 +29,6 @@ static const char names[DEBUG_SECTIONS][NAME_SIZE] = {
     [DEBUG_ADDR] = ".debug_addr",         [DEBUG_ARANGES] = ".debug_aranges",
     [DEBUG_LINE] = ".debug_line",         [DEBUG_LINE_STR] = ".debug_line_str",
 };
-
-/* With a NUL after it. A large one is in huge pages, which spares thousands of page faults. */
-static uint8_t *allocate(size_t size)
-{
-    size_t huge = 2 << 20, rounded = (size + huge) & ~(huge - 1);
-    uint8_t *memory = sought(size < huge ? malloc(size + 1) : aligned_alloc(huge, rounded));
-    if (!memory)
-        return NULL;
-    if (size >= huge)
-        madvise(memory, rounded, MADV_HUGEPAGE);
-    memory[size] = '\0';
-    return memory;
-}
 
 static bool lies_in_file(const struct elf_file *file, const GElf_Shdr *header)
 {
@@ -111,12 +99,34 @@ static void *inflate_section(struct cursor in, Elf64_Chdr header, const char **c
         return failed(cause, DAMAGED);
     if (header.ch_type != COMPRESSED_ZLIB && header.ch_type != COMPRESSED_ZSTD)
         return failed(cause, "its debug sections are compressed with neither zlib nor zstd");
-    scoped_free uint8_t *out = allocate(header.ch_size);
+    scoped_free uint8_t *out = sought(large_allocate(header.ch_size));
     if (!out)
         return failed(cause, NO_MEMORY);
     const char *why = header.ch_type == COMPRESSED_ZLIB ? inflate_zlib(in, out, header.ch_size)
                                                         : inflate_zstd(in, out, header.ch_size);
     return why ? failed(cause, why) : take_ptr(out);
+}
+
+/* zstd is too fast to gain from the cache. A build ID alone would not do as the entry's name, since
+ * tools such as dwz rewrite sections and keep it. */
+static void *inflate_through_cache(struct cursor in, Elf64_Chdr header, const char *build_id,
+                                   const char **cause)
+{
+    if (in.overrun || header.ch_type != COMPRESSED_ZLIB || header.ch_size < CACHED_MIN ||
+        header.ch_size > CACHE_ENTRY_MAX || !*build_id)
+        return inflate_section(in, header, cause);
+
+    char name[BUILD_ID_TEXT + 32];
+    size_t size;
+    snprintf(name, sizeof name, "%s-%08x.section", build_id,
+             libdeflate_crc32(0, in.at, cursor_left(&in)));
+    void *contents = cache_read(name, &size);
+    if (contents && size == header.ch_size)
+        return contents;
+    free(contents);
+    if ((contents = inflate_section(in, header, cause)))
+        cache_write(name, contents, header.ch_size);
+    return contents;
 }
 
 void *elf_file_unpacked(const struct elf_file *file, const char *name, size_t *size,
@@ -132,7 +142,7 @@ void *elf_file_unpacked(const struct elf_file *file, const char *name, size_t *s
 
     if (!lies_in_file(file, &header))
         return failed(cause, CUT_SHORT);
-    scoped_free uint8_t *stored = allocate(header.sh_size);
+    scoped_free uint8_t *stored = sought(large_allocate(header.sh_size));
     if (!stored)
         return failed(cause, NO_MEMORY);
     if (!read_section(file, &header, stored))
@@ -144,7 +154,7 @@ void *elf_file_unpacked(const struct elf_file *file, const char *name, size_t *s
 
     struct cursor in = cursor_over(stored, header.sh_size);
     Elf64_Chdr packing = take_header(&in, file, is_zdebug);
-    void *contents = inflate_section(in, packing, cause);
+    void *contents = inflate_through_cache(in, packing, file->build_id, cause);
     *size = contents ? packing.ch_size : 0;
     return contents;
 }

@@ -122,9 +122,12 @@ static bool is_better(const struct symbol *a, const struct symbol *b)
 static void sort_by_start(struct symbol *at, size_t count)
 {
     uint64_t differing = 0;
-    for (size_t i = 1; i < count; i++)
+    bool is_sorted = true;
+    for (size_t i = 1; i < count; i++) {
         differing |= at[i].start ^ at[0].start;
-    if (!differing)
+        is_sorted &= at[i - 1].start <= at[i].start;
+    }
+    if (is_sorted)
         return;
 
     int bits = count < 16 ? 2 : count < 256 ? 5 : 8, top = 64 - __builtin_clzll(differing);

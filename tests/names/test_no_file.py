@@ -33,9 +33,18 @@ def test_a_file_that_is_still_open(profiler, loader, kind, identity):
     assert modules["inner"] == {"memfd": "memfd:plugin", "deleted": "copy.so"}[kind]
 
 
+@pytest.mark.parametrize("profiler", ["auto", "timer"], indirect=True)
+@pytest.mark.parametrize("kind", ["memfd", "deleted"])
+def test_a_file_that_the_program_lets_go_of(profiler, loader, kind):
+    build_library()
+    profiler.record(loader, kind, "close", "lib.so")
+    assert profiler.stacks().share("main", "entry", "inner") > 90
+
+
 @pytest.mark.parametrize("kind, layout", [("memfd", "usual"), ("deleted", "lld")])
 def test_a_file_that_is_left_only_in_memory(profiler, loader, kind, layout):
     build_library(*LAYOUTS[layout])
+    os.truncate("lib.so", 17 << 20)  # too large to be copied
     profiler.record(loader, kind, "close", "lib.so")
     assert profiler.stacks().share("main", "entry") > 90
     text = profiler("report").stdout

@@ -1,0 +1,79 @@
+"""The cache only ever saves time: it is private and bounded, and may be damaged or missing."""
+import os
+from pathlib import Path
+
+import pytest
+from small_programs import build
+from support import run
+from support.profiler import Profiler, needs_root, perf_allowed
+
+# Enough debug information for a section of it to be cached.
+SOURCE = ("enum many {" + ",".join(f"a_name_that_takes_up_room_{n}" for n in range(25000))
+          + """} many;
+static INLINED void inner(void) { BURN(100); }
+int main(void) { inner(); }
+""")
+
+
+@pytest.fixture
+def cache(scratch, monkeypatch):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(scratch))
+    return scratch / "ownperf"
+
+
+@pytest.fixture
+def tool(ownperf, cache):
+    return Profiler(ownperf, "auto")
+
+
+def test_inflated_sections(tool, cache):
+    build("gcc", {"app.c": SOURCE}, "-g", "-gz")
+    tool.record("./app", flags=["-q"])
+    expected = tool.stacks()
+    assert expected.share("main", "inner") > 90
+    entries = {path: path.read_bytes() for path in cache.glob("*.section")}
+    assert entries and not any(path.stat().st_mode & 0o077 for path in [cache, *entries])
+
+    for path in entries:
+        os.utime(path, (0, 0))
+    inodes = [path.stat().st_ino for path in entries]
+    assert tool.stacks() == expected
+    assert all(path.stat().st_mtime for path in entries), "the entries were not used"
+    assert [path.stat().st_ino for path in entries] == inodes
+
+    for damage in (lambda data: data.replace(b"inner", b"wrong"), lambda data: data[:2]):
+        for path, data in entries.items():
+            path.write_bytes(damage(data))
+        assert tool.stacks() == expected
+        assert {path: path.read_bytes() for path in entries} == entries
+
+    # What was used longest ago makes room.
+    for path in entries:
+        path.unlink()
+    for age, name in enumerate(["older", "newer"]):
+        (cache / name).touch()
+        os.truncate(cache / name, 64 << 20)
+        os.utime(cache / name, (age, age))
+    assert tool.stacks() == expected
+    assert not (cache / "older").exists() and (cache / "newer").exists()
+
+    # A folder that others can reach is left alone.
+    run("rm", "-r", cache)
+    cache.mkdir()
+    cache.chmod(0o777)
+    assert tool.stacks() == expected
+    assert not list(cache.iterdir())
+
+
+@needs_root
+def test_kernel_symbols(tool, cache):
+    if not perf_allowed(tool.ownperf):
+        pytest.skip("perf events are denied here")
+    known = set(Path("/proc/kallsyms").read_text().split())
+    for _ in ("made", "used"):
+        tool.record("dd", "if=/dev/zero", "of=/dev/null", "bs=1M", "count=4000", flags=["-q"])
+        names = {row["name"] for row in tool.report("--no-debug-info")["functions"]
+                 if row["module"] == "[kernel]"}
+        assert names <= known and (names & {"vfs_read", "ksys_read", "read_zero"} or not names)
+        if "Seccomp:\t0" in Path("/proc/self/status").read_text() and names:
+            assert list(cache.glob("*.kernel"))
