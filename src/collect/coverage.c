@@ -109,19 +109,27 @@ static void pay_remainder(struct tasks *tasks, uint32_t pid, struct ended_unread
                           int64_t weight)
 {
     const char *name = ended->count && !ended->names_differ ? ended->name : "[unknown]";
-    uint32_t tid = ended->count == 1 && !tasks_find_thread(tasks, ended->tid) ? ended->tid : 0;
+    uint32_t tid = 0;
+    if (ended->count == 1 && !tasks_find_thread(tasks, ended->tid)) {
+        pid = ended->pid;
+        tid = ended->tid;
+        name = ended->thread_name;
+    }
     EMIT(tasks->out, EVENT_THREAD, .thread = {pid, tid, name});
     uint32_t stack = coverage_push_marker(tasks->coverage.collector, 0, COVERAGE_NOT_SAMPLED);
     emit_row(&tasks->coverage, tid, stack, weight);
     *ended = (struct ended_unread){0};
 }
 
-static void note_ended_unread(struct ended_unread *ended, uint32_t tid, const char name[16])
+static void note_ended_unread(struct ended_unread *ended, const char *name, uint32_t pid,
+                              uint32_t tid, const char *thread_name)
 {
     ended->names_differ |= ended->count && strcmp(ended->name, name) != 0;
     ended->count++;
+    ended->pid = pid;
     ended->tid = tid;
     strcpy(ended->name, name);
+    strcpy(ended->thread_name, thread_name);
 }
 
 /* The smallest remainder of `time` that gets a row of its own. */
@@ -254,10 +262,13 @@ void coverage_thread_ends(struct tasks *tasks, struct thread *thread)
     add_turn(&thread->coverage, tasks->out->time);
     raise_clock(&thread->coverage, thread->cpu_time);
     process->coverage.clocks_of_ended += thread->coverage.clock;
+    if (thread->tid == process->pid)
+        strcpy(process->coverage.first_thread_name, thread->name);
     if ((thread->coverage.is_timed || thread->cpu_time) && !coverage->samples_short_tasks)
         close_name(tasks, thread);
     else
-        note_ended_unread(&process->coverage.threads, thread->tid, thread->name);
+        note_ended_unread(&process->coverage.threads, thread->name, process->pid, thread->tid,
+                          thread->name);
 }
 
 void coverage_process_execs(struct tasks *tasks, struct process *process)
@@ -289,6 +300,10 @@ uint64_t coverage_process_ends(struct tasks *tasks, struct process *process, uin
     while (!LIST_EMPTY(&process->threads))
         tasks_thread_exit(tasks, LIST_FIRST(&process->threads));
 
+    const char *first_name = *own->first_thread_name ? own->first_thread_name : process->name;
+    if (own->threads_seen == 1 && !own->threads.count)
+        note_ended_unread(&own->threads, first_name, process->pid, process->pid, first_name);
+
     /* Threads of a process that was running already count from before the recording. */
     uint64_t known = process->time_before ? cpu_time : MAX(cpu_time, own->clocks_of_ended);
     if (known > process->account.read.own.total)
@@ -297,7 +312,7 @@ uint64_t coverage_process_ends(struct tasks *tasks, struct process *process, uin
         !coverage->threads && !coverage->samples_short_tasks)
         pay_remainder(tasks, process->pid, &own->threads, own->balance);
     /* It goes on using the CPU until it is gone, which only its parent will count. */
-    note_ended_unread(&coverage->processes, 0, process->name);
+    note_ended_unread(&coverage->processes, process->name, process->pid, process->pid, first_name);
     return known;
 }
 

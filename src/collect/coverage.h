@@ -29,10 +29,12 @@ struct thread_coverage {
 
 /* Whose time a remainder is, if the threads or processes that ended unread all had one name. */
 struct ended_unread {
-    char name[16];
     uint32_t count;
-    uint32_t tid; /* of the latest; 0 for a process */
+    char name[16];
     bool names_differ;
+    /* If only one has ended, the remainder is this thread's. */
+    uint32_t pid, tid;
+    char thread_name[16];
 };
 
 struct process_coverage {
@@ -40,6 +42,7 @@ struct process_coverage {
     uint64_t system_paid;        /* of the system time in its account */
     uint64_t clocks_of_ended;    /* the sum over its threads that have ended */
     uint32_t threads_seen;       /* over all its programs */
+    char first_thread_name[16];  /* once that has ended */
     struct ended_unread threads; /* since the last remainder */
     /* A thread's clock runs on across exec. This holds it until the new program has a thread. */
     struct thread_coverage across_exec;

@@ -6,6 +6,11 @@
  * or had a second sample, the new name holds from its start. */
 #define NAMING_TIME (10 * NS_PER_MS)
 
+static bool is_format_1(const struct ownperf_profile *p)
+{
+    return p->reader && reader_format(p->reader) == 1;
+}
+
 static int add_entry(struct ownperf_profile *p, struct profile_thread thread, uint32_t *index)
 {
     *index = p->threads.count;
@@ -30,6 +35,7 @@ static int find_unknown_thread(struct ownperf_profile *p, struct profile_thread 
     int err = thread.process ? 0 : find_unknown_process(p, thread.name, &thread.process);
     if (err)
         return err;
+    thread.tid = 0;
     struct map *known = &p->thread_names.unknown_by_name;
     uint64_t key = map_pair(thread.process, intern_number(thread.name));
     *index = map_get(known, key);
@@ -39,7 +45,7 @@ static int find_unknown_thread(struct ownperf_profile *p, struct profile_thread 
 static bool is_renamed_in_place(const struct ownperf_profile *p, const struct profile_thread *known)
 {
     /* Format 1 has always shown a thread under its last name. */
-    if (p->reader && reader_format(p->reader) == 1)
+    if (is_format_1(p))
         return true;
     return !known->first && known->all.samples <= 1 &&
            (!p->is_time || known->all.weight < NAMING_TIME + p->period);
@@ -74,14 +80,15 @@ int threads_accept(struct ownperf_profile *p, const struct event *e)
 {
     uint32_t pid = e->thread.pid, tid = e->thread.tid;
     struct profile_thread thread = {tid, map_get(&p->process_by_pid, pid), .name = NULL};
-    if (!thread.process && (pid || tid || p->processes.count < 2))
+    /* A piece can hold the last moments of a process that ended just before the piece began. */
+    if (!thread.process && (p->processes.count < 2 || (tid && is_format_1(p))))
         return -EBADMSG;
     int err = profile_keep_text(p, &thread.name, e->thread.name);
     if (err)
         return err;
 
     uint32_t index = map_get(&p->thread_by_tid, tid);
-    if (!tid)
+    if (!tid || !thread.process)
         err = find_unknown_thread(p, thread, &index);
     else if (p->threads.at[index].process != thread.process)
         err = add_entry(p, thread, &index);

@@ -62,7 +62,7 @@ static void emit_wait(struct waiting *w, struct thread *thread, struct event *wa
     wait->wait.tid = thread->tid;
     wait->wait.duration = end > start ? end - start : 1;
     wait->wait.ended_ago = c->out.time - end;
-    thread->off_cpu->start = MAX(thread->off_cpu->start, end);
+    thread->off_cpu->last_end = MAX(thread->off_cpu->last_end, end);
     tasks_announce(&c->tasks, thread);
     output_emit(&c->out, wait);
 }
@@ -97,6 +97,7 @@ static void emit_sleep(struct waiting *w, struct thread *thread, uint64_t until,
     const char *labels = (const char *)off->bytes + off->size;
     struct event wait = {.wait = {0, off->stack, weight, off->is_inferred, .labels = labels}};
     emit_wait(w, thread, &wait, off->start, end);
+    off->start = MAX(off->start + 1, end);
 }
 
 static void end_sleep_by_ticks(struct waiting *w, struct thread *thread, uint64_t until)
@@ -141,21 +142,22 @@ static void emit_leftovers(struct waiting *w, struct thread *thread, uint64_t le
             *left = (struct unseen_sleeps){left->time, .stack = stack_of_unseen_sleep(c)};
         struct event wait = {.wait = {0, left->stack, left->time, left->is_inferred, .labels = ""}};
         emit_wait(w, thread, &wait, off->start, off->start);
+        off->start++;
         left->time = 0;
     }
 }
 
 /* A thread is preempted wherever it uses the CPU, so its latest sample is a fair one. */
-static void emit_preempted(struct waiting *w, struct thread *thread, uint64_t weight)
+static void emit_preempted(struct waiting *w, struct thread *thread, uint64_t weight,
+                           uint64_t start, uint64_t end)
 {
     struct collector *c = w->collector;
-    const struct off_cpu *off = thread->off_cpu;
     uint32_t last = thread->last_stack > c->stacks.forgotten ? thread->last_stack : 0;
     if (!is_wanted(w, thread, true))
         return;
     uint32_t stack = stacks_extend(&c->stacks, &c->out, last, c->frames.markers[MARKER_PREEMPTED]);
     struct event wait = {.wait = {0, stack, weight, .labels = runtime_labels(c, thread) ?: ""}};
-    emit_wait(w, thread, &wait, MAX(c->out.time - weight, off->start), c->out.time);
+    emit_wait(w, thread, &wait, start, end);
 }
 
 /* Emit the state that switch records show, up to the present. */
@@ -166,7 +168,7 @@ static void emit_state(struct waiting *w, struct thread *thread)
     if (now <= off->since)
         return;
     if (off->state == RUN_PREEMPTED)
-        emit_preempted(w, thread, now - off->since);
+        emit_preempted(w, thread, now - off->since, off->start, now);
     else if (off->state == RUN_BLOCKED && off->is_open)
         emit_sleep(w, thread, now, now);
     else if (off->state == RUN_BLOCKED)
@@ -254,7 +256,7 @@ static void on_asleep(struct waiting *w, struct thread *thread, const struct not
         return;
     if (!off->state) {
         off->since = MAX(note->header.time - note->weight, w->first_joined);
-        off->start = MAX(off->start, note->header.time);
+        off->start = MAX(off->last_end, note->header.time);
     }
     off->is_open = off->may_be_renamed = true;
     off->point = note->point;
@@ -263,14 +265,15 @@ static void on_asleep(struct waiting *w, struct thread *thread, const struct not
     unwind_sleep(w, thread);
 }
 
-static void on_preempted(struct waiting *w, struct thread *thread, uint64_t weight)
+static void on_preempted(struct waiting *w, struct thread *thread, const struct note *note)
 {
     struct off_cpu *off = off_cpu_of(w, thread, 0);
     if (!off || off->state)
         return;
     /* The thread has run, so a sleep that is open lasted only until the last tick. */
-    emit_sleep(w, thread, w->last_tick, w->last_tick);
-    emit_preempted(w, thread, weight);
+    uint64_t earliest = off->is_open ? MAX(off->start + 1, w->last_tick) : 0;
+    uint64_t start = MAX(note->header.time - note->weight, MAX(earliest, off->last_end));
+    emit_preempted(w, thread, note->weight, start, note->header.time);
 }
 
 /* NULL if it has ended meanwhile. */
@@ -304,7 +307,7 @@ static void take_note(struct waiting *w, const struct note *note)
     if (note->header.type == NOTE_ASLEEP)
         on_asleep(w, thread, note);
     else if (note->header.type == NOTE_PREEMPTED)
-        on_preempted(w, thread, note->weight);
+        on_preempted(w, thread, note);
     else
         end_sleep_by_ticks(w, thread, w->last_tick + note->weight);
     if (note->header.type == NOTE_GONE && !w->engine_knows_threads)

@@ -29,7 +29,8 @@ struct off_cpu {
     enum run_state state; /* by switch records; RUN_UNKNOWN: there are none */
     uint64_t began;       /* when it entered that state */
     uint64_t since;       /* the start of the weight that has not been emitted */
-    uint64_t start;       /* of the interval that has not; no earlier interval reaches past it */
+    uint64_t start;       /* of the interval that has not */
+    uint64_t last_end;    /* of those that have */
     struct unseen_sleeps unseen[LENGTH_CLASSES];
 
     /* The sleep that a tick saw. The copy is kept, as stack numbers may be forgotten meanwhile. */
