@@ -20,7 +20,7 @@ QUERIES = ("create temp table t as select i, md5(i::text) m from generate_series
            "create index on t (m);\n"
            "select count(*), sum(sqrt(a.i::numeric)) from t a join t b on a.m = b.m;\n"
            "select left(m, 3), jsonb_agg(i) is null from t where m ~ 'a.*b' group by 1;\n")
-CIPHERS = "sha1 sha256 sha512 aes-128-cbc ghash rsa2048 ecdsap256 ecdhx25519"
+CIPHERS = "sha256 sha512 aes-128-cbc ghash rsa2048 ecdhx25519"
 CORPUS: dict[str, Sequence[object]] = {
     "openssl": ["openssl", "speed", "-seconds", 1, "-bytes", 8192, *CIPHERS.split()],
     "ffmpeg": ["ffmpeg", "-v", "error", "-i", "film.mkv", "-vf", "scale=854:480", "-c:v", "libx264",
@@ -36,6 +36,7 @@ CORPUS: dict[str, Sequence[object]] = {
     "Rust": ["rg", "-j2", "-c", "-i", r"\b\w+_\w+\s*\(.*\w{9}\)", "/usr/include/", "go/"],
     "64 threads": [f"{tools.PROGRAMS}/crowd", 64, 4000],
 }
+ROWS_WITHOUT_STACKS = ("[not sampled]", "[system time]")
 # Generous to perf: a stack counts if it gets as far as the code that calls main().
 PERF_ROOTS = re.compile(r"__libc_start_|start_thread|_dl_start|runtime\.(goexit|mstart|mcall|rt0_go"
                         r"|morestack)")
@@ -61,10 +62,18 @@ def prepare() -> None:
 
 
 def ours(engine: str, command: Sequence[object]) -> float:
+    """A stack that reaches its root across a gap does not count."""
     tools.forget_recordings()
     run(OWNPERF, "record", "--engine", engine, "-F", RATE, "--", *command)
-    report = tools.report()
-    return float(100 - 100 * report["truncated"] / report["samples"])
+    run(OWNPERF, "export", "--no-debug-info", "-o", "out.folded")
+    whole = cut = 0
+    for line in Path("out.folded").read_text().splitlines():
+        stack, count = line.rsplit(" ", 1)
+        if stack.startswith("[truncated]") or "[more frames]" in stack:
+            cut += int(count)
+        elif not stack.startswith(ROWS_WITHOUT_STACKS):
+            whole += int(count)
+    return 100 * whole / (whole + cut)
 
 
 def perf(mode: str, command: Sequence[object]) -> float:

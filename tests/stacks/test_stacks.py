@@ -16,7 +16,7 @@ WITH_FP, WITHOUT_FP = "-fno-omit-frame-pointer", "-fomit-frame-pointer"
 x86_only = pytest.mark.skipif(platform.machine() != "x86_64", reason="reads x86-64 code")
 
 
-@pytest.fixture
+@pytest.fixture(scope="module")
 def decoder(built):
     if run(built / "tests/stacks/test-derived-rules", status=None).returncode == 77:
         pytest.skip("built without a decoder of instructions")
