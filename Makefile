@@ -61,7 +61,7 @@ fuzz:
 	@tests/fuzz/run $(or $(SECONDS),60) $(TARGET)
 
 bench:
-	@scripts/setup build demo bench bench-trace
+	@scripts/setup build demo bench bench-trace bench-stacks
 	$(call build,-Dbench=true)
 	@$(PYTHON) bench/run.py $(BENCH)
 

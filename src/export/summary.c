@@ -179,8 +179,8 @@ static void say_warnings(const struct ownperf_profile *p, FILE *out)
     if (percent(p->truncated, p->all.samples + p->waits.samples) >= 5)
         fprintf(
             out,
-            "A stack is truncated where it is deeper than the %u KiB copied, or passes through "
-            "code with neither unwind tables nor frame pointers, or where Go switches stacks.\n",
+            "A stack is truncated where it is deeper than the %u KiB copied, or where code without "
+            "unwind rules leaves its caller in doubt. Frame pointers help with both.\n",
             (p->stack_bytes + 512) >> 10);
     if (p->rate && !p->waits.rate && summary_mostly_waited(p))
         fprintf(out,
