@@ -7,6 +7,7 @@
 #include <sys/resource.h>
 
 #include "core/clock.h"
+#include "core/descriptors.h"
 #include "core/error.h"
 #include "core/resident/privileges.h"
 #include "core/scope.h"
@@ -19,6 +20,9 @@ static _Atomic uint64_t time_of_ended;
 struct job {
     void *(*run)(void *);
     void *argument;
+    bool *has_own_table; /* NULL: it shares its creator's */
+    int kept_fd;
+    bool has_copy;
     sem_t *entered; /* or NULL */
 };
 
@@ -37,6 +41,9 @@ static void *run_job(void *argument)
     ownperf_private_privileges_enter();
     if (job.entered)
         sem_post(job.entered);
+    if (job.has_own_table &&
+        (*job.has_own_table = descriptors_keep_apart(job.has_copy, job.kept_fd)))
+        ownperf_private_privileges_keep_file();
     void *result = job.run(job.argument);
     ownperf_private_privileges_leave();
     if (replace(gettid(), 0))
@@ -52,7 +59,20 @@ static void await(sem_t *entered)
     pthread_setcancelstate(cancellation, NULL);
 }
 
-int own_thread_start(pthread_t *thread, void *(*run)(void *), void *argument)
+static int create(pthread_t *thread, struct job *job)
+{
+    if (job->has_own_table)
+        return descriptors_start_thread(thread, run_job, job, &job->has_copy);
+    sigset_t all, before;
+    sigfillset(&all);
+    pthread_sigmask(SIG_SETMASK, &all, &before);
+    int error = pthread_create(thread, NULL, run_job, job);
+    pthread_sigmask(SIG_SETMASK, &before, NULL);
+    return error;
+}
+
+int own_thread_start_apart(pthread_t *thread, void *(*run)(void *), void *argument, int kept_fd,
+                           bool *has_own_table)
 {
     struct job *job = malloc(sizeof *job);
     if (!job)
@@ -60,19 +80,20 @@ int own_thread_start(pthread_t *thread, void *(*run)(void *), void *argument)
     sem_t entered;
     sem_init(&entered, 0, 0);
     bool waits = ownperf_private_privileges_held();
-    *job = (struct job){run, argument, waits ? &entered : NULL};
+    *job = (struct job){run, argument, has_own_table, kept_fd, .entered = waits ? &entered : NULL};
 
-    sigset_t all, before;
-    sigfillset(&all);
-    pthread_sigmask(SIG_SETMASK, &all, &before);
-    int error = pthread_create(thread, NULL, run_job, job);
-    pthread_sigmask(SIG_SETMASK, &before, NULL);
+    int error = create(thread, job);
     if (error)
         free(job);
     else if (waits)
         await(&entered);
     sem_destroy(&entered);
     return error ? fail(error, "cannot start a thread: %s", strerror(error)) : 0;
+}
+
+int own_thread_start(pthread_t *thread, void *(*run)(void *), void *argument)
+{
+    return own_thread_start_apart(thread, run, argument, -1, NULL);
 }
 
 static struct own_cpus read_cpus(void)

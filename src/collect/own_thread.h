@@ -9,6 +9,11 @@
 /* Start one, with all signals blocked. It gives up the privileges that the program does. */
 int own_thread_start(pthread_t *thread, void *(*run)(void *), void *argument);
 
+/* The same, with a descriptor table of its own if it can have one: see descriptors_unshare().
+ * *has_own_table is set before `run` is called. */
+int own_thread_start_apart(pthread_t *thread, void *(*run)(void *), void *argument, int kept_fd,
+                           bool *has_own_table);
+
 /* Name the calling thread, and have it taken for ours, before it has time to settle. */
 void own_thread_announce(const char *name);
 

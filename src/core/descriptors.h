@@ -6,7 +6,10 @@
 #pragma once
 
 #include <fcntl.h>
+#include <linux/futex.h>
+#include <pthread.h>
 #include <sched.h>
+#include <signal.h>
 #include <stdbool.h>
 #include <sys/eventfd.h>
 #include <sys/resource.h>
@@ -75,26 +78,95 @@ static inline void descriptors_close_singly(int kept)
 
 extern void __tsan_init(void) __attribute__((weak));
 
-/* Give the calling thread, and those that it starts, a table of their own. It has only `kept` of
- * the program's descriptors, or none if that is -1. Forked children get nothing of it. False if a
- * seccomp filter denies this, and under TSan, which would take equal numbers for one file. */
-static inline bool descriptors_unshare(int kept)
-{
-    const int unshare_first = 2; /* CLOSE_RANGE_UNSHARE */
-    if (__tsan_init)
-        return false;
-    if (syscall(SYS_close_range, kept + 1, ~0U, unshare_first) == 0) {
-        if (kept > 0)
-            syscall(SYS_close_range, 0, kept - 1, 0);
-    } else if (unshare(CLONE_FILES) == 0) {
-        descriptors_close_singly(kept);
-    } else {
-        return false;
-    }
+/* clone(), under a name that sanitizers do not take for a fork. */
+int __clone(int (*function)(void *), void *stack, int flags, void *argument, ...);
 
-    /* The program's malloc() runs here too, and what it logs must not land in a file of ours. */
+struct thread_start {
+    _Alignas(16) char stack[256 << 10];
+    pthread_t *thread;
+    void *(*run)(void *);
+    void *argument;
+    bool *has_copy;
+    int error;
+    pid_t starter; /* a futex, which the kernel clears at its end */
+};
+
+static inline int descriptors_start_from_copy(void *argument)
+{
+    struct thread_start *start = argument;
+    *start->has_copy = true;
+    start->error = pthread_create(start->thread, NULL, start->run, start->argument);
+    return 0;
+}
+
+/* pthread_create() for a thread of ours, which gets all signals blocked, and whose first call is
+ * descriptors_keep_apart(*has_copy, ...).
+ *
+ * Where close_range() is denied, as older containers do, only clone() can make a new table. So a
+ * bare thread with a copy of the table starts this one, and ends. It borrows the caller's
+ * thread-local storage, which is safe since the caller only waits meanwhile. */
+static inline int descriptors_start_thread(pthread_t *thread, void *(*run)(void *), void *argument,
+                                           bool *has_copy)
+{
+    const int flags = CLONE_VM | CLONE_FS | CLONE_SIGHAND | CLONE_THREAD | CLONE_SYSVSEM |
+                      CLONE_PARENT_SETTID | CLONE_CHILD_CLEARTID;
+    bool needs_copy = !__tsan_init && syscall(SYS_close_range, ~0U, ~0U, 0) != 0;
+    scoped_free struct thread_start *start = needs_copy ? malloc(sizeof *start) : NULL;
+    if (needs_copy && !start)
+        return ENOMEM;
+    sigset_t all, before;
+    sigfillset(&all);
+    pthread_sigmask(SIG_SETMASK, &all, &before);
+    *has_copy = false;
+
+    int error, starter = -1;
+    if (start) {
+        start->thread = thread;
+        start->run = run;
+        start->argument = argument;
+        start->has_copy = has_copy;
+        starter = __clone(descriptors_start_from_copy, start->stack + sizeof start->stack, flags,
+                          start, &start->starter, NULL, &start->starter);
+    }
+    if (starter > 0) {
+        while (__atomic_load_n(&start->starter, __ATOMIC_ACQUIRE))
+            syscall(SYS_futex, &start->starter, FUTEX_WAIT, starter, NULL, NULL, 0);
+        error = start->error;
+    } else {
+        error = pthread_create(thread, NULL, run, argument);
+    }
+    pthread_sigmask(SIG_SETMASK, &before, NULL);
+    return error;
+}
+
+/* The program's malloc() runs on our threads too, and what it logs must not land in our files. */
+static inline void descriptors_fill_standard(int kept)
+{
     for (int fd = 0; fd <= STDERR_FILENO; fd++)
         if (fd != kept)
             eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
+}
+
+/* Give the calling thread, and those that it starts, a table of their own. It has only `kept` of
+ * the program's descriptors, or none if that is -1. Forked children get nothing of it. False where
+ * close_range() is denied, and under TSan, which would take equal numbers for one file. */
+static inline bool descriptors_unshare(int kept)
+{
+    const int unshare_first = 2; /* CLOSE_RANGE_UNSHARE */
+    if (__tsan_init || syscall(SYS_close_range, kept + 1, ~0U, unshare_first))
+        return false;
+    if (kept > 0)
+        syscall(SYS_close_range, 0, kept - 1, 0);
+    descriptors_fill_standard(kept);
+    return true;
+}
+
+/* The same for a thread of descriptors_start_thread(), where it works without close_range() too. */
+static inline bool descriptors_keep_apart(bool has_copy, int kept)
+{
+    if (!has_copy)
+        return descriptors_unshare(kept);
+    descriptors_close_singly(kept);
+    descriptors_fill_standard(kept);
     return true;
 }

@@ -81,9 +81,9 @@ def test_a_signal_asks_for_a_snapshot(tool, traced, inside):
     if inside:
         variables = {"OWNPERF_TRACE": "COUNT\r", "OWNPERF_TRACE_MODE": " Flight ",
                      "OWNPERF_TRACE_BUFFER": "16 kib", "OWNPERF_TRACE_SIGNAL": "sigusr1"}
-        process = subprocess.Popen([traced / "emit-linked", "flight", "50000"], text=True,
-                                   env={**os.environ, **variables}, stdin=subprocess.PIPE,
-                                   stdout=subprocess.PIPE)
+        process = subprocess.Popen([*UNPRIVILEGED, traced / "emit-linked", "flight", "50000"],
+                                   text=True, env={**os.environ, **variables},
+                                   stdin=subprocess.PIPE, stdout=subprocess.PIPE)
     else:
         process = tool.start("--trace", "*", "--flight-recorder", "--trace-buffer", "16K", "--",
                              traced / "emit", "flight", 50000, stdin=subprocess.PIPE)
@@ -211,7 +211,8 @@ def test_a_tracepoints_clock_lies_between_the_reads_around_it(traced, scratch):
 
 def test_environment_variables(tool, traced):
     variables = {**os.environ, "OWNPERF_TRACE": "*"}
-    emitted = int(run(traced / "emit-linked", "crowd", 2, 100, 1, 1, env=variables).stdout)
+    linked = [*UNPRIVILEGED, traced / "emit-linked"]
+    emitted = int(run(*linked, "crowd", 2, 100, 1, 1, env=variables).stdout)
     assert tool.report(env=variables)["events"] == emitted
     assert_accounted(tool, emitted)
 

@@ -77,7 +77,7 @@ def test_a_damaged_recording_is_refused_and_repaired(record, tool):
         data[at] ^= 1
         Path(damage, name).write_bytes(data if damage == "flip" else data[:at])
         if damage in ("flip", "metadata"):
-            assert "ownperf repair" in tool("report", damage, status=1).stderr
+            assert "ownperf repair" in run(tool.ownperf, "report", damage, status=1).stderr
         run(tool.ownperf, "repair", damage)
         kept = Trace(damage).numbers("count", "n")
         assert kept == list(range(len(kept)))

@@ -27,6 +27,8 @@ void perf_forsake(struct engine *self)
     struct perf_engine *perf = (struct perf_engine *)self;
     vec_each (fd, &perf->events)
         close(*fd);
+    if (perf->system_timer && perf->system_timer->forsake)
+        perf->system_timer->forsake(perf->system_timer);
     vec_each (cpu, &perf->cpus)
         close(cpu->ring.fd);
 }

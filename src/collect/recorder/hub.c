@@ -234,19 +234,25 @@ static int replay(struct consumer *self, const struct event *e)
     return 0;
 }
 
-static void forget(struct hub *hub)
+void hub_forget_definitions(struct hub *hub)
 {
     struct tap *tap;
     definitions_forget(&hub->definitions);
     LIST_FOREACH (tap, &hub->taps, link)
         map_clear(&tap->numbering.own);
+    hub->forgettings++;
+}
+
+static void forget(struct hub *hub)
+{
+    hub_forget_definitions(hub);
     hub->keeps_definitions = true;
     collector_forget(hub->collector);
 }
 
 void hub_trim(struct hub *hub)
 {
-    if (definitions_bytes(&hub->definitions) > DEFINITIONS_MAX)
+    if (!hub->is_relay && definitions_bytes(&hub->definitions) > DEFINITIONS_MAX)
         forget(hub);
     if (hub->standing.bytes.count > 2 * hub->standing_reviewed + STANDING_SLACK)
         review_standing(hub);

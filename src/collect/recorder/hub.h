@@ -40,6 +40,8 @@ struct hub {
     struct map cpu_time;      /* the latest, plus one, by process */
     uint64_t system_time;
     bool keeps_definitions;
+    uint32_t forgettings; /* how often it has dropped its definitions */
+    bool is_relay;        /* of another process's events, whose hub decides when to */
     struct definitions definitions;
 };
 
@@ -56,6 +58,9 @@ void hub_join(struct hub *hub, struct tap *tap, uint64_t time);
 
 /* End the tap's stream, unless the recording's end has done so. It may then join again. */
 void hub_leave(struct hub *hub, struct tap *tap);
+
+/* For a relay. */
+void hub_forget_definitions(struct hub *hub);
 
 /* Keep memory within bounds. */
 void hub_trim(struct hub *hub);

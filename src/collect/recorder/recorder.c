@@ -15,6 +15,8 @@
 /* What a killed recorder can lose. */
 #define FLUSH_INTERVAL (250 * NS_PER_MS)
 #define METRICS_INTERVAL NS_PER_S /* in its place, where nothing is written */
+/* The writer process cuts pieces at the time that it was last told. */
+#define PIECES_INTERVAL (20 * NS_PER_MS)
 #define UNWATCHED_INTERVAL (10 * NS_PER_MS)
 
 enum {
@@ -74,6 +76,8 @@ static void tell_of_limit(struct output *out, const char *what, const char *limi
 /* A writer of pieces is a tap instead. */
 static struct consumer *direct_consumer(struct ownperf_recording *r)
 {
+    if (r->link_to_writer)
+        return writer_link_consumer(r->link_to_writer);
     struct consumer *writer =
         r->writer && !r->rotation.recording ? writer_consumer(r->writer) : NULL;
     return r->metrics ? metrics_listen(r->metrics, r->writer, writer) : writer;
@@ -105,12 +109,13 @@ int recorder_begin(struct ownperf_recording *r, const char *name, const char *ar
         runtimes_attach(&c->runtimes, pid);
     r->engine->begin.time = clock_now();
     r->engine->begin.begin.unix_time = clock_read(CLOCK_REALTIME);
-    bool alone = r->request.writes && !r->rotation.recording;
+    bool alone = r->request.writes && !o->disk_bytes && !o->piece_duration;
     collector_begin(c, hub_begin(&r->hub, c, direct_consumer(r), alone), &r->engine->begin);
     rotation_start(&r->rotation);
     tell_of_limit(&c->out, "threads", r->request.options.threads);
     tell_of_limit(&c->out, "CPUs", r->request.options.cpus);
     tracing_start(r->tracing);
+    coverage_start(c, &r->request, &r->engine->begin);
 
     struct process *process = tasks_fork(&c->tasks, pid, 0);
     if (process) {
@@ -161,8 +166,11 @@ static void finish(struct ownperf_recording *r)
             &c->tasks, r->request.pid,
             (struct cpu_times){clock_from_timeval(usage.ru_utime) + system, system});
     }
+    coverage_settle(&c->tasks, true);
     EMIT(&c->out, EVENT_END);
     flush(r);
+    if (r->link_to_writer)
+        writer_link_hang_up(r->link_to_writer);
     hub_free(&r->hub);
     r->ended = true;
     recorder_signal_end(r);
@@ -185,6 +193,8 @@ static bool notice_lost_descriptors(struct ownperf_recording *r)
         r->engine->close(r->engine);
     idle_engine_init(r->engine = &r->idle);
     runtimes_stop_watching_self(c);
+    if (r->link_to_writer)
+        writer_link_hang_up(r->link_to_writer);
     hub_free(&r->hub);
     r->ended = true;
     recorder_signal_end(r);
@@ -253,6 +263,14 @@ static uint64_t flush_interval(const struct ownperf_recording *r)
     return r->metrics && !r->request.writes ? METRICS_INTERVAL : FLUSH_INTERVAL;
 }
 
+/* Returns how many nanoseconds may pass before the next call. */
+static uint64_t update_writer(struct ownperf_recording *r)
+{
+    const struct ownperf_recording_options *o = &r->request.options;
+    output_failed(&r->collector->out, writer_link_send(r->link_to_writer));
+    return o->disk_bytes || o->piece_duration ? PIECES_INTERVAL : UINT64_MAX;
+}
+
 /* One pass over the rings. False once the recording is over, and else *wait is the nanoseconds
  * that may pass before the next. */
 static bool collect(struct ownperf_recording *r, const struct pollfd *polls, uint64_t *wait)
@@ -269,6 +287,7 @@ static bool collect(struct ownperf_recording *r, const struct pollfd *polls, uin
     *wait = least(*wait, least(tracing_drain(r->tracing), runtimes_drain(c)));
     if (now >= r->next_times) {
         recorder_report_time(r);
+        coverage_settle(&c->tasks, false);
         /* Reading a process's times takes some 10 µs. */
         r->next_times = now + flush_interval(r) + FLUSH_INTERVAL * (c->tasks.by_tid.count / 32);
     }
@@ -279,6 +298,8 @@ static bool collect(struct ownperf_recording *r, const struct pollfd *polls, uin
         flush(r);
         r->next_flush = now + flush_interval(r);
     }
+    if (r->link_to_writer && !c->out.error)
+        *wait = least(*wait, update_writer(r));
     *wait = least(*wait, least(r->end, r->next_flush) - now);
     return !c->out.error;
 }

@@ -12,6 +12,7 @@
 #include "collect/recorder/relief.h"
 #include "collect/recorder/rotation.h"
 #include "collect/recorder/worker.h"
+#include "collect/recorder/writer_link.h"
 #include "collect/system/throttling.h"
 #include "collect/timer/attachment.h"
 #include "collect/trace/tracing.h"
@@ -37,9 +38,11 @@ struct ownperf_recording {
     struct collector *collector;
     struct engine *engine, idle;
     struct writer *writer;
-    struct tracing *tracing;      /* NULL: none */
-    pid_t recorder;               /* the process that has the thread */
-    struct recorder_spares *heir; /* takes over its spares, if not NULL */
+    struct writer_link *link_to_writer; /* in place of `writer` and `tracing`, or NULL */
+    bool handles_signal;                /* for snapshots, in place of `tracing` */
+    struct tracing *tracing;            /* NULL: none */
+    pid_t recorder;                     /* the process that has the thread */
+    struct recorder_spares *heir;       /* takes over its spares, if not NULL */
     struct process_names names;
     void (*notice)(void *context, const char *text); /* the caller's */
     void *notice_context;
@@ -100,7 +103,7 @@ int recorder_trace_self(struct ownperf_recording *recording);
 /* Make the descriptor of ownperf_recording_fd() readable. */
 void recorder_signal_end(const struct ownperf_recording *recording);
 
-/* These four run on the program's threads. */
+/* These run on the program's threads. */
 
 /* Open that descriptor, before the worker starts. */
 int recorder_open_end_signal(struct ownperf_recording *recording);
@@ -110,6 +113,11 @@ void recorder_list(struct ownperf_recording *recording);
 
 /* In a forked child: close the descriptors that it has, and touch nothing else. */
 void recorder_forsake(struct ownperf_recording *recording);
+
+/* For a recording of the caller that nobody has a handle of, and so nobody stops. It takes no
+ * descriptor of the program's, and its worker ends with the calling thread, since a process whose
+ * threads all call pthread_exit() lasts as long as any thread does. */
+void recorder_detach(struct ownperf_recording *recording);
 
 /* Drop one of `users`. */
 void recorder_release(struct ownperf_recording *recording);

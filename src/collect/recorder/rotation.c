@@ -3,6 +3,7 @@
 #include <inttypes.h>
 
 #include "collect/recorder/recorder.h"
+#include "recording/await_writer.h"
 
 /* A piece is due to end at one share, so removing one costs little of the history. */
 enum {
@@ -71,6 +72,8 @@ static int check_options(const struct ownperf_recording_options *o, const char *
 int rotation_open(struct ownperf_recording *r, const char *directory)
 {
     const struct ownperf_recording_options *o = &r->request.options;
+    if (directory)
+        await_writer(directory);
     if (!o->disk_bytes && !o->piece_duration)
         return writer_open(directory, &r->writer);
     int err =

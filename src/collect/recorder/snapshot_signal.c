@@ -1,4 +1,5 @@
 /* The signal that asks for a snapshot. One recording of a process has it at a time. */
+#include <ownperf/trace.h>
 #include <sched.h>
 #include <signal.h>
 
@@ -7,13 +8,18 @@
 static struct trace_session *_Atomic target;
 static _Atomic int handlers_running;
 
+/* As a target, this stands for the session that the process itself has joined. */
+#define JOINED ((struct trace_session *)&handlers_running)
+
 /* Ordering: counted before the target is read, so that stopping can wait until none has it. */
 static void ask(int number)
 {
     (void)number;
     handlers_running++;
     struct trace_session *session = target;
-    if (session)
+    if (session == JOINED)
+        ownperf_trace_snapshot();
+    else if (session)
         session->snapshots_asked++;
     handlers_running--;
 }
@@ -32,7 +38,7 @@ int snapshot_signal_start(int number, struct trace_session *session)
 
     struct trace_session *none = NULL;
     bool is_free = old.sa_handler == SIG_DFL || old.sa_handler == SIG_IGN || old.sa_handler == ask;
-    if (!is_free || !atomic_compare_exchange_strong(&target, &none, session))
+    if (!is_free || !atomic_compare_exchange_strong(&target, &none, session ?: JOINED))
         return fail(EBUSY,
                     "signal %d has a handler already. Choose another, or call "
                     "ownperf_trace_snapshot() from that one.",
@@ -44,7 +50,7 @@ int snapshot_signal_start(int number, struct trace_session *session)
 /* The handler stays and does nothing, since a late signal would otherwise end the program. */
 void snapshot_signal_stop(void)
 {
-    target = NULL;
-    while (handlers_running)
+    bool is_joined = atomic_exchange(&target, NULL) == JOINED; /* which stays mapped */
+    while (!is_joined && handlers_running)
         sched_yield();
 }

@@ -1,15 +1,19 @@
 /* Starting a recording: checking the options, choosing the engine, and meeting the process. */
 #include <ownperf/kernel_trace.h>
+#include <signal.h>
 #include <stdarg.h>
 
 #include "base/shortage.h"
 #include "collect/own_thread.h"
 #include "collect/perf/access.h"
 #include "collect/perf/self.h"
+#include "collect/perf/system_time.h"
 #include "collect/recorder/child.h"
 #include "collect/recorder/recorder.h"
+#include "collect/recorder/writer_launch.h"
 #include "collect/syscalls/options.h"
 #include "collect/wall/watcher.h"
+#include "core/fork.h"
 #include "core/options.h"
 #include "core/scope.h"
 #include "core/session/program.h"
@@ -26,14 +30,16 @@ struct start {
     struct ownperf_recording *recording;
     const char *directory;
     const struct ownperf_recording_options *options;
-    pid_t pid;       /* to attach to */
-    struct tap *tap; /* of the first profile */
+    pid_t pid;          /* to attach to */
+    struct tap *tap;    /* of the first profile */
+    const char *writer; /* the path of the writer process, if one is wanted */
 
     /* A command. It is forked by the program's thread, whose descriptors and settings it gets. */
     const char *path;
     char *const *argv;
     char **envp;
     struct child child;
+    bool ignored_set_id;
 };
 
 struct notice {
@@ -90,11 +96,16 @@ static int take_limits(struct engine_request *request)
     return o->threads ? patterns_check(o->threads) : 0;
 }
 
-static int take_options(struct ownperf_recording_options *o, const void *given, bool of_self)
+static int take_options(struct ownperf_recording *r, const void *given, bool of_self)
 {
+    struct ownperf_recording_options *o = &r->request.options;
     int err = options_copy(o, sizeof *o, given) ?: options_check_flags(o->flags, KNOWN_FLAGS);
     if (err)
         return err;
+    r->notice = o->notice;
+    r->notice_context = o->context;
+    o->notice = pass_notice_on;
+    o->context = r;
     if (of_self) {
         o->rate = o->rate || o->flags & OWNPERF_RECORDING_WALL ? o->rate : OWNPERF_RATE_OFF;
         o->tracepoints = o->tracepoints ?: "*";
@@ -113,25 +124,52 @@ static int take_options(struct ownperf_recording_options *o, const void *given, 
     return check_tracing(o) ?: watcher_check(o) ?: syscall_options_settle(o);
 }
 
-static int prepare(const struct start *s, bool of_self)
+static int open_files_here(struct ownperf_recording *r, const char *directory)
 {
-    struct ownperf_recording *r = s->recording;
-    const char *directory = s->directory;
-    struct ownperf_recording_options *o = &r->request.options;
-    int err = take_options(o, s->options, of_self);
-    r->notice = o->notice;
-    r->notice_context = o->context;
-    o->notice = pass_notice_on;
-    o->context = r;
-    err = err ?: take_limits(&r->request);
-    err = err ?: rotation_open(r, directory);
+    int err = rotation_open(r, directory);
     if (err)
         return err;
-    r->request.writes = directory;
     r->request.folder = writer_folder(r->writer);
     if (!r->request.options.tracepoints)
         return 0;
     return tracing_open(&r->request.options, r->writer, &r->collector->out, &r->tracing);
+}
+
+/* If the writer process fails for a cause of the recording's own, so does the attempt here. */
+static int open_files_in_writer(const struct start *s)
+{
+    struct ownperf_recording *r = s->recording;
+    const struct ownperf_recording_options *o = &r->request.options;
+    char why[ERROR_TEXT_MAX];
+    r->request.folder = -1;
+    if (writer_link_open(s->writer, s->directory, o, &r->hub, &r->link_to_writer) == 0) {
+        int err = o->snapshot_signal ? snapshot_signal_start(o->snapshot_signal, NULL) : 0;
+        r->handles_signal = o->snapshot_signal && !err;
+        return err;
+    }
+    strcpy(why, ownperf_error());
+    int err = open_files_here(r, s->directory);
+    if (!err)
+        notice(r,
+               "ownperf-writer did not start (%.600s), so the recording ends with this process and "
+               "cannot follow it to another user",
+               why);
+    return err;
+}
+
+static int prepare(const struct start *s, bool of_self)
+{
+    struct ownperf_recording *r = s->recording;
+    struct ownperf_recording_options *o = &r->request.options;
+    int err = take_options(r, s->options, of_self);
+    err = err ?: take_limits(&r->request);
+    if (err)
+        return err;
+    r->request.writes = s->directory;
+    /* Metrics read the traced events in this process, and kernel traces write files here. */
+    if (s->writer && !(o->flags & OWNPERF_RECORDING_METRICS) && !o->kernel_trace)
+        return open_files_in_writer(s);
+    return open_files_here(r, s->directory);
 }
 
 static int open_perf(struct ownperf_recording *r)
@@ -141,6 +179,8 @@ static int open_perf(struct ownperf_recording *r)
     if (err)
         return err;
     r->engine = engine;
+    if (r->request.running)
+        perf_adopt_system_timer(engine, system_timer_for_running(&r->request));
     uint32_t bytes = r->engine->begin.begin.stack_bytes;
     if (r->request.options.rate && bytes < (r->request.options.stack_bytes ?: 32 << 10) * 2 / 3)
         notice(r, "the memlock limit leaves room for only %u KiB of each stack; see `ulimit -l`",
@@ -185,10 +225,40 @@ static int refuse_event(const char *event)
     return fail(EINVAL, "the timer and paced engines sample only CPU time, not \"%s\"", event);
 }
 
+/* What posix_spawn() starts ignores glibc's set-ID signal, and passes that on. Starting the worker
+ * installs a handler, so a command is told to ignore it again. libc will not touch this signal. */
+static __thread bool command_ignores_set_id;
+
+struct raw_action {
+    void (*handler)(int);
+    uint64_t flags, restorer, mask;
+};
+
+static bool ignores_set_id(void)
+{
+    struct raw_action action = {0};
+    syscall(SYS_rt_sigaction, __SIGRTMIN + 1, NULL, &action, sizeof action.mask);
+    return action.handler == SIG_IGN;
+}
+
+static void ignore_set_id_in_command(void)
+{
+    struct raw_action action = {SIG_IGN};
+    if (command_ignores_set_id)
+        syscall(SYS_rt_sigaction, __SIGRTMIN + 1, &action, NULL, sizeof action.mask);
+}
+
+__attribute__((constructor(FORK_ORDER_LIBRARY))) static void follow_forks(void)
+{
+    fork_follow(NULL, NULL, ignore_set_id_in_command);
+}
+
 static int fork_child(void *start)
 {
     struct start *s = start;
+    command_ignores_set_id = s->ignored_set_id;
     int err = child_fork(&s->child, s->path, s->argv, s->envp);
+    command_ignores_set_id = false;
     s->recording->request.pid = s->child.pid;
     return err;
 }
@@ -209,8 +279,15 @@ static int fork_with_engine(struct start *s)
     if (!s->envp || runtimes_listen(&r->collector->runtimes, &s->envp))
         return fail_memory();
     if (!shuns_perf(options)) {
-        int err = worker_call_back(&r->worker, fork_child, s);
-        if (err || (err = open_perf(r)) != -EACCES)
+        struct engine *timer = system_timer_for_command(&r->request, s->path, &s->envp);
+        int err = s->envp ? worker_call_back(&r->worker, fork_child, s) : fail_memory();
+        bool forked = !err;
+        err = err ?: open_perf(r);
+        if (!err)
+            perf_adopt_system_timer(r->engine, timer);
+        else if (timer)
+            timer->close(timer);
+        if (!forked || err != -EACCES)
             return err;
         if (options->engine == OWNPERF_ENGINE_PERF || options->event)
             return refuse_without_perf(options->event ? "sampling on an event" : "the perf engine");
@@ -293,6 +370,7 @@ static int commit_or_end(void *recording)
 
 static int spawn(struct start *s, pid_t *pid)
 {
+    s->ignored_set_id = ignores_set_id();
     int err = launch(s, NULL, start_command);
     free(s->envp);
     if (err) {
@@ -454,9 +532,10 @@ static int run_for_self(struct ownperf_recording *r)
 {
     int err = open_own_engine(r);
     err = err ?: begin_running(r);
-    if (!err && r->tracing)
+    if (!err && r->request.options.tracepoints)
         err = recorder_trace_self(r);
-    err = err ?: writer_commit(r->writer);
+    if (!err)
+        err = r->link_to_writer ? writer_link_commit(r->link_to_writer) : writer_commit(r->writer);
     return err ?: recorder_run(r);
 }
 
@@ -468,7 +547,10 @@ static int start_self(void *start)
 int ownperf_recording_start(const char *directory, const struct ownperf_recording_options *options,
                             struct ownperf_recording **recording)
 {
-    struct start s = {NULL, directory, options};
+    char writer[PATH_MAX];
+    struct start s = {NULL, directory, options, .writer = directory ? writer : NULL};
+    if (directory)
+        writer_locate(writer);
     int err = launch(&s, NULL, start_self);
     return hand_over(s.recording, err, recording);
 }
@@ -499,7 +581,7 @@ static int start_for_profiles(void *start)
     const struct start *s = start;
     struct ownperf_recording *r = s->recording;
     r->request.for_profiles = true;
-    int err = take_options(&r->request.options, s->options, false);
+    int err = take_options(r, s->options, false);
     err = err ?: take_limits(&r->request);
     err = err ?: open_own_engine(r);
     err = err ?: begin_running(r);

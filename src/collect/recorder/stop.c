@@ -1,6 +1,7 @@
 /* The ends of a recording: ownperf_recording_stop(), exit() and fork(). */
 #include <sys/socket.h>
 
+#include "base/ended.h"
 #include "collect/recorder/recorder.h"
 #include "core/fork.h"
 #include "core/session/trace_session.h"
@@ -13,11 +14,14 @@ static _Atomic uint64_t finisher; /* the process and thread that are ending it, 
 static LIST_HEAD(, ownperf_recording) handles;
 static pthread_mutex_t handles_lock = PTHREAD_MUTEX_INITIALIZER;
 static __thread bool locked_for_fork;
+static __thread pid_t forking;
+static pid_t forked_by; /* this process's first parent */
 
 static void before_fork(void)
 {
     /* The caller may be a handler that has interrupted the lock's holder. */
     locked_for_fork = fork_lock_within(&handles_lock, 2);
+    forking = getpid();
 }
 
 static void after_fork(void)
@@ -33,6 +37,7 @@ static void after_fork_in_child(void)
         LIST_FOREACH (r, &handles, link)
             recorder_forsake(r);
     LIST_INIT(&handles);
+    forked_by = forking;
     handles_lock = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
 }
 
@@ -74,12 +79,16 @@ void recorder_forsake(struct ownperf_recording *r)
         r->engine->forsake(r->engine);
     runtimes_forsake(&r->collector->runtimes);
     checked_fd_close(&r->ended_writer);
+    if (r->link_to_writer)
+        writer_link_hang_up(r->link_to_writer);
     close_own_descriptors(r);
 }
 
 int recorder_trace_self(struct ownperf_recording *r)
 {
-    int err = ownperf_private_trace_join(tracing_folder(r->tracing));
+    const struct writer_link *link = r->link_to_writer;
+    int err = ownperf_private_trace_join(link ? writer_link_trace_folder(link)
+                                              : tracing_folder(r->tracing));
     r->traces_self = !err;
     if (!err)
         tracing_self = r;
@@ -106,11 +115,35 @@ static int end_collecting_and_tracing(void *recording)
 {
     struct ownperf_recording *r = recording;
     recorder_end(r);
+    if (r->link_to_writer)
+        writer_link_hang_up(r->link_to_writer);
     if (r->lost_descriptors)
         return 0;
     attachment_close(&r->traced);
     tracing_close(take_ptr(r->tracing));
     return 0;
+}
+
+/* Whether this forked process has taken the starter's place, as a daemon does: both that and its
+ * own parent have gone. A parent outside the PID namespace has no ID here. */
+static bool has_taken_over(const struct ownperf_recording *r)
+{
+    if (!r->link_to_writer || getppid() == forked_by || getppid() == 0)
+        return false;
+    return writer_link_starter_has_left(r->link_to_writer) || process_has_ended(r->recorder);
+}
+
+/* Other forked processes need not wait for the writer, since they leave one that will. */
+static void leave_at_exit(struct ownperf_recording *r)
+{
+    bool is_starter = r->recorder == getpid();
+    bool waits = r->link_to_writer && (is_starter || has_taken_over(r));
+    if (waits)
+        writer_link_leave(r->link_to_writer);
+    if (is_starter)
+        worker_call(&r->worker, end_collecting_and_tracing, r);
+    if (waits)
+        writer_link_await(r->link_to_writer);
 }
 
 /* A library's destructors run after those of the program, whose events are thus kept. */
@@ -119,8 +152,8 @@ __attribute__((destructor)) static void finish_at_exit(void)
     if (!take_turn())
         return;
     struct ownperf_recording *r = atomic_exchange(&tracing_self, NULL);
-    if (r && r->recorder == getpid())
-        worker_call(&r->worker, end_collecting_and_tracing, r);
+    if (r)
+        leave_at_exit(r);
     finisher = 0;
 }
 
@@ -156,25 +189,62 @@ void recorder_release(struct ownperf_recording *r)
         free(r);
 }
 
+static int stop_here(struct ownperf_recording *r)
+{
+    unlist(r);
+    /* Profiles that are taken from it still need the worker. */
+    int err = (r->users > 1 ? worker_call : worker_stop)(&r->worker, dismantle, r);
+    checked_fd_close(&r->ended_reader);
+    return err;
+}
+
+/* The writer process goes on with the tracepoints. */
+static void end_worker(void *recording)
+{
+    struct ownperf_recording *r = recording;
+    if (r->recorder != getpid() || !take_turn())
+        return;
+    stop_here(r);
+    finisher = 0;
+}
+
+void recorder_detach(struct ownperf_recording *r)
+{
+    pthread_key_t at_thread_exit;
+    checked_fd_close(&r->ended_reader);
+    if (r->link_to_writer && pthread_key_create(&at_thread_exit, end_worker) == 0)
+        pthread_setspecific(at_thread_exit, r);
+}
+
 int ownperf_recording_stop(struct ownperf_recording *r)
 {
-    if (!r || r->recorder != getpid())
+    bool is_starter = r && r->recorder == getpid();
+    if (!r || (!is_starter && !has_taken_over(r)))
         return 0;
     int cancellation;
     pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancellation);
     bool has_turn = r->traces_self && take_turn();
     if (atomic_compare_exchange_strong(&tracing_self, &(struct ownperf_recording *){r}, NULL))
         ownperf_private_trace_leave();
-    unlist(r);
+    if (r->handles_signal)
+        snapshot_signal_stop();
 
-    /* Profiles that are taken from it still need the worker. */
-    int err = (r->users > 1 ? worker_call : worker_stop)(&r->worker, dismantle, r);
-    checked_fd_close(&r->ended_reader);
+    struct output failure = {0};
+    if (r->link_to_writer)
+        writer_link_ask_to_stop(r->link_to_writer);
+    if (is_starter)
+        output_failed(&failure, stop_here(r));
+    if (r->link_to_writer) {
+        output_failed(&failure, writer_link_await(r->link_to_writer));
+        writer_link_free(take_ptr(r->link_to_writer));
+    }
     if (has_turn)
         finisher = 0;
-    recorder_release(r);
+    /* In a forked child the rest may have been in the middle of a change, and is left as it is. */
+    if (is_starter)
+        recorder_release(r);
     pthread_setcancelstate(cancellation, NULL);
-    return err;
+    return failure.error ? fail(-failure.error, "%s", failure.message) : 0;
 }
 
 int recorder_open_end_signal(struct ownperf_recording *r)

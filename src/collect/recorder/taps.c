@@ -15,10 +15,13 @@ static void report_own_time(struct ownperf_recording *r)
     uint64_t total = all > ours ? all - ours : 0;
     EMIT(out, EVENT_CPU_TIME, .cpu_time = {r->request.pid, total});
     EMIT(out, EVENT_CPU_TIME, .cpu_time = {0, total, system});
+    coverage_note_total(&r->collector->tasks, total);
 }
 
 void recorder_report_time(struct ownperf_recording *r)
 {
+    if (r->hub.is_relay)
+        return;
     if (r->request.for_profiles)
         report_own_time(r);
     else
@@ -28,10 +31,13 @@ void recorder_report_time(struct ownperf_recording *r)
 
 static void settle(struct ownperf_recording *r)
 {
+    if (r->hub.is_relay)
+        return;
     if (r->engine->settle)
         r->engine->settle(r->engine, r->collector);
     runtimes_settle(r->collector);
     recorder_report_time(r);
+    coverage_settle(&r->collector->tasks, true);
 }
 
 /* A thread's next switch may be long in coming. */

@@ -89,15 +89,6 @@ static bool perform_waiting_calls(struct worker *w)
     return goes_on;
 }
 
-static void set_descriptors_apart(struct worker *w)
-{
-    w->has_own_table = descriptors_unshare(w->kept_fd);
-    if (w->has_own_table)
-        ownperf_private_privileges_keep_file();
-    else
-        checked_fd_take(&w->tripwire, memfd_create("ownperf-tripwire", MFD_CLOEXEC));
-}
-
 static void sleep_for(struct worker *w, uint64_t wait)
 {
     struct timespec timeout = clock_timespec(wait);
@@ -109,7 +100,8 @@ static void *run(void *argument)
 {
     struct worker *w = argument;
     own_thread_announce("ownperf-collect");
-    set_descriptors_apart(w);
+    if (!w->has_own_table)
+        checked_fd_take(&w->tripwire, memfd_create("ownperf-tripwire", MFD_CLOEXEC));
     /* Its caller waits for the first call, so that comes before all else. */
     perform(w->current);
     own_thread_settle("ownperf-collect");
@@ -135,7 +127,7 @@ int worker_start(struct worker *w, worker_function *function, void *argument)
 {
     struct worker_call call;
     prepare(w->current = &call, function, argument);
-    int err = own_thread_start(&w->thread, run, w);
+    int err = own_thread_start_apart(&w->thread, run, w, w->kept_fd, &w->has_own_table);
     w->is_running = !err;
     return err ?: await(&call);
 }

@@ -10,6 +10,7 @@
 #include "core/resident/resident.h"
 #include "core/scope.h"
 #include "core/session/channel.h"
+#include "core/session/sample.h"
 
 /* A thread is not sampled until it is found, and where one has appeared more often follow. */
 #define SEARCH_MIN (2 * NS_PER_MS)
@@ -35,7 +36,8 @@ struct resident_engine {
 static uint64_t take_records(struct resident_engine *e, struct collector *c, bool all)
 {
     uint64_t now = clock_now(), horizon = e->memory->horizon;
-    if (all || horizon > now)
+    /* An engine that leads knows the program's code without being told. */
+    if (all || horizon > now || e->timer.engine.leader)
         horizon = now;
     else if (!e->resident && now - horizon > HORIZON_PATIENCE)
         horizon = now - HORIZON_PATIENCE;
@@ -139,6 +141,9 @@ static int map_memory(struct resident_engine *e, const struct engine_request *re
 
     e->timer.host.session = &e->memory->session;
     timer_configure(&e->timer, request);
+    if (!request->options.stack_bytes)
+        e->memory->session.stack_bytes = e->timer.engine.begin.begin.stack_bytes =
+            SAMPLE_STACK_WHOLE;
     e->memory->session.rings_max = rings;
     e->memory->session.magic = SESSION_MAGIC;
     e->guest.pid = request->pid;

@@ -4,9 +4,11 @@
 #include <ownperf/recording.h>
 #include <signal.h>
 
+#include "collect/recorder/recorder.h"
 #include "core/scope.h"
 #include "core/session/trace_session.h"
 #include "core/variables.h"
+#include "recording/access.h"
 
 enum {
     WORD_MAX = 32
@@ -49,22 +51,28 @@ static void choose_directory(char path[PATH_MAX])
 }
 
 /* No caller is there to take the message, and a library must not print. */
-static void leave_error(const char *directory)
+static void leave_message(const char *directory, const char *verdict, const char *text)
 {
     char path[PATH_MAX + 8];
     snprintf(path, sizeof path, "%s.error", directory);
     int flags = O_WRONLY | O_CREAT | O_APPEND | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC;
-    scoped_fd int fd = open(path, flags, 0666);
+    scoped_fd int fd = open(path, flags, PRIVATE_FILE);
     if (fd >= 0)
-        dprintf(fd, "ownperf: %s (process %d) is not traced: %s\n", program_invocation_short_name,
-                getpid(), ownperf_error());
+        dprintf(fd, "ownperf: %s (process %d) %s: %s\n", program_invocation_short_name, getpid(),
+                verdict, text);
+}
+
+static void leave_notice(void *directory, const char *text)
+{
+    leave_message(directory, "is traced, but", text);
 }
 
 static void start(void)
 {
     char directory[PATH_MAX];
     struct ownperf_recording *recording;
-    struct ownperf_recording_options o = {sizeof o, .tracepoints = secure_getenv("OWNPERF_TRACE")};
+    struct ownperf_recording_options o = {sizeof o, .tracepoints = secure_getenv("OWNPERF_TRACE"),
+                                          .notice = leave_notice, .context = directory};
     choose_directory(directory);
     int err = variable_bytes("OWNPERF_TRACE_BUFFER", &o.buffer_bytes)
                   ?: variable_bytes("OWNPERF_TRACE_MEMORY", &o.memory_bytes)
@@ -73,7 +81,9 @@ static void start(void)
                   ?: take_signal("OWNPERF_TRACE_SIGNAL", &o.snapshot_signal)
                   ?: ownperf_recording_start(directory, &o, &recording);
     if (err)
-        leave_error(directory);
+        leave_message(directory, "is not traced", ownperf_error());
+    else
+        recorder_detach(recording);
 }
 
 /* Only a program that has tracepoints is recorded, so the variables can be exported to a shell in

@@ -35,7 +35,7 @@ static uint32_t number_of(struct tracing *t, struct intern *set, const char *tex
 
 void shapes_list_sites(struct tracing *t, bool finally)
 {
-    uint64_t end = t->sites_listed == t->session->site_bytes ? 0 : lseek(t->sites_fd, 0, SEEK_END);
+    uint64_t end = t->session->site_bytes;
     for (int gaps = finally ? 1 << 16 : 0; t->sites_listed < end && !t->out->error;) {
         struct site site;
         if (!read_site(t, t->sites_listed, &site)) {

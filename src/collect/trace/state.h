@@ -18,6 +18,8 @@ struct lane {
 
 struct traced_ring {
     uint32_t number, pid;
+    bool is_pooled; /* `number` is then its slot */
+    bool pid_is_foreign;
     uint64_t first_seen, name_checked;
     struct ring_file *file; /* NULL until it has appeared */
     size_t bytes;
@@ -39,6 +41,10 @@ struct tracing {
     VEC(struct traced_ring) rings;
     uint32_t rings_seen, snapshots_taken;
     uint64_t ringless, interval, next_sweep;
+
+    int pool_fd;
+    uint64_t slot_bytes;
+    uint32_t slot_count, slots_made_ready;
 
     int sites_fd;
     uint64_t sites_listed; /* bytes of the file */
@@ -65,7 +71,3 @@ uint32_t shapes_define(struct tracing *t, uint64_t key);
 
 /* events.c: write what a ring holds. */
 void trace_events_drain(struct tracing *t, struct traced_ring *ring);
-
-/* snapshot_signal.c */
-int snapshot_signal_start(int number, struct trace_session *session);
-void snapshot_signal_stop(void);

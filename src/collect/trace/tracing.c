@@ -5,6 +5,7 @@
 #include <sys/file.h>
 #include <sys/mman.h>
 #include <sys/param.h>
+#include <sys/resource.h>
 #include <sys/stat.h>
 #include <sys/statvfs.h>
 
@@ -12,12 +13,14 @@
 #include "collect/trace/state.h"
 #include "core/clock.h"
 #include "core/scope.h"
+#include "core/session/channel.h"
 
 enum {
     DEFAULT_BUFFER = 4 << 20,
     DEFAULT_MEMORY = 256 << 20,
     /* Buffers of the default size shrink as the memory runs out, so that late threads get some. */
     DEFAULT_SHARE = 32,
+    SLOT_ALIGNMENT = 64 << 10, /* the largest page */
 };
 
 #define INTERVAL_MIN NS_PER_MS
@@ -62,8 +65,30 @@ static void configure(struct tracing *t, struct ownperf_recording_options *o)
     session->overwrite = is_flight_recorder(t);
     session->system_clock = o->flags & OWNPERF_RECORDING_SYSTEM_CLOCK || calibration_check_ticks();
     strcpy(session->patterns, o->tracepoints);
+    session->pid_namespace = own_pid_namespace();
     session->magic = TRACE_MAGIC;
     calibration_start(&t->calibration, session->system_clock);
+}
+
+/* Growing a file past the process's limit would raise SIGXFSZ. */
+static int size_sparse_files(struct tracing *t)
+{
+    struct trace_session *session = t->session;
+    struct rlimit limit = {RLIM_INFINITY};
+    getrlimit(RLIMIT_FSIZE, &limit);
+    session->sites_room = MIN(limit.rlim_cur, SITES_BYTES_MAX);
+    session->slot_bytes = t->slot_bytes =
+        roundup(ring_file_bytes(session->ring_bytes), SLOT_ALIGNMENT);
+    session->slot_count = t->slot_count = MIN(limit.rlim_cur / t->slot_bytes, POOL_SLOTS_MAX);
+    if (ftruncate(t->sites_fd, (off_t)session->sites_room) ||
+        ftruncate(t->pool_fd, (off_t)(t->slot_count * t->slot_bytes)))
+        return fail_errno("cannot share memory through %s", t->host.path);
+    return 0;
+}
+
+static int create_file(const struct tracing *t, const char *name)
+{
+    return openat(t->host.folder, name, O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
 }
 
 static int make_session(struct tracing *t)
@@ -71,9 +96,10 @@ static int make_session(struct tracing *t)
     int err = host_open(&t->host);
     if (err)
         return err;
-    t->sites_fd = openat(t->host.folder, SITES_FILE, O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
-    int fd = openat(t->host.folder, TRACE_FILE, O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
-    if (t->sites_fd >= 0 && fd >= 0 && flock(fd, LOCK_SH) == 0)
+    t->sites_fd = create_file(t, SITES_FILE);
+    t->pool_fd = t->sites_fd < 0 ? -1 : create_file(t, POOL_FILE);
+    int fd = t->pool_fd < 0 ? -1 : create_file(t, TRACE_FILE);
+    if (fd >= 0 && flock(fd, LOCK_SH) == 0)
         t->session = host_map_new(fd, sizeof *t->session);
     scope_close(&fd);
     if (!t->session)
@@ -96,12 +122,14 @@ int tracing_open(struct ownperf_recording_options *options, struct writer *write
         return fail_memory();
     t->options = options;
     t->out = out;
-    t->sites_fd = -1;
+    t->sites_fd = t->pool_fd = -1;
     t->writer.writer = writer;
     t->interval = INTERVAL_MIN;
     if ((err = make_session(t)))
         return err;
     configure(t, options);
+    if ((err = size_sparse_files(t)))
+        return err;
     if (options->snapshot_signal &&
         (err = snapshot_signal_start(options->snapshot_signal, t->session)))
         return err;
@@ -112,6 +140,11 @@ int tracing_open(struct ownperf_recording_options *options, struct writer *write
 const char *tracing_folder(const struct tracing *t)
 {
     return t ? t->host.path : NULL;
+}
+
+bool tracing_mappings_hold_locks(const struct tracing *t)
+{
+    return t->mappings_hold_locks;
 }
 
 char **tracing_environment(struct tracing *t)
@@ -141,8 +174,15 @@ void tracing_start(struct tracing *t)
 static int open_ring(const struct tracing *t, const struct traced_ring *ring)
 {
     char name[16];
+    if (ring->is_pooled)
+        return fcntl(t->pool_fd, F_DUPFD_CLOEXEC, 0);
     ring_file_name(name, ring->number);
     return openat(t->host.folder, name, O_RDWR | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC);
+}
+
+static off_t offset_of(const struct tracing *t, const struct traced_ring *ring)
+{
+    return ring->is_pooled ? (off_t)(ring->number * t->slot_bytes) : 0;
 }
 
 /* Does nothing if the file is not there, not finished, or not to be believed. */
@@ -150,12 +190,13 @@ static void map_ring(struct tracing *t, struct traced_ring *ring)
 {
     struct ring_file header;
     struct stat st;
+    off_t offset = offset_of(t, ring);
     scoped_fd int fd = open_ring(t, ring);
     if (fd < 0 && errno != ENOENT)
         output_failed(t->out, fail_errno("cannot open a trace buffer"));
     /* Twice, so that the rest is read after the magic. */
     for (int i = 0; i < 2; i++) {
-        ssize_t got = fd < 0 ? 0 : pread(fd, &header, sizeof header, 0);
+        ssize_t got = fd < 0 ? 0 : pread(fd, &header, sizeof header, offset);
         if (got < 0 && errno == ENOMEM)
             output_failed(t->out, fail_memory());
         if (got != sizeof header || header.magic != TRACE_MAGIC)
@@ -163,9 +204,10 @@ static void map_ring(struct tracing *t, struct traced_ring *ring)
     }
     size_t bytes = ring_file_bytes(header.ring_bytes);
     if (header.ring_bytes < TRACE_RING_MIN || header.ring_bytes > TRACE_RING_MAX ||
-        fstat(fd, &st) || (size_t)st.st_size < bytes)
+        fstat(fd, &st) || (size_t)st.st_size < offset + bytes ||
+        (ring->is_pooled && bytes > t->slot_bytes))
         return;
-    struct ring_file *file = mmap(NULL, bytes, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
+    struct ring_file *file = mmap(NULL, bytes, PROT_READ | PROT_WRITE, MAP_SHARED, fd, offset);
     if (file == MAP_FAILED) {
         output_failed(t->out, fail_errno("cannot map a trace buffer"));
         return;
@@ -173,13 +215,30 @@ static void map_ring(struct tracing *t, struct traced_ring *ring)
     ring->file = file;
     ring->bytes = bytes;
     ring->pid = header.pid;
+    ring->pid_is_foreign = header.pid_is_foreign;
     for (int i = 0; i < LANES; i++)
         ring->lanes[i].reader =
             (struct chunk_reader){&file->lanes[i], .layout = lane_layout(header.ring_bytes, i)};
 }
 
+static void admit_pooled(struct tracing *t, uint64_t now)
+{
+    uint32_t made_ready = t->session->slots_made_ready;
+    if (made_ready == t->slots_made_ready)
+        return;
+    t->slots_made_ready = made_ready;
+    /* The bound is for a program that has scribbled on the slots. */
+    for (uint32_t slot = 0; slot < t->slot_count && t->rings.count < 1 << 16; slot++) {
+        struct traced_ring ring = {.number = slot, .is_pooled = true, .first_seen = now};
+        if (atomic_compare_exchange_strong(&t->session->slots[slot], &(uint8_t){SLOT_READY},
+                                           SLOT_SEEN))
+            output_failed(t->out, vec_push(&t->rings, ring));
+    }
+}
+
 static void admit(struct tracing *t, uint64_t now)
 {
+    admit_pooled(t, now);
     /* The bound is for a program that has scribbled on the count. */
     for (int room = 16384; room && t->rings_seen < t->session->rings; room--)
         output_failed(t->out, vec_push(&t->rings, (struct traced_ring){.number = t->rings_seen++,
@@ -196,8 +255,9 @@ static void find_abandoned(struct tracing *t, uint64_t now)
     vec_each (ring, &t->rings) {
         if (!ring->file && now - ring->first_seen < CHANNEL_PATIENCE)
             continue;
-        if (ring->file && !t->mappings_hold_locks) {
-            ring->abandoned = kill((pid_t)ring->pid, 0) && errno == ESRCH;
+        if (ring->is_pooled || (ring->file && !t->mappings_hold_locks)) {
+            ring->abandoned = !ring->file || (!ring->pid_is_foreign && kill((pid_t)ring->pid, 0) &&
+                                              errno == ESRCH);
             continue;
         }
         scoped_fd int fd = open_ring(t, ring);
@@ -212,13 +272,18 @@ static void dismiss(struct tracing *t, struct traced_ring *ring)
 {
     char name[16];
     ring_file_name(name, ring->number);
-    unlinkat(t->host.folder, name, 0);
+    if (!ring->is_pooled)
+        unlinkat(t->host.folder, name, 0);
     if (!ring->file)
         return;
     size_t page = getpagesize();
     ring_file_close(ring->file);
     if (ring->bytes > page)
         madvise((char *)ring->file + page, ring->bytes - page, MADV_REMOVE);
+    if (ring->is_pooled && ring->abandoned) {
+        memset(ring->file, 0, TRACE_RING_HEADER);
+        t->session->slots[ring->number] = SLOT_FREE;
+    }
     munmap(ring->file, ring->bytes);
     t->session->memory_left += ring->bytes;
     for (int i = 0; i < LANES; i++)
@@ -268,16 +333,21 @@ static void confirm_snapshot(struct tracing *t, uint32_t asked)
     output_flush(t->out);
 }
 
+static uint32_t rings_made(const struct tracing *t)
+{
+    return t->rings_seen + t->slots_made_ready;
+}
+
 uint64_t tracing_drain(struct tracing *t)
 {
     if (!t)
         return UINT64_MAX;
     uint64_t now = clock_now();
-    uint32_t asked = t->session->snapshots_asked, known = t->rings_seen;
+    uint32_t asked = t->session->snapshots_asked, known = rings_made(t);
     bool snapshot = asked != t->snapshots_taken, sweep = now >= t->next_sweep;
     admit(t, now);
     if (sweep ||
-        (known != t->rings_seen && t->session->memory_left < t->options->memory_bytes * 3 / 4))
+        (known != rings_made(t) && t->session->memory_left < t->options->memory_bytes * 3 / 4))
         find_abandoned(t, now);
     if (sweep || snapshot) {
         t->next_sweep = now + SWEEP_INTERVAL;
@@ -292,7 +362,7 @@ uint64_t tracing_drain(struct tracing *t)
     if (t->options->flags & OWNPERF_RECORDING_METRICS && !t->session->site_bytes)
         return t->interval = MIN(2 * t->interval, NS_PER_S);
     t->interval =
-        busy || known != t->rings_seen ? INTERVAL_MIN : MIN(t->interval * 17 / 16, INTERVAL_MAX);
+        busy || known != rings_made(t) ? INTERVAL_MIN : MIN(t->interval * 17 / 16, INTERVAL_MAX);
     return is_flight_recorder(t) ? INTERVAL_IDLE : t->interval;
 }
 
@@ -344,6 +414,7 @@ void tracing_close(struct tracing *t)
         munmap(t->session, sizeof *t->session);
     }
     scope_close(&t->sites_fd);
+    scope_close(&t->pool_fd);
     host_close(&t->host);
     vec_free(&t->rings);
     intern_free(&t->sites);

@@ -7,6 +7,7 @@
 #include "recording/writer.h"
 
 struct tracing;
+struct trace_session;
 
 /* Check the options, fill in their defaults, and make the session. Call tracing_close() whether or
  * not this succeeds. Every function here accepts NULL for a recording that does not trace. */
@@ -15,6 +16,9 @@ int tracing_open(struct ownperf_recording_options *options, struct writer *write
 void tracing_close(struct tracing *tracing);
 
 const char *tracing_folder(const struct tracing *tracing);
+
+/* Whether a file in that folder stays locked for as long as it is mapped. Not for NULL. */
+bool tracing_mappings_hold_locks(const struct tracing *tracing);
 
 /* A malloc'ed copy of our environment, in which a program finds the session. */
 char **tracing_environment(struct tracing *tracing);
@@ -33,3 +37,7 @@ void tracing_announce_threads(struct tracing *tracing);
 
 /* End the session, and write all that is left. */
 void tracing_stop(struct tracing *tracing);
+
+/* snapshot_signal.c. A NULL session is the one that the process has joined. */
+int snapshot_signal_start(int number, struct trace_session *session);
+void snapshot_signal_stop(void);

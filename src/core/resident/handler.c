@@ -13,9 +13,9 @@
 
 enum {
     SLOTS = 16,
-    PROBES_MAX = 20,       /* in one sample */
+    PROBES_MAX = 256,      /* in one sample */
     STACK_MAX = 16 << 20,  /* beyond this, memory is not taken for the thread's stack */
-    NAME_EVERY = 256,      /* samples */
+    SYSTEM_TIMERS = 2,     /* at once: those of the program and of a recorder that has attached */
     KERNEL_MASK_BYTES = 8, /* of a set of signals */
 };
 
@@ -36,13 +36,17 @@ static struct raw_action libc_action;
 static struct stack_bounds first_thread;
 static int install_error;
 static pthread_once_t installed = PTHREAD_ONCE_INIT;
+static struct raw_action our_action;
 static _Atomic bool is_installed;
 
 static __thread __attribute__((tls_model("initial-exec"))) struct {
     struct stack_bounds bounds;
     bool bottom_found;
     uint32_t tid, pid;
-    uint32_t named_for, samples;
+    struct {
+        uint32_t resident; /* its number */
+        struct system_time time;
+    } system[SYSTEM_TIMERS];
 } self;
 
 /* The kernel reads the set before it finds the operation invalid. */
@@ -71,13 +75,26 @@ static const struct stack_bounds *find_bounds(uintptr_t sp)
     return &self.bounds;
 }
 
-/* It may be gone before the collector can ask /proc. */
-static __attribute__((noinline)) void tell_name(struct resident *r)
+/* A thread's first signal only notes its system time so far. */
+static uint32_t system_periods(const struct resident *r, const struct slot *slot)
 {
-    struct task_record task = {.pid = r->pid, .tid = self.tid};
-    syscall(SYS_prctl, PR_GET_NAME, task.name);
-    channel_send(&r->samples, RECORD_THREAD_NAME, &task, NULL);
-    self.named_for = r->number;
+    size_t i = (slot - slots) % SYSTEM_TIMERS;
+    if (self.system[i].resident == r->number)
+        return sample_system_periods(&self.system[i].time, self.tid, r->period);
+    uint64_t now = sample_system_time(self.tid);
+    self.system[i].resident = r->number;
+    self.system[i].time = (struct system_time){.seen = now, .charged = now};
+    return 0;
+}
+
+/* A deep stack is copied whole only while that leaves room for some short copies. */
+static struct channel_ring *claim_ring(struct resident *r, int cpu, struct sample *sample,
+                                       size_t size)
+{
+    struct channel_ring *ring = NULL;
+    if (sample->stack_bytes > SAMPLE_STACK_SHORT)
+        ring = channel_claim(&r->samples, cpu, size + (size_t)2 * SAMPLE_STACK_SHORT);
+    return ring ?: channel_claim(&r->samples, cpu, sample_shorten(sample));
 }
 
 static void take_sample(struct resident *r, const siginfo_t *info, const ucontext_t *context)
@@ -89,14 +106,17 @@ static void take_sample(struct resident *r, const siginfo_t *info, const ucontex
         self.pid = r->pid;
         self.tid = syscall(SYS_gettid);
     }
-    if (self.named_for != r->number || ++self.samples % NAME_EVERY == 0)
-        tell_name(r);
 
-    struct sample sample = {.tid = self.tid, .periods = sample_periods(info, r->paced)};
+    struct sample sample = {.tid = self.tid, .red_zone = RED_ZONE_BYTES};
+    sample.periods = r->system_time_only ? system_periods(r, info->si_value.sival_ptr)
+                                         : sample_periods(info, r->paced);
+    if (r->system_time_only && !sample.periods)
+        return;
+    syscall(SYS_prctl, PR_GET_NAME, sample.name);
     registers_from_context(sample.registers, context);
     const struct stack_bounds *bounds = find_bounds(sample.registers[REGISTER_SP]);
     size_t size = sample_prepare(&sample, context, bounds, r->stack_bytes);
-    struct channel_ring *ring = channel_claim(&r->samples, cpu, size);
+    struct channel_ring *ring = claim_ring(r, cpu, &sample, size);
     if (!ring || !sample_write(&sample, &ring->ring))
         channel_drop(&r->samples);
     if (ring)
@@ -139,9 +159,9 @@ static void replace_action(void)
         install_error = ENOTSUP;
         return;
     }
-    struct raw_action ours = {on_signal, libc_action.flags | SA_ONSTACK | SA_RESTART,
-                              libc_action.restorer, UINT64_MAX};
-    if (syscall(SYS_rt_sigaction, RESIDENT_SIGNAL, &ours, NULL, KERNEL_MASK_BYTES))
+    our_action = (struct raw_action){on_signal, libc_action.flags | SA_ONSTACK | SA_RESTART,
+                                     libc_action.restorer, UINT64_MAX};
+    if (syscall(SYS_rt_sigaction, RESIDENT_SIGNAL, &our_action, NULL, KERNEL_MASK_BYTES))
         install_error = errno;
     is_installed = !install_error;
 }
@@ -172,9 +192,14 @@ void handler_wrap_set_id(void)
         install();
 }
 
-bool handler_is_installed(void)
+/* Only a bare system call can have reset it, and the signal would then end the program. */
+bool handler_ensure(void)
 {
-    return is_installed;
+    struct raw_action action;
+    if (!is_installed)
+        return false;
+    return read_action(&action) ||
+           syscall(SYS_rt_sigaction, RESIDENT_SIGNAL, &our_action, NULL, KERNEL_MASK_BYTES) == 0;
 }
 
 int handler_enter(struct resident *r)
@@ -185,6 +210,7 @@ int handler_enter(struct resident *r)
         return fail(ENOTSUP, "the timer engine cannot sample a program that is built with TSan or "
                              "MSan. Use the perf engine.");
     int code = install();
+    handler_ensure();
     pthread_once(&measured, measure_first_stack);
     if (code)
         return fail(code, "the timer engine cannot have its signal: %s",

@@ -19,7 +19,7 @@ enum {
 
 static struct listener {
     struct checked_fd socket;
-    bool shares_descriptors;
+    bool has_copy, shares_descriptors; /* of the program's descriptor table */
     _Atomic bool ending;
     pthread_t thread;
     sem_t ready;
@@ -99,7 +99,7 @@ static void *run(void *unused)
 {
     pthread_setname_np(pthread_self(), "ownperf-attach"); /* recorders know it by that */
     ownperf_private_privileges_enter();
-    listener.shares_descriptors = !descriptors_unshare(-1);
+    listener.shares_descriptors = !descriptors_keep_apart(listener.has_copy, -1);
     if (!listener.shares_descriptors)
         ownperf_private_privileges_keep_file();
     bool listens = open_socket();
@@ -130,15 +130,9 @@ static void end_with_first_thread(void *unused)
 
 static bool start(void)
 {
-    sigset_t all;
-    pthread_attr_t attributes;
     listener = (struct listener){0};
     sem_init(&listener.ready, 0, 0);
-    sigfillset(&all);
-    pthread_attr_init(&attributes);
-    bool started = !pthread_attr_setsigmask_np(&attributes, &all) &&
-                   !pthread_create(&listener.thread, &attributes, run, NULL);
-    pthread_attr_destroy(&attributes);
+    bool started = !descriptors_start_thread(&listener.thread, run, NULL, &listener.has_copy);
     pthread_setspecific(first_thread_key, started && gettid() == getpid() ? &listener : NULL);
     return started;
 }
@@ -162,7 +156,8 @@ static void restart_in_child(void)
         }
     }
     /* The child may change its user or close all descriptors at once. */
-    bool must_wait = listener.shares_descriptors || ownperf_private_privileges_held();
+    bool must_wait =
+        listener.has_copy || listener.shares_descriptors || ownperf_private_privileges_held();
     if (start() && must_wait)
         await_start();
     errno = saved;

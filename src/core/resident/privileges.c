@@ -286,7 +286,7 @@ uint64_t ownperf_private_privileges_look(void)
 
     struct status status;
     mask_set_id(SIG_BLOCK);
-    if (follow(&status, false) && handler_is_installed())
+    if (follow(&status, false) && handler_ensure())
         tell_others_to_look();
     self.follows = ownperf_private_privileges_held();
     uint64_t interval = MIN(MAX(2 * self.interval, LOOK_INTERVAL_MIN), LOOK_INTERVAL_MAX);

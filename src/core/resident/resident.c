@@ -43,6 +43,7 @@ static int take_settings(struct resident *r)
     const struct session *session = &r->memory->session;
     r->period = session->period;
     r->paced = session->paced;
+    r->system_time_only = session->system_time_only;
     r->stack_bytes = session->stack_bytes;
     r->limits_cpus = session->limits_cpus;
     r->cpus = session->cpus;
@@ -101,6 +102,7 @@ static void move_horizon(struct resident *r)
 
 void ownperf_private_resident_tend(struct resident *r)
 {
+    handler_ensure();
     r->memory->changes += timers_tend(r);
     move_horizon(r);
 }

@@ -45,7 +45,7 @@ struct resident {
     /* Copied from the session, which another process may write to. */
     uint64_t period;
     uint32_t stack_bytes;
-    bool paced, limits_cpus;
+    bool paced, limits_cpus, system_time_only;
     cpu_set_t cpus;
     struct patterns *names; /* or NULL */
 
@@ -61,7 +61,8 @@ void handler_leave(struct resident *resident);
 void handler_restart_in_child(void);
 /* Install it only for privileges_on_signal(), if the program is not built with TSan or MSan. */
 void handler_wrap_set_id(void);
-bool handler_is_installed(void);
+/* Whether the signal may be sent. It puts the handler back if the program has reset it. */
+bool handler_ensure(void);
 
 /* timers.c */
 int timers_start(struct resident *resident);

@@ -35,8 +35,11 @@ static void stop_timer(struct timed_thread *thread)
 
 static void start_timer(struct resident *r, struct timed_thread *thread)
 {
-    thread->timer =
-        sample_timer_start(thread->tid, RESIDENT_SIGNAL, r->slot, r->paced ? 0 : r->period);
+    if (r->system_time_only)
+        thread->timer = sample_tick_timer_start(thread->tid, RESIDENT_SIGNAL, r->slot);
+    else
+        thread->timer =
+            sample_timer_start(thread->tid, RESIDENT_SIGNAL, r->slot, r->paced ? 0 : r->period);
     /* The other cause is that the thread has ended. */
     if (thread->timer < 0 && errno != EINVAL && !thread->refused) {
         thread->refused = true;

@@ -1,8 +1,12 @@
 /* Where tracepoints and a collector meet, in one process or across several.
  *
- * It is a session's directory with three more kinds of file. Every process maps "trace" and adds
+ * It is a session's directory with four more kinds of file. Every process maps "trace" and adds
  * its sites to "sites". Every tracing thread has a file "ring-NUMBER", on which its mapping holds
- * a shared flock: when that can be taken, nothing can write to the ring any more. */
+ * a shared flock: when that can be taken, nothing can write to the ring any more.
+ *
+ * A process that has changed its user or its root can no longer open any of these. So it keeps a
+ * mapping of "sites" and of "pool", which are large and sparse, and reaches more of each by
+ * mremap(). Its threads' rings are then slots of the pool, and last until the process ends. */
 #pragma once
 
 #include <string.h>
@@ -16,7 +20,8 @@
 #define TRACE_VARIABLE "OWNPERF_TRACE_SESSION"
 #define TRACE_FILE "trace"
 #define SITES_FILE "sites"
-#define TRACE_MAGIC UINT64_C(0x323072746e776f) /* changes with any layout here or in chunks.h */
+#define POOL_FILE "pool"
+#define TRACE_MAGIC UINT64_C(0x333072746e776f) /* changes with any layout here or in chunks.h */
 
 enum {
     TRACE_RING_MIN = 4 << 10,
@@ -24,10 +29,19 @@ enum {
     TRACE_RING_HEADER = 4 << 10,
     COUNTER_LISTS = 64,
     KNOWN_SITES = 8192,
+    SITES_BYTES_MAX = 1 << 30,
+    POOL_SLOTS_MAX = 4096,
     SITE_ALIGNMENT = 8,
     SITE_NAME_MAX = OWNPERF_TRACE_NAME_MAX + 1,
     SITE_FILE_MAX = 512,
     SITE_ARGUMENTS_MAX = 4096,
+};
+
+enum pool_slot_state {
+    SLOT_FREE,
+    SLOT_TAKEN, /* by a thread, which is making its ring */
+    SLOT_READY,
+    SLOT_SEEN, /* by the collector, which frees it in the end */
 };
 
 struct trace_session {
@@ -37,6 +51,9 @@ struct trace_session {
     bool overwrite;
     bool system_clock; /* times are from clock_now(), not ticks */
     char patterns[PATTERNS_TEXT_MAX];
+    uint64_t pid_namespace; /* the collector's */
+    uint64_t sites_room, slot_bytes;
+    uint32_t slot_count;
 
     _Atomic uint32_t stopped;
     _Atomic uint32_t snapshots_asked, snapshots_taken;
@@ -47,6 +64,8 @@ struct trace_session {
     _Atomic uint32_t rings;      /* numbers taken */
     _Atomic int32_t ring_error;  /* why the latest thread got none; 0: the budget */
     _Atomic uint64_t ringless;   /* events of such threads */
+    _Atomic uint32_t slots_made_ready;
+    _Atomic uint8_t slots[POOL_SLOTS_MAX];
 
     /* Sites' numbers by the hash of their records, so that a program which is run or loaded again
      * adds nothing to "sites". Only a hint: the record there is compared before it is shared. */
@@ -81,7 +100,8 @@ struct ring_file {
     struct chunk_ring lanes[LANES];
     _Atomic uint64_t magic; /* stored last */
     uint32_t ring_bytes, pid;
-    uint32_t generation; /* the program's own */
+    uint32_t generation;     /* the program's own */
+    uint32_t pid_is_foreign; /* to the collector's PID namespace */
 };
 _Static_assert(sizeof(struct ring_file) <= TRACE_RING_HEADER, "the chunks follow the header");
 

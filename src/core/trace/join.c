@@ -39,7 +39,8 @@ static int map_session(const char *folder)
         return fail_errno("cannot share memory through %s", folder);
     if (!tracer.session)
         tracer.session = memory;
-    return 0;
+    tracer.pid_is_foreign = tracer.session->pid_namespace != own_pid_namespace();
+    return sparse_files_open();
 }
 
 static void tracer_leave(void)

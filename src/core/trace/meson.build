@@ -1,1 +1,1 @@
-core_sources += files('counted.c', 'join.c', 'rings.c', 'sites.c', 'write.c')
+core_sources += files('counted.c', 'join.c', 'rings.c', 'sites.c', 'sparse_files.c', 'write.c')

@@ -70,6 +70,8 @@ static bool is_own(const struct mapping *m)
 void rings_forget_in_child(void)
 {
     lock = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
+    /* A parent outside the PID namespace has no ID here. */
+    tracer.pid_is_foreign |= tracer.session && getppid() == 0;
     EACH_MAPPING (m) {
         m->owner = gettid();
         if (is_own(m) &&
@@ -119,25 +121,29 @@ static void touch(void *memory, size_t bytes)
         __atomic_fetch_or((char *)memory + at, 0, __ATOMIC_RELAXED);
 }
 
-/* With the space reserved, a full file system cannot fault the program. */
-static int map_file(struct mapping *m, const char *name, size_t bytes)
+/* With the space reserved, a full file system cannot fault the program. NULL and errno on failure.
+ */
+static void *map_new_file(void *address, size_t bytes)
 {
-    if (!session_file_may_reach(bytes))
-        return EFBIG;
+    char name[16];
+    if (!session_file_may_reach(bytes)) {
+        errno = EFBIG;
+        return NULL;
+    }
+    ring_file_name(name, tracer.session->rings++);
     scoped_fd int fd = tracer_open_file(name, O_CREAT);
     if (fd < 0 || flock(fd, LOCK_SH | LOCK_NB) ||
         TEMP_FAILURE_RETRY(fallocate(fd, 0, 0, (off_t)bytes)))
-        return errno;
-    void *file = mmap(m->file, bytes, PROT_READ | PROT_WRITE,
-                      MAP_SHARED | MAP_POPULATE | (m->file ? MAP_FIXED : 0), fd, 0);
-    if (file == MAP_FAILED)
-        return errno;
-    touch(file, bytes);
-    if (!m->file)
-        m->bytes = bytes;
-    OWNPERF_BARRIER(); /* for a fork by another thread */
-    m->file = file;
-    return 0;
+        return NULL;
+    void *file = mmap(address, bytes, PROT_READ | PROT_WRITE,
+                      MAP_SHARED | MAP_POPULATE | (address ? MAP_FIXED : 0), fd, 0);
+    return file == MAP_FAILED ? NULL : file;
+}
+
+static bool can_open_files(void)
+{
+    scoped_fd int fd = tracer_open_file(TRACE_FILE, 0);
+    return fd >= 0;
 }
 
 static bool take_from_budget(size_t bytes, uint32_t share)
@@ -157,19 +163,30 @@ static int make_ring(uint32_t ring_bytes, uint32_t share, struct mapping **made)
     if (!m || !take_from_budget(bytes, share))
         return EDQUOT;
 
-    char name[16];
-    ring_file_name(name, session->rings++);
-    int error = map_file(m, name, bytes);
-    if (error) {
+    uint32_t slot;
+    bool is_pooled = !can_open_files();
+    void *file = is_pooled ? sparse_slot(m->file, bytes, &slot) : map_new_file(m->file, bytes);
+    if (!file) {
         session->memory_left += bytes;
-        return error;
+        return errno;
     }
+    touch(file, bytes);
+    if (!m->file)
+        m->bytes = bytes;
+    OWNPERF_BARRIER(); /* for a fork by another thread */
+    m->file = file;
+
     for (int lane = 0; lane < LANES; lane++)
         m->file->lanes[lane].layout = lane_layout(ring_bytes, lane);
     m->file->ring_bytes = ring_bytes;
     m->file->pid = getpid();
     m->file->generation = tracer.generation;
+    m->file->pid_is_foreign = tracer.pid_is_foreign;
     m->file->magic = TRACE_MAGIC;
+    if (is_pooled) {
+        session->slots[slot] = SLOT_READY;
+        session->slots_made_ready++;
+    }
     *made = m;
     return 0;
 }

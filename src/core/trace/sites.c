@@ -1,10 +1,8 @@
 /* The tracepoints that are loaded, and which of them are wanted. */
-#include <fcntl.h>
 #include <sys/queue.h>
 
 #include "core/fork.h"
 #include "core/scope.h"
-#include "core/session/channel.h"
 #include "core/trace/tracer.h"
 
 struct rule {
@@ -117,26 +115,29 @@ static char *append(char *at, const char *text, size_t room)
     return at + 1;
 }
 
-static bool is_stored(struct site_record *record, uint32_t number, int fd)
+static bool is_stored(struct site_record *record, uint32_t number)
 {
-    struct site_record stored;
+    const void *stored = sparse_site((uint64_t)(number - 1) * SITE_ALIGNMENT, record->size);
     record->number = number;
-    return pread(fd, &stored, record->size, (off_t)(number - 1) * SITE_ALIGNMENT) == record->size &&
-           !memcmp(&stored, record, record->size);
+    return stored && !memcmp(stored, record, record->size);
 }
 
-/* Returns its number, or 0. */
-static uint32_t store(struct site_record *record, int fd)
+/* Returns its number, or 0.
+ * Ordering: the collector takes a record for whole once it has its number. */
+static uint32_t store(struct site_record *record)
 {
     uint64_t offset = atomic_fetch_add(&tracer.session->site_bytes, record->size);
-    record->number = offset / SITE_ALIGNMENT + 1;
-    bool written = offset / SITE_ALIGNMENT + 1 < MARKER_NUMBER &&
-                   session_file_may_reach(offset + record->size) &&
-                   pwrite(fd, record, record->size, (off_t)offset) == record->size;
-    return written ? record->number : 0;
+    struct site_record *stored = sparse_site(offset, record->size);
+    if (!stored)
+        return 0;
+    uint32_t number = offset / SITE_ALIGNMENT + 1;
+    record->number = 0;
+    memcpy(stored, record, record->size);
+    __atomic_store_n(&stored->number, number, __ATOMIC_RELEASE);
+    return number;
 }
 
-static uint32_t find_or_store(struct site_record *record, int fd)
+static uint32_t find_or_store(struct site_record *record)
 {
     uint32_t hash = 2166136261U;
     for (size_t i = 0; i < record->size; i++)
@@ -145,33 +146,32 @@ static uint32_t find_or_store(struct site_record *record, int fd)
     for (uint32_t probe = 0; probe < 16; probe++) {
         _Atomic uint32_t *slot = &tracer.session->known_sites[((hash >> 8) + probe) % KNOWN_SITES];
         uint32_t number = *slot;
-        if (number && !is_stored(record, number, fd))
+        if (number && !is_stored(record, number))
             continue;
         if (!number)
-            *slot = number = store(record, fd);
+            *slot = number = store(record);
         return number;
     }
-    return store(record, fd);
+    return store(record);
 }
 
 /* If this fails the site's number is 0, and the collector counts its events as lost. */
-static void define(struct ownperf_inline_site *site, int fd)
+static void define(struct ownperf_inline_site *site)
 {
     const struct ownperf_inline_about *about = site->about;
     struct site_record record = {.flags = about->flags, .line = about->line, .types = about->types};
     char *end = append(record.text, about->name, SITE_NAME_MAX);
     end = append(append(end, about->file, SITE_FILE_MAX), about->arguments, SITE_ARGUMENTS_MAX);
     record.size = (end - (char *)&record + SITE_ALIGNMENT - 1) & -SITE_ALIGNMENT;
-    __atomic_store_n(&site->number, fd < 0 ? 0 : find_or_store(&record, fd), __ATOMIC_SEQ_CST);
+    __atomic_store_n(&site->number, find_or_store(&record), __ATOMIC_SEQ_CST);
 }
 
 int sites_enter_session(void)
 {
     patterns_free(chosen);
     int err = patterns_parse(tracer.session->patterns, &chosen);
-    scoped_fd int fd = tracer_open_file(SITES_FILE, 0);
     EACH_SITE (site)
-        define(site, fd);
+        define(site);
     return err;
 }
 
@@ -197,7 +197,6 @@ static void add_sites(const struct ownperf_inline_about *const *begin,
                       const struct ownperf_inline_about *const *end)
 {
     bool recording = tracer_recording();
-    scoped_fd int fd = recording ? tracer_open_file(SITES_FILE, 0) : -1;
     for (; begin < end; begin++) {
         struct ownperf_inline_site *site = (*begin)->site;
         site->about = *begin;
@@ -205,7 +204,7 @@ static void add_sites(const struct ownperf_inline_about *const *begin,
         site->next = &sites;
         sites.previous = sites.previous->next = site;
         if (recording)
-            define(site, fd);
+            define(site);
         refresh(site);
     }
 }

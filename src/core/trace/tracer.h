@@ -11,6 +11,7 @@ extern struct tracer {
     struct trace_session *session;
     _Atomic uint32_t generation; /* of the session that is joined; 0: none */
     char folder[SESSION_PATH_MAX];
+    bool pid_is_foreign; /* to the collector's PID namespace */
 } tracer;
 
 /* The generation, or 0 unless events are wanted. Signals: safe. */
@@ -22,6 +23,18 @@ static inline uint32_t tracer_recording(void)
 
 /* Returns a descriptor, or -1 and errno. Signals: safe. */
 int tracer_open_file(const char *name, int flags);
+
+/* sparse_files.c: "sites" and "pool", without descriptors. */
+
+/* Map both, in place of an earlier session's. Needs the sites' lock, and no session joined. */
+int sparse_files_open(void);
+
+/* The bytes at that place in "sites", until the next call; or NULL. Needs the sites' lock. */
+void *sparse_site(uint64_t offset, size_t size);
+
+/* Take a slot of the pool and map its start, at `address` unless that is NULL. Returns NULL and
+ * errno on failure. Signals: safe. */
+void *sparse_slot(void *address, size_t size, uint32_t *slot);
 
 /* join.c: needs the sites' lock. */
 int tracer_join(const char *folder);

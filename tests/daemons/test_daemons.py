@@ -1,0 +1,185 @@
+"""A program that records itself becomes a daemon, or ends abruptly, and keeps every event."""
+import os
+import shutil
+import signal
+import subprocess
+from collections import Counter
+from pathlib import Path
+
+import pytest
+from support import IS_ROOT, UNPRIVILEGED
+from support.profiler import needs_root, wait_until
+from support.traces import Trace
+
+
+def case(words):
+    return pytest.param(words, marks=[needs_root] * ("setuid" in words or "chroot" in words))
+
+
+def events_of(words):
+    """By place: ten after each step that returns, and ten from each thread and worker."""
+    counts = Counter()
+    for place, word in enumerate(words.split()):
+        name, _, value = word.partition("=")
+        if name in ("_exit", "crash", "stop", "exec"):
+            break
+        counts[place] = 10 * (1 + (name == "thread") + (int(value) if name == "workers" else 0))
+    return counts
+
+
+def assert_whole(tool, words):
+    report = tool.report()
+    assert report["complete"] and report["lost"] == 0
+    assert Counter(Trace().numbers("step", "place")) == events_of(words)
+    return report
+
+
+def writers():
+    """Those that write in this test's directory."""
+    def writes_here(process):
+        try:
+            return (process / "comm").read_text() == "ownperf-writer\n" and any(
+                fd.resolve() == Path.cwd() / "ownperf.data" for fd in (process / "fd").iterdir())
+        except OSError:
+            return False
+
+    return [process for process in Path("/proc").glob("[0-9]*") if writes_here(process)]
+
+
+LIVES = [case(words) for words in [
+    "daemon thread", "fork-twice thread workers=2", "chdir _exit", "thread crash",
+    "daemon rest crash", "setuid thread workers=2", "chroot thread",
+    "fork-twice close-all chroot setuid thread workers=3 _exit"]]
+
+
+@pytest.mark.parametrize("words", LIVES)
+def test_with_the_environment(steps, tool, traced, words):
+    steps(f"no-child {words}", env=traced, status=None)
+    assert_whole(tool, f"no-child {words}")
+
+
+@pytest.mark.parametrize("words", LIVES)
+def test_with_the_api(steps, tool, words):
+    steps(f"start {words}", status=None)
+    assert_whole(tool, f"start {words}")
+
+
+def test_without_privilege(steps, tool, traced):
+    steps("fork-twice chdir thread _exit", UNPRIVILEGED, env=traced)
+    assert_whole(tool, "fork-twice chdir thread _exit")
+
+
+def test_the_flight_recorder_has_all_after_a_crash(steps, tool):
+    steps("start=flight thread crash", status=-signal.SIGKILL)
+    assert_whole(tool, "start thread crash")
+
+
+@needs_root
+def test_samples_and_events_outlast_a_change_of_user(steps, tool, engine):
+    words = f"start={engine} setuid work thread stop"
+    assert "stop: ok" in steps(words)
+    assert_whole(tool, words)
+    assert any(row["name"] == "work" for row in tool.report()["functions"])
+
+
+def test_the_report_says_that_sampling_ended_with_the_first_process(steps, tool):
+    words = "start=timer work rest daemon thread"
+    steps(words)
+    report = assert_whole(tool, words)
+    assert report["samples"] and "sampling ended early" in " ".join(report["summary"])
+
+
+def test_pieces_go_on(steps, tool):
+    words = "start=timer+pieces work thread rest daemon rest thread"
+    steps(words)
+    report = tool.report()
+    assert report["complete"] and report["events"] == sum(events_of(words).values())
+    assert len(os.listdir("ownperf.data")) > 4 and report["lost"] == 0
+    assert sum(row["total"] for row in report["functions"] if row["name"] == "work") > 80e6
+
+
+@needs_root
+def test_a_library_that_is_loaded_after_a_change_of_user(steps, built, traced):
+    steps(f"setuid plugin={built}/tests/trace/libplugin-c.so", env=traced)
+    assert Trace().numbers("plugin.call", "round") == [7]
+
+
+@needs_root
+def test_the_buffers_of_ended_workers_are_used_again(steps, tool, traced):
+    words = "setuid" + " workers=2 rest rest" * 2
+    steps(words, env={**traced, "OWNPERF_TRACE_BUFFER": "4K", "OWNPERF_TRACE_MEMORY": "36K"})
+    assert_whole(tool, words)
+
+
+@needs_root
+def test_under_record_threads_begin_after_a_change_of_user(program, tool):
+    words = "chroot setuid thread workers=2"
+    tool.record(program, *words.split(), flags=["--trace", "*"])
+    assert_whole(tool, words)
+
+
+def test_the_daemon_can_stop_the_recording(program, tool):
+    words = "start fork-twice await-input stop"
+    with subprocess.Popen([program, *words.split(), "close-output", "rest", "rest"], text=True,
+                          stdin=subprocess.PIPE, stdout=subprocess.PIPE) as process:
+        assert process.wait() == 0
+        process.stdin.close()
+        assert process.stdout.read() == "stop: ok\n"
+    assert len(Trace().named("ownperf:end")) == 1
+    assert_whole(tool, words)
+
+
+def test_the_writer_holds_nothing_of_the_programs(program, tool, traced):
+    with subprocess.Popen([program, "daemon", "close-output", "await-input"], env=traced,
+                          stdin=subprocess.PIPE, stdout=subprocess.PIPE,
+                          stderr=subprocess.STDOUT) as process:
+        assert process.stdout.read() == b""
+        [writer] = writers()
+        assert os.readlink(writer / "cwd") == "/" and os.getsid(int(writer.name)) != os.getsid(0)
+        assert "CapPrm:\t000000000000000" in (writer / "status").read_text()
+        assert not tool.report()["complete"]
+    wait_until(lambda: not writer.exists() or "zombie" in (writer / "status").read_text())
+    assert_whole(tool, "daemon close-output await-input")
+
+
+@pytest.mark.parametrize("kind", ["plain", "subreaper", "init"])
+def test_the_program_sees_no_child(steps, tool, kind):
+    if kind == "init" and not IS_ROOT:
+        pytest.skip("needs root")
+    first = "subreaper" if kind == "subreaper" else "block-sigchld"
+    under = ["unshare", "--pid", "--fork", "--mount-proc"] * (kind == "init")
+    assert "stop: ok" in steps(f"{first} block-sigchld start no-child stop rest no-child", under)
+    assert tool.report()["events"] == 20
+
+
+def test_a_restart_after_a_crash_finds_the_directory_free(steps, tool, traced):
+    for _ in range(5):
+        steps("thread crash", env=traced, status=-signal.SIGKILL)
+    steps("thread exec no-child", env=traced)
+    assert tool.report()["events"] == 10 and tool.report("ownperf.data.old")["events"] == 20
+    assert not Path("ownperf.data.error").exists()
+
+
+def test_a_process_ends_with_its_last_thread(steps, tool, traced):
+    assert steps("pthread_exit", env=traced) == "last thread\n"
+    assert_whole(tool, "pthread_exit")
+
+
+def test_a_killed_writer_harms_no_program(program, scratch):
+    with subprocess.Popen([program, "start", "await-input", "thread", "stop"], text=True,
+                          stdin=subprocess.PIPE, stdout=subprocess.PIPE) as process:
+        wait_until(lambda: Path("ownperf.data/trace-0").exists())
+        os.kill(int(writers()[0].name), signal.SIGKILL)
+        assert "ownperf-writer, has ended" in process.communicate()[0]
+    assert process.returncode == 0
+
+
+def test_without_the_writer_a_thread_does_and_says_so(built, steps, tool, traced):
+    for library in built.glob("libownperf*.so.0"):
+        shutil.copy(library, ".")
+    if list(Path("/usr/local/lib").rglob("ownperf-writer")):
+        pytest.skip("an installed ownperf-writer would be found")
+    preloaded = " ".join(str(library) for library in Path.cwd().glob("libownperf*.so.0"))
+    steps("thread", env={**traced, "LD_PRELOAD": preloaded})
+    assert "ownperf-writer did not start" in Path("ownperf.data.error").read_text()
+    assert_whole(tool, "thread")
