@@ -76,6 +76,10 @@ if get_option('command')
                 override_options: ['optimization=2', 'b_sanitize=none', 'b_lundef=true'],
                 install: true, install_dir: preload_dir, kwargs: hidden)
 
+  executable('ownperf-writer', writer_sources, dependencies: ownperf_dep, install: true,
+             install_dir: preload_dir, install_rpath: '$ORIGIN/..:$ORIGIN',
+             include_directories: private_include)
+
   command = executable('ownperf', cli_sources, dependencies: [ownperf_dep, cli_deps], install: true,
                        install_rpath: '$ORIGIN/..' / get_option('libdir'))
 endif

@@ -1,4 +1,5 @@
 #include "recording/reader.h"
+#include "recording/await_writer.h"
 
 #include <fcntl.h>
 #include <inttypes.h>
@@ -142,6 +143,7 @@ int reader_open(const char *path, struct reader **reader)
     struct reader *r = *reader = calloc(1, sizeof *r);
     if (!r)
         return fail_memory();
+    await_writer(path);
     if ((r->root = recording_open_root(path)) < 0)
         return r->root;
     if (!(r->path = strdup(path)))

@@ -7,6 +7,7 @@
 #include "core/options.h"
 #include "core/scope.h"
 #include "recording/access.h"
+#include "recording/await_writer.h"
 #include "recording/folder.h"
 #include "recording/metadata.h"
 #include "recording/stream.h"
@@ -123,6 +124,7 @@ int ownperf_recording_repair(const char *directory, struct ownperf_repair *resul
 {
     struct ownperf_repair done = {0};
     scoped(piece_list_free) struct piece_list pieces = {0};
+    await_writer(directory);
     scoped_fd int root = recording_open_root(directory);
     int err = root < 0 ? root : recording_list_pieces(root, directory, &pieces);
     if (!err && !pieces.numbers.count)

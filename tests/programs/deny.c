@@ -19,6 +19,7 @@ static const struct {
     {"pidfd_open", SYS_pidfd_open},
     {"ptrace", SYS_ptrace},
     {"bpf", SYS_bpf},
+    {"close_range", SYS_close_range},
 };
 
 static int deny(unsigned number)

@@ -13,7 +13,7 @@ POSIX = """
 SYSTEM_CALLS = """
     eventfd_write fallocate flock getresgid getresuid getrlimit getrusage getsid gettid getxattr
     madvise mmap munmap prctl pread sched_getcpu sched_yield sigaltstack syscall tgkill
-    clone ioctl mremap truncate
+    clone ioctl mremap munlock truncate
 """.split()
 
 # These take no lock, and touch only their arguments, constants or the calling thread's own words.
@@ -28,6 +28,7 @@ SAFE = {*POSIX, *SYSTEM_CALLS, *SELF_CONTAINED}
 HANDLERS = {
     "cli/stat.c": ("ownperf", []),  # it only puts back what SIGCHLD was
     "cli/supervise.c": ("ownperf", ["on_stop", "pass_on", "do_nothing"]),
+    "collect/recorder/start.c": ("libownperf.so", []),  # it only has a command ignore a signal
     "collect/recorder/snapshot_signal.c": ("libownperf.so", ["ask"]),
     "core/resident/handler.c": ("libownperf-core.so", ["on_signal"]),
     "preload/filter_check.c": ("libownperf-preload.so", []),  # it only names the call
@@ -40,7 +41,7 @@ HANDLERS = {
 POINTERS = {
     "libownperf-core.so": {
         "ownperf_inline_missed": ["read_events"],  # of each source of counters
-        "on_signal": ["before_set_id"],  # and then glibc's own handler of the signal
+        "on_signal": [],  # only glibc's own handler of the signal
     },
     "libownperf-preload.so": {
         "start": ["start_exec", "start_from_fd"],  # posix_spawn() is not for handlers
@@ -78,6 +79,7 @@ MASKED = "the lock is held only with signals blocked, so no handler interrupts i
 EXCUSED = {
     ("prepare_to_read", "ownperf_counters_prepare"):
         "counters.h requires a handler's thread to be prepared already",
+    ("ask", "ownperf_trace_snapshot"): "it is checked with the core, whose promise it is",
     ("real", "dlsym"): "only the first call looks anything up, and process_start() makes it",
     ("inspect", "program_find"): "only for execvp() and its kin, which are not for handlers",
     ("call_prctl", "limits_review"): "only for PR_SET_NAME, which no handler of ours sets",
