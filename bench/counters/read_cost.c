@@ -94,13 +94,14 @@ static int open_bare(struct perf_event_attr attr, int leader)
     return (int)syscall(SYS_perf_event_open, &attr, 0, -1, leader, 0);
 }
 
-/* `events` has a digit per software event: its config. */
+/* `events` has a digit per software event: its config. The format is the library's. */
 static double bare_read(const char *events)
 {
     struct perf_event_attr attr = {.type = PERF_TYPE_SOFTWARE,
-                                   .read_format = PERF_FORMAT_GROUP |
-                                                  PERF_FORMAT_TOTAL_TIME_ENABLED |
-                                                  PERF_FORMAT_TOTAL_TIME_RUNNING};
+                                   .read_format = PERF_FORMAT_TOTAL_TIME_ENABLED |
+                                                  PERF_FORMAT_TOTAL_TIME_RUNNING | PERF_FORMAT_ID};
+    if (strlen(events) > 1)
+        attr.read_format |= PERF_FORMAT_GROUP;
     int fds[8] = {-1}, count = 0;
     for (; events[count] && count < 8; count++) {
         attr.config = events[count] - '0';

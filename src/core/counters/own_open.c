@@ -44,7 +44,8 @@ static bool may_use_instruction(const struct own_counters *own, struct named_eve
 {
     if (own->flags & OWNPERF_COUNTERS_SYSTEM_CALLS)
         return false;
-    if (own->core_count > 1 && !(own->flags & OWNPERF_COUNTERS_NO_SYSTEM_CALLS))
+    bool mixed = own->core_count > 1 || event->count > 1 || event->some_cores;
+    if (mixed && !(own->flags & OWNPERF_COUNTERS_NO_SYSTEM_CALLS))
         return false;
     /* One name can be a plain counter on one kind of core, and a top-down metric on another. */
     for (size_t i = 0; i < event->count; i++)
@@ -76,16 +77,17 @@ static int choose_path(struct own_counters *own, size_t index, bool can_watch)
 
 static int choose_paths(struct own_counters *own)
 {
-    bool clocks = false, switches = false;
+    bool clocks = false, switches = false, hardware = false;
     for (size_t i = 0; i < own->base.head.count; i++) {
         clocks |= event_is_clock(&own->events[i]);
         switches |= event_is_switches(&own->events[i]);
+        hardware |= own->events[i].on[0].pmu.core;
     }
     bool can_watch =
         (clocks || switches) && !(own->flags & OWNPERF_COUNTERS_SYSTEM_CALLS) && on_cpu_works();
     if (can_watch && clocks)
         own->ticks = on_cpu_measure_ticks();
-    own->core_count = pmu_cores(own->cores);
+    own->core_count = hardware ? pmu_cores(own->cores) : 0;
 
     int err = 0;
     for (size_t i = 0; i < own->base.head.count && !err; i++)
