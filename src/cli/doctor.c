@@ -1,10 +1,13 @@
 #include <getopt.h>
 
 #include "cli.h"
+#include "self_test.h"
 
 static const char help[] =
-    "Usage: ownperf doctor\n"
-    "Shows what works on this machine for this user, and what would change it.\n";
+    "Usage: ownperf doctor [--test]\n"
+    "Shows what works on this machine for this user, and what would change it.\n"
+    "\n"
+    "      --test  check each way of measuring against a known answer\n";
 
 static int print_finding(void *context, const struct ownperf_finding *finding)
 {
@@ -20,11 +23,19 @@ static int print_finding(void *context, const struct ownperf_finding *finding)
 
 int cli_doctor(int argc, char **argv)
 {
-    static const struct option options[] = {{"help", no_argument, NULL, 'h'}, {0}};
-    int option = cli_getopt(argc, argv, ":h", options);
-    if (option != -1)
-        return option == 'h' ? fputs(help, stdout) < 0 : cli_bad_option(EXIT_USAGE, option, argv);
+    static const struct option options[] = {
+        {"test", no_argument, NULL, 't'}, {"help", no_argument, NULL, 'h'}, {0}};
+    bool tests = false;
+    for (int option; (option = cli_getopt(argc, argv, ":h", options)) != -1;) {
+        if (option == 'h')
+            return fputs(help, stdout) < 0;
+        if (option != 't')
+            return cli_bad_option(EXIT_USAGE, option, argv);
+        tests = true;
+    }
     if (optind < argc)
         return cli_fail(EXIT_USAGE, "doctor takes no arguments.");
+    if (tests)
+        return self_test_all();
     return ownperf_doctor_visit(print_finding, NULL) ? cli_fail(1, "%s", ownperf_error()) : 0;
 }

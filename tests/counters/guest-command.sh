@@ -28,6 +28,9 @@ expect ' inst_retired:u .* per cycle'
 su nobody -c '/build/ownperf stat -e instructions true' 2>out
 expect '^instructions: user mode only'
 
+ownperf doctor --test >out
+expect '^pass +a known loop'
+
 # Debian's default.
 sysctl -w kernel.perf_event_paranoid=3
 if su nobody -c '/build/ownperf stat -e cycles true' 2>out; then exit 1; fi

@@ -235,6 +235,13 @@ def test_what_is_lacking_is_named(rig, machine, tracefs, file, content, words):
     assert words in run(rig / "ownperf-with-pt", "doctor", status=None).stdout
 
 
+def test_the_self_test_fails_on_a_cpu_that_writes_no_trace(rig, machine, tracefs):
+    # Under its own name it would pass for one of the library's threads, which are left out.
+    Path("command").symlink_to(rig / "ownperf-with-pt")
+    printed = run(*tracefs, "./command", "doctor", "--test", status=1).stdout
+    assert re.search(r"^FAIL +Intel PT +call 1 is not whole", printed, re.MULTILINE)
+
+
 def test_doctor_says_that_hardware_is_untried(rig, machine, ownperf):
     for command in (ownperf, rig / "ownperf-with-pt"):
         assert "has not been run on hardware" in " ".join(
