@@ -43,8 +43,7 @@ class Traced(Scenario):
             return
         decoded = run(built / "ownperf", "decode", "--json", home / "recording", status=None)
         calls = json.loads(decoded.stdout or "{}").get("calls", [])
-        # One line always says that Intel PT is in use.
-        assert outcome.injected or len(outcome.err.splitlines()) == 1, outcome.err
-        has_told = outcome.injected and len(outcome.err.splitlines()) > 1
+        assert outcome.injected or not outcome.err, outcome.err
+        has_told = outcome.injected and outcome.err
         if len(calls) != 4 and not has_told and not declares_loss(built, home):
             yield f"it silently has {len(calls)} calls: {decoded.stderr}"
