@@ -21,14 +21,18 @@ const flame = {
 
 /** In a comparison. @param {Frame} frame @returns {[number, number]} */
 function oldAndNew(frame) {
-  return control("widths").value === "old"
+  return stacks.weights.shown === compared[0]
     ? [frame.total, frame.other]
     : [frame.other, frame.total];
 }
 
-/** Whether its function's change is beyond noise. @param {Frame} frame @returns {boolean} */
-function isReal(frame) {
-  return ["faster", "slower"].includes(data.comparison?.verdicts[frame.id] ?? "");
+/** The verdict on a frame's function. Inverted, the first row is self time, and the rows below only
+ * divide it among the callers, so they have none.
+ * @param {Frame} frame @returns {string | undefined} */
+function verdictOn(frame) {
+  const judgement = judgementOf(frame.id);
+  if (!stacks.inverted) return judgement.verdict;
+  return frame.depth <= 1 ? judgement.self.verdict : undefined;
 }
 
 /** @param {Frame} frame @returns {string} */
@@ -37,8 +41,11 @@ function describeFrame(frame) {
   const name = frame.name + (module ? ` (${inlined ? "inlined, " : ""}${module})` : "");
   if (data.comparison) {
     const [before, after] = oldAndNew(frame);
-    const judged = isReal(frame) ? "beyond noise" : "within noise";
-    return `${formatWeight(before)} → ${formatWeight(after)} ${formatChange(before, after)}, the function's change is ${judged}: ${name}`;
+    const verdict = verdictOn(frame);
+    const judged = verdict
+      ? `the function: ${formatVerdict(verdict, judgementOf(frame.id).regression)}`
+      : "as a caller";
+    return `${formatWeight(before)} → ${formatWeight(after)} ${formatChange(before, after)} (${judged}): ${name}`;
   }
   const own = frame.children.reduce((left, child) => left - child.total, frame.total);
   const self = stacks.inverted ? "" : `${formatShare(Math.max(own, 0), flame.root.total)} self, `;
@@ -52,12 +59,15 @@ function hue(name, module) {
   return base + (hash(name) % 14) - 7;
 }
 
-/** Red or blue by its own change, if its function's is real.
+/** Red or blue by its own change, if its function really changed that way.
  * @param {HTMLElement} box @param {Frame} frame @returns {void} */
 function colourByChange(box, frame) {
   const [before, after] = oldAndNew(frame);
-  const real = isReal(frame);
-  box.classList.add(!real ? "same" : after > before ? "slower" : "faster");
+  const verdict = verdictOn(frame);
+  const direction = after > before ? "slower" : "faster";
+  box.classList.add(verdict === direction || verdict === "unclear" ? verdict : "same");
+  if (verdict === "slower" && direction === "slower" && judgementOf(frame.id).regression)
+    box.classList.add("regression");
   box.style.setProperty(
     "--strength",
     `${Math.min(100, (200 * Math.abs(after - before)) / Math.max(after, before))}%`,

@@ -64,10 +64,13 @@ function startKeys() {
 
 /** @returns {Promise<void>} */
 async function start() {
+  // After Back, a browser would put the earlier choices in the controls without telling the page.
+  for (const field of document.querySelectorAll("input, select"))
+    field.setAttribute("autocomplete", "off");
   showHeader();
   await loadNumbers();
   await texts.load();
-  if (data.comparison) showSpanChanges(data.comparison.spans);
+  if (data.comparison) showChanges(data.comparison);
   if (data.timeline) {
     startFilters();
     startTimeline();

@@ -41,7 +41,8 @@ function reweigh() {
   if (data.comparison) {
     const shown = Number(control("widths").value === "new");
     stacks.weights = { shown: compared[shown], other: compared[1 - shown] };
-    element("kept").textContent = "Red grew, blue shrank, grey is within noise.";
+    element("kept").textContent =
+      "Red grew, blue shrank, yellow is unclear, grey is within noise. ! marks a regression.";
   } else {
     const { weights, count } = keptSamples(control("states").value);
     const total = weights.reduce((sum, weight) => sum + weight, 0);

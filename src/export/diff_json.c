@@ -5,7 +5,7 @@
 #include "core/scope.h"
 #include "export/diff_report.h"
 
-static json_t *finite_json(double value)
+json_t *diff_finite_json(double value)
 {
     return isfinite(value) ? json_real(value) : json_null();
 }
@@ -13,7 +13,7 @@ static json_t *finite_json(double value)
 static json_t *change_json(const struct change *c)
 {
     return json_pack("{sf sf so ss}", "old", c->value[OLD], "new", c->value[NEW], "noise",
-                     finite_json(c->noise), "verdict", diff_verdict_name(c->verdict));
+                     diff_finite_json(c->noise), "verdict", diff_verdict_name(c->verdict));
 }
 
 static size_t rows_shown(const struct diff *d, size_t count)
@@ -27,11 +27,12 @@ json_t *diff_totals_json(const struct diff *d)
     for (const struct diff_total *t = d->totals; t < d->totals + d->total_count; t++) {
         const struct total_name *name = diff_total_name(t->kind);
         bool has_interval = isfinite(t->rise.high);
-        json_t *more = json_pack("{ss ss so so so sb sb}", "name", name->text, "unit", name->unit,
-                                 "change_percent", finite_json(100 * t->rise.estimate),
-                                 "low_percent", finite_json(has_interval ? 100 * t->rise.low : NAN),
-                                 "high_percent", finite_json(100 * t->rise.high), "judged",
-                                 t->is_judged, "regression", t->regressed);
+        json_t *more =
+            json_pack("{ss ss so so so sb sb}", "name", name->text, "unit", name->unit,
+                      "change_percent", diff_finite_json(100 * t->rise.estimate), "low_percent",
+                      diff_finite_json(has_interval ? 100 * t->rise.low : NAN), "high_percent",
+                      diff_finite_json(100 * t->rise.high), "judged", t->is_judged, "regression",
+                      t->regressed);
         totals = json_merged(
             totals, json_pack("{so}", name->key, json_merged(change_json(&t->change), more)));
     }

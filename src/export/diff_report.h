@@ -38,5 +38,7 @@ int diff_write_markdown(const struct diff *diff, FILE *out);
 int diff_write_json(const struct diff *diff, FILE *out);
 int diff_write_html(const struct diff *diff, FILE *out);
 
+/* A number, or null for one that is infinite or not known. */
+json_t *diff_finite_json(double value);
 json_t *diff_totals_json(const struct diff *diff);
 json_t *diff_spans_json(const struct diff *diff, size_t count);

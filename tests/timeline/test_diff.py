@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 from support.composing import MS, Composition
+from support.pages import Page
 
 BASE = {"main;parse;scan": 600, "main;render": 300, "main;log": 100}
 
@@ -160,7 +161,8 @@ def test_real_runs(auto, programs, built):
 def test_the_differential_flame_graph(open_page, tool, built):
     profile({**BASE, "main;retired": 200}).write(built, "old")
     profile({**BASE, "main;render": 1300}).write(built, "new")
-    tool("diff", "old", "new", "-o", "diff.html")
+    report = json.loads(tool("diff", "old", "new", "-o", "diff.html", "--json").stdout)
+    noise = report["functions"][0]["self"]["noise"] / (300 * MS)
     page = open_page(path="diff.html")
     assert page.texts(".frame.slower") == ["render"] and page.widths()["render"] == 65
     assert {"scan", "log"} <= set(page.texts(".frame.same"))
@@ -169,4 +171,45 @@ def test_the_differential_flame_graph(open_page, tool, built):
     page["widths"].send_keys("Widths: o")
     assert page.texts(".frame.faster") == ["retired"] and page.widths()["render"] == 25
     page["show-table"].click()
-    assert page.rows("#table tbody")[0][:4] == ["slower", "300 ms", "1.30 s", "+333 %"]
+    assert page.rows("#table tbody")[0][:5] == [
+        "slower !", "300 ms", "1.30 s", "+333 %", f"{100 * noise:.0f} %"]
+
+
+def test_the_page_says_what_the_text_says(open_page, tool, built):
+    profile(BASE).write(built, "old")
+    profile({stack: 1.59 * length for stack, length in BASE.items()}).write(built, "new")
+    said = tool("diff", "old", "new", "--threshold", 5, "-o", "diff.html", status=3).stdout
+    page = open_page(path="diff.html")
+    assert page.texts("#total-changes p")[0].endswith(said.splitlines()[-1])
+    assert page.rows("#total-changes tbody")[0] == [
+        "unclear", "1.00 s", "1.59 s", "+59.0 %", "77 %", "CPU time"]
+    assert {"all", "main", "scan"} <= set(page.texts(".frame.unclear"))
+    page.frames()["scan"].click()
+    assert "+59 % (the function: unclear)" in page["detail"].text
+
+
+def test_an_inverted_page_colours_no_callers(open_page, tool, built):
+    profile(BASE).write(built, "old")
+    profile({**BASE, "main;parse;scan": 2400}).write(built, "new")
+    tool("diff", "old", "new", "-o", "diff.html")
+    page = open_page(path="diff.html")
+    assert {"parse", "scan"} <= set(page.texts(".frame.slower.regression"))
+    page["invert"].click()
+    assert set(page.texts(".frame.slower")) - {"all"} == {"scan"}
+
+
+def test_the_page_is_right_after_going_back(open_page, browser, tool, built):
+    profile(BASE).write(built, "old")
+    profile({**BASE, "main;render": 1300}).write(built, "new")
+    tool("diff", "old", "new", "-o", "diff.html")
+    page = open_page(path="diff.html")
+    page["widths"].send_keys("Widths: o")
+    page["search"].send_keys("scan")
+    page.script("addEventListener('unload', () => {})")  # or the browser keeps the page as it is
+    browser.get("about:blank")
+    browser.back()
+
+    page = Page(browser)
+    assert page.texts(".frame.slower")[-1] == "render" and not page.texts(".frame.faster")
+    assert page.widths()["render"] == {"old": 30, "new": 65}[page["widths"].get_attribute("value")]
+    assert bool(page["search"].get_attribute("value")) == bool(page["matches"].text)
