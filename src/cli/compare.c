@@ -8,6 +8,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include "compare_order.h"
 #include "compare_runner.h"
 #include "comparing.h"
 #include "seconds.h"
@@ -37,9 +38,6 @@ enum {
     DEFAULT_SECONDS = 60,
     DEFAULT_LEAST_PAIRS = 10,
     RUNS_MAX = 1000000,
-    /* In so many pairs, each command goes first equally often. Shorter blocks would tie one pair's
-     * order to the next one's, and the statistics take the pairs to be independent. */
-    BLOCK_PAIRS = 8,
     OUTPUT_SHOWN = 16 << 10, /* bytes, from the end of a failed command's */
     BAR_WIDTH = 30,
     CPU_TIME_GRAIN = 20000000, /* nanoseconds by which a recording's figure may be off */
@@ -55,8 +53,7 @@ struct job {
 
     double start;
     long pairs; /* that count, so far */
-    long block_left, old_first_left;
-    unsigned short random[3];
+    struct pair_order order;
     bool has_bar;
     int status; /* to exit with, once a step has failed */
 };
@@ -223,19 +220,6 @@ static bool run_pair(struct job *job, bool old_first)
            run_batch(job, (struct batch){1, {second}});
 }
 
-/* Draws from a shuffled block, of which half the pairs have the old command first. */
-static bool old_goes_first(struct job *job)
-{
-    if (!job->block_left) {
-        job->block_left = job->runs ? MIN(BLOCK_PAIRS, job->runs - job->pairs) : BLOCK_PAIRS;
-        job->old_first_left = (job->block_left + (erand48(job->random) < 0.5)) / 2;
-    }
-    bool old_first = erand48(job->random) * (double)job->block_left < (double)job->old_first_left;
-    job->block_left--;
-    job->old_first_left -= old_first;
-    return old_first;
-}
-
 static bool add_run(struct job *job, enum task task)
 {
     const struct task_result *result = runner_result(&job->runner, task);
@@ -271,7 +255,7 @@ static bool run_pairs(struct job *job)
 {
     job->start = now();
     uint64_t seed = (uint64_t)(job->start * 1e9);
-    memcpy(job->random, &seed, sizeof job->random);
+    memcpy(job->order.random, &seed, sizeof job->order.random);
     for (long i = 0; i < job->warmup; i++) {
         if (!run_pair(job, true))
             return false;
@@ -281,8 +265,8 @@ static bool run_pairs(struct job *job)
     for (;;) {
         if (job->pairs || job->warmup) /* or it would be in the way of the first run's notices */
             draw_bar(job, "comparing");
-        if (!run_pair(job, old_goes_first(job)) || !add_run(job, TASK_OLD) ||
-            !add_run(job, TASK_NEW))
+        bool old_first = old_goes_first(&job->order, job->runs ? job->runs - job->pairs : 0);
+        if (!run_pair(job, old_first) || !add_run(job, TASK_OLD) || !add_run(job, TASK_NEW))
             return false;
         job->pairs++;
         if (job->runs ? job->pairs == job->runs : time_is_up(job))

@@ -110,7 +110,9 @@ static void print_amount(const struct tables *t, double amount, bool is_time)
 static void print_noise(const struct tables *t, const struct change *c)
 {
     char text[32] = "";
-    if (c->value[OLD] > 0 && isfinite(c->noise))
+    if (c->value[OLD] > 0 && c->noise >= 10 * c->value[OLD])
+        strcpy(text, ">999%");
+    else if (c->value[OLD] > 0)
         snprintf(text, sizeof text, "%.0f%%", 100 * c->noise / c->value[OLD]);
     print_cell(t, NOISE_WIDTH, text);
 }

@@ -125,6 +125,7 @@ struct diff_function {
     struct spread own_spread, below_spread;
     struct change self, total;
     bool regressed;
+    bool is_source; /* of a real change in its total: no one callee accounts for most of that */
 };
 
 struct diff_span {

@@ -157,13 +157,30 @@ static void judge_whole(struct diff *d)
     d->regressions += d->whole_regressed;
 }
 
+/* All the callers of a slower function are slower too, and more surely so, since their totals vary
+ * less. Where functions are there to explain a change, those must not crowd out the one that did.
+ */
+static void find_sources(struct diff *d)
+{
+    vec_each (f, &d->functions)
+        f->is_source = change_is_real(&f->total);
+    for (size_t i = 1; d->method == METHOD_PAIRED && i < d->nodes.count; i++) {
+        const struct diff_node *node = &d->nodes.at[i];
+        const struct diff_function *callee = &d->functions.at[node->function];
+        struct diff_function *caller = &d->functions.at[d->nodes.at[node->parent].function];
+        if (caller->is_source && caller != callee &&
+            change_amount(&callee->total) / change_amount(&caller->total) > 0.5)
+            caller->is_source = false;
+    }
+}
+
 static int compare_functions(const void *left, const void *right, void *context)
 {
     const struct diff_function *functions = context;
     const struct diff_function *a = &functions[*(const uint32_t *)left],
                                *b = &functions[*(const uint32_t *)right];
     return COMPARE(change_is_real(&b->self), change_is_real(&a->self))
-               ?: COMPARE(change_is_real(&b->total), change_is_real(&a->total))
+               ?: COMPARE(b->is_source, a->is_source)
                ?: COMPARE(fabs(change_amount(&b->self)), fabs(change_amount(&a->self)))
                ?: COMPARE(fabs(change_amount(&b->total)), fabs(change_amount(&a->total)))
                ?: strcmp(a->name, b->name);
@@ -190,6 +207,7 @@ int diff_judge_functions(struct diff *d)
         d->regressions += f->regressed;
         d->order.at[d->order.count++] = i;
     }
+    find_sources(d);
     qsort_r(d->order.at, d->order.count, sizeof *d->order.at, compare_functions, d->functions.at);
     return 0;
 }
