@@ -109,12 +109,14 @@ static bool may_hide_a_file(const struct code_map *map, const struct code *code)
 {
     if (!is_anonymous(code->path) && !code->path[code_map_path_length(code->path)])
         return false;
-    for (size_t i = first_after(map, code->start);
-         i < map->mappings.count && map->mappings.at[i].start < code->end; i++) {
+    size_t first = first_after(map, code->start), i = first;
+    for (; i < map->mappings.count && map->mappings.at[i].start < code->end; i++) {
         const struct origin *origin = map->mappings.at[i].origin;
-        if (origin && strncmp(origin->path, "/memfd:", 7) != 0)
+        if (origin && !origin->deleted)
             return true;
     }
+    if (i > first)
+        return false;
     /* It may have been moved before we came. Only perf's records say "//anon". */
     return strcmp(code->path, "//anon") != 0 && strncmp(code->path, "/memfd:", 7) != 0 &&
            strcmp(code->path, "[vsyscall]") != 0;

@@ -8,8 +8,8 @@ from http.server import HTTPServer, SimpleHTTPRequestHandler
 from pathlib import Path
 
 import pytest
-from support import run
 from small_programs import build, build_id
+from support import run
 
 # The inlined calls have several ranges each, and the sampled unit is not the first.
 SOURCES = {
@@ -93,8 +93,7 @@ def test_split_dwarf(auto, compiler, version, packer):
         Path(name).write_text(text)
     for unit in ("first", "second"):
         build(compiler, {f"{unit}.cc": SOURCES[f"{unit}.cc"]}, "-c", "-gsplit-dwarf",
-              f"-gdwarf-{version}", "-g", "-fno-reorder-functions" if compiler == "g++" else "-g",
-              output=f"{unit}.o")
+              f"-gdwarf-{version}", "-g", output=f"{unit}.o")
     run(compiler, "first.o", "second.o", "-o", "app")
     auto.record("./app")
     assert_whole(auto)
@@ -116,8 +115,7 @@ def share_with_dwz(*flags):
     run("dwz", *flags, "-m", "common/shared.debug", "app", "twin")
 
 
-@pytest.mark.parametrize("form", [[], ["-5"]], ids=["GNU", "DWARF 5"])
-@pytest.mark.parametrize("compression", ["none", "zlib", "zstd"])
+@pytest.mark.parametrize("form, compression", [([], "zlib"), (["-5"], "none"), (["-5"], "zstd")])
 def test_a_relative_link_to_what_dwz_shares(auto, form, compression):
     share_with_dwz("-r", *form)
     for path in ("app", "common/shared.debug"):

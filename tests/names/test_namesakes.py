@@ -24,7 +24,8 @@ APART void put(long) { BURN(120); }
 APART void put(double) { BURN(160); }
 int main() { Row r; r.at(1); ((const Row &)r).at(1); put(1L); put(1.0); }
 """}, debug)
-    shares = self_shares((auto.record("./app"), auto.report())[1])
+    auto.record("./app")
+    shares = self_shares(auto.report())
     assert shares["put(long)"] == pytest.approx(30, abs=8)
     assert shares["put(double)"] == pytest.approx(40, abs=8)
     assert {"Row::at(int)", "Row::at(int) const"} <= auto.stacks().names()

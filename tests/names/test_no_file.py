@@ -4,8 +4,9 @@ import shutil
 import subprocess
 
 import pytest
-from support import run
 from small_programs import build
+from support import run
+from support.profiler import Profiler, perf_allowed
 
 LIBRARY = {"lib.c": """
 static APART void inner(void) { for (int i = 0; i < 3000000; i++) STAY; }
@@ -79,6 +80,17 @@ def test_generated_code_in_the_place_of_an_unloaded_library_is_not_named(profile
     build_library()
     profiler.record(loader, "reused", "./lib.so")
     assert not {"entry", "inner"} & profiler.stacks().names()
+
+
+def test_advice_for_generated_code_fits_the_runtime(ownperf, scratch, loader):
+    if not perf_allowed(ownperf):
+        pytest.skip("perf events are denied here")
+    build_library()
+    shutil.copy(loader, "java")
+    tool = Profiler(ownperf, "perf")
+    tool.record("./java", "reused", "./lib.so")
+    text = tool("report").stdout
+    assert "DumpPerfMapAtExit" in text and "--perf-basic-prof" not in text
 
 
 def test_advice_for_a_program_of_the_users_own(auto):

@@ -3,8 +3,8 @@ import platform
 from pathlib import Path
 
 import pytest
-from support import run
 from small_programs import build, self_shares
+from support import run
 
 X86 = platform.machine() == "x86_64"
 CALLER = {"app.c": """
@@ -12,7 +12,7 @@ void outer(long);
 int main(void) { for (clock_t end = clock() + CLOCKS_PER_SEC / 5; clock() < end;) outer(1000000); }
 """}
 
-# `outer` and `inner` count down from their argument; `again` and `more` are mere labels.
+# `outer` and `inner` count down from their argument; `again` and `done` are mere labels.
 ASSEMBLY = """
 .text
 .globl outer
@@ -23,7 +23,7 @@ again:  dec %rax
         ret
 inner:  dec %rdi
         jz done
-more:   dec %rdi
+        dec %rdi
         jnz inner
 done:   ret
 """ if X86 else """
@@ -44,7 +44,7 @@ done:   ret
 
 
 def test_labels_are_told_from_local_functions(auto):
-    Path("code.s").write_text(ASSEMBLY.replace("more:", ""))
+    Path("code.s").write_text(ASSEMBLY)
     build("gcc", CALLER, "code.s", "-Wa,--noexecstack")
     auto.record("./app")
     assert self_shares(auto.report()).keys() == {"outer", "inner"}
