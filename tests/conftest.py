@@ -10,6 +10,8 @@ from support import BUILD, ROOT, sanitizers
 os.environ.pop("DEBUGINFOD_URLS", None)
 # Nor may they reach a leader that serves the host.
 os.environ["OWNPERF_SOCKET"] = "/nonexistent/ownperf.sock"
+# Nor may one depend on what another left in the cache, or fill the user's.
+os.environ["XDG_CACHE_HOME"] = "/dev/null"
 
 EXPECTED_SKIPS = [line for line in (ROOT / "tests/expected-skips.txt").read_text().splitlines()
                   if line and not line.startswith("#")]

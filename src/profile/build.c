@@ -368,7 +368,6 @@ void ownperf_profile_free(struct ownperf_profile *p)
     map_free(&p->process_by_pid);
     map_free(&p->thread_by_tid);
     map_free(&p->tally_by_stack);
-    map_free(&p->function_by_name);
     threads_free(&p->thread_names);
     labels_free(&p->labels);
     traces_free(&p->traces);

@@ -177,7 +177,7 @@ struct ownperf_profile {
     struct reader *reader; /* for what needs each event again */
 
     VEC(uint32_t) module_by_id;
-    struct map module_by_file, process_by_pid, thread_by_tid, tally_by_stack, function_by_name;
+    struct map module_by_file, process_by_pid, thread_by_tid, tally_by_stack;
 };
 
 /* build.c: an empty profile, whose `consumer` fills it. */
