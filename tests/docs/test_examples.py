@@ -101,7 +101,8 @@ class Terminal(contextlib.ExitStack):
         self.real = {"$(id -gn)": str(NOBODY)}
 
     def words(self, command):
-        user = [] if command.startswith("sudo ") else UNPRIVILEGED
+        as_sudo = ["env", f"SUDO_UID={NOBODY}", f"SUDO_GID={NOBODY}"]
+        user = as_sudo if command.startswith("sudo ") else UNPRIVILEGED
         return [*self.prefix, *user, "bash", "-c", command.removeprefix("sudo ")]
 
     def start(self, command, folder):
