@@ -42,7 +42,7 @@ function reweigh() {
     const shown = Number(control("widths").value === "new");
     stacks.weights = { shown: compared[shown], other: compared[1 - shown] };
     element("kept").textContent =
-      "Red grew, blue shrank, yellow is unclear, grey is within noise. ! marks a regression.";
+      "Red grew, blue shrank, yellow is unclear, grey is noise.";
   } else {
     const { weights, count } = keptSamples(control("states").value);
     const total = weights.reduce((sum, weight) => sum + weight, 0);

@@ -144,6 +144,15 @@ def test_several_recordings_of_spans(gate):
         ("request", "slower", 3), ("last", "same", 3)]
 
 
+def test_overloads_are_matched_apart_and_a_changed_signature_still_matches(gate):
+    old = {"main;_Z7converti": 300, "main;_Z7convertd": 100, "main;_Z4loadi": 600}
+    new = {"main;_Z7convertd": 400, "main;_Z7converti.isra.0": 300, "main;_Z4loadl": 600}
+    rows = gate([program(old)], [program(new)], status=REGRESSION)["functions"]
+    assert {f["name"]: (f["self"]["old"] / MS, f["self"]["new"] / MS) for f in rows} == {
+        "convert(double)": (100, 400), "convert(int)": (300, 300), "load": (600, 600),
+        "main": (0, 0)}
+
+
 def test_rows_of_a_sample_or_two_stay_out(tool, built):
     program({**WORK, "main;once": 1, "main;twice": 2, "main;thrice": 3}).write(built, "both")
     said = tool("diff", "both", "both").stdout
