@@ -40,6 +40,7 @@ struct sources {
     struct symtab symbols;
     struct lines lines;
     bool wants_lines;
+    bool was_rebuilt; /* another build is at its path, and that one has debug information */
     struct debug_search search;
     struct namesakes functions;
 };
@@ -54,17 +55,20 @@ static void sources_close(struct sources *s)
 }
 
 /* The file at the recorded path, if it is still the one that ran. */
-static bool open_original(const struct ownperf_profile *p, const struct profile_module *module,
-                          struct elf_file *file)
+static void open_original(const struct ownperf_profile *p, const struct profile_module *module,
+                          struct sources *s)
 {
+    struct elf_file *file = &s->program;
     struct stat st;
-    if (module->path[0] == '/' && elf_file_open(file, module->path) &&
-        !strcmp(file->build_id, module->build_id) &&
+    if (module->path[0] != '/' || !elf_file_open(file, module->path))
+        return;
+    s->was_rebuilt = strcmp(file->build_id, module->build_id) != 0;
+    if (!s->was_rebuilt &&
         (*module->build_id || (sought(fstat(file->fd, &st) == 0) && module->kind == MODULE_ELF &&
                                st.st_ctim.tv_sec * NS_PER_S + st.st_ctim.tv_nsec < p->unix_time)))
-        return true;
+        return;
+    s->was_rebuilt &= *module->build_id && lines_present(file);
     elf_file_close(file);
-    return false;
 }
 
 static bool is_from_a_package(const char *path)
@@ -82,6 +86,8 @@ static const char *why_absent(const struct profile_module *module, const struct 
         return "Its file was gone, replaced or closed to this user while it ran";
     if (!strncmp(module->path, "/memfd:", 7) || !strncmp(module->path, "/proc/", 6))
         return "It was loaded from memory, and has no file";
+    if (s->was_rebuilt)
+        return "Another build has taken its place";
     if (!s->program.elf)
         return "Its file has been deleted or replaced, or is in a container or on another machine";
     if (elf_file_section(&s->program, ".symtab", NULL) && !is_from_a_package(module->path))
@@ -105,29 +111,35 @@ static const char *remedy(const struct profile_module *module, const struct sour
     return "build it with -g, or give report --symbols DIR with its unstripped or debug file";
 }
 
-/* Tell the module, and if there is cause the user, why lines are missing. */
+static int warn(struct ownperf_profile *p, const struct profile_module *module, const char *cause)
+{
+    char text[2 * LINES_TROUBLE_MAX];
+    struct profile_warning warning = {0};
+    snprintf(text, sizeof text, "Lines or inlined calls of %.255s are missing. %s.", module->name,
+             cause);
+    if (profile_keep_text(p, &warning.topic, "debug_info") ||
+        profile_keep_text(p, &warning.text, text))
+        return -ENOMEM;
+    return vec_push(&p->warnings, warning);
+}
+
+/* Note in the module why lines are missing. Most modules never had any, so the user is told at once
+ * only where some were to be expected. */
 static int explain(struct ownperf_profile *p, struct profile_module *module,
                    const struct sources *s)
 {
-    char text[2 * LINES_TROUBLE_MAX];
-    if (s->wants_lines && !s->lines.file) {
-        snprintf(text, sizeof text, "%s%s: %s", why_absent(module, s),
-                 debug_file_download_failure(&s->search), remedy(module, s));
-        return profile_keep_text(p, &module->absent, text);
+    char text[LINES_TROUBLE_MAX + 64];
+    if (*s->lines.trouble) {
+        snprintf(text, sizeof text, "Its debug information cannot all be read: %s",
+                 s->lines.trouble);
+        return profile_keep_text(p, &module->unreadable, text) ?: warn(p, module, text);
     }
-    if (!*s->lines.trouble)
+    if (!s->wants_lines || s->lines.file)
         return 0;
-
-    snprintf(text, sizeof text,
-             "Lines or inlined calls of %.255s are missing, since its debug information cannot all "
-             "be read: %s",
-             module->name, s->lines.trouble);
-    struct profile_warning warning = {0};
-    int err = profile_keep_text(p, &module->unreadable, text);
-    if (!err)
-        err = profile_keep_text(p, &warning.topic, "debug_info");
-    warning.text = module->unreadable;
-    return err ?: vec_push(&p->warnings, warning);
+    snprintf(text, sizeof text, "%s%s: %s", why_absent(module, s),
+             debug_file_download_failure(&s->search), remedy(module, s));
+    int err = profile_keep_text(p, &module->absent, text);
+    return !err && s->was_rebuilt ? warn(p, module, text) : err;
 }
 
 static bool wants_lines(const struct naming *n, uint32_t module)
@@ -150,7 +162,7 @@ static int sources_open(struct naming *n, uint32_t index, bool needs_names, stru
 
     s->search =
         (struct debug_search){n->options->symbols, !(n->options->flags & OWNPERF_LOAD_FOR_SUMMARY)};
-    open_original(n->profile, module, &s->program);
+    open_original(n->profile, module, s);
     if (n->given_paths[index])
         elf_file_open(&s->debug, n->given_paths[index]);
     else if (!lines_present(&s->program) &&

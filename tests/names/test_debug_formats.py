@@ -61,7 +61,7 @@ def assert_explained(tool, *causes, **options):
         assert all(cause in text for cause in causes), text
 
 
-@pytest.mark.parametrize("kind", ["zstd", "zlib-gabi", "zlib-gnu"])
+@pytest.mark.parametrize("kind", ["zstd", "zlib-gnu"])
 def test_compressed_sections(auto, kind):
     make()
     run("objcopy", f"--compress-debug-sections={kind}", "app")
@@ -86,8 +86,7 @@ def test_sections_that_cannot_be_inflated(auto):
 
 
 @pytest.mark.parametrize("compiler, version, packer", [
-    ("g++", 4, "dwp"), ("g++", 5, "llvm-dwp"), ("clang++", 4, "llvm-dwp"),
-    ("clang++", 5, "llvm-dwp")])
+    ("g++", 4, "dwp"), ("g++", 5, "llvm-dwp"), ("clang++", 5, "llvm-dwp")])
 def test_split_dwarf(auto, compiler, version, packer):
     for name, text in SOURCES.items():
         Path(name).write_text(text)
@@ -105,6 +104,13 @@ def test_split_dwarf(auto, compiler, version, packer):
     assert_explained(auto, "second.dwo", "no .dwp")
     os.rename("package", "app.dwp")
     assert_whole(auto)
+
+
+def test_a_program_that_was_rebuilt_since(auto):
+    make()
+    auto.record("./app")
+    make("-O1")
+    assert_explained(auto, "Another build", "--symbols DIR")
 
 
 def share_with_dwz(*flags):

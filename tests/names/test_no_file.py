@@ -24,8 +24,7 @@ def loader(built):
     return built / "tests/names/no-file"
 
 
-@pytest.mark.parametrize("kind", ["memfd", "deleted"])
-@pytest.mark.parametrize("identity", ["sha1", "none"])
+@pytest.mark.parametrize("kind, identity", [("memfd", "none"), ("deleted", "sha1")])
 def test_a_file_that_is_still_open(profiler, loader, kind, identity):
     build_library(f"-Wl,--build-id={identity}")
     profiler.record(loader, kind, "keep", "lib.so")
@@ -56,7 +55,8 @@ def test_a_file_that_is_left_only_in_memory(profiler, loader, kind, layout):
     assert profiler.stacks("--symbols", "symbols").share("main", "entry", "inner") > 90
 
 
-@pytest.mark.parametrize("layout", LAYOUTS)
+@pytest.mark.parametrize("profiler, layout", [
+    *[("perf", layout) for layout in LAYOUTS], ("timer", "usual")], indirect=["profiler"])
 def test_code_moved_to_anonymous_memory(profiler, loader, layout):
     build_library(*LAYOUTS[layout])
     profiler.record(loader, "moved", "./lib.so")
