@@ -6,14 +6,14 @@ POSIX = """
     getpid getppid getuid kill lseek memchr memcmp memcpy memmove memset open poll pthread_self
     pthread_sigmask read readlink recvmsg send sendmsg sigaction sigaddset sigdelset sigemptyset
     sigfillset sigismember signal sigpending sigprocmask socket stat stpcpy strchr strcmp strcpy
-    strcspn strlen strncmp strncpy strnlen strrchr strspn strstr write
+    strcspn strlen strncmp strncpy strnlen strrchr strspn strstr unlink unlinkat write
 """.split()
 
 # Linux's own, or not in that list: glibc makes the system call and does nothing else.
 SYSTEM_CALLS = """
     eventfd_write fallocate flock getresgid getresuid getrlimit getrusage getsid gettid getxattr
     madvise mmap munmap prctl pread sched_getcpu sched_yield sigaltstack syscall tgkill
-    clone ioctl mremap munlock truncate
+    clone ioctl mremap munlock sendfile truncate
 """.split()
 
 # These take no lock, and touch only their arguments, constants or the calling thread's own words.
@@ -26,6 +26,7 @@ SAFE = {*POSIX, *SYSTEM_CALLS, *SELF_CONTAINED}
 
 # Each file under src/ that installs a handler: what it is built into, and the handlers.
 HANDLERS = {
+    "cli/compare_runner.c": ("ownperf", ["on_signal"]),
     "cli/stat.c": ("ownperf", []),  # it only puts back what SIGCHLD was
     "cli/supervise.c": ("ownperf", ["on_stop", "pass_on", "do_nothing"]),
     "collect/recorder/start.c": ("libownperf.so", []),  # it only has a command ignore a signal
@@ -44,13 +45,16 @@ POINTERS = {
         "on_signal": [],  # only glibc's own handler of the signal
     },
     "libownperf-preload.so": {
-        "start": ["start_exec", "start_from_fd"],  # posix_spawn() is not for handlers
-        "run_with_own_descriptors": ["run_inspection"],  # in a handler, only for exec
+        # posix_spawn() is not for handlers
+        "start": ["start_at", "start_exec", "start_from_fd"],
+        "run_with_own_descriptors": ["run_inspection", "copy_library"],  # for exec and unlink
         "call_on_stack": ["call_moved_handler"],
         "call_handler": [],  # the program's own
         "run_program_handler": [],  # the same
         # The rest call libc's through real(). execvpe() serves only those that search PATH.
         "_exit": ["libc:_exit"],
+        "unlink": ["libc:unlink"],
+        "unlinkat": ["libc:unlinkat"],
         "hand_over": ["libc:sigaction"],
         "call_moved_handler": ["libc:sigaltstack"],
         "call_prctl": ["libc:syscall"],
@@ -66,6 +70,7 @@ POINTERS = {
         "signals_expose": ["libc:sigaction"],
         "signals_set_raw_action": ["libc:syscall"],
         "syscall": ["libc:syscall"],
+        "start_at": ["libc:syscall"],
         "start_exec": ["libc:execve"],
         "start_from_fd": ["libc:fexecve"],
     },
