@@ -11,9 +11,9 @@
 #include "core/error.h"
 #include "core/scope.h"
 #include "core/session/channel.h"
+#include "core/session/program.h"
 
 #define FOLDER_PREFIX "ownperf-session-"
-#define PRELOAD_NAME "libownperf-preload.so"
 
 static void remove_folder(int parent, const char *name)
 {
@@ -218,6 +218,11 @@ int host_find_preload(const struct host *host, char path[PATH_MAX])
         return 0;
     if (symlinkat(path, host->folder, PRELOAD_NAME))
         return fail_errno("cannot link to %s", path);
+    char platforms[PATH_MAX];
+    snprintf(platforms, sizeof platforms, "%.*s" PLATFORMS_FOLDER, (int)(basename(path) - path),
+             path);
+    if (symlinkat(platforms, host->folder, PLATFORMS_FOLDER))
+        return fail_errno("cannot link to %s", platforms);
     snprintf(path, PATH_MAX, "%s/" PRELOAD_NAME, host->path);
     return 0;
 }

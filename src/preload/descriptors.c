@@ -6,6 +6,7 @@
  * table of its own. */
 #include <sys/mman.h>
 #include <sys/single_threaded.h>
+#include <sys/syscall.h>
 
 #include "preload/preload.h"
 
@@ -32,6 +33,8 @@ static int run_helper(void *argument)
 {
     const struct job *job = argument;
     job->work(job->argument);
+    /* The caller wakes before our table is dropped, and its copies would keep locks and pipes. */
+    real()->syscall(SYS_close_range, 0, ~0U, 0);
     return 0;
 }
 

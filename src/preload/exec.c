@@ -1,8 +1,10 @@
 /* Following exec: the next program gets the sampler even if the environment was cleared, and is
  * spared it if it would suffer. All of this may run in the child of vfork, so it uses only the
  * stack. */
+#include <fcntl.h>
 #include <stdarg.h>
 #include <stdlib.h>
+#include <sys/syscall.h>
 
 #include "core/session/program.h"
 #include "preload/preload.h"
@@ -14,7 +16,8 @@ struct launch {
     char *const *argv;
     char *const *envp;
 
-    int fd;
+    int fd, flags;
+    const char *relative_name;
 
     bool spawns;
     pid_t *child;
@@ -108,8 +111,7 @@ static int run(const struct launch *launch)
 
     struct program program = judge(launch);
     char *envp[environment_room(launch->envp, process.library)];
-    environment_edit(envp, launch->envp, process.library,
-                     program.harmed ? NULL : process.channel.folder);
+    environment_edit(envp, launch->envp, process.library, process.channel.folder, &program);
 
     bool silent = program.unsampled && !program.loads;
     if (silent && !launch->spawns)
@@ -187,16 +189,43 @@ static int start_from_fd(const struct launch *l, char *const envp[])
     return real()->fexecve(l->fd, l->argv, envp);
 }
 
-STAND_IN int fexecve(int fd, char *const argv[], char *const envp[])
+enum {
+    FD_PATH_MAX = 32
+};
+
+/* Returns the end. A signal handler may call this, and snprintf() is not for those. */
+static char *spell_fd_path(char path[FD_PATH_MAX], int fd)
 {
-    /* A signal handler may call this, and snprintf() is not for those. */
-    char digits[16] = "", *first = digits + sizeof digits - 1, path[32];
+    char digits[16] = "", *first = digits + sizeof digits - 1;
     unsigned rest = fd;
     do
         *--first = (char)('0' + rest % 10);
     while (rest /= 10);
-    stpcpy(stpcpy(path, "/proc/self/fd/"), first);
+    return stpcpy(stpcpy(path, "/proc/self/fd/"), first);
+}
+
+STAND_IN int fexecve(int fd, char *const argv[], char *const envp[])
+{
+    char path[FD_PATH_MAX];
+    spell_fd_path(path, fd);
     return run(&(struct launch){start_from_fd, path, .argv = argv, .envp = envp, .fd = fd});
+}
+
+static int start_at(const struct launch *l, char *const envp[])
+{
+    return (int)real()->syscall(SYS_execveat, l->fd, l->relative_name, l->argv, envp, l->flags);
+}
+
+STAND_IN int execveat(int fd, const char *name, char *const argv[], char *const envp[], int flags);
+int execveat(int fd, const char *name, char *const argv[], char *const envp[], int flags)
+{
+    size_t length = strnlen(name, PATH_MAX);
+    char path[FD_PATH_MAX + length + 1], *end = path;
+    if (*name != '/' && fd != AT_FDCWD)
+        end = stpcpy(spell_fd_path(path, fd), length ? "/" : "");
+    *(char *)mempcpy(end, name, length) = '\0';
+    return run(&(struct launch){start_at, path, .argv = argv, .envp = envp, .fd = fd,
+                                .relative_name = name, .flags = flags});
 }
 
 static int start_spawn(const struct launch *l, char *const envp[])

@@ -206,6 +206,7 @@ void __gmon_start__(void)
     process_start();
     loader_may_be_stuck = false;
     libraries_scan();
+    library_copies_note_load(__builtin_return_address(0));
 }
 
 /* The core calls this before a sample that the program asks for, for which no handler runs. */

@@ -12,7 +12,6 @@
 #include <spawn.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <sys/signalfd.h>
 #include <unistd.h>
 
 #include "core/session/channel.h"
@@ -42,13 +41,15 @@ static inline void errno_restore(const int *saved)
     X(posix_spawnp)       \
     X(pthread_create)     \
     X(pthread_sigmask)    \
+    X(remove)             \
     X(sigaction)          \
     X(sigaltstack)        \
     X(signal)             \
-    X(signalfd)           \
     X(sigprocmask)        \
     X(syscall)            \
     X(system)             \
+    X(unlink)             \
+    X(unlinkat)           \
     X(__sysv_signal)
 
 struct real_functions {
@@ -117,6 +118,10 @@ void threads_change_signal(void);
 /* Tell the collector the CPU time of each thread, since the process is exiting. */
 void threads_report_exit(void);
 bool threads_only_one(void);
+/* Send the calling thread no signal while it really blocks ours. Signals: safe. */
+void threads_suspend(void);
+void threads_resume(void);
+bool threads_is_suspended(void);
 /* Have the paced engine leave the calling thread alone, or no longer. Signals: safe. */
 void threads_pause(bool paused);
 bool threads_own_signal(const siginfo_t *info);
@@ -151,10 +156,8 @@ void signals_release(void);
 /* False if our handler was replaced behind our back. Signals: safe. */
 bool signals_still_handled(void);
 
-/* Which of our signals the program believes the calling thread to block, for signals_unblock() in
- * a thread that it starts. */
-uint64_t signals_program_blocks(void);
-void signals_unblock(uint64_t blocked_by_creator);
+/* For a thread that may have begun with all signals blocked. */
+void signals_unblock(void);
 
 /* A new program inherits the mask and the ignored signals. So around exec and its kin, the kernel
  * is given what the program believes it has. Signals: safe. */
@@ -181,6 +184,11 @@ static inline uint64_t signal_bits(const sigset_t *set)
 
 /* Returns the mask as it was. Signals: safe. */
 uint64_t signals_change_mask(int how, uint64_t mask);
+
+/* library_copies.c */
+
+/* The library that holds this address has just been loaded. */
+void library_copies_note_load(void *address);
 
 /* libraries.c */
 

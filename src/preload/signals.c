@@ -4,9 +4,9 @@
  * survives, and debuggers pass it on without stopping. SIGVTALRM is held in reserve for programs
  * that use SIGURG themselves.
  *
- * Programs block or reset every signal without caring for these, so we only note that they did,
- * and act on it if one ever comes from anyone but our timers. A program that installs a handler
- * does care, and the signal is the program's from then on. */
+ * Programs block or reset every signal without caring for these, so we leave ours as they are, and
+ * make up for it if one ever comes from anyone but our timers. A program that installs a handler,
+ * or singles one out in a mask, does care, and the signal is the program's from then on. */
 #include <sys/syscall.h>
 
 #include "core/scope.h"
@@ -19,10 +19,16 @@ static _Atomic uint64_t held, usable;
 /* What the program has set for each that is held: SIG_DFL or SIG_IGN. */
 static struct sigaction program_actions[COUNT_OF(candidates)];
 
-/* Which of those that are held the program believes blocked. The child of vfork shares the
- * variables of its parent's thread, and so keeps a note of its own. */
-static HANDLER_TLS uint64_t thread_blocks, child_blocks;
-static HANDLER_TLS pid_t child;
+/* Linux never raises this signal and next to no program names it, so it is blocked just when all
+ * are. Its bit in a thread's real mask thus tells whether the program believes ours to be blocked.
+ * A variable could not: longjmp(), vfork() and returning from a handler all change masks unseen. */
+#define WITNESS SIGSTKFLT
+
+/* Those of our signals that the program believes to be in a mask, though they may not be. */
+static uint64_t implied_by(uint64_t mask)
+{
+    return mask & signal_bit(WITNESS) ? held : 0;
+}
 
 static bool is_held(int number)
 {
@@ -46,32 +52,18 @@ uint64_t signals_change_mask(int how, uint64_t mask)
     return old;
 }
 
-uint64_t signals_program_blocks(void)
+static uint64_t current_mask(void)
 {
-    if (child && child != getpid())
-        child = 0;
-    return child ? child_blocks : thread_blocks;
+    return signals_change_mask(SIG_BLOCK, 0);
 }
 
-static void note_program_blocks(uint64_t blocks)
+void signals_unblock(void)
 {
-    if (blocks == signals_program_blocks())
-        return;
-    pid_t pid = getpid();
-    if (pid == process.pid) {
-        thread_blocks = blocks;
-    } else {
-        child = pid;
-        child_blocks = blocks;
-    }
-}
-
-void signals_unblock(uint64_t blocked_by_creator)
-{
-    uint64_t sent = process.sampling ? usable : 0;
-    if (blocked_by_creator & ~sent)
-        signals_change_mask(SIG_BLOCK, blocked_by_creator & ~sent);
-    thread_blocks = (blocked_by_creator | signals_change_mask(SIG_UNBLOCK, sent)) & held;
+    uint64_t mask = current_mask(), blocked = mask & implied_by(mask) & usable;
+    if (blocked && process.sampling)
+        signals_change_mask(SIG_UNBLOCK, blocked);
+    else if (process.sampling && mask & signal_bit(process.signal))
+        threads_suspend();
 }
 
 static int first_usable(void)
@@ -107,7 +99,7 @@ static void send_again(int number, siginfo_t *info)
 /* Do what the kernel would have done without us. */
 static void pass_on(int number, siginfo_t *info, ucontext_t *context)
 {
-    if (signals_program_blocks() & signal_bit(number)) {
+    if (implied_by(signal_bits(&context->uc_sigmask))) {
         if (process.pid == getpid())
             stop_sending(number);
         sigaddset(&context->uc_sigmask, number);
@@ -143,11 +135,18 @@ static bool has_our_handler(int number)
     return real()->sigaction(number, NULL, &action) == 0 && action.sa_sigaction == on_signal;
 }
 
+/* Which signals a mask treats otherwise than WITNESS. */
+static uint64_t singled_out(uint64_t mask)
+{
+    return mask & signal_bit(WITNESS) ? ~mask : mask;
+}
+
 bool signals_start(void)
 {
+    uint64_t special = singled_out(current_mask());
     for (size_t i = 0; i < COUNT_OF(candidates); i++) {
         int number = candidates[i];
-        if (process.paced && number != PACED_SIGNAL)
+        if (special & signal_bit(number) || (process.paced && number != PACED_SIGNAL))
             continue;
         if (real()->sigaction(number, NULL, program_action(number)) == 0 &&
             !is_handler(program_action(number)->sa_handler) && install_handler(number))
@@ -175,16 +174,22 @@ static void hand_over(int number)
         real()->sigaction(number, &(struct sigaction){.sa_handler = SIG_IGN}, NULL);
         real()->sigaction(number, program_action(number), NULL);
     }
-    if (signals_program_blocks() & signal_bit(number))
+    if (implied_by(current_mask()))
         signals_change_mask(SIG_BLOCK, signal_bit(number));
     held &= ~signal_bit(number);
 }
 
+static void hand_over_each(uint64_t signals)
+{
+    /* The last first, so that the timers do not move to a signal that is about to go. */
+    for (size_t i = COUNT_OF(candidates); i--;)
+        if (signals & held & signal_bit(candidates[i]))
+            hand_over(candidates[i]);
+}
+
 void signals_release(void)
 {
-    for (size_t i = 0; i < COUNT_OF(candidates); i++)
-        if (is_held(candidates[i]))
-            hand_over(candidates[i]);
+    hand_over_each(held);
 }
 
 struct exposed_signals signals_expose(bool ignored_too)
@@ -194,7 +199,7 @@ struct exposed_signals signals_expose(bool ignored_too)
     if (!held || seccomp_confines())
         return exposed;
 
-    uint64_t blocks = signals_program_blocks() & held;
+    uint64_t blocks = implied_by(current_mask());
     if (blocks)
         exposed.blocked = blocks & ~signals_change_mask(SIG_BLOCK, blocks);
     for (size_t i = 0; ignored_too && i < COUNT_OF(candidates); i++) {
@@ -245,10 +250,13 @@ STAND_IN int sigaction(int number, const struct sigaction *action, struct sigact
     /* Or the handler's time would be charged to the code that it interrupted. */
     if (action && process.sampling) {
         sampled = *action;
-        sigdelset(&sampled.sa_mask, process.signal);
+        sampled.sa_mask.__val[0] &= ~(implied_by(signal_bits(&action->sa_mask)) & usable);
         action = &sampled;
     }
-    return signal_stack_set_action(number, action, old);
+    int result = signal_stack_set_action(number, action, old);
+    if (result == 0 && old)
+        old->sa_mask.__val[0] |= implied_by(signal_bits(&old->sa_mask));
+    return result;
 }
 
 struct kernel_action {
@@ -295,42 +303,43 @@ STAND_IN sighandler_t __sysv_signal(int number, sighandler_t handler)
     return set_handler(real()->__sysv_signal, number, handler);
 }
 
-/* A descriptor for one of our signals, and not just for all, is as much a claim as a handler. */
-STAND_IN int signalfd(int fd, const sigset_t *set, int flags)
+/* Act on those of our signals that this change would leave unlike WITNESS. The last that we can
+ * send is not given up for being blocked, since libraries block long lists of signals for a moment.
+ * The thread's timer is stopped instead, so that none of ours is ever pending for the program. */
+static void notice_claims(int how, uint64_t given)
 {
-    uint64_t named = signal_bits(set) & held;
-    bool is_claim = named && !sigismember(set, SIGSTKFLT) && !seccomp_confines();
-    for (size_t i = 0; is_claim && i < COUNT_OF(candidates); i++)
-        if (named & signal_bit(candidates[i]) && process.pid == getpid())
-            hand_over(candidates[i]);
-    return real()->signalfd(fd, set, flags);
+    if (!(singled_out(given) & held) || process.pid != getpid())
+        return;
+    uint64_t before = current_mask(), after = given;
+    before |= implied_by(before);
+    if (how != SIG_SETMASK)
+        after = how == SIG_BLOCK ? before | given : before & ~given;
+
+    uint64_t claimed = singled_out(after);
+    if (usable & ~claimed || !(after & claimed & signal_bit(process.signal)))
+        hand_over_each(claimed);
+    else
+        threads_suspend();
 }
 
 static int set_mask(__typeof__(sigprocmask) *set, int how, const sigset_t *given, sigset_t *old)
 {
-    uint64_t ours = held;
-    if (!ours || seccomp_confines())
+    if (!held || seccomp_confines())
         return set(how, given, old);
 
-    uint64_t before = signals_program_blocks() & ours;
-    uint64_t named = given ? signal_bits(given) & ours : 0;
     sigset_t without;
-    if (named && how != SIG_UNBLOCK && process.sampling) {
+    if (given)
+        notice_claims(how, signal_bits(given));
+    if (given && how != SIG_UNBLOCK && process.sampling) {
         without = *given;
-        without.__val[0] &= ~usable;
+        without.__val[0] &= ~(implied_by(signal_bits(given)) & usable);
         given = &without;
     }
-    /* Noted first, since a pending signal arrives before the call returns. */
-    if (given && how == SIG_SETMASK)
-        note_program_blocks(named);
-    else if (given)
-        note_program_blocks(how == SIG_BLOCK ? before | named : before & ~named);
-
     int result = set(how, given, old);
-    if (result)
-        note_program_blocks(before);
-    else if (old)
-        old->__val[0] |= before;
+    if (result == 0 && old)
+        old->__val[0] |= implied_by(signal_bits(old));
+    if (threads_is_suspended() && !(current_mask() & signal_bit(process.signal)))
+        threads_resume();
     return result;
 }
 

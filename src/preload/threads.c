@@ -30,8 +30,10 @@ struct thread {
     int timer; /* the kernel's id, or -1 */
     _Atomic bool awaits_pokes;
     bool was_paused;
+    bool is_suspended;
+    struct itimerspec on_resuming; /* what the timer had left */
+    bool resumes_pokes;
     int exit_rounds;
-    uint64_t blocked_by_creator;
     bool sampled;
     _Atomic bool is_ending; /* a sample now would follow the news of its exit */
 };
@@ -104,16 +106,45 @@ void threads_pause(bool paused)
         await_pokes(thread, true);
 }
 
-static void start_timer(struct thread *thread)
+static void hold_timer(struct thread *thread)
 {
-    if (process.paced) {
-        await_pokes(thread, true);
+    thread->resumes_pokes = await_pokes(thread, false);
+    if (thread->timer >= 0)
+        syscall(SYS_timer_settime, thread->timer, 0, &(struct itimerspec){0}, &thread->on_resuming);
+}
+
+void threads_suspend(void)
+{
+    KEEP_ERRNO;
+    if (!self || self->is_suspended)
         return;
-    }
+    self->is_suspended = true;
+    hold_timer(self);
+}
+
+void threads_resume(void)
+{
+    KEEP_ERRNO;
+    if (process.pid != getpid())
+        return;
+    self->is_suspended = false;
+    if (self->resumes_pokes && process.sampling)
+        await_pokes(self, true);
+    if (self->timer >= 0)
+        syscall(SYS_timer_settime, self->timer, 0, &self->on_resuming, NULL);
+}
+
+bool threads_is_suspended(void)
+{
+    return self && self->is_suspended;
+}
+
+static void create_timer(struct thread *thread)
+{
     const struct session *session = process.channel.session;
     if (session->system_time_only) {
         uint64_t now = sample_system_time(thread->tid);
-        thread->system_time = (struct system_time){now, now};
+        thread->system_time = (struct system_time){.seen = now, .charged = now};
         thread->timer = sample_tick_timer_start(thread->tid, process.signal, &threads);
     } else {
         thread->timer = sample_timer_start(thread->tid, process.signal, &threads, session->period);
@@ -122,8 +153,19 @@ static void start_timer(struct thread *thread)
         process_report_unsampled(thread->tid, UNSAMPLED_NO_TIMER);
 }
 
+static void start_timer(struct thread *thread)
+{
+    if (process.paced)
+        await_pokes(thread, true);
+    else
+        create_timer(thread);
+    if (thread->is_suspended)
+        hold_timer(thread);
+}
+
 static void stop_timer(struct thread *thread)
 {
+    thread->resumes_pokes = false;
     await_pokes(thread, false);
     if (thread->timer >= 0)
         syscall(SYS_timer_delete, thread->timer);
@@ -168,21 +210,24 @@ void threads_review(pid_t tid)
 static void thread_begin(struct thread *thread)
 {
     self = thread;
+    thread->timer = -1;
     pthread_setspecific(exit_key, thread);
     signal_stack_adopt((char *)thread - signal_stack_size());
-    signals_unblock(thread->blocked_by_creator);
+    signals_unblock();
     enlist(thread);
 }
 
 static bool is_timed(const struct thread *thread)
 {
-    return thread->timer >= 0 || thread->awaits_pokes;
+    return thread->timer >= 0 || thread->awaits_pokes || thread->resumes_pokes;
 }
 
 /* The collector charges a thread's CPU time to it even where no sample covers that time. */
 static void report_exit(const struct thread *thread)
 {
     struct task_record task = {.pid = process.pid, .tid = thread->tid};
+    if (thread->is_suspended)
+        process_report_unsampled(thread->tid, UNSAMPLED_BLOCKED);
     if (!thread->sampled) {
         if (!is_timed(thread))
             return;
@@ -338,17 +383,12 @@ STAND_IN int pthread_create(pthread_t *id, const pthread_attr_t *attributes, voi
     struct thread *thread = wanted ? thread_new() : NULL;
     if (wanted && !thread)
         process_report_unsampled(0, UNSAMPLED_NO_MEMORY);
-    if (!thread) {
-        struct exposed_signals exposed = signals_expose(false);
-        int error = real()->pthread_create(id, attributes, run, argument);
-        signals_cover(&exposed);
-        return error;
-    }
+    if (!thread)
+        return real()->pthread_create(id, attributes, run, argument);
 
     thread->run = run;
     thread->argument = argument;
     thread->stack_size = stack_size_of(attributes);
-    thread->blocked_by_creator = signals_program_blocks();
     int error = real()->pthread_create(id, attributes, run_thread, thread);
     if (error)
         thread_free(thread);

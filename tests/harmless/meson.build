@@ -1,1 +1,7 @@
 # Programs that the tests in this folder run.
+executable('wary', 'wary.c', 'wary_limits.c', 'wary_seccomp.c', 'wary_signals.c', c_args: bare,
+           dependencies: threads, kwargs: measured)
+executable('inherited', 'inherited.c', kwargs: measured)
+executable('periodic', 'periodic.c', c_args: bare, dependencies: threads, kwargs: measured)
+executable('test-filter-check', 'filter_check.c', '../../src/preload/filter_check.c',
+           include_directories: test_include)

@@ -228,6 +228,7 @@ static void start(struct engine *self, struct collector *c)
     struct timer_engine *timer = (struct timer_engine *)self;
     timer->root = LIST_FIRST(&c->tasks.processes)->pid;
     timer->root_started = timer->root_unsampled;
+    snprintf(c->frames.modules.copies, sizeof c->frames.modules.copies, "%s", timer->host.path);
     if (!self->leader)
         timer_report_unsampled(c, timer->root, 0, timer->root_unsampled);
 }
@@ -310,7 +311,7 @@ static int set_up(struct timer_engine *timer, const struct engine_request *reque
     scoped_free char **given = *envp;
     if (!(*envp = calloc(environment_room(given, library), sizeof **envp)))
         return fail_memory();
-    environment_edit(*envp, given, library, program.harmed ? NULL : timer->host.path);
+    environment_edit(*envp, given, library, timer->host.path, &program);
     return 0;
 }
 

@@ -13,10 +13,10 @@
 
 static _Noreturn void try_calls(void)
 {
-    static const long calls[] = {SYS_getcpu,           SYS_getxattr,     SYS_mremap,
-                                 SYS_munlock,          SYS_sigaltstack,  SYS_timer_create,
-                                 SYS_timer_settime,    SYS_timer_delete, SYS_truncate,
-                                 SYS_process_vm_readv, SYS_sched_yield};
+    static const long calls[] = {
+        SYS_getcpu,       SYS_getxattr,      SYS_mremap,       SYS_munlock,  SYS_sigaltstack,
+        SYS_timer_create, SYS_timer_settime, SYS_timer_delete, SYS_truncate, SYS_process_vm_readv,
+        SYS_sched_yield,  SYS_sendfile,      SYS_close_range};
     /* Dying must leave no core file, and run no handler of the caller's. */
     prctl(PR_SET_DUMPABLE, 0);
     sigset_t all;

@@ -1,7 +1,5 @@
 #include "collect/timer/lockstep.h"
 
-#include <sched.h>
-
 #include "core/clock.h"
 #include "core/scope.h"
 #include "core/sys/sys.h"
@@ -14,11 +12,11 @@ enum {
     CERTAIN = 30,
 };
 
+#define START_TIME (40 * NS_PER_MS)   /* in which a program's stack is not yet typical */
 #define WATCH_TIME (3 * NS_PER_S / 2) /* unless there is a suspicion */
 #define REST_TIME (10 * NS_PER_S)     /* after a suspicion that came to nothing */
 #define LOOK_INTERVAL (3 * NS_PER_MS) /* the least */
-/* A thread may go to sleep so long after it was seen to run, and before its stack is read. */
-#define LOOK_TIME (NS_PER_MS / 10)
+#define LOOK_TIME (NS_PER_MS / 10)    /* that one takes, at most */
 #define LEAST_BIAS 0.1
 
 static bool read_task_file(const struct lockstep_watch *w, const char *name, char *text,
@@ -35,7 +33,7 @@ static bool read_scheduled(const struct lockstep_watch *w, struct scheduled *out
     if (!read_task_file(w, "schedstat", text, sizeof text))
         return false;
     out->ran = strtoull(at, &at, 10);
-    out->waited = strtoull(at, &at, 10);
+    strtoull(at, &at, 10); /* the time that it waited */
     out->turns = strtoull(at, &at, 10);
     return true;
 }
@@ -84,43 +82,49 @@ static bool has_warned(const struct lockstep *l, uint32_t pid)
 void lockstep_see_sample(struct lockstep *l, const struct capture *capture, uint64_t time)
 {
     struct lockstep_watch *w = &l->watch;
+    if (!l->next_watch)
+        l->next_watch = time + START_TIME;
     if (w->tid == capture->thread->tid)
         w->recent[w->samples++ % LOCKSTEP_LAG] = slots_seen(w, &capture->stack);
     else if (!w->tid && time >= l->next_watch && !has_warned(l, capture->thread->process->pid))
         begin_watch(w, capture, time);
 }
 
-/* A thread on our own CPU stands wherever the scheduler chose to stop it, which is no fair look. */
-static bool runs_on_another_cpu(const char *stat)
+/* How often it has left a CPU. */
+static bool read_switches(const struct lockstep_watch *w, uint64_t *switches)
 {
-    enum {
-        STATE_FIELD = 3,
-        CPU_FIELD = 39
-    };
-    const char *at = strrchr(stat, ')');
-    if (!at || strncmp(at, ") R ", 4) != 0)
+    static const char key[] = "voluntary_ctxt_switches:"; /* and the same with "non" */
+    char text[4096];
+    if (!read_task_file(w, "status", text, sizeof text))
         return false;
-    for (int field = STATE_FIELD; at && field <= CPU_FIELD; field++)
-        at = strchr(at + 1, ' ');
-    return at && strtol(at, NULL, 10) != sched_getcpu();
+    *switches = 0;
+    for (const char *at = text; (at = strstr(at, key)); at++)
+        *switches += strtoull(at + strlen(key), NULL, 10);
+    return strstr(text, key);
 }
 
 /* Returns false if the thread is gone, or its memory is closed to us. */
 static bool take_look(struct lockstep_watch *w)
 {
-    char path[32], stat[1024];
+    if (w->samples < LOCKSTEP_LAG || w->samples == w->samples_at_look)
+        return true;
+    char path[32];
     snprintf(path, sizeof path, "/proc/%u/mem", w->tid);
     scoped_fd int memory = sys_open(path);
-    if (memory < 0 || !w->slot_count || !read_task_file(w, "stat", stat, sizeof stat))
+    if (memory < 0 || !w->slot_count || !read_scheduled(w, &w->latest))
         return false;
-    if (w->samples < LOCKSTEP_LAG || w->samples == w->samples_at_look || !runs_on_another_cpu(stat))
-        return true;
+    if (!w->at_start.turns)
+        w->at_start = w->latest;
 
     uint8_t bytes[SPAN_BYTES];
-    uint64_t first = w->slots[0].address;
+    uint64_t first = w->slots[0].address, switches;
     size_t size = w->slots[w->slot_count - 1].address + sizeof(uint64_t) - first;
-    if (pread(memory, bytes, size, (off_t)first) != (ssize_t)size)
+    if (pread(memory, bytes, size, (off_t)first) != (ssize_t)size || !read_switches(w, &switches))
         return false;
+    /* It was on a CPU throughout only if it had got one more often than it has now left one. Off
+     * the CPU it stands where it sleeps or the scheduler stopped it, which is no fair look. */
+    if (w->latest.turns <= switches)
+        return true;
 
     /* It is paired with a recent sample, so that the program's phases affect both alike. The very
      * latest would not do: a sample that a long gap follows is the latest for longer. */
@@ -155,22 +159,18 @@ static bool is_suspicious(const struct lockstep_watch *w)
     return false;
 }
 
-/* The part of the looks that may have found the thread waiting for a CPU, or just gone to sleep. */
-static double unfair_part(const struct lockstep_watch *w)
+/* The part of the thread's time that looks cannot see, since it is at the end of a turn. */
+static double unseen_part(const struct lockstep_watch *w)
 {
-    struct scheduled now;
-    if (!read_scheduled(w, &now) || now.ran <= w->at_start.ran)
-        return 1;
-    uint64_t waited = now.waited - w->at_start.waited, turns = now.turns - w->at_start.turns;
-    return (double)(waited + turns * LOOK_TIME) / (double)(now.ran - w->at_start.ran + waited);
+    uint64_t ran = w->latest.ran - w->at_start.ran, turns = w->latest.turns - w->at_start.turns;
+    return ran ? (double)(turns * LOOK_TIME) / (double)ran : 1;
 }
 
 static const struct lockstep_slot *find_bias(const struct lockstep_watch *w)
 {
     for (const struct lockstep_slot *slot = w->slots; slot < w->slots + w->slot_count; slot++)
-        if (is_significant(slot, 0, CERTAIN) &&
-            slot->only_sample - slot->only_look >= LEAST_BIAS * w->looks &&
-            is_significant(slot, unfair_part(w) * w->looks, CERTAIN))
+        if (is_significant(slot, unseen_part(w) * w->looks, CERTAIN) &&
+            slot->only_sample - slot->only_look >= LEAST_BIAS * w->looks)
             return slot;
     return NULL;
 }
@@ -192,8 +192,6 @@ static void warn(const struct lockstep_watch *w, const struct lockstep_slot *slo
 static bool continue_watch(struct lockstep *l, struct output *out, uint64_t now)
 {
     struct lockstep_watch *w = &l->watch;
-    if (!w->tries++ && !read_scheduled(w, &w->at_start))
-        return false;
     if (!take_look(w))
         return false;
 
@@ -203,7 +201,7 @@ static bool continue_watch(struct lockstep *l, struct output *out, uint64_t now)
         l->warned[l->warning_count++] = w->pid;
         return false;
     }
-    if (w->tries == TRIES_MAX) {
+    if (++w->tries == TRIES_MAX) {
         l->next_watch = now + REST_TIME;
         return false;
     }

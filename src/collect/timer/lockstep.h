@@ -18,15 +18,15 @@ enum {
 
 /* From /proc's schedstat. */
 struct scheduled {
-    uint64_t ran, waited; /* nanoseconds */
-    uint64_t turns;
+    uint64_t ran;   /* nanoseconds */
+    uint64_t turns; /* on a CPU */
 };
 
 struct lockstep_watch {
     uint32_t pid, tid; /* 0: none */
     char name[16];
     uint64_t began;
-    struct scheduled at_start;
+    struct scheduled at_start, latest;
 
     uint32_t slot_count;
     struct lockstep_slot {

@@ -19,6 +19,7 @@ static const char *const reasons[UNSAMPLED_REASONS] = {
     [UNSAMPLED_SIGNAL] = "it uses or resets the sampler's signals, SIGURG and SIGVTALRM",
     [UNSAMPLED_NO_MEMORY] = "a thread of it had no memory for a signal stack",
     [UNSAMPLED_NO_TIMER] = "it could not get a timer: see `ulimit -i`",
+    [UNSAMPLED_BLOCKED] = "a thread of it kept the sampler's signals blocked, SIGURG and SIGVTALRM",
     [UNSAMPLED_TRACED] = "it is under a debugger or strace, which would see our signals" NEEDS_PERF,
     [UNSAMPLED_SECCOMP] = "its seccomp filter could kill it for the sampler's calls" NEEDS_PERF,
     [UNSAMPLED_NOT_INSPECTED] =

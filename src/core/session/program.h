@@ -6,6 +6,14 @@
 
 #include "core/session/session.h"
 
+#define PRELOAD_NAME "libownperf-preload.so"
+
+/* A static or Go program passes LD_PRELOAD on to any child, without our stand-ins to spare those
+ * that it would harm. So it is given the name PLATFORMS_FOLDER/${PLATFORM}/PRELOAD_NAME, beside the
+ * library. With that, glibc's loader finds the library for a 64-bit program and an empty one for a
+ * 32-bit program. musl's takes the name literally, and ignores a file that is not there. */
+#define PLATFORMS_FOLDER "ownperf-platforms"
+
 /* Search PATH as execvp() does. Returns 0, -ENOENT or -EACCES. */
 int program_find(const char *name, char path[PATH_MAX]);
 
@@ -25,5 +33,7 @@ size_t command_pack(char out[COMMAND_MAX], char *const argv[]);
 size_t environment_room(char *const envp[], const char *library);
 
 /* Copy `envp` to `out`, with the library preloaded for the session in `folder`, or with neither
- * if `folder` is NULL. Other preloads stay, and come first. */
-void environment_edit(char **out, char *const envp[], const char *library, const char *folder);
+ * if that would harm the program or its children. Other preloads stay, and come first. `library`
+ * may be the name that a loader found in PLATFORMS_FOLDER. */
+void environment_edit(char **out, char *const envp[], const char *library, const char *folder,
+                      const struct program *program);

@@ -62,6 +62,7 @@ uint64_t sample_system_time(uint32_t tid);
 struct system_time {
     uint64_t seen;    /* at the last signal. Begin with sample_system_time(). */
     uint64_t charged; /* to samples. Begin with the same. */
+    uint64_t clock;   /* the exact CPU clock at the last signal, or 0 */
 };
 
 /* The value for `periods` at such a signal, or 0 if no sample is due. Signals: safe. */

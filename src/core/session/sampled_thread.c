@@ -73,15 +73,23 @@ uint64_t sample_system_time(uint32_t tid)
     return all > user ? all - user : 0;
 }
 
+/* The kernel charges a whole tick, however little of it the thread ran. So a tick in the kernel
+ * stands for what the exact clock has gained since the tick before. */
 uint32_t sample_system_periods(struct system_time *time, uint32_t tid, uint64_t period)
 {
-    uint64_t now = sample_system_time(tid);
+    uint64_t now = sample_system_time(tid), clock = clock_read(clock_of_thread(tid));
+    uint64_t used = clock - time->clock;
+    bool is_first = !time->clock;
+    time->clock = clock;
     if (now <= time->seen)
         return 0;
+    /* Far more than that means that signals were blocked, and says nothing of the kernel's part. */
+    if (is_first || used > now - time->seen + 20 * NS_PER_MS)
+        used = now - time->seen;
+    uint64_t unpaid = time->seen - time->charged + used;
     time->seen = now;
-    uint64_t periods = (now - time->charged) / period;
-    time->charged += periods * period;
-    return periods;
+    time->charged = now - unpaid % period;
+    return unpaid / period;
 }
 
 static bool allows_name(uint32_t tid, const struct patterns *names)

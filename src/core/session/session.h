@@ -48,7 +48,8 @@ struct session {
     uint32_t rings_max;          /* for one process */
     _Atomic uint32_t ring_bytes; /* for new rings; smaller while there are many */
     _Atomic uint32_t stopped;
-    _Atomic uint32_t channels; /* numbers taken */
+    _Atomic uint32_t channels;     /* numbers taken */
+    _Atomic uint64_t copied_bytes; /* of libraries, into the folder */
 
     /* Which threads to sample, and where. */
     char threads[PATTERNS_TEXT_MAX]; /* "": all */
@@ -111,6 +112,7 @@ enum unsampled {
     UNSAMPLED_TRACED,
     UNSAMPLED_SECCOMP,
     UNSAMPLED_NOT_INSPECTED,
+    UNSAMPLED_BLOCKED,
     UNSAMPLED_REASONS
 };
 
