@@ -41,8 +41,7 @@ function reweigh() {
   if (data.comparison) {
     const shown = Number(control("widths").value === "new");
     stacks.weights = { shown: compared[shown], other: compared[1 - shown] };
-    element("kept").textContent =
-      "Red grew, blue shrank, yellow is unclear, grey is noise.";
+    element("kept").textContent = "Red grew, blue shrank, yellow is unclear, grey is noise.";
   } else {
     const { weights, count } = keptSamples(control("states").value);
     const total = weights.reduce((sum, weight) => sum + weight, 0);

@@ -128,7 +128,7 @@ function functionColumns() {
     changeColumn(`Δ ${part}`, before[part], after[part]),
     noiseColumn(part, before[part]),
   ]);
-  return { columns: [verdict, ...columns], has: (id) => id > 0 };
+  return { columns: [verdict, ...columns], has: (id) => before.total[id] + after.total[id] > 0 };
 }
 
 /** @param {Column} column @param {boolean} sorted @returns {HTMLElement} */

@@ -62,19 +62,16 @@ static void handle_signals(void)
 /* Runs in the command's process before its exec, so the worker keeps its own output and CPUs. */
 static void set_up_command(void)
 {
+    if (command_setting.cpu >= 0) {
+        cpu_set_t cpus[8] = {0}; /* for as many CPUs as a kernel can have */
+        CPU_SET_S(command_setting.cpu, sizeof cpus, cpus);
+        if (sched_setaffinity(0, sizeof cpus, cpus))
+            _exit(cli_fail(EXIT_OWN_FAILURE, "cannot keep the command on one CPU: %m"));
+    }
     if (dup2(command_setting.input, STDIN_FILENO) < 0 ||
         dup2(command_setting.output, STDOUT_FILENO) < 0 ||
         dup2(command_setting.output, STDERR_FILENO) < 0)
-        _exit(EXIT_OWN_FAILURE);
-    if (command_setting.cpu < 0)
-        return;
-
-    cpu_set_t cpus[8] = {0}; /* for as many CPUs as a kernel can have */
-    CPU_SET_S(command_setting.cpu, sizeof cpus, cpus);
-    if (sched_setaffinity(0, sizeof cpus, cpus)) {
-        dprintf(STDERR_FILENO, "ownperf: cannot keep the command on one CPU: %m\n");
-        _exit(EXIT_OWN_FAILURE);
-    }
+        _exit(cli_fail(EXIT_OWN_FAILURE, "cannot redirect the command's input and output: %m"));
 }
 
 static void give_notice(void *context, const char *text)
@@ -90,7 +87,7 @@ static bool start_command(const struct runner *r, enum task task, pid_t *pid,
     if (task == TASK_PREPARE) {
         if ((*pid = fork()) == 0) {
             execvp(argv[0], argv);
-            _exit(EXIT_NOT_FOUND);
+            _exit(cli_fail(EXIT_OWN_FAILURE, "cannot run %s: %m", argv[0]));
         }
         return *pid > 0 || cli_fail(false, "cannot start a process: %m");
     }
@@ -201,7 +198,8 @@ static _Noreturn void launch(const struct runner *r)
     struct batch batch;
     while (recv(r->socket, &batch, sizeof batch, 0) == sizeof batch) {
         run_batch(r, batch);
-        send(r->socket, "", 1, MSG_NOSIGNAL);
+        if (send(r->socket, "", 1, MSG_NOSIGNAL) < 0)
+            _exit(cli_fail(EXIT_OWN_FAILURE, "cannot say that the commands have ended: %m"));
     }
     _exit(0);
 }

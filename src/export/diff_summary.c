@@ -75,6 +75,10 @@ static void say_method(const struct diff *d, FILE *out)
         fputs("Functions are compared by their totals, which assumes that both runs did the same "
               "work. If they did not, use --shares.\n",
               out);
+    if (d->folds_inlined)
+        fputs(
+            "Inlined functions count for their callers where one side has no debug information.\n",
+            out);
     if (d->scatter >= 0.1)
         fprintf(out,
                 "Many functions changed unevenly, as on a noisy machine, so %.0f %% more is "

@@ -7,7 +7,7 @@
 #include <ownperf/diff.h>
 
 #include "profile/diff_statistics.h"
-#include "profile/paths.h"
+#include "profile/profile.h"
 
 #define DIFF_PAIRING (OWNPERF_DIFF_PAIRED | OWNPERF_DIFF_TOGETHER)
 
@@ -36,6 +36,7 @@ struct moments {
 struct diff_node {
     uint32_t function, parent;
     struct moments self[SIDES];
+    bool is_inlined; /* in its parent. Only the comparison's tree keeps such calls apart. */
 };
 
 struct node_weight {
@@ -65,6 +66,7 @@ struct seen_function {
     const char *plain_name, *identity, *module;
     const char *build_id; /* of its file if it has only an offset for a name, and else NULL */
     bool seen[SIDES];
+    bool lacks_debug_info; /* in some run */
 };
 
 struct span_cpu {
@@ -125,6 +127,7 @@ struct diff_function {
     struct spread own_spread, below_spread;
     struct change self, total;
     bool regressed;
+    bool lacks_debug_info; /* in some run */
     bool is_source; /* of a real change in its total: no one callee accounts for most of that */
 };
 
@@ -152,10 +155,11 @@ struct diff {
     bool has_threshold;
     double margin; /* the rise, as a ratio, that must not go unremarked: the threshold, if any */
     bool by_shares;
-    bool sampled;      /* both sides were, so functions are compared */
-    bool is_complete;  /* every recording is */
-    bool is_shareable; /* arguments are left out */
-    double scatter;    /* as a ratio: how unevenly the machine is seen to have run */
+    bool sampled;       /* both sides were, so functions are compared */
+    bool folds_inlined; /* some inlined functions count for their callers */
+    bool is_complete;   /* every recording is */
+    bool is_shareable;  /* arguments are left out */
+    double scatter;     /* as a ratio: how unevenly the machine is seen to have run */
     struct change whole;
     bool whole_regressed;
     int regressions;

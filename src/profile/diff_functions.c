@@ -200,6 +200,8 @@ int diff_judge_functions(struct diff *d)
         all_below += both_sides(d->functions.at[i].below);
     for (uint32_t i = 1; i < d->functions.count; i++) {
         struct diff_function *f = &d->functions.at[i];
+        if (both_sides(f->below) <= 0)
+            continue;
         f->self = judge(d, f->own, &f->own_spread, all_own);
         f->total = judge(d, f->below, &f->below_spread, all_below);
         f->regressed = regresses(d, &f->self, f->own, !d->by_shares);

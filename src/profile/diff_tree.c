@@ -13,16 +13,21 @@
 struct adding {
     struct timeline_consumer consumer;
     struct ownperf_comparison *comparison;
+    const struct ownperf_profile *profile;
     enum side side;
     double scale; /* that weights are multiplied by */
-    struct paths paths;
-    VEC(struct node_weight) weights; /* by node of the paths */
+    /* By function and by stack of the profile, their numbers in the comparison, or 0 as yet. */
+    uint32_t *functions, *nodes;
+    VEC(uint32_t) new_stacks;
+    struct map weight_by_node; /* from 1, in the run's `weights` */
 };
 
 static void adding_free(struct adding *a)
 {
-    paths_free(&a->paths);
-    vec_free(&a->weights);
+    free(a->functions);
+    free(a->nodes);
+    vec_free(&a->new_stacks);
+    map_free(&a->weight_by_node);
 }
 
 /* The length of a name without the suffixes that compilers give to a function's copies and parts.
@@ -71,58 +76,94 @@ static int describe_function(struct intern *strings, const struct ownperf_profil
 static int find_child(struct map *child_by_function, size_t count, struct diff_node child,
                       uint32_t *node)
 {
-    uint64_t key = map_pair(child.parent, child.function);
+    uint64_t key = map_pair(child.parent, child.function << 1 | child.is_inlined);
     *node = map_get(child_by_function, key) ?: count;
     return map_put(child_by_function, key, *node);
 }
 
-static int add_call(struct adding *a, const struct call *call)
+/* Fill in a->functions[index]. */
+static int add_function(struct adding *a, uint32_t index)
 {
     struct ownperf_comparison *c = a->comparison;
+    const struct ownperf_profile *p = a->profile;
     struct seen_function seen = {0};
-    int err = describe_function(&c->strings, a->paths.profile, call->function, &seen);
+    int err = describe_function(&c->strings, p, index, &seen);
     if (err)
         return err;
 
     uint64_t key = map_pair(intern_number(seen.identity),
                             seen.build_id ? intern_number(seen.build_id) + 1 : 0);
-    uint32_t function = map_get(&c->function_by_identity, key);
-    if (!function) {
-        function = c->functions.count;
-        err = vec_push(&c->functions, seen) ?: map_put(&c->function_by_identity, key, function);
+    a->functions[index] = map_get(&c->function_by_identity, key) ?: c->functions.count;
+    err = map_put(&c->function_by_identity, key, a->functions[index]);
+    if (!err && a->functions[index] == c->functions.count)
+        err = vec_push(&c->functions, seen);
+    if (err)
+        return err;
+
+    struct seen_function *function = &c->functions.at[a->functions[index]];
+    function->seen[a->side] = true;
+    function->lacks_debug_info |= p->modules.at[p->functions.at[index].module].absent != NULL;
+    if (a->side == NEW)
+        function->module = seen.module;
+    return 0;
+}
+
+/* Fill in a->nodes[stack], once its parent has been. */
+static int add_frame(struct adding *a, uint32_t stack)
+{
+    struct ownperf_comparison *c = a->comparison;
+    const struct ownperf_profile *p = a->profile;
+    const struct profile_frame *frame = &p->frames.at[p->stacks.at[stack].frame];
+    uint32_t node = a->nodes[p->stacks.at[stack].parent];
+    for (uint32_t i = 0; i < frame->line_count; i++) {
+        uint32_t function = p->lines.at[frame->first_line + i].function;
+        int err = a->functions[function] ? 0 : add_function(a, function);
+        struct diff_node child = {a->functions[function], node, .is_inlined = i > 0};
+        err = err ?: find_child(&c->child_by_function, c->nodes.count, child, &node);
+        if (!err && node == c->nodes.count)
+            err = vec_push(&c->nodes, child);
         if (err)
             return err;
     }
-    c->functions.at[function].seen[a->side] = true;
-    if (a->side == NEW)
-        c->functions.at[function].module = seen.module;
+    a->nodes[stack] = node;
+    return 0;
+}
 
-    struct diff_node child = {function, a->weights.at[call->parent].node};
-    uint32_t node;
-    err = find_child(&c->child_by_function, c->nodes.count, child, &node);
-    if (!err && node == c->nodes.count)
-        err = vec_push(&c->nodes, child);
-    return err ?: vec_push(&a->weights, (struct node_weight){node});
+static int add_stack(struct adding *a, uint32_t stack)
+{
+    int err = 0;
+    for (; !err && stack && !a->nodes[stack]; stack = a->profile->stacks.at[stack].parent)
+        err = vec_push(&a->new_stacks, stack);
+    while (!err && a->new_stacks.count)
+        err = add_frame(a, a->new_stacks.at[--a->new_stacks.count]);
+    return err;
 }
 
 static int on_sample(struct timeline_consumer *self, const struct timed_sample *sample)
 {
     struct adding *a = (struct adding *)self;
-    const struct ownperf_profile *p = a->paths.profile;
+    const struct ownperf_profile *p = a->profile;
     const struct profile_stack *stack = &p->stacks.at[sample->stack];
     if (stack->state != RUN_ON_CPU)
         return 0;
-    uint32_t node = paths_of_stack(&a->paths, 0, sample->stack);
-    int err = a->paths.error;
-    while (!err && a->weights.count < a->paths.nodes.count)
-        err = add_call(a, &a->paths.nodes.at[a->weights.count]);
-    if (err)
+    int err = add_stack(a, sample->stack);
+    uint32_t node = a->nodes[sample->stack];
+    if (err || !node)
         return err;
 
+    struct diff_run *run = vec_last(&a->comparison->runs[a->side]);
+    if (!map_get(&a->weight_by_node, node)) {
+        err = vec_push(&run->weights, (struct node_weight){node});
+        err = err ?: map_put(&a->weight_by_node, node, run->weights.count);
+        if (err)
+            return err;
+    }
     /* Time that no sample covers comes in lumps, but varies no more than its samples would. */
     double weight = (double)sample->weight * a->scale;
     double grain = stack->uncovered && p->period ? (double)p->period : weight;
-    moments_add(&a->weights.at[node].self, (struct moments){weight, weight * grain});
+    moments_add(&run->weights.at[map_get(&a->weight_by_node, node) - 1].self,
+                (struct moments){weight, weight * grain});
+    run->weight += weight;
     return 0;
 }
 
@@ -154,20 +195,17 @@ static int note_build_ids(struct ownperf_comparison *c, enum side side,
 
 int diff_add_samples(struct ownperf_comparison *c, enum side side, const struct ownperf_profile *p)
 {
-    scoped(adding_free) struct adding a = {{on_sample}, c, side, scale_for_losses(p), {p}};
+    scoped(adding_free) struct adding a = {{on_sample},
+                                           c,
+                                           p,
+                                           side,
+                                           scale_for_losses(p),
+                                           calloc(p->functions.count, sizeof *a.functions),
+                                           calloc(p->stacks.count, sizeof *a.nodes)};
+    if (!a.functions || !a.nodes)
+        return fail_memory();
     int err = note_build_ids(c, side, p);
-    err = err ?: paths_start(&a.paths);
-    err = err ?: vec_push(&a.weights, (struct node_weight){0});
-    if (!err && p->rate)
-        err = timeline_play(p, &a.consumer);
-
-    struct diff_run *run = vec_last(&c->runs[side]);
-    vec_each (weight, &a.weights)
-        if (!err && weight->node && weight->self.sum > 0) {
-            run->weight += weight->self.sum;
-            err = vec_push(&run->weights, *weight);
-        }
-    return err;
+    return err || !p->rate ? err : timeline_play(p, &a.consumer);
 }
 
 /* One function's weights in the pair of runs in hand. */
@@ -238,6 +276,8 @@ static int match_functions(struct merging *m)
         err = map_put(&m->function_by_name, (uintptr_t)name, m->functions[i]);
         if (!err && m->functions[i] == d->functions.count)
             err = vec_push(&d->functions, (struct diff_function){name, f->module});
+        if (!err)
+            d->functions.at[m->functions[i]].lacks_debug_info |= f->lacks_debug_info;
     }
     return err;
 }
@@ -249,6 +289,13 @@ static int match_nodes(struct merging *m)
     for (size_t i = 1; !err && i < d->comparison->nodes.count; i++) {
         const struct diff_node *seen = &d->comparison->nodes.at[i];
         struct diff_node child = {m->functions[seen->function], m->nodes[seen->parent]};
+        /* A side without debug information has this time in the caller, as after a rebuild. */
+        if (seen->is_inlined &&
+            d->functions.at[d->nodes.at[child.parent].function].lacks_debug_info) {
+            m->nodes[i] = child.parent;
+            d->folds_inlined = true;
+            continue;
+        }
         err = find_child(&m->child_by_function, d->nodes.count, child, &m->nodes[i]);
         if (!err && m->nodes[i] == d->nodes.count)
             err = vec_push(&d->nodes, child);

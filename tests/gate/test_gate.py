@@ -6,6 +6,7 @@ import re
 from pathlib import Path
 
 import pytest
+from support import ROOT, run
 from support.composing import MS, Composition
 
 WORK = {"main;parse": 500, "main;render": 300, "main;log": 200}
@@ -151,6 +152,23 @@ def test_overloads_are_matched_apart_and_a_changed_signature_still_matches(gate)
     assert {f["name"]: (f["self"]["old"] / MS, f["self"]["new"] / MS) for f in rows} == {
         "convert(double)": (100, 400), "convert(int)": (300, 300), "load": (600, 600),
         "main": (0, 0)}
+
+
+def test_a_rebuild_in_place_makes_no_inlined_function_new(user):
+    source = Path("app.c")
+    for version, name in enumerate(["old", "new"]):
+        source.write_text(f"""#include "programs/burn.h"
+            static inline __attribute__((always_inline)) void inner(void) {{ BURN(150); }}
+            int main(int argc, char **argv) {{ inner(); return argc == {version + 2}; }}""")
+        run("cc", "-O2", "-g", f"-I{ROOT}/tests", source, "-o", "app")
+        user.record("./app", flags=["-o", name])
+
+    def names(*recordings):
+        report = json.loads(user("diff", "--json", *recordings).stdout)
+        assert not report["regressions"]
+        return {function["name"] for function in report["functions"]}
+
+    assert "inner" in names("new", "new") and "inner" not in names("old", "new")
 
 
 def test_rows_of_a_sample_or_two_stay_out(tool, built):
