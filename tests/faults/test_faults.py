@@ -63,6 +63,7 @@ def fail_each(campaign, inputs):
       ["html", "folded", "pprof", "cpuprofile", "speedscope.json", "trace.json", "svg"]),
     "api export REAL .html", "api export REAL .pprof", "api export REAL .trace.json",
     *(f"api diff OLD NEW {how}" for how in ["text", "json", "out.html", "out.folded"]),
+    "api diff OLD NEW out.md", "ownperf diff REAL REAL --vs REAL",
     "api list page-*", "api doctor",
     "ownperf report REAL", "ownperf export REAL -o out.folded", "ownperf diff REAL REAL",
     "ownperf export REAL --format folded", "ownperf list page-*", "ownperf list --json page-*",
@@ -81,6 +82,8 @@ def test_same_output_or_an_error(fail_each, line):
     "api attach SUBJECT timer trace", "api attach SUBJECT wall",
     "ownperf record -o recording -- SUBJECT", "ownperf stat -e page-faults -- SUBJECT",
     "ownperf stat --json -e page-faults -o out.json -- SUBJECT", "ownperf doctor",
+    "ownperf stat -r 2 --json -e page-faults -- SUBJECT",
+    "ownperf compare -r 2 --warmup 0 -F 0 --together --prepare true true true",
 ])
 def test_measuring(fail_each, line):
     fail_each(line)
