@@ -10,8 +10,12 @@ from support import BUILD, ROOT, sanitizers
 os.environ.pop("DEBUGINFOD_URLS", None)
 # Nor may they reach a leader that serves the host.
 os.environ["OWNPERF_SOCKET"] = "/nonexistent/ownperf.sock"
-# Nor may one depend on what another left in the cache, or fill the user's.
-os.environ["XDG_CACHE_HOME"] = "/dev/null"
+# Nor may one depend on what another left in our cache: a file in its place turns it off. Go keeps
+# its own in the same directory, and would build its whole library again.
+os.environ.setdefault("GOCACHE", str(Path.home() / ".cache/go-build"))
+CACHES = tempfile.TemporaryDirectory(prefix="ownperf-caches-")
+Path(CACHES.name, "ownperf").touch()
+os.environ["XDG_CACHE_HOME"] = CACHES.name
 
 EXPECTED_SKIPS = [line for line in (ROOT / "tests/expected-skips.txt").read_text().splitlines()
                   if line and not line.startswith("#")]
