@@ -6,6 +6,7 @@
 #include <stdlib.h>
 #include <sys/syscall.h>
 
+#include "core/scope.h"
 #include "core/session/program.h"
 #include "preload/preload.h"
 
@@ -44,6 +45,13 @@ static bool names_other_session(char *const envp[])
     return false;
 }
 
+/* Landlock and AppArmor refuse what access() allows. A full table may have room after exec. */
+static bool can_open(const char *path)
+{
+    scoped_fd int fd = open(path, O_RDONLY | O_CLOEXEC);
+    return fd >= 0 || errno == EMFILE;
+}
+
 static __attribute__((noinline)) struct program inspect(const struct launch *launch)
 {
     enum session_state state = channel_session_state(&process.channel);
@@ -55,7 +63,7 @@ static __attribute__((noinline)) struct program inspect(const struct launch *lau
     const char *name = launch->name;
     if (launch->search ? program_find(name, path) : access(name, X_OK))
         return (struct program){.loads = true};
-    if (state == SESSION_UNREACHABLE || access(process.library, R_OK))
+    if (state == SESSION_UNREACHABLE || !can_open(process.library))
         return (struct program){UNSAMPLED_UNREACHABLE, .harmed = true};
     return program_inspect(launch->search ? path : name);
 }
@@ -74,7 +82,7 @@ static void run_inspection(void *argument)
 static struct program judge(const struct launch *launch)
 {
     KEEP_ERRNO;
-    if (seccomp_confines() || !process.channel.session || process.channel.session->stopped)
+    if (seccomp_look_and_confine() || !process.channel.session || process.channel.session->stopped)
         return (struct program){.harmed = true};
 
     int cancellation;

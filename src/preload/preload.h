@@ -94,6 +94,11 @@ void descriptors_note_only_thread(bool is_only);
 
 /* Whether a seccomp filter forbids us any system call of our own. Signals: safe. */
 bool seccomp_confines(void);
+
+/* The same answer, after asking the kernel about a filter that was installed without libc. For
+ * the start of each piece of our work. Signals: safe. */
+bool seccomp_look_and_confine(void);
+
 void seccomp_confine_process(void);
 
 /* How many filters the program started under. */

@@ -62,7 +62,7 @@ static void introduce(enum record_type type)
 static void leave(void)
 {
     KEEP_ERRNO;
-    if (!process.channel.ring_count || seccomp_confines() || process.pid != getpid())
+    if (!process.channel.ring_count || seccomp_look_and_confine() || process.pid != getpid())
         return;
     if (atomic_exchange(&process.sampling, false)) {
         if (!signals_still_handled())
@@ -98,7 +98,7 @@ static void restart_in_child(void)
 {
     KEEP_ERRNO;
     libraries_restart_in_child();
-    if (seccomp_confines()) {
+    if (seccomp_look_and_confine()) {
         process.sampling = false;
         process.channel.ring_count = 0; /* the rings are the parent's */
         return;

@@ -3,6 +3,9 @@
  * So each filter is examined just before it is installed. If it could object, the process becomes
  * confined: sampling stops, we make no call of our own again, and programs that it starts do not
  * load us. A program that starts under a filter which nobody has examined is confined at once. */
+#include <linux/seccomp.h>
+#include <sys/prctl.h>
+
 #include "preload/filter_check.h"
 #include "preload/preload.h"
 
@@ -15,6 +18,25 @@ static HANDLER_TLS bool child_is_confined;
 bool seccomp_confines(void)
 {
     return process_is_confined || child_is_confined;
+}
+
+/* The kernel tells only whether there is any filter, so this finds no second one. It is too late
+ * to delete the timers, and their signals are ignored from now on. */
+bool seccomp_look_and_confine(void)
+{
+    KEEP_ERRNO;
+    if (seccomp_confines() || filter_count || !process.pid ||
+        prctl(PR_GET_SECCOMP) != SECCOMP_MODE_FILTER)
+        return seccomp_confines();
+
+    if (process.pid != getpid()) {
+        child_is_confined = true;
+        return true;
+    }
+    process_is_confined = true;
+    if (atomic_exchange(&process.sampling, false))
+        process_report_unsampled(0, UNSAMPLED_SECCOMP);
+    return true;
 }
 
 void seccomp_confine_process(void)
@@ -57,10 +79,9 @@ static void confine(void)
 }
 
 /* Let the programs that start under this many filters be sampled. */
-static void vouch_for_filter(void)
+static void vouch_for_filters(uint32_t count)
 {
     _Atomic uint32_t *harmless = &process.channel.session->harmless_filters;
-    uint32_t count = ++filter_count;
     for (uint32_t seen = *harmless; seen < count;)
         if (atomic_compare_exchange_weak(harmless, &seen, count))
             break;
@@ -76,9 +97,13 @@ long seccomp_install(bool is_strict, const void *filter, long number, const long
     if (matters && !harmless)
         confine();
 
+    /* Counted first, or a sample in between would take it for one that we did not see. */
+    uint32_t count = harmless ? ++filter_count : 0;
     const long *a = arguments;
     long result = real()->syscall(number, a[0], a[1], a[2], a[3], a[4]);
     if (harmless && result >= 0)
-        vouch_for_filter();
+        vouch_for_filters(count);
+    else if (harmless)
+        filter_count--;
     return result;
 }

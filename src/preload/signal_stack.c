@@ -21,6 +21,7 @@ enum {
 
 static HANDLER_TLS struct {
     void *least;     /* NULL: the thread is none of our business */
+    stack_t larger;  /* mapped when the program first sets a small one */
     stack_t ours;    /* the one that the kernel has, if it has one of ours */
     stack_t theirs;  /* as the program set it */
     unsigned moving; /* handlers that were moved off `least`, and whose frames are still on it */
@@ -45,27 +46,32 @@ size_t signal_stack_size(void)
     return size;
 }
 
-static void unmap_own_stack(void)
+/* One that is outgrown stays mapped, since the return from a handler may give it to the kernel
+ * again. */
+static bool have_larger_stack(size_t size)
 {
-    if (stacks.ours.ss_sp && stacks.ours.ss_sp != stacks.least)
-        munmap(stacks.ours.ss_sp, stacks.ours.ss_size);
-    stacks.ours = (stack_t){0};
+    if (stacks.larger.ss_size >= size)
+        return true;
+    void *memory = mmap(NULL, size, PROT_READ | PROT_WRITE,
+                        MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE | MAP_STACK, -1, 0);
+    if (memory == MAP_FAILED)
+        return false;
+    stacks.larger = (stack_t){.ss_sp = memory, .ss_size = size};
+    return true;
 }
 
 /* The kernel has just been given the program's stack. Replace it if need be. */
 static void choose_stack(void)
 {
-    unmap_own_stack();
+    stacks.ours = (stack_t){0};
     real()->sigaltstack(NULL, &stacks.theirs);
+    size_t size = stacks.theirs.ss_size;
     if (stacks.theirs.ss_flags & SS_DISABLE) {
         if (!stacks.moving)
             stacks.ours = (stack_t){.ss_sp = stacks.least, .ss_size = signal_stack_size()};
-    } else if (stacks.theirs.ss_size < LARGE_STACK) {
-        size_t size = stacks.theirs.ss_size + signal_stack_size() + EXEC_BYTES;
-        void *memory = mmap(NULL, size, PROT_READ | PROT_WRITE,
-                            MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE | MAP_STACK, -1, 0);
-        if (memory != MAP_FAILED)
-            stacks.ours = (stack_t){.ss_sp = memory, .ss_size = size};
+    } else if (size < LARGE_STACK && have_larger_stack(size + signal_stack_size() + EXEC_BYTES)) {
+        stacks.ours = stacks.larger;
+        stacks.ours.ss_flags = stacks.theirs.ss_flags & ~SS_ONSTACK;
     }
     if (stacks.ours.ss_sp)
         real()->sigaltstack(&stacks.ours, NULL);
@@ -84,7 +90,9 @@ void signal_stack_abandon(void)
         return;
     if (current.ss_sp == stacks.ours.ss_sp && real()->sigaltstack(&stacks.theirs, NULL))
         return; /* we are on it */
-    unmap_own_stack();
+    if (stacks.larger.ss_sp)
+        munmap(stacks.larger.ss_sp, stacks.larger.ss_size);
+    stacks.ours = stacks.larger = (stack_t){0};
     stacks.least = NULL;
 }
 

@@ -265,7 +265,7 @@ static void thread_end(void *argument)
     /* Come back in the next round, after the program's own destructors. */
     if (thread->exit_rounds++ == 0 && pthread_setspecific(exit_key, thread) == 0)
         return;
-    if (seccomp_confines() || process.pid != getpid())
+    if (seccomp_look_and_confine() || process.pid != getpid())
         return;
     thread->is_ending = true;
     if (process.sampling)
@@ -378,7 +378,7 @@ STAND_IN int pthread_create(pthread_t *id, const pthread_attr_t *attributes, voi
 {
     KEEP_ERRNO;
     descriptors_note_only_thread(false);
-    bool wanted = process.sampling && !process_told_to_stop() && !seccomp_confines() &&
+    bool wanted = process.sampling && !process_told_to_stop() && !seccomp_look_and_confine() &&
                   process.pid == getpid();
     struct thread *thread = wanted ? thread_new() : NULL;
     if (wanted && !thread)
@@ -458,6 +458,8 @@ void threads_sample(const siginfo_t *info, const ucontext_t *context)
     else
         sample.periods = sample_periods(info, process.paced);
     if ((session->system_time_only && !sample.periods) || !limits_allow_this_cpu())
+        return;
+    if (seccomp_look_and_confine())
         return;
 
     prctl(PR_GET_NAME, sample.name);

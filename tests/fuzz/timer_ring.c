@@ -128,7 +128,6 @@ static void sow(void)
         add_task(RECORD_STARTED, PID, PID);
         add_map(RECORD_MAP, CODE, "/bin/app");
         add_sample(PID);
-        add_task(RECORD_THREAD_NAME, PID, PID + 5);
         add_map(RECORD_UNMAP, 2 * CODE, "");
         add_sample(PID + 5);
         add_task(RECORD_THREAD_EXIT, PID, PID + 5);

@@ -1,12 +1,13 @@
 """The preloaded library harms no program, and says so where it has to stop sampling."""
 import os
 import platform
+import re
 import subprocess
 from pathlib import Path
 
 import pytest
 from support import UNPRIVILEGED, run
-from support.profiler import wait_until
+from support.profiler import compile_split, wait_until
 
 
 def reasons(profiler):
@@ -109,8 +110,11 @@ def test_sampling_stops_before_a_filter_that_allows_little(preloading, wary, kin
     assert_stopped_for(preloading, "seccomp")
 
 
-def test_children_are_spared_under_a_filter_that_kills_for_our_calls(timer, wary, programs):
-    assert timer.record(wary, "denylist", "timers", programs / "split", 20).stdout == "done\nok\n"
+@pytest.mark.parametrize("how", ["timers", "unseen"])
+def test_a_filter_that_kills_for_our_calls(timer, wary, programs, how):
+    if how == "unseen" and "Seccomp:\t0" not in Path("/proc/self/status").read_text():
+        pytest.skip("the tests run under a seccomp filter")
+    assert timer.record(wary, "denylist", how, programs / "split", 20).stdout == "done\nok\n"
     assert_stopped_for(timer, "seccomp")
 
 
@@ -161,6 +165,21 @@ def test_the_children_of_a_parent_that_we_are_not_in(timer, programs, kind):
 
     timer.record(parent, "/bin/sh", "-c", f"{programs}/split 200; ./musl")
     assert "sixty" in timer.stacks().names()
+
+
+@pytest.mark.parametrize("older", [False, True])
+def test_a_program_that_brings_its_own_glibc(timer, older):
+    [loader] = re.findall(r"/\S*ld-linux\S*", run("ldd", "/bin/true").stdout)
+    copy = Path("ld-linux-own.so").resolve()
+    release = rb"release version 2.28" if older else rb"\g<0>"
+    copy.write_bytes(re.sub(rb"release version 2\.\d\d", release, Path(loader).read_bytes()))
+    copy.chmod(0o755)
+    program = compile_split("program", f"-Wl,--dynamic-linker={copy}")
+    assert timer.record("sh", "-c", f"{program} 100").stdout == "done\n"
+    if older:
+        assert_stopped_for(timer, "older glibc")
+    else:
+        assert "sixty" in timer.stacks().names()
 
 
 def test_frames_larger_than_a_short_copy_are_passed(timer, wary):

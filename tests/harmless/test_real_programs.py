@@ -194,8 +194,8 @@ def test_each_engine_changes_nothing(ownperf, scratch, programs, inherited, scen
     plain = observe(scenario, UNPRIVILEGED, tools)
     assert plain["status"] == status
 
-    # Without privilege the perf engine has the library preloaded too, for system time.
-    engines = ["perf"] * perf_allowed(ownperf, *UNPRIVILEGED) + ["timer", "paced"]
+    # Without privilege, "auto" has the library preloaded beside perf events, for system time.
+    engines = ["auto", "perf"] * perf_allowed(ownperf, *UNPRIVILEGED) + ["timer", "paced"]
     for engine in engines:
         recording = scratch / engine
         record = [ownperf, "record", "-q", "--engine", engine, "-o", recording, "--"]

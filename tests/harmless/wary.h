@@ -35,6 +35,24 @@ WARY_KINDS(DECLARE)
 /* Uses some CPU time, under a name that tests look for. */
 void work(double ms);
 
+/* A system call that no stand-in can see. */
+static inline long direct_call(long number, long a, long b, long c, long d)
+{
+#if defined(__x86_64__)
+    register long r10 __asm__("r10") = d;
+    __asm__ volatile("syscall"
+                     : "+a"(number)
+                     : "D"(a), "S"(b), "d"(c), "r"(r10)
+                     : "rcx", "r11", "memory");
+    return number;
+#else
+    register long x0 __asm__("x0") = a, x1 __asm__("x1") = b, x2 __asm__("x2") = c;
+    register long x3 __asm__("x3") = d, x8 __asm__("x8") = number;
+    __asm__ volatile("svc 0" : "+r"(x0) : "r"(x1), "r"(x2), "r"(x3), "r"(x8) : "memory");
+    return x0;
+#endif
+}
+
 static inline void wait_for_success(pid_t child)
 {
     int status;

@@ -1,11 +1,14 @@
 #include <linux/filter.h>
 #include <linux/seccomp.h>
 #include <pthread.h>
+#include <stdbool.h>
 #include <stddef.h>
 #include <sys/prctl.h>
 #include <sys/syscall.h>
 
 #include "wary.h"
+
+static bool without_libc;
 
 /* Give the listed calls one verdict, and all others another. The list ends with -1. */
 static void install_filter(const int *calls, uint32_t listed, uint32_t others)
@@ -19,8 +22,11 @@ static void install_filter(const int *calls, uint32_t listed, uint32_t others)
     }
     code[count++] = (struct sock_filter)BPF_STMT(BPF_RET | BPF_K, others);
     CHECK_EQ(prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0), 0);
-    CHECK_EQ(syscall(SYS_seccomp, SECCOMP_SET_MODE_FILTER, 0, &(struct sock_fprog){count, code}),
-             0);
+    struct sock_fprog filter = {count, code};
+    if (without_libc)
+        CHECK_EQ(direct_call(SYS_seccomp, SECCOMP_SET_MODE_FILTER, 0, (long)&filter, 0), 0);
+    else
+        CHECK_EQ(syscall(SYS_seccomp, SECCOMP_SET_MODE_FILTER, 0, &filter), 0);
 }
 
 /* Not even the return from a signal handler is allowed. */
@@ -62,7 +68,8 @@ static void *work_briefly(void *unused)
  * program would. */
 void denylist(char **arguments)
 {
-    const int *calls = strcmp(arguments[0], "timers") == 0 ? timer_calls : (int[]){SYS_reboot, -1};
+    const int *calls = strcmp(arguments[0], "reboot") == 0 ? (int[]){SYS_reboot, -1} : timer_calls;
+    without_libc = strcmp(arguments[0], "unseen") == 0;
     install_filter(calls, SECCOMP_RET_KILL_PROCESS, SECCOMP_RET_ALLOW);
     pthread_t thread;
     CHECK_EQ(pthread_create(&thread, NULL, work_briefly, NULL), 0);

@@ -11,28 +11,11 @@
 /* The kernel's struct sigaction for SIG_DFL. */
 static const uint64_t default_action[4];
 
-static void reset_without_libc(long number)
-{
-#if defined(__x86_64__)
-    long result = SYS_rt_sigaction;
-    register long size __asm__("r10") = 8;
-    __asm__ volatile("syscall"
-                     : "+a"(result)
-                     : "D"(number), "S"(default_action), "d"(0L), "r"(size)
-                     : "rcx", "r11", "memory");
-#else
-    register long x0 __asm__("x0") = number, x2 __asm__("x2") = 0, x3 __asm__("x3") = 8;
-    register const void *x1 __asm__("x1") = default_action;
-    register long x8 __asm__("x8") = SYS_rt_sigaction;
-    __asm__ volatile("svc 0" : "+r"(x0) : "r"(x1), "r"(x2), "r"(x3), "r"(x8) : "memory");
-#endif
-}
-
 void raw_reset(char **arguments)
 {
     (void)arguments;
     for (int number = 1; number < NSIG; number++)
-        reset_without_libc(number);
+        direct_call(SYS_rt_sigaction, number, (long)default_action, 0, 8);
     work(100);
 }
 

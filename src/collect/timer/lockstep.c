@@ -27,15 +27,37 @@ static bool read_task_file(const struct lockstep_watch *w, const char *name, cha
     return sys_read_file(path, text, size) > 0;
 }
 
+static struct scheduled parse_scheduled(char *text)
+{
+    struct scheduled figures = {.time = clock_now()};
+    figures.ran = strtoull(text, &text, 10);
+    figures.waited = strtoull(text, &text, 10);
+    figures.turns = strtoull(text, &text, 10);
+    return figures;
+}
+
 static bool read_scheduled(const struct lockstep_watch *w, struct scheduled *out)
 {
-    char text[96], *at = text;
+    char text[96];
     if (!read_task_file(w, "schedstat", text, sizeof text))
         return false;
-    out->ran = strtoull(at, &at, 10);
-    strtoull(at, &at, 10); /* the time that it waited */
-    out->turns = strtoull(at, &at, 10);
+    *out = parse_scheduled(text);
     return true;
+}
+
+/* On a CPU that we share, a look is fair if our wake-up stopped the thread at once. That is sure
+ * if we have not had to wait since the last look, and the thread has had all the other time. */
+static bool was_stopped_by_us(struct lockstep_watch *w, const struct scheduled *before)
+{
+    char text[96];
+    if (sys_read_file("/proc/thread-self/schedstat", text, sizeof text) <= 0)
+        return false;
+    struct scheduled own_before = w->own;
+    w->own = parse_scheduled(text);
+    uint64_t elapsed = w->latest.time - before->time;
+    uint64_t used = w->latest.ran - before->ran + w->own.ran - own_before.ran;
+    return before->time && w->own.waited - own_before.waited < LOOK_TIME &&
+           used > elapsed - elapsed / 20;
 }
 
 static bool read_word(const struct stack_copy *stack, uint64_t address, uint64_t *word)
@@ -108,6 +130,7 @@ static bool take_look(struct lockstep_watch *w)
 {
     if (w->samples < LOCKSTEP_LAG || w->samples == w->samples_at_look)
         return true;
+    struct scheduled before = w->latest;
     char path[32];
     snprintf(path, sizeof path, "/proc/%u/mem", w->tid);
     scoped_fd int memory = sys_open(path);
@@ -123,7 +146,8 @@ static bool take_look(struct lockstep_watch *w)
         return false;
     /* It was on a CPU throughout only if it had got one more often than it has now left one. Off
      * the CPU it stands where it sleeps or the scheduler stopped it, which is no fair look. */
-    if (w->latest.turns <= switches)
+    bool ran_throughout = w->latest.turns > switches;
+    if (!was_stopped_by_us(w, &before) && !ran_throughout)
         return true;
 
     /* It is paired with a recent sample, so that the program's phases affect both alike. The very

@@ -18,8 +18,9 @@ enum {
 
 /* From /proc's schedstat. */
 struct scheduled {
-    uint64_t ran;   /* nanoseconds */
-    uint64_t turns; /* on a CPU */
+    uint64_t time;        /* of the reading */
+    uint64_t ran, waited; /* nanoseconds on a CPU, and waiting for one */
+    uint64_t turns;       /* on a CPU */
 };
 
 struct lockstep_watch {
@@ -27,6 +28,7 @@ struct lockstep_watch {
     char name[16];
     uint64_t began;
     struct scheduled at_start, latest;
+    struct scheduled own; /* the collector's thread, at the latest look */
 
     uint32_t slot_count;
     struct lockstep_slot {

@@ -12,7 +12,7 @@ static const char *const reasons[UNSAMPLED_REASONS] = {
     [UNSAMPLED_STATIC] = "it is statically linked" NEEDS_PERF,
     [UNSAMPLED_SETUID] = "it is setuid, setgid or has file capabilities",
     [UNSAMPLED_MACHINE] = "it is a 32-bit program, or for another machine",
-    [UNSAMPLED_LIBC] = "it uses a C library other than glibc" NEEDS_PERF,
+    [UNSAMPLED_LIBC] = "it uses a C library other than glibc, or an older glibc" NEEDS_PERF,
     [UNSAMPLED_GO] = "it is written in Go" NEEDS_PERF ", or use Go's runtime/pprof",
     [UNSAMPLED_SANITIZER] = "it is built with ASan or another sanitizer" NEEDS_PERF,
     [UNSAMPLED_UNREACHABLE] = "it runs as another user or under another root directory",
@@ -131,12 +131,6 @@ static void on_task(struct timer_engine *timer, struct collector *c, const struc
             tasks_thread_exit(&c->tasks, thread);
         }
         break;
-    case RECORD_THREAD_NAME:
-        if (process && t->tid && (thread = tasks_thread(&c->tasks, process, t->tid))) {
-            tasks_rename(&c->tasks, thread, t->name);
-            thread->name_checked = c->out.time;
-        }
-        break;
     case RECORD_EXIT:
         if (process)
             tasks_exit(&c->tasks, process, t->cpu_time);
@@ -189,19 +183,6 @@ static void on_map(struct collector *c, struct process *process, const struct so
                                  : code_map_remove(&process->code, code.start, code.end));
 }
 
-/* Where samples do not carry the name, nothing announces a new one, so /proc is asked now and then.
- */
-static void refresh_name(struct collector *c, struct thread *thread)
-{
-    char name[16];
-    if (c->out.time - thread->name_checked < NS_PER_S / 2)
-        return;
-    thread->name_checked = c->out.time;
-    if (thread->tid != thread->process->pid || thread->announced)
-        if (proc_thread_name(thread->process->pid, thread->tid, name))
-            tasks_rename(&c->tasks, thread, name);
-}
-
 /* A signal that comes late, just as the mask changes, was blocked. Its stack says nothing of where
  * the time went, so that is left uncovered. */
 static uint64_t weight_of(const struct sample_record *sample, uint64_t period)
@@ -237,8 +218,6 @@ static void on_sample(struct timer_engine *timer, struct collector *c, struct pr
     head.name[sizeof head.name - 1] = '\0';
     if (leads && *head.name)
         tasks_rename(&c->tasks, capture.thread, head.name);
-    else if (leads)
-        refresh_name(c, capture.thread);
     if (leads && !timer->paced && tid < PID_LIMIT)
         lockstep_see_sample(&timer->lockstep, &capture, c->out.time);
     collector_sample(c, &capture);

@@ -114,6 +114,33 @@ static bool needs_asan(const struct image *image)
            (!memcmp(name, "libasan.", 8) || !memcmp(name, "libclang_rt.asan", 16));
 }
 
+/* A program may bring a glibc of its own, as under Nix. One that is older than we were built for
+ * would refuse to start, for want of a symbol's version. The loader holds a line that names its
+ * release since 2.33. */
+static bool is_older_glibc(const char *loader)
+{
+#if defined(__GLIBC__) && __GLIBC_MINOR__ >= 33
+    static const char mark[] = "release version 2.";
+    if (!strcmp(loader, "/lib64/ld-linux-x86-64.so.2") ||
+        !strcmp(loader, "/lib/ld-linux-aarch64.so.1"))
+        return false;
+    scoped_fd int fd = open(loader, O_RDONLY | O_NONBLOCK | O_CLOEXEC);
+    char text[1024];
+    ssize_t size, step = sizeof text - sizeof mark - 2;
+    for (off_t at = 0; (size = pread(fd, text, sizeof text, at)) > 2; at += step) {
+        const char *found = memmem(text, size - 2, mark, strlen(mark));
+        if (found) {
+            const char *minor = found + strlen(mark);
+            return (minor[0] - '0') * 10 + minor[1] - '0' < __GLIBC_MINOR__;
+        }
+    }
+    return fd >= 0;
+#else
+    (void)loader;
+    return false;
+#endif
+}
+
 /* The loader then ignores LD_PRELOAD. */
 static bool gains_privilege(const char *path)
 {
@@ -141,7 +168,7 @@ static struct program inspect_elf(struct image *image, const Elf64_Ehdr *header,
 
     char loader[256] = "";
     if (segment && read_at(image, loader, sizeof loader - 1, segment->p_offset) &&
-        !strstr(loader, "ld-linux"))
+        (!strstr(loader, "ld-linux") || is_older_glibc(loader)))
         return (struct program){UNSAMPLED_LIBC, .harmed = true};
     if (needs_asan(image))
         return (struct program){UNSAMPLED_SANITIZER, .harmed = true};

@@ -126,7 +126,6 @@ enum record_type {
     RECORD_UNSAMPLED,   /* from now on */
     RECORD_THREAD_EXIT, /* or the process is exiting */
     RECORD_EXIT,
-    RECORD_THREAD_NAME,
 };
 
 struct sample_record {
