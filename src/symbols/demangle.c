@@ -8,6 +8,7 @@
 #include <string.h>
 
 #include "base/vec.h"
+#include "core/resident/privileges.h"
 #include "core/scope.h"
 
 #define HAVE_DECL_BASENAME 1
@@ -53,9 +54,11 @@ static bool run(struct job *job, __typeof__(rust_demangle_callback) *demangler)
     return job->is_done;
 }
 
-static void *run_cpp(void *job)
+static void *run_in_thread(void *job)
 {
+    ownperf_private_privileges_enter();
     run(job, cplus_demangle_v3_callback);
+    ownperf_private_privileges_leave();
     return NULL;
 }
 
@@ -70,13 +73,18 @@ static void run_long_cpp(struct job *job, size_t length)
     pthread_attr_setstacksize(&attributes, STACK_BASE + STACK_PER_BYTE * length);
     sigfillset(&all);
     pthread_sigmask(SIG_SETMASK, &all, &before);
-    int error = pthread_create(&thread, &attributes, run_cpp, job);
+    int error = pthread_create(&thread, &attributes, run_in_thread, job);
     pthread_sigmask(SIG_SETMASK, &before, NULL);
     pthread_attr_destroy(&attributes);
-    if (error)
+    if (error) {
         job->lacks_memory = true;
-    else
-        pthread_join(thread, NULL);
+        return;
+    }
+    /* The job is on the caller's stack, so the caller must not be cancelled meanwhile. */
+    int cancellation;
+    pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancellation);
+    pthread_join(thread, NULL);
+    pthread_setcancelstate(cancellation, NULL);
 }
 
 /* The last resort, for a template that is too much for libiberty: the names before its first
@@ -106,7 +114,7 @@ static void demangle_cpp(struct job *job)
 {
     size_t length = strlen(job->symbol);
     if (length <= SHORT_SYMBOL_MAX)
-        run_cpp(job);
+        run(job, cplus_demangle_v3_callback);
     else if (length <= LONG_SYMBOL_MAX)
         run_long_cpp(job, length);
 }
