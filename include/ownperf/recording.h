@@ -1,9 +1,9 @@
 /* Recording this process or others to a directory. <ownperf/profile.h> reads the result.
  *
- * A recording runs on a thread of the calling process, which blocks all signals. If the
- * directory already holds a recording, that one is kept as DIRECTORY.old. A directory that holds
- * anything else is refused with -EEXIST. With a NULL directory nothing is written: such a recording
- * is for taking profiles from. */
+ * A recording runs on threads of the calling process, which block all signals and have their own
+ * descriptors. If the directory already holds a recording, that one is kept as DIRECTORY.old. A
+ * directory that holds anything else is refused with -EEXIST. With a NULL directory nothing is
+ * written: such a recording is for taking profiles from. */
 #ifndef OWNPERF_RECORDING_H
 #define OWNPERF_RECORDING_H
 
@@ -116,8 +116,10 @@ struct ownperf_recording_options {
 };
 
 /* Record the calling process's tracepoints, and those of the children that it forks, until
- * ownperf_recording_stop() or exit(). Fails with -EBUSY while another recording has them. With a
- * rate it samples too, as ownperf_profile_start() does. */
+ * ownperf_recording_stop() or until all of them have ended. A process of its own, ownperf-writer,
+ * writes the directory, so the caller may become a daemon, change its user, or crash. Fails with
+ * -EBUSY while another recording has the tracepoints. With a rate it samples the caller too, as
+ * ownperf_profile_start() does. */
 OWNPERF_API int ownperf_recording_start(const char *directory,
                                         const struct ownperf_recording_options *options,
                                         struct ownperf_recording **recording);
@@ -138,12 +140,14 @@ OWNPERF_API int ownperf_recording_attach(const char *directory, pid_t pid,
                                          struct ownperf_recording **recording);
 
 /* A descriptor, for poll() only, that becomes readable once the recording has ended by itself:
- * the process has ended, the duration has passed, or it has failed. */
+ * the process has ended, the duration has passed, or it has failed. -EBADF if the program has
+ * closed it, and in a forked child. */
 OWNPERF_API int ownperf_recording_fd(const struct ownperf_recording *recording);
 
 /* End the recording, write what is pending and free it. The processes go on running. Returns
  * the failure that ended it early, if any; what was written until then can be read. In a forked
- * child it does nothing. */
+ * child it does nothing, unless the child's parent and the process that called
+ * ownperf_recording_start() have gone, as for a daemon. */
 OWNPERF_API int ownperf_recording_stop(struct ownperf_recording *recording);
 
 struct ownperf_repair {
