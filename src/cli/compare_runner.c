@@ -209,7 +209,8 @@ static bool join_path(char **path, const char *folder, const char *name)
     if (asprintf(path, "%s/%s", folder, name) >= 0)
         return true;
     *path = NULL;
-    return cli_fail(false, "out of memory");
+    cli_fail(0, "out of memory");
+    return false;
 }
 
 static bool make_folder(struct runner *r)

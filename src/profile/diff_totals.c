@@ -68,7 +68,7 @@ static void judge_by_spread(const struct diff *d, struct diff_total *t)
 static int judge_pairs(struct diff *d, struct diff_total *t)
 {
     size_t pairs = d->run_count[NEW];
-    scoped_free double *differences = calloc(pairs, sizeof *differences);
+    scoped_free double *differences = calloc(pairs ?: 1, sizeof *differences);
     if (!differences)
         return fail_memory();
     double mean = 0;

@@ -35,8 +35,10 @@ static struct {
 static double poisson(double mean)
 {
     double count = 0, product = erand48(seed), floor = exp(-mean);
-    for (; product > floor; product *= erand48(seed))
+    while (product > floor) {
+        product *= erand48(seed);
         count++;
+    }
     return count;
 }
 
