@@ -75,7 +75,7 @@ class Workload:
 @functools.cache
 def workload() -> Workload:
     def seconds(rows: int, searches: int) -> float:
-        return median(timed(job(rows, searches))[0] for _ in range(5))
+        return sorted(timed(job(rows, searches))[0] for _ in range(5))[2]
 
     rows = round(50_000 * 0.9 * SECONDS / seconds(50_000, 1))
     searches = 5000 * 0.1 * SECONDS / seconds(1, 5000)
