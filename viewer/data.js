@@ -18,7 +18,7 @@
  * @property {[string, string, boolean][]} functions name, module, and whether it is only inlined
  * @property {number} nodes
  * @property {TimelineData} [timeline]
- * @property {{verdicts: string[], spans: SpanChange[]}} [comparison] verdicts are by function
+ * @property {Comparison} [comparison]
  *
  * @typedef {object} TimelineData times are in nanoseconds from the recording's start
  * @property {number} from
@@ -36,9 +36,6 @@
  *
  * @typedef {{name: string, counters: string[], inexact: boolean, unfinished: boolean}} Shape
  * @typedef {{time: number, thread: number, count: number, what: string, cause: string}} Loss
- * @typedef {{old: number, new: number, noise: number, verdict: string}} Change
- * @typedef {{count: number, median_ns: number, p99_ns: number} | null} SpanSide
- * @typedef {{name: string, verdict: string, old: SpanSide, new: SpanSide, cpu_ns: Change | null}} SpanChange
  * @typedef {{lane: Lane, index: number}} Item
  */
 

@@ -14,7 +14,7 @@
 #define THREAD_START_NAME "[thread start]"
 
 enum {
-    CREDITED_NAMES_MAX = 1024,
+    CARRIED_NAMES_MAX = 1024,
     SLACK_THREADS_MAX = 16,
     NEGLIGIBLE_PART = 200,
     /* Each settling forgets one part in so many of a negative balance. Samples also count time that
@@ -50,6 +50,11 @@ static uint32_t stack_of_entry(struct coverage *coverage, const struct thread *t
         return 0;
     uint32_t root = coverage_push_marker(c, 0, COVERAGE_THREAD_START);
     return stacks_extend(&c->stacks, &c->out, root, site.frame);
+}
+
+static int64_t whole_periods(const struct coverage *coverage, int64_t time)
+{
+    return time > 0 ? time - time % (int64_t)coverage->period : 0;
 }
 
 static void emit_row(struct coverage *coverage, uint32_t tid, uint32_t stack, int64_t weight)
@@ -91,13 +96,14 @@ static void pay_thread_with_cause(struct tasks *tasks, struct thread *thread, ui
 {
     struct coverage *coverage = &tasks->coverage;
     struct process_coverage *process = &thread->process->coverage;
-    bool may_be_system =
-        coverage->skips_system_time && coverage->last_loss < coverage->last_settled;
+    bool may_be_system = coverage->skips_system_time && !thread->process->is_unfollowed &&
+                         coverage->last_loss < coverage->last_settled;
+    weight = whole_periods(coverage, weight);
     int64_t unpaid = (int64_t)(system - process->system_paid), part = 0;
     if (may_be_system && thread->coverage.misses_system)
         part = weight;
     else if (may_be_system && weight >= (int64_t)SYSTEM_TIME_GRAIN && unpaid >= weight / 2)
-        part = MIN(weight, unpaid + (int64_t)SYSTEM_TIME_GRAIN);
+        part = MIN(weight, whole_periods(coverage, unpaid + (int64_t)SYSTEM_TIME_GRAIN));
     thread->coverage.misses_system |= part > 0;
     process->system_paid += part;
     pay_thread(tasks, thread, COVERAGE_SYSTEM_TIME, part);
@@ -117,7 +123,7 @@ static void pay_remainder(struct tasks *tasks, uint32_t pid, struct ended_unread
     }
     EMIT(tasks->out, EVENT_THREAD, .thread = {pid, tid, name});
     uint32_t stack = coverage_push_marker(tasks->coverage.collector, 0, COVERAGE_NOT_SAMPLED);
-    emit_row(&tasks->coverage, tid, stack, weight);
+    emit_row(&tasks->coverage, tid, stack, whole_periods(&tasks->coverage, weight));
     *ended = (struct ended_unread){0};
 }
 
@@ -212,13 +218,17 @@ static uint64_t key_of_name(const char name[16])
     return words[0] ^ words[1] * UINT64_C(0x9e3779b97f4a7c15);
 }
 
-/* Pay all that is due under the thread's present name. One short thread that happened to be sampled
- * stands for others that were not, so its credit passes to the next of that name. */
+/* Pay all that is due under the thread's present name. What is left passes to the next thread of
+ * that name: less than a period, or a credit, since one short thread that happened to be sampled
+ * stands for others that were not. A new name starts at a random point in the period, which gives
+ * a lone short thread its fair chance. */
 static void close_name(struct tasks *tasks, struct thread *thread)
 {
     struct coverage *coverage = &tasks->coverage;
-    uint64_t key = key_of_name(thread->name);
-    int64_t due = thread->coverage.balance - (int64_t)map_get(&coverage->credit_by_name, key);
+    uint64_t key = key_of_name(thread->name), carry = map_get(&coverage->carry_by_name, key);
+    if (!carry)
+        carry = (key + tasks->out->time) * UINT64_C(0x9e3779b97f4a7c15) % coverage->period;
+    int64_t due = thread->coverage.balance + (int64_t)carry;
     struct proc_times times = {0};
     if (coverage->skips_system_time && due >= (int64_t)SYSTEM_TIME_GRAIN &&
         !proc_times(thread->process->pid, &times))
@@ -227,12 +237,11 @@ static void close_name(struct tasks *tasks, struct thread *thread)
         pay_thread_with_cause(tasks, thread, times.own.system, due);
     thread->coverage.balance = 0;
 
-    if (coverage->credit_by_name.count >= CREDITED_NAMES_MAX)
-        map_clear(&coverage->credit_by_name);
-    if (due < 0)
-        output_failed(tasks->out, map_put(&coverage->credit_by_name, key, (uint64_t)-due));
-    else
-        map_remove(&coverage->credit_by_name, key);
+    if (coverage->carry_by_name.count >= CARRIED_NAMES_MAX)
+        map_clear(&coverage->carry_by_name);
+    /* A map holds no 0. */
+    carry = (uint64_t)(due - whole_periods(coverage, due)) ?: 1;
+    output_failed(tasks->out, map_put(&coverage->carry_by_name, key, carry));
 }
 
 static bool is_accounted(const struct coverage *coverage, const struct thread *thread)
@@ -394,7 +403,7 @@ static void settle_process(struct tasks *tasks, struct process *process, int64_t
     least = all ? least_remainder(coverage, coverage->total - coverage->total_at_all)
                 : least * MIN(threads + 1, SLACK_THREADS_MAX);
     if (has_gap && remainder >= least && !coverage->threads) {
-        own->balance -= remainder;
+        own->balance -= whole_periods(coverage, remainder);
         pay_remainder(tasks, process->pid, &own->threads, remainder);
     } else if (all || own->balance <= 0) {
         own->threads = (struct ended_unread){0};
@@ -487,6 +496,6 @@ void coverage_free(struct coverage *coverage)
 {
     patterns_free(coverage->threads);
     map_free(&coverage->clocks_at_start);
-    map_free(&coverage->credit_by_name);
+    map_free(&coverage->carry_by_name);
     *coverage = (struct coverage){0};
 }

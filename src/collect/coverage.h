@@ -1,9 +1,10 @@
 /* Accounting for the CPU time that no sample covers, so that shares are of all CPU time.
  *
  * Each thread, each process and the whole recording has a balance: what its CPU clock has gained,
- * less the weight of its samples. A balance that stays positive is paid out as an EVENT_SAMPLE
- * whose stack ends in a marker, under the narrowest owner that is known. A balance can be negative,
- * since a sample may weigh more than its thread has used; it then offsets what is uncovered later.
+ * less the weight of its samples. A balance that stays positive is paid out, in whole periods, as
+ * an EVENT_SAMPLE whose stack ends in a marker, under the narrowest owner that is known. A balance
+ * can be negative, since a sample may weigh more than its thread has used; it then offsets what is
+ * uncovered later.
  */
 #pragma once
 
@@ -73,7 +74,7 @@ struct coverage {
     uint64_t total_at_all; /* when all was last settled */
     struct ended_unread processes;
     struct map clocks_at_start; /* by thread ID, of a process that was running already */
-    struct map credit_by_name;  /* the negative balances of threads that have ended */
+    struct map carry_by_name;   /* what is left of the balances of threads that have ended */
     struct {
         uint32_t function, frame;
     } markers[COVERAGE_MARKERS];

@@ -27,6 +27,7 @@ struct thread {
     uint32_t tid;
     uint32_t inner_tid; /* in another PID namespace; for told_tid() */
     char name[16];
+    bool is_in_exec;       /* perf has told of its exec, and no sample has had the new stack yet */
     bool announced;        /* under this name */
     uint64_t name_checked; /* when /proc was last asked */
     uint32_t last_stack;   /* of its latest sample */
@@ -50,6 +51,7 @@ struct process {
     struct runtime *runtime; /* NULL: it has run no generated code, and told us nothing */
 
     bool is_watched, hides_stacks; /* by and from the sampler thread */
+    bool is_unfollowed;            /* the kernel has taken its perf events away */
     bool saw_unknown_code;
     uint64_t next_maps_read, maps_interval;
 

@@ -188,7 +188,9 @@ static void put_sample(struct timeline *t, const struct event *e)
         return;
 
     const char *separator = "";
-    begin_event(t, 'i', "sample", p->processes.at[thread->process].pid, e->sample.tid, e->time);
+    /* Time that no sample covers is shown where it was accounted for, which is after it passed. */
+    begin_event(t, 'i', p->stacks.at[e->sample.stack].uncovered ? "uncovered" : "sample",
+                p->processes.at[thread->process].pid, e->sample.tid, e->time);
     for (uint32_t stack = e->sample.stack; stack; stack = p->stacks.at[stack].parent) {
         const struct profile_frame *frame = &p->frames.at[p->stacks.at[stack].frame];
         for (uint32_t i = frame->line_count; i--; separator = "\\n") {

@@ -154,7 +154,9 @@ def test_a_build_of_a_thousand_processes_within_the_limits(profiler, programs):
     children = [process for process in report["processes"] if process["name"] == "split"]
     assert len(children) == 1000 and not report["unsampled"]
     assert {process["parent"] for process in children} == {report["processes"][0]["pid"]}
-    assert profiler.stacks("--process", "split").share("_start", "main") > 75
+    stacks = profiler.stacks("--process", "split")
+    sampled = 100 - stacks.share("[not sampled]") - stacks.share("[system time]")
+    assert stacks.share("_start", "main") > 0.75 * sampled > 0
 
 
 def test_rings_shrink_to_the_memlock_limit(perf, programs):
@@ -197,7 +199,7 @@ def test_system_time_is_shown_as_uncovered(perf, programs):
         pytest.skip("every user may sample the kernel here")
     result = perf.record(programs / "stress", "in_kernel")
     assert perf.report()["uncovered_seconds"] > 0.4
-    assert "mostly system time" in result.stderr
+    assert "is the row [system time]" in result.stderr
 
 
 @needs_root
@@ -273,11 +275,13 @@ def test_attach_names_the_threads_left_out(perf, waiting_threads):
     )
     report = perf.report()
     left_out = {entry["tid"] for entry in report["unsampled"]}
-    sampled = {thread["tid"] for thread in report["threads"]}
+    sampled = {thread["tid"] for thread in report["threads"] if thread["samples"]}
     assert len(left_out) > 40 and sampled and not left_out & sampled
     assert len(left_out | sampled) >= 98
     assert str(min(left_out)) in errors and "ulimit -n" in errors
-    assert perf.stacks().share("worker") > 95
+    stacks = perf.stacks()
+    assert stacks.share("worker") > 0.95 * (100 - stacks.share("[not sampled]"))
+    assert stacks.share("[not sampled]") == pytest.approx(len(left_out), abs=15)
 
 
 def test_attach_with_a_duration_leaves_the_program_running(perf, waiting_threads):

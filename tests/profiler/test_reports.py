@@ -119,6 +119,7 @@ def test_a_failed_export_loses_nothing(auto, programs):
     assert ".html, .folded" in auto("export", "-o", "out.txt", status=1).stderr
     assert "-o flame.html" in auto("export", status=2).stderr
     Path("out.html").write_text("previous")
+    Path("out.html").chmod(0o666)
     full = auto.under("env", "--ignore-signal=XFSZ", "prlimit", "--fsize=100")
     assert "File too large" in full("export", "-o", "out.html", status=1).stderr
     assert Path("out.html").read_text() == "previous"

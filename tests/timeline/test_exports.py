@@ -84,8 +84,11 @@ def test_a_cpuprofile_is_consistent_and_may_be_empty(auto, programs):
         assert nodes[0]["callFrame"]["functionName"] == "(root)"
         assert sorted(child for node in nodes for child in node["children"]) == [
             node["id"] for node in nodes[1:]]
-        assert (len(profile["samples"]) == len(profile["timeDeltas"]) == report["samples"]
+        assert (len(profile["samples"]) == len(profile["timeDeltas"])
                 == sum(node["hitCount"] for node in nodes))
+        assert report["samples"] == sum(
+            node["hitCount"] for node in nodes
+            if node["callFrame"]["functionName"] not in ("[not sampled]", "[system time]"))
         assert profile["endTime"] - profile["startTime"] == report["weight"] // 1000
         [thread] = json.loads(Path(FORMATS[1]).read_text())["profiles"]
         assert sum(thread["weights"]) == report["weight"]

@@ -121,7 +121,7 @@ def test_hostile_names_and_labels_stay_text(open_page, tool, built):
         c.span(0, length, hostile("span"), text=hostile("field"))
         c.add(50, "lost", hostile("cause"), 1)
         c.write(built, directory)
-    page = open_page()
+    page = open_page("--arguments")
     page.press("n")
     page["label"].send_keys("value</script>")
     page["show-table"].click()

@@ -106,8 +106,10 @@ static uint64_t take_records_and_bury(struct perf_engine *perf, struct collector
     VEC(uint32_t) gone = {0};
     const struct process *process;
     const struct thread *thread;
+    perf->has_unfollowed = false;
     LIST_FOREACH (process, &c->tasks.processes, link) {
         pid_t pid = (pid_t)process->pid;
+        perf->has_unfollowed |= process->is_unfollowed;
         bool has_ended = !perf->is_of_self && process_has_ended(pid);
         LIST_FOREACH (thread, &process->threads, link)
             if (has_ended || (tgkill(pid, (pid_t)thread->tid, 0) && errno == ESRCH))
@@ -125,7 +127,7 @@ static uint64_t take_records_and_bury(struct perf_engine *perf, struct collector
 uint64_t perf_drain(struct engine *self, struct collector *c)
 {
     struct perf_engine *perf = (struct perf_engine *)self;
-    bool buries = perf->missed_exits && c->out.time >= perf->next_search;
+    bool buries = (perf->missed_exits || perf->has_unfollowed) && c->out.time >= perf->next_search;
     uint64_t wait = buries ? take_records_and_bury(perf, c) : take_records(perf, c);
     if (perf->missed_mappings)
         tasks_look_for_code(&c->tasks);

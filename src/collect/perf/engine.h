@@ -63,6 +63,7 @@ struct perf_engine {
 
     struct commands commands;
     bool first_exec_seen, throttled, missed_mappings, missed_exits;
+    bool has_unfollowed;    /* processes, whose exit no record will tell */
     uint64_t next_search;   /* for threads whose exit was missed */
     unsigned holes_refused; /* in a row */
     uint64_t next_hole;     /* none is filled before this time */

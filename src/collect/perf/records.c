@@ -90,6 +90,15 @@ bool perf_read_user(struct cursor *in, uint64_t registers[REGISTER_COUNT], struc
     return true;
 }
 
+/* The old program is gone and the new one has not begun, so there are no user frames to miss. */
+static void take_sample_of_exec(struct collector *c, const struct capture *capture)
+{
+    uint32_t stack = collector_kernel_stack(c, capture);
+    tasks_announce(&c->tasks, capture->thread);
+    coverage_count(&c->tasks, capture->thread, capture->weight);
+    EMIT(&c->out, EVENT_SAMPLE, .sample = {capture->thread->tid, stack, .weight = capture->weight});
+}
+
 static void on_sample(struct perf_engine *perf, struct collector *c, const struct perf_cpu *from,
                       struct cursor *in)
 {
@@ -113,6 +122,11 @@ static void on_sample(struct perf_engine *perf, struct collector *c, const struc
     if (!(capture.thread = perf_thread_of(perf, c, who.pid, who.tid)))
         return;
     capture.thread->sample_count++;
+    capture.thread->is_in_exec &= !capture.stack.size;
+    if (capture.thread->is_in_exec && capture.kernel_count) {
+        take_sample_of_exec(c, &capture);
+        return;
+    }
     collector_sample(c, &capture);
     if (c->unwound.unread_frame_end)
         perf_fill_hole(perf, c, &capture);
@@ -162,6 +176,7 @@ static void on_name(struct perf_engine *perf, struct collector *c, uint16_t misc
     /* The command that we started is already known. */
     if (!perf->first_exec_seen) {
         perf->first_exec_seen = true;
+        thread->is_in_exec = perf->trigger.with_kernel;
         return;
     }
 
@@ -172,8 +187,10 @@ static void on_name(struct perf_engine *perf, struct collector *c, uint16_t misc
             forget_thread(perf, c, thread->tid);
     commands_settle(&perf->commands, &c->tasks, pid);
     tasks_exec(&c->tasks, process, name);
-    if ((thread = perf_thread_of(perf, c, pid, tid)))
+    if ((thread = perf_thread_of(perf, c, pid, tid))) {
         thread->creator = creator;
+        thread->is_in_exec = perf->trigger.with_kernel;
+    }
     commands_await(&perf->commands, &c->tasks, pid);
 }
 
@@ -194,6 +211,30 @@ static void on_fork(struct perf_engine *perf, struct collector *c, struct cursor
         return;
     tasks_rename(&c->tasks, thread, parent->name);
     thread->creator = parent->tid;
+}
+
+/* When a process starts a program that its user may not inspect, the kernel removes its events and
+ * says that it has exited. It is kept, so that its CPU time is still read, under its true name. */
+static bool keep_if_alive(struct perf_engine *perf, struct collector *c, struct process *process)
+{
+    char name[16];
+    uint32_t pid = process->pid;
+    if (!proc_thread_lives(pid, pid) || !proc_thread_name(pid, pid, name))
+        return false;
+    tasks_exec(&c->tasks, process, name);
+    commands_await(&perf->commands, &c->tasks, pid);
+    struct thread *thread = tasks_thread(&c->tasks, process, pid);
+    if (thread)
+        thread->coverage =
+            (struct thread_coverage){thread->coverage.balance, .clock = thread->coverage.clock};
+    process->is_unfollowed = perf->has_unfollowed = true;
+    /* A cgroup's events go on sampling it. */
+    if (perf->short_tasks.state == CGROUP_SAMPLES)
+        perf->missed_mappings = true;
+    else
+        EMIT(&c->out, EVENT_UNSAMPLED,
+             .unsampled = {pid, 0, "it is setuid, setgid or unreadable, or has file capabilities"});
+    return true;
 }
 
 void perf_end_thread(struct perf_engine *perf, struct collector *c, int cpu, uint32_t tid)
@@ -217,6 +258,8 @@ void perf_end_thread(struct perf_engine *perf, struct collector *c, int cpu, uin
     uint64_t cpu_time = 0;
     perf->missed_cpu_time |= !proc_own_time(process->pid, &cpu_time);
     commands_settle(&perf->commands, &c->tasks, process->pid);
+    if (cpu >= 0 && cpu_time && keep_if_alive(perf, c, process))
+        return;
     tasks_exit(&c->tasks, process, cpu_time);
 }
 

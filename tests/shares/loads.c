@@ -1,0 +1,294 @@
+/* Usage: loads SCENARIO [ARGUMENT...]    Programs that measure their own shares of CPU time, and
+ * print them in milliseconds as JSON. Built with WITH_OWNPERF it has spans and can profile itself.
+ */
+#include <fcntl.h>
+#include <pthread.h>
+#include <spawn.h>
+#include <stdatomic.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/prctl.h>
+#include <sys/resource.h>
+#include <sys/wait.h>
+#include <time.h>
+#include <unistd.h>
+
+#ifdef WITH_OWNPERF
+#include <ownperf/ownperf.h>
+#endif
+
+#define NAMED __attribute__((noinline, used))
+#define NO_TAIL_CALL __asm__ volatile("")
+
+static void require(int holds, const char *what)
+{
+    if (holds)
+        return;
+    perror(what);
+    exit(1);
+}
+
+static double cpu_ms(void)
+{
+    struct timespec t;
+    clock_gettime(CLOCK_THREAD_CPUTIME_ID, &t);
+    return (double)t.tv_sec * 1e3 + (double)t.tv_nsec / 1e6;
+}
+
+static inline __attribute__((always_inline)) void burn(double ms)
+{
+    for (double end = cpu_ms() + ms; cpu_ms() < end;)
+        for (volatile int i = 0; i < 20000; i++)
+            continue;
+}
+
+static NAMED void compute(double ms)
+{
+    burn(ms);
+}
+
+static NAMED void read_random(double ms)
+{
+    static char buffer[1 << 16];
+    int fd = open("/dev/urandom", O_RDONLY);
+    for (double end = cpu_ms() + ms; cpu_ms() < end;)
+        require(read(fd, buffer, sizeof buffer) > 0, "read");
+    close(fd);
+}
+
+static NAMED void touch_pages(double ms)
+{
+    enum {
+        SIZE = 1 << 20
+    };
+    for (double end = cpu_ms() + ms; cpu_ms() < end;) {
+        volatile char *memory =
+            mmap(NULL, SIZE, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+        require(memory != MAP_FAILED, "mmap");
+        for (size_t i = 0; i < SIZE; i += 4096)
+            memory[i] = 1;
+        munmap((void *)memory, SIZE);
+    }
+}
+
+static void run_thread(void *(*run)(void *))
+{
+    pthread_t thread;
+    require(!pthread_create(&thread, NULL, run, NULL), "pthread_create");
+    pthread_join(thread, NULL);
+}
+
+/* Half in system calls, a fifth in page faults, and the rest in user mode. */
+static void *mostly_in_kernel(void *unused)
+{
+    prctl(PR_SET_NAME, "worker");
+    for (int i = 0; i < 4; i++) {
+        read_random(100);
+        touch_pages(40);
+        compute(60);
+    }
+    return unused;
+}
+
+static _Atomic long light_us, heavy_us;
+
+/* It lives longer than the other kind, and uses less. */
+static NAMED void *light_task(void *unused)
+{
+    prctl(PR_SET_NAME, "light");
+    burn(0.2);
+    usleep(500);
+    light_us += (long)(1000 * cpu_ms());
+    return unused;
+}
+
+static NAMED void *heavy_task(void *unused)
+{
+    prctl(PR_SET_NAME, "heavy");
+    burn(0.6);
+    heavy_us += (long)(1000 * cpu_ms());
+    return unused;
+}
+
+static void start_short_threads(int rounds)
+{
+    for (int i = 0; i < rounds; i++) {
+        pthread_t threads[4];
+        for (int k = 0; k < 4; k++)
+            require(!pthread_create(&threads[k], NULL, k % 2 ? light_task : heavy_task, NULL),
+                    "pthread_create");
+        for (int k = 0; k < 4; k++)
+            pthread_join(threads[k], NULL);
+    }
+}
+
+static void short_threads(void)
+{
+    start_short_threads(400);
+    compute(200);
+    printf("{\"light\": %ld, \"heavy\": %ld, \"main\": %f}\n", light_us / 1000, heavy_us / 1000,
+           cpu_ms());
+}
+
+/* `program` is a copy of this one under another name. */
+static void short_processes(char *program)
+{
+    for (int i = 0; i < 500; i++) {
+        pid_t pid;
+        require(
+            !posix_spawn(&pid, program, NULL, NULL, (char *[]){program, "brief", NULL}, environ),
+            "posix_spawn");
+        waitpid(pid, NULL, 0);
+    }
+    compute(300);
+    struct rusage children;
+    getrusage(RUSAGE_CHILDREN, &children);
+    printf("{\"children\": %ld, \"main\": %f}\n",
+           (children.ru_utime.tv_sec + children.ru_stime.tv_sec) * 1000 +
+               (children.ru_utime.tv_usec + children.ru_stime.tv_usec) / 1000,
+           cpu_ms());
+}
+
+static void print_cgroups(const char *when)
+{
+    char line[1024];
+    FILE *file = fopen("/proc/self/cgroup", "r");
+    require(file != NULL, "fopen");
+    while (fgets(line, sizeof line, file))
+        printf("%s %s", when, line);
+    fclose(file);
+    fflush(stdout);
+}
+
+static void await_move(void)
+{
+    char text[4096] = "";
+    for (int i = 0; i < 2000 && !strstr(text, "/ownperf-"); i++) {
+        start_short_threads(1);
+        int fd = open("/proc/self/cgroup", O_RDONLY);
+        require(read(fd, memset(text, 0, sizeof text), sizeof text - 1) > 0, "read");
+        close(fd);
+    }
+}
+
+/* Its child says where it is once its input has ended. */
+static void leave_a_daemon(void)
+{
+    print_cgroups("before");
+    await_move();
+    print_cgroups("during");
+    if (fork())
+        return;
+    while (getchar() != EOF)
+        continue;
+    print_cgroups("after");
+}
+
+static void move_itself(const char *procs)
+{
+    await_move();
+    int fd = open(procs, O_WRONLY);
+    require(write(fd, "0", 1) == 1, procs);
+    compute(600);
+    print_cgroups("after");
+}
+
+static NAMED void do_job(const char *name, double ms)
+{
+    prctl(PR_SET_NAME, name);
+#ifdef WITH_OWNPERF
+    OWNPERF_SPAN("job", name);
+#endif
+    burn(ms);
+}
+
+static void *takes_names(void *unused)
+{
+    for (int i = 0; i < 3; i++) {
+        do_job("parse", 90);
+        do_job("store", 30);
+    }
+    prctl(PR_SET_NAME, "idle");
+    return unused;
+}
+
+#ifdef WITH_OWNPERF
+static double wall_ms(void)
+{
+    struct timespec t;
+    clock_gettime(CLOCK_MONOTONIC, &t);
+    return (double)t.tv_sec * 1e3 + (double)t.tv_nsec / 1e6;
+}
+
+static NAMED void wait_outside(int us)
+{
+    usleep(us);
+    NO_TAIL_CALL;
+}
+
+static NAMED void wait_inside(int us)
+{
+    usleep(us);
+    NO_TAIL_CALL;
+}
+
+/* Most of its sleeps are shorter than a tick of the sampler thread. */
+static void wait_round_spans(void)
+{
+    double outside = 0, inside = 0;
+    for (int i = 0; i < 600; i++) {
+        double start = wall_ms();
+        wait_outside(i % 10 ? 500 : 3000);
+        outside += wall_ms() - start;
+        {
+            OWNPERF_SPAN("busy");
+            compute(0.05);
+        }
+        OWNPERF_SPAN("sleepy");
+        start = wall_ms();
+        wait_inside(i % 100 ? 200 : 20000);
+        inside += wall_ms() - start;
+    }
+    printf("{\"outside\": %f, \"inside\": %f}\n", outside, inside);
+}
+
+static void profile_itself(const char *path)
+{
+    struct ownperf_profile *profile;
+    compute(50);
+    require(!ownperf_profile_start("own", NULL, &profile), "ownperf_profile_start");
+    mostly_in_kernel(NULL);
+    require(!ownperf_profile_stop(profile) && !ownperf_profile_save(profile, path), "saving");
+    ownperf_profile_free(profile);
+}
+#endif
+
+int main(int argc, char **argv)
+{
+    const char *scenario = argc > 1 ? argv[1] : "";
+    if (!strcmp(scenario, "kernel"))
+        run_thread(mostly_in_kernel);
+    else if (!strcmp(scenario, "threads"))
+        short_threads();
+    else if (!strcmp(scenario, "processes"))
+        short_processes(argv[2]);
+    else if (!strcmp(scenario, "brief"))
+        compute(0.4);
+    else if (!strcmp(scenario, "daemon"))
+        leave_a_daemon();
+    else if (!strcmp(scenario, "moves"))
+        move_itself(argv[2]);
+    else if (!strcmp(scenario, "names"))
+        run_thread(takes_names);
+#ifdef WITH_OWNPERF
+    else if (!strcmp(scenario, "waits"))
+        wait_round_spans();
+    else if (!strcmp(scenario, "own"))
+        profile_itself(argv[2]);
+#endif
+    else
+        return 2;
+    return 0;
+}
