@@ -26,6 +26,11 @@ def assert_whole(report):
     assert report["weight"] / 1e9 == pytest.approx(report["cpu_seconds"], rel=0.04)
 
 
+def assert_kernel_shares(stacks):
+    shares = {name: stacks.share(name) for name in KERNEL_SHARES}
+    assert shares == pytest.approx(KERNEL_SHARES, abs=5)
+
+
 def needs_kernel_hidden():
     if int(Path("/proc/sys/kernel/perf_event_paranoid").read_text()) < 2:
         pytest.skip("any user may sample the kernel here")
@@ -55,7 +60,7 @@ def test_system_time_goes_to_its_caller_at_the_full_rate(using, loads):
     profiler = using("auto")
     profiler.record(loads(), "kernel")
     stacks, report = profiler.stacks(), profiler.report()
-    assert {name: stacks.share(name) for name in KERNEL_SHARES} == pytest.approx(KERNEL_SHARES, abs=5)
+    assert_kernel_shares(stacks)
     assert report["engine"] == "perf"
     assert report["samples"] > 0.25 * 800 + 0.6 * 800 * 100 / 1000  # at the slowest tick, 100 Hz
     assert_whole(report)
@@ -64,8 +69,7 @@ def test_system_time_goes_to_its_caller_at_the_full_rate(using, loads):
 def test_the_same_in_a_programs_own_profile(using, loads):
     using("auto")
     run(*UNPRIVILEGED, loads("linked"), "own", "own.folded")
-    stacks = Stacks.read("own.folded")
-    assert {name: stacks.share(name) for name in KERNEL_SHARES} == pytest.approx(KERNEL_SHARES, abs=5)
+    assert_kernel_shares(Stacks.read("own.folded"))
 
 
 def test_a_static_programs_system_time_is_a_row_of_its_thread_in_every_output(using, loads):

@@ -9,7 +9,8 @@ from support import run
 def intervals():
     """Of all waits, in order."""
     events = run("babeltrace2", "--clock-cycles", "ownperf.data").stdout
-    waits = re.findall(r"^\[(\d+)\].*ownperf:wait:.*duration = (\d+), ended_ago = (\d+)", events, re.M)
+    pattern = r"^\[(\d+)\].*ownperf:wait:.*duration = (\d+), ended_ago = (\d+)"
+    waits = re.findall(pattern, events, re.M)
     return sorted((int(time) - int(ago) - int(length), int(time) - int(ago))
                   for time, length, ago in waits)
 
@@ -17,7 +18,8 @@ def intervals():
 def frames_of(report, name):
     (entry,) = [entry for entry in report["slow_spans"] if entry["name"] == name]
     return {frame for account in [entry["typical"], *entry["slowest"]]
-            for stack in account["stacks"] if stack["state"] == "waiting" for frame in stack["frames"]}
+            for stack in account["stacks"] if stack["state"] == "waiting"
+            for frame in stack["frames"]}
 
 
 @pytest.mark.parametrize("engine", ["perf", "timer"])
