@@ -123,7 +123,7 @@ static inline void ownperf_frames_set_line(struct ownperf_frames *frames, uint32
 }
 
 /* For a runtime that keeps its frames elsewhere. While the program profiles itself, `callback` is
- * called on the sampler thread at each tick, and hands over the threads' stacks. It must not wait
+ * called on a thread of ours at each tick, and hands over the threads' stacks. It must not wait
  * for a thread that may be stopping a profile. NULL removes it. On return the previous callback is
  * not running, unless it is the caller. */
 OWNPERF_API void ownperf_frames_set_callback(void (*callback)(void *context), void *context);

@@ -24,7 +24,12 @@ struct job {
     int kept_fd;
     bool has_copy;
     sem_t *entered; /* or NULL */
+    struct own_cpus cpus;
 };
+
+/* Those that its creator has read, for a thread that may be among the program's descriptors and so
+ * must open no file. */
+static __thread const struct own_cpus *given_cpus;
 
 static bool replace(uint32_t old, uint32_t new)
 {
@@ -38,6 +43,7 @@ static void *run_job(void *argument)
 {
     struct job job = *(struct job *)argument;
     free(argument);
+    given_cpus = job.has_own_table ? NULL : &job.cpus;
     ownperf_private_privileges_enter();
     if (job.entered)
         sem_post(job.entered);
@@ -45,6 +51,7 @@ static void *run_job(void *argument)
         (*job.has_own_table = descriptors_keep_apart(job.has_copy, job.kept_fd)))
         ownperf_private_privileges_keep_file();
     void *result = job.run(job.argument);
+    given_cpus = NULL;
     ownperf_private_privileges_leave();
     if (replace(gettid(), 0))
         time_of_ended += clock_read(CLOCK_THREAD_CPUTIME_ID);
@@ -81,6 +88,8 @@ int own_thread_start_apart(pthread_t *thread, void *(*run)(void *), void *argume
     sem_init(&entered, 0, 0);
     bool waits = ownperf_private_privileges_held();
     *job = (struct job){run, argument, has_own_table, kept_fd, .entered = waits ? &entered : NULL};
+    if (!has_own_table)
+        job->cpus = own_thread_cpus();
 
     int error = create(thread, job);
     if (error)
@@ -128,12 +137,17 @@ void own_thread_announce(const char *name)
     replace(0, gettid());
 }
 
+void own_thread_move(const char *name)
+{
+    struct own_cpus cpus = given_cpus ? *given_cpus : own_thread_cpus();
+    cpus_do_housekeeping(name, &cpus.housekeeping);
+}
+
 void own_thread_settle(const char *name)
 {
-    struct own_cpus cpus = own_thread_cpus();
     if (!own_thread_is(gettid()))
         replace(0, gettid());
-    cpus_do_housekeeping(name, &cpus.housekeeping);
+    own_thread_move(name);
     /* It needs little CPU, but an equal share with hundreds of busy threads is less still. */
     setpriority(PRIO_PROCESS, 0, -15);
 }

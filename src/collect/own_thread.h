@@ -20,6 +20,9 @@ void own_thread_announce(const char *name);
 /* Its first call: leave isolated cores, and the pinning and real-time priority of its creator. */
 void own_thread_settle(const char *name);
 
+/* The same for one that runs the program's code, and so counts as the program's. */
+void own_thread_move(const char *name);
+
 /* Whether this is a thread that has done so, and so no part of the program. */
 bool own_thread_is(uint32_t tid);
 

@@ -3,7 +3,6 @@
 
 #include "collect/own_thread.h"
 #include "core/scope.h"
-#include "core/sys/cpus.h"
 #include "live/live_profile.h"
 
 struct periods {
@@ -83,7 +82,7 @@ static void *run(void *argument)
     struct periods *periods = argument;
     uint64_t period = periods->live->options.period, start = clock_read(CLOCK_MONOTONIC);
     running = periods;
-    cpus_do_housekeeping("ownperf-deliver", NULL);
+    own_thread_move("ownperf-deliver");
     if (period > INT64_MAX)
         period = INT64_MAX;
     /* After a slow delivery the next profile is longer, and ends where a period does. */

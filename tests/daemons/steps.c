@@ -138,6 +138,21 @@ static void await_ticks(void)
         usleep(1000);
 }
 
+static uint32_t function;
+
+static void name_function(void)
+{
+    OK(ownperf_function_add("scripted", "app.script", &function));
+}
+
+KEEP static void interpret(void)
+{
+    OWNPERF_FRAMES(frames, 4);
+    ownperf_frames_push(frames, function, 1);
+    work();
+    ownperf_frames_pop(frames);
+}
+
 /* For the program that it becomes by exec. */
 static void become_attachable(void)
 {
@@ -434,6 +449,8 @@ static const struct scenario steps[] = {
     {"callback", set_callback},
     {"await-ticks", await_ticks},
     {"label", label},
+    {"function", name_function},
+    {"interpret", interpret},
     {"attachable", become_attachable},
     {"daemon", call_daemon},
     {"fork-twice", fork_twice},

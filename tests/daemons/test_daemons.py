@@ -118,6 +118,12 @@ def test_under_record_threads_begin_after_a_change_of_user(program, tool):
     assert_whole(tool, words)
 
 
+@needs_root
+def test_record_tells_of_a_program_that_cannot_join(program, tool):
+    summary = tool.record(*UNPRIVILEGED, program, "thread", flags=["--trace", "*"]).stderr
+    assert "the tracepoints of steps" in summary and "started as another user" in summary
+
+
 def test_the_daemon_can_stop_the_recording(program, tool):
     words = "start fork-twice await-input stop"
     with subprocess.Popen([program, *words.split(), "close-output", "rest", "rest"], text=True,

@@ -82,3 +82,11 @@ def test_attaching_goes_on_where_close_range_is_denied(program, programs, tool, 
 @pytest.mark.parametrize("words", ["callback profile", "profile callback"])
 def test_a_runtimes_callback_has_the_programs_descriptors(steps, words):
     assert steps(f"{words} await-ticks stop-profile", UNPRIVILEGED).startswith("tick\n")
+
+
+@pytest.mark.parametrize("words", ["function label close-all start=timer interpret stop",
+                                   "start=timer function label close-all interpret stop"])
+def test_labels_and_functions_outlast_their_descriptor(steps, tool, words):
+    steps(f"{words} check-files")
+    stacks = tool("export", "--label", "key=value", "-o", "out.folded")
+    assert "scripted;work" in Path("out.folded").read_text(), stacks.stderr

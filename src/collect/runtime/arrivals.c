@@ -61,12 +61,30 @@ static struct mirror_reader *open_reader(struct collector *c, int fd)
     return reader;
 }
 
-static void add_arrival(struct collector *c, uint32_t pid, int fd)
+static void add_reader(struct collector *c, uint32_t pid, struct mirror_reader *reader)
 {
-    struct arrival arrival = {pid, clock_now(), open_reader(c, fd)};
+    struct arrival arrival = {pid, clock_now(), reader};
     if (arrival.reader && (c->runtimes.arrivals.count >= WAITING_MAX ||
                            output_failed(&c->out, vec_push(&c->runtimes.arrivals, arrival))))
         mirror_reader_close(arrival.reader);
+}
+
+static void add_arrival(struct collector *c, uint32_t pid, int fd)
+{
+    add_reader(c, pid, open_reader(c, fd));
+}
+
+/* Returns 0, or a negative errno value: -ENOENT if this process has no mirror yet. */
+static int add_own(struct collector *c)
+{
+    int fd = ownperf_private_runtime_open();
+    if (fd >= 0)
+        add_arrival(c, getpid(), fd);
+    if (fd != -EBADF)
+        return MIN(fd, 0);
+    struct mirror_reader *reader = mirror_reader_open_own();
+    add_reader(c, getpid(), reader);
+    return reader ? 0 : -EBADF;
 }
 
 /* False if it has yet to send. */
@@ -139,12 +157,10 @@ void arrivals_poll(struct collector *c)
         tell_unreadable(c, all->attached, all->attach_error);
         all->attach_error = 0;
     }
-    int fd = all->watches_self && !all->found_own ? ownperf_private_runtime_open() : -ENOENT;
-    all->found_own |= fd != -ENOENT;
-    if (fd >= 0)
-        add_arrival(c, getpid(), fd);
-    else if (fd != -ENOENT)
-        tell_unreadable(c, getpid(), -fd);
+    int err = all->watches_self && !all->found_own ? add_own(c) : -ENOENT;
+    all->found_own |= err != -ENOENT;
+    if (err && err != -ENOENT)
+        tell_unreadable(c, getpid(), -err);
 }
 
 /* The timer engine numbers a process in another namespace after its own ID there. */
@@ -258,9 +274,7 @@ void runtimes_watch_self(struct runtimes *all, void (*wake)(void *context), void
     ownperf_private_runtime_enter(&all->own);
     all->watches_self = true;
     all->due = 0;
-    int fd = ownperf_private_runtime_open();
-    if ((all->found_own = fd >= 0))
-        add_arrival(collector_of(all), getpid(), fd);
+    all->found_own = add_own(collector_of(all)) == 0;
 }
 
 static bool is_on_its_way(const struct collector *c, const struct process *process)

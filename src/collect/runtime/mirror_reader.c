@@ -15,11 +15,30 @@ enum {
 
 static void *map_part(const struct mirror_reader *r, uint64_t offset, size_t size, int protection)
 {
-    void *memory = mmap(NULL, size, protection, MAP_SHARED, r->fd, (off_t)offset);
-    if (memory == MAP_FAILED)
+    void *memory = r->fd < 0 ? ownperf_private_runtime_map(offset, size)
+                             : mmap(NULL, size, protection, MAP_SHARED, r->fd, (off_t)offset);
+    if (!memory || memory == MAP_FAILED)
         return NULL;
     madvise(memory, size, MADV_DONTFORK);
     return memory;
+}
+
+static void take_layout(struct mirror_reader *r, const struct mirror *m)
+{
+    r->created = MIN(m->created, clock_now());
+    r->journals_offset = m->journals_offset;
+    r->journal_bytes = m->journal_bytes;
+    r->slack = m->slack ?: 1;
+    r->pid = m->pid;
+}
+
+static void start_watching(struct mirror_reader *r)
+{
+    /* If others were watching, what it has kept for them serves us too. */
+    uint32_t before = r->mirror->watchers++;
+    r->mirror->watchers &= ~WATCHER_EXPECTED;
+    r->watched_since = before ? 0 : clock_now();
+    r->position = r->mirror->requests.tail;
 }
 
 static bool take_header(struct mirror_reader *r)
@@ -32,11 +51,7 @@ static bool take_header(struct mirror_reader *r)
         m.journals_offset < SLOTS_OFFSET || m.journals_offset > (uint64_t)st.st_size)
         return false;
     r->identity = st;
-    r->created = MIN(m.created, clock_now());
-    r->journals_offset = m.journals_offset;
-    r->journal_bytes = m.journal_bytes;
-    r->slack = m.slack ?: 1;
-    r->pid = m.pid;
+    take_layout(r, &m);
     return (r->mirror = map_part(r, 0, MIRROR_HEADER_BYTES, PROT_READ | PROT_WRITE));
 }
 
@@ -50,12 +65,30 @@ struct mirror_reader *mirror_reader_open(int fd)
         close(fd);
         return NULL;
     }
-    /* If others were watching, what it has kept for them serves us too. */
-    uint32_t before = r->mirror->watchers++;
-    r->mirror->watchers &= ~WATCHER_EXPECTED;
-    r->watched_since = before ? 0 : clock_now();
-    r->position = r->mirror->requests.tail;
+    start_watching(r);
     return r;
+}
+
+struct mirror_reader *mirror_reader_open_own(void)
+{
+    scoped_free struct mirror_reader *r = calloc(1, sizeof *r);
+    if (!r)
+        return NULL;
+    r->fd = -1;
+    if (!(r->mirror = map_part(r, 0, MIRROR_HEADER_BYTES, PROT_READ | PROT_WRITE)))
+        return NULL;
+    take_layout(r, r->mirror);
+    start_watching(r);
+    for (int i = 0; i < 2; i++) {
+        uint64_t offset = r->journals_offset + i * r->journal_bytes;
+        r->views[i] = (struct journal_view){map_part(r, offset, COPY_BYTES, PROT_READ), COPY_BYTES};
+        if (!r->views[i].bytes) {
+            mirror_reader_close(take_ptr(r));
+            errno = ENOMEM;
+            return NULL;
+        }
+    }
+    return take_ptr(r);
 }
 
 void mirror_reader_close(struct mirror_reader *r)
@@ -72,7 +105,10 @@ void mirror_reader_close(struct mirror_reader *r)
     vec_free(&r->slots);
     vec_free(&r->copied);
     vec_free(&r->request);
-    close(r->fd);
+    for (int i = 0; i < 2; i++)
+        if (r->views[i].bytes)
+            munmap(r->views[i].bytes, r->views[i].mapped);
+    scope_close(&r->fd);
     free(r);
 }
 
@@ -95,6 +131,28 @@ enum refill {
     REFILL_TOO_LATE,
 };
 
+/* The next bytes of the present generation. */
+static bool read_journal(struct mirror_reader *r, void *out, size_t size)
+{
+    uint32_t which = r->generation % 2;
+    off_t from = (off_t)(r->journals_offset + which * r->journal_bytes + r->offset);
+    if (r->fd >= 0)
+        return pread(r->fd, out, size, from) == (ssize_t)size;
+
+    struct journal_view *view = &r->views[which];
+    size_t needed = roundup(r->offset + size, COPY_BYTES);
+    if (needed > r->journal_bytes)
+        return false;
+    if (needed > view->mapped) {
+        void *larger = mremap(view->bytes, view->mapped, needed, MREMAP_MAYMOVE);
+        if (larger == MAP_FAILED)
+            return false;
+        *view = (struct journal_view){larger, needed};
+    }
+    memcpy(out, view->bytes + r->offset, size);
+    return true;
+}
+
 static enum refill copy_up_to(struct mirror_reader *r, uint32_t length)
 {
     size_t left = r->copied.count - r->taken, size = MIN(length - r->offset, COPY_BYTES);
@@ -103,8 +161,7 @@ static enum refill copy_up_to(struct mirror_reader *r, uint32_t length)
     memmove(r->copied.at, r->copied.at + r->taken, left);
     r->taken = 0;
     r->copied.count = left;
-    off_t from = (off_t)(r->journals_offset + r->generation % 2 * r->journal_bytes + r->offset);
-    r->corrupt = pread(r->fd, r->copied.at + left, size, from) != (ssize_t)size;
+    r->corrupt = !read_journal(r, r->copied.at + left, size);
     if (!still_there(r, r->generation))
         return REFILL_TOO_LATE;
     r->copied.count += size;

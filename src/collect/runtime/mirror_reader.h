@@ -8,7 +8,7 @@
 #include "core/runtime/mirror.h"
 
 struct mirror_reader {
-    int fd;
+    int fd; /* -1: it is this process's mirror, and is read through mappings alone */
     struct stat identity;
     struct mirror *mirror;
     uint64_t created, journals_offset, journal_bytes, slack;
@@ -18,6 +18,10 @@ struct mirror_reader {
 
     /* The journal, of which `copied` holds the bytes before `offset`. */
     uint32_t generation, offset, snapshot_bytes;
+    struct journal_view {
+        uint8_t *bytes;
+        size_t mapped;
+    } views[2]; /* without `fd` */
     VEC(uint8_t) copied;
     size_t taken;
     uint64_t changes, bytes_lately;
@@ -33,6 +37,8 @@ struct mirror_reader {
 
 /* Takes over the descriptor. NULL if it is no mirror, or memory is short. */
 struct mirror_reader *mirror_reader_open(int fd);
+/* For this process's, when its descriptor is gone. NULL and errno on failure. */
+struct mirror_reader *mirror_reader_open_own(void);
 void mirror_reader_close(struct mirror_reader *reader);
 
 enum journal_news {

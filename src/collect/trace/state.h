@@ -42,6 +42,9 @@ struct tracing {
     uint32_t rings_seen, snapshots_taken;
     uint64_t ringless, interval, next_sweep;
 
+    int failures_fd; /* for struct join_failure, or -1 */
+    uint32_t failures_told;
+
     int pool_fd;
     uint64_t slot_bytes;
     uint32_t slot_count, slots_made_ready;

@@ -20,6 +20,7 @@ enum {
     DEFAULT_MEMORY = 256 << 20,
     /* Buffers of the default size shrink as the memory runs out, so that late threads get some. */
     DEFAULT_SHARE = 32,
+    FAILURES_TOLD_MAX = 64,    /* since anyone can send them */
     SLOT_ALIGNMENT = 64 << 10, /* the largest page */
 };
 
@@ -122,7 +123,7 @@ int tracing_open(struct ownperf_recording_options *options, struct writer *write
         return fail_memory();
     t->options = options;
     t->out = out;
-    t->sites_fd = t->pool_fd = -1;
+    t->sites_fd = t->pool_fd = t->failures_fd = -1;
     t->writer.writer = writer;
     t->interval = INTERVAL_MIN;
     if ((err = make_session(t)))
@@ -147,8 +148,46 @@ bool tracing_mappings_hold_locks(const struct tracing *t)
     return t->mappings_hold_locks;
 }
 
+/* Without the socket, only the report of programs that could not join is missing. */
+static void listen_for_failures(struct tracing *t)
+{
+    struct sockaddr_un address;
+    socklen_t length = join_failure_address(t->host.path, &address);
+    scoped_fd int fd = socket(AF_UNIX, SOCK_DGRAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
+    if (fd >= 0 && bind(fd, (struct sockaddr *)&address, length) == 0)
+        t->failures_fd = take_fd(fd);
+}
+
+static const char *why_not_joined(int error)
+{
+    if (error == EPERM)
+        return "it is setuid or has file capabilities";
+    if (error == EACCES)
+        return "it was started as another user";
+    if (error == ENOENT)
+        return "it was started where the recorder's /dev/shm is out of sight";
+    return error == EPROTO ? "it has another version of ownperf" : strerror(error);
+}
+
+static void report_failures(struct tracing *t)
+{
+    struct join_failure failure;
+    while (t->failures_fd >= 0 && t->failures_told < FAILURES_TOLD_MAX &&
+           recv(t->failures_fd, &failure, sizeof failure, 0) == sizeof failure) {
+        char reason[192];
+        for (char *c = failure.name; c < failure.name + sizeof failure.name; c++)
+            *c = !*c || (*c >= ' ' && *c <= '~') ? *c : '?';
+        snprintf(reason, sizeof reason, "the tracepoints of %.15s (process %u) are missing: %s",
+                 failure.name, failure.pid, why_not_joined(failure.error));
+        EMIT(t->out, EVENT_UNSAMPLED, .unsampled = {0, 0, reason});
+        t->failures_told++;
+    }
+}
+
 char **tracing_environment(struct tracing *t)
 {
+    if (t && t->failures_fd < 0)
+        listen_for_failures(t);
     size_t count = 0;
     while (environ && environ[count])
         count++;
@@ -354,6 +393,7 @@ uint64_t tracing_drain(struct tracing *t)
         calibration_update(&t->calibration);
         shapes_list_sites(t, false);
         count_ringless(t);
+        report_failures(t);
     }
 
     bool busy = drain_rings(t, snapshot || (sweep && !is_flight_recorder(t)));
@@ -397,6 +437,7 @@ void tracing_stop(struct tracing *t)
     shapes_list_sites(t, true);
     drain_rings(t, true);
     count_ringless(t);
+    report_failures(t);
     pressure_report(t->out);
     confirm_snapshot(t, t->session->snapshots_asked);
 }
@@ -415,6 +456,7 @@ void tracing_close(struct tracing *t)
     }
     scope_close(&t->sites_fd);
     scope_close(&t->pool_fd);
+    scope_close(&t->failures_fd);
     host_close(&t->host);
     vec_free(&t->rings);
     intern_free(&t->sites);

@@ -183,8 +183,10 @@ static bool may_change_user(const struct capabilities *c)
  *
  * If a third thread is making a set-ID call, the first may have repeated it already, and so lost
  * the very capability that this one still needs for it. Its IDs show that, and are therefore read
- * after its capabilities. */
-static bool follow(struct status *status, bool call_is_due)
+ * after its capabilities.
+ *
+ * Not inlined, since the program's threads may run the handler on a small stack. */
+static __attribute__((noinline)) bool follow(struct status *status, bool call_is_due)
 {
     struct capabilities own = {0}, first = {0};
     *status = (struct status){0};

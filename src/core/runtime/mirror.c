@@ -69,12 +69,20 @@ void *mirror_map(uint64_t offset, size_t size)
     int fd = checked_fd_get(&descriptor);
     if (fd >= 0)
         return map_part(fd, offset, size);
+    munlock(mirror,
+            MIRROR_HEADER_BYTES); /* after mlockall(), all before the part would be filled */
     /* An old size of 0 maps the same file once more. */
     char *again = mremap(mirror, 0, offset + size, MREMAP_MAYMOVE);
     if (again == MAP_FAILED)
         return NULL;
-    munmap(again, offset);
+    if (offset)
+        munmap(again, offset);
     return again + offset;
+}
+
+void *ownperf_private_runtime_map(uint64_t offset, size_t size)
+{
+    return mirror_map(offset, size);
 }
 
 void mirror_sign_thread(void)

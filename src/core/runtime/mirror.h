@@ -155,6 +155,9 @@ OWNPERF_API void ownperf_private_runtime_leave(struct own_watcher *watcher);
  * quickly, if there is none yet. */
 OWNPERF_API int ownperf_private_runtime_open(void);
 
+/* For when the program has closed that: map a part of the mirror. NULL and errno on failure. */
+OWNPERF_API void *ownperf_private_runtime_map(uint64_t offset, size_t size);
+
 OWNPERF_API bool ownperf_private_runtime_has_callback(void);
 
 /* Call it, and have what it hands over hold from `time` on. */

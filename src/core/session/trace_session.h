@@ -9,7 +9,11 @@
  * mremap(). Its threads' rings are then slots of the pool, and last until the process ends. */
 #pragma once
 
+#include <stddef.h>
+#include <stdio.h>
 #include <string.h>
+#include <sys/socket.h>
+#include <sys/un.h>
 #include <unistd.h>
 
 #include "core/error.h"
@@ -132,6 +136,24 @@ static inline void ring_file_close(struct ring_file *file)
 {
     for (int lane = 0; lane < LANES; lane++)
         __atomic_store_n(&file->lanes[lane].hot.limit, 0, __ATOMIC_SEQ_CST);
+}
+
+/* A program that is told of a session but cannot join it, as after a change of user, sends this
+ * in a datagram to an abstract socket. */
+struct join_failure {
+    uint32_t pid;
+    int32_t error; /* an errno value */
+    char name[16];
+};
+
+/* Returns the address's length. */
+static inline socklen_t join_failure_address(const char *folder, struct sockaddr_un *address)
+{
+    const char *slash = strrchr(folder, '/');
+    *address = (struct sockaddr_un){AF_UNIX};
+    int length = snprintf(address->sun_path + 1, sizeof address->sun_path - 1,
+                          "ownperf-untraced-%.64s", slash ? slash + 1 : folder);
+    return offsetof(struct sockaddr_un, sun_path) + 1 + length;
 }
 
 /* For a collector in the same process. Joining fails with -EBUSY while another records. */

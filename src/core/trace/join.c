@@ -1,6 +1,7 @@
 /* Joining and leaving a trace session. */
 #include <fcntl.h>
 #include <sys/mman.h>
+#include <sys/prctl.h>
 #include <sys/stat.h>
 
 #include "core/scope.h"
@@ -67,6 +68,28 @@ int tracer_join(const char *folder)
     tracer.generation = ++generations;
     sites_refresh();
     return 0;
+}
+
+static void tell_of_failure(const char *folder, int error)
+{
+    struct sockaddr_un address;
+    struct join_failure failure = {getpid(), error};
+    prctl(PR_GET_NAME, failure.name);
+    socklen_t length = join_failure_address(folder, &address);
+    scoped_fd int fd = socket(AF_UNIX, SOCK_DGRAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
+    if (fd >= 0 && connect(fd, (struct sockaddr *)&address, length) == 0)
+        send(fd, &failure, sizeof failure, MSG_NOSIGNAL);
+}
+
+void tracer_join_inherited(void)
+{
+    const char *folder = getenv(TRACE_VARIABLE);
+    if (!folder)
+        return;
+    /* A setuid program must not write where its caller says. */
+    int err = secure_getenv(TRACE_VARIABLE) ? tracer_join(folder) : -EPERM;
+    if (err)
+        tell_of_failure(folder, -err);
 }
 
 int ownperf_private_trace_join(const char *folder)

@@ -71,11 +71,8 @@ __attribute__((constructor(FORK_ORDER_CORE))) static void follow_forks(void)
 
 static void begin(void)
 {
-    const char *folder = secure_getenv(TRACE_VARIABLE);
-    if (!folder)
-        return;
     acquire();
-    tracer_join(folder);
+    tracer_join_inherited();
     sites_unlock();
 }
 

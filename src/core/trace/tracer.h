@@ -39,6 +39,9 @@ void *sparse_slot(void *address, size_t size, uint32_t *slot);
 /* join.c: needs the sites' lock. */
 int tracer_join(const char *folder);
 
+/* join.c: the same for the session that the environment names, if any. */
+void tracer_join_inherited(void);
+
 /* sites.c */
 void sites_lock(void);
 void sites_unlock(void);
