@@ -86,7 +86,7 @@ int own_thread_start_apart(pthread_t *thread, void *(*run)(void *), void *argume
         return fail_memory();
     sem_t entered;
     sem_init(&entered, 0, 0);
-    bool waits = ownperf_private_privileges_held();
+    bool waits = !has_own_table && ownperf_private_privileges_held();
     *job = (struct job){run, argument, has_own_table, kept_fd, .entered = waits ? &entered : NULL};
     if (!has_own_table)
         job->cpus = own_thread_cpus();

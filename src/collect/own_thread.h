@@ -10,7 +10,7 @@
 int own_thread_start(pthread_t *thread, void *(*run)(void *), void *argument);
 
 /* The same, with a descriptor table of its own if it can have one: see descriptors_unshare().
- * *has_own_table is set before `run` is called. */
+ * *has_own_table is set before `run` is called. The caller must wait until it has been. */
 int own_thread_start_apart(pthread_t *thread, void *(*run)(void *), void *argument, int kept_fd,
                            bool *has_own_table);
 

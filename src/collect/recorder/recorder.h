@@ -140,7 +140,7 @@ int recorder_renew(struct ownperf_recording *recording, struct tap *tap,
 
 void recorder_report_time(struct ownperf_recording *recording);
 
-/* start.c, for profiles of the caller. */
+/* start.c and engines.c, for profiles of the caller. */
 
 /* A running recording with no directory and no tracepoints, which the tap has joined.
  * Threads: the program's. */

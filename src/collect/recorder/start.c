@@ -1,16 +1,10 @@
-/* Starting a recording: checking the options, choosing the engine, and meeting the process. */
+/* Starting a recording: checking the options, opening its files, and meeting the process. */
 #include <ownperf/kernel_trace.h>
 #include <signal.h>
-#include <stdarg.h>
 
 #include "base/shortage.h"
 #include "collect/own_thread.h"
-#include "collect/perf/access.h"
-#include "collect/perf/self.h"
-#include "collect/perf/system_time.h"
-#include "collect/recorder/child.h"
-#include "collect/recorder/recorder.h"
-#include "collect/recorder/writer_launch.h"
+#include "collect/recorder/engines.h"
 #include "collect/syscalls/options.h"
 #include "collect/wall/watcher.h"
 #include "core/fork.h"
@@ -30,16 +24,10 @@ struct start {
     struct ownperf_recording *recording;
     const char *directory;
     const struct ownperf_recording_options *options;
-    pid_t pid;          /* to attach to */
-    struct tap *tap;    /* of the first profile */
-    const char *writer; /* the path of the writer process, if one is wanted */
-
-    /* A command. It is forked by the program's thread, whose descriptors and settings it gets. */
-    const char *path;
-    char *const *argv;
-    char **envp;
-    struct child child;
-    bool ignored_set_id;
+    pid_t pid;         /* to attach to */
+    struct tap *tap;   /* of the first profile */
+    bool wants_writer; /* a writer process */
+    struct command command;
 };
 
 struct notice {
@@ -60,17 +48,6 @@ static void pass_notice_on(void *recording, const char *text)
     struct ownperf_recording *r = recording;
     if (r->notice && !r->running)
         worker_call_back(&r->worker, give_notice, &(struct notice){r, text});
-}
-
-__attribute__((format(printf, 2, 3))) static void notice(struct ownperf_recording *r,
-                                                         const char *format, ...)
-{
-    char text[ERROR_TEXT_MAX];
-    va_list args;
-    va_start(args, format);
-    vsnprintf(text, sizeof text, format, args);
-    va_end(args);
-    pass_notice_on(r, text);
 }
 
 static int check_tracing(const struct ownperf_recording_options *o)
@@ -142,7 +119,7 @@ static int open_files_in_writer(const struct start *s)
     const struct ownperf_recording_options *o = &r->request.options;
     char why[ERROR_TEXT_MAX];
     r->request.folder = -1;
-    if (writer_link_open(s->writer, s->directory, o, &r->hub, &r->link_to_writer) == 0) {
+    if (writer_link_open(s->directory, o, &r->hub, &r->link_to_writer) == 0) {
         int err = o->snapshot_signal ? snapshot_signal_start(o->snapshot_signal, NULL) : 0;
         r->handles_signal = o->snapshot_signal && !err;
         return err;
@@ -150,10 +127,11 @@ static int open_files_in_writer(const struct start *s)
     strcpy(why, ownperf_error());
     int err = open_files_here(r, s->directory);
     if (!err)
-        notice(r,
-               "ownperf-writer did not start (%.600s), so the recording ends with this process and "
-               "cannot follow it to another user",
-               why);
+        recorder_notice(
+            r,
+            "ownperf-writer did not start (%.600s), so the recording ends with this process and "
+            "cannot follow it to another user",
+            why);
     return err;
 }
 
@@ -167,62 +145,9 @@ static int prepare(const struct start *s, bool of_self)
         return err;
     r->request.writes = s->directory;
     /* Metrics read the traced events in this process, and kernel traces write files here. */
-    if (s->writer && !(o->flags & OWNPERF_RECORDING_METRICS) && !o->kernel_trace)
+    if (s->wants_writer && !(o->flags & OWNPERF_RECORDING_METRICS) && !o->kernel_trace)
         return open_files_in_writer(s);
     return open_files_here(r, s->directory);
-}
-
-static int open_perf(struct ownperf_recording *r)
-{
-    struct engine *engine;
-    int err = perf_engine_open(&r->request, r->collector, &engine);
-    if (err)
-        return err;
-    r->engine = engine;
-    if (r->request.running)
-        perf_adopt_system_timer(engine, system_timer_for_running(&r->request));
-    uint32_t bytes = r->engine->begin.begin.stack_bytes;
-    if (r->request.options.rate && bytes < (r->request.options.stack_bytes ?: 32 << 10) * 2 / 3)
-        notice(r, "the memlock limit leaves room for only %u KiB of each stack; see `ulimit -l`",
-               bytes >> 10);
-    return 0;
-}
-
-static int refuse_without_perf(const char *what)
-{
-    int code = perf_probe(false);
-    if (!code)
-        return fail(EACCES, "%s needs perf events: %s", what, ownperf_error());
-    return fail(EACCES, "%s needs perf events, which are denied: %s.\nTo allow them: %s", what,
-                ownperf_error(), perf_denial(code).remedy);
-}
-
-static void tell_of_timer(struct ownperf_recording *r, const char *why)
-{
-    uint32_t rate = r->request.options.rate, tick = timer_tick_rate();
-    if (*why)
-        notice(r, "perf events are denied (%s), so the timer engine samples, at %u Hz", why,
-               rate < tick ? rate : tick);
-    else if (rate > tick && r->request.options.engine != OWNPERF_ENGINE_PACED)
-        notice(r, "the timer engine samples at the kernel's tick rate, %u Hz", tick);
-}
-
-static int open_timer(struct ownperf_recording *r, const char *path, char ***envp, const char *why)
-{
-    int err = timer_engine_open(&r->request, path, envp, &r->engine);
-    if (!err)
-        tell_of_timer(r, why);
-    return err;
-}
-
-static bool shuns_perf(const struct ownperf_recording_options *o)
-{
-    return o->engine == OWNPERF_ENGINE_TIMER || o->engine == OWNPERF_ENGINE_PACED;
-}
-
-static int refuse_event(const char *event)
-{
-    return fail(EINVAL, "the timer and paced engines sample only CPU time, not \"%s\"", event);
 }
 
 /* What posix_spawn() starts ignores glibc's set-ID signal, and passes that on. Starting the worker
@@ -253,50 +178,20 @@ __attribute__((constructor(FORK_ORDER_LIBRARY))) static void follow_forks(void)
     fork_follow(NULL, NULL, ignore_set_id_in_command);
 }
 
-static int fork_child(void *start)
+static int fork_child(void *argument)
 {
-    struct start *s = start;
-    command_ignores_set_id = s->ignored_set_id;
-    int err = child_fork(&s->child, s->path, s->argv, s->envp);
+    struct command *command = argument;
+    command_ignores_set_id = command->ignores_set_id;
+    int err = child_fork(&command->child, command->path, command->argv, command->envp);
     command_ignores_set_id = false;
-    s->recording->request.pid = s->child.pid;
+    command->recording->request.pid = command->child.pid;
     return err;
 }
 
-static int abandon_child(void *start)
+static int abandon_child(void *command)
 {
-    child_abandon(&((struct start *)start)->child);
+    child_abandon(&((struct command *)command)->child);
     return 0;
-}
-
-/* Leaves the child forked and the engine open. */
-static int fork_with_engine(struct start *s)
-{
-    struct ownperf_recording *r = s->recording;
-    const struct ownperf_recording_options *options = &r->request.options;
-    char why[256] = "";
-    s->envp = tracing_environment(r->tracing);
-    if (!s->envp || runtimes_listen(&r->collector->runtimes, &s->envp))
-        return fail_memory();
-    if (!shuns_perf(options)) {
-        struct engine *timer = system_timer_for_command(&r->request, s->path, &s->envp);
-        int err = s->envp ? worker_call_back(&r->worker, fork_child, s) : fail_memory();
-        bool forked = !err;
-        err = err ?: open_perf(r);
-        if (!err)
-            perf_adopt_system_timer(r->engine, timer);
-        else if (timer)
-            timer->close(timer);
-        if (!forked || err != -EACCES)
-            return err;
-        if (options->engine == OWNPERF_ENGINE_PERF || options->event)
-            return refuse_without_perf(options->event ? "sampling on an event" : "the perf engine");
-        snprintf(why, sizeof why, "%s", ownperf_error());
-        worker_call_back(&r->worker, abandon_child, s);
-    } else if (options->event) {
-        return refuse_event(options->event);
-    }
-    return open_timer(r, s->path, &s->envp, why) ?: worker_call_back(&r->worker, fork_child, s);
 }
 
 static const char *why_not_found(const char *name)
@@ -344,12 +239,13 @@ static int start_command(void *start)
 {
     struct start *s = start;
     char arguments[COMMAND_MAX];
+    s->command.recording = s->recording;
     int err = prepare(s, false);
-    err = err ?: fork_with_engine(s);
+    err = err ?: engines_open_for_command(s->recording, &s->command);
     if (err)
         return err;
-    size_t size = command_pack(arguments, s->argv);
-    err = recorder_begin(s->recording, basename(s->path), arguments, size);
+    size_t size = command_pack(arguments, s->command.argv);
+    err = recorder_begin(s->recording, basename(s->command.path), arguments, size);
     return err ?: recorder_run(s->recording);
 }
 
@@ -370,15 +266,15 @@ static int commit_or_end(void *recording)
 
 static int spawn(struct start *s, pid_t *pid)
 {
-    s->ignored_set_id = ignores_set_id();
+    s->command.ignores_set_id = ignores_set_id();
     int err = launch(s, NULL, start_command);
-    free(s->envp);
+    free(s->command.envp);
     if (err) {
-        child_abandon(&s->child);
+        child_abandon(&s->command.child);
         return err;
     }
-    if ((err = child_release(&s->child)))
-        return cannot_run(s->argv[0], err, true, pid);
+    if ((err = child_release(&s->command.child)))
+        return cannot_run(s->command.argv[0], err, true, pid);
     *pid = s->recording->request.pid;
     return worker_call(&s->recording->worker, commit_or_end, s->recording);
 }
@@ -400,7 +296,8 @@ int ownperf_recording_spawn(const char *directory, char *const argv[],
                             struct ownperf_recording **recording)
 {
     char path[PATH_MAX];
-    struct start s = {NULL, directory, options, .path = path, .argv = argv};
+    struct start s = {NULL, directory, options,
+                      .command = {path, argv, .fork = fork_child, .abandon = abandon_child}};
     *pid = 0;
     int err = argv && argv[0] ? program_find(argv[0], path) : fail(EINVAL, "no command is given");
     if (err && argv && argv[0])
@@ -420,48 +317,6 @@ static int begin_running(struct ownperf_recording *r)
         names->read_at = clock_now();
     }
     return recorder_begin(r, names->name, names->arguments, names->size);
-}
-
-static int open_idle(struct ownperf_recording *r)
-{
-    idle_engine_init(r->engine = &r->idle);
-    return 0;
-}
-
-static int open_resident(struct ownperf_recording *r, const char *why)
-{
-    int err = resident_engine_open(&r->request, &r->engine);
-    if (!err)
-        tell_of_timer(r, why);
-    return err;
-}
-
-static bool needs_perf(const struct ownperf_recording_options *o)
-{
-    return o->engine == OWNPERF_ENGINE_PERF || o->event || o->syscalls;
-}
-
-static int open_attached_engine(struct ownperf_recording *r)
-{
-    const struct ownperf_recording_options *o = &r->request.options;
-    char why[256] = "", refusal[ERROR_TEXT_MAX] = "";
-    int denied = 0;
-    if (shuns_perf(o) && o->event)
-        return refuse_event(o->event);
-    if (!shuns_perf(o)) {
-        if ((denied = open_perf(r)) != -EACCES && denied != -EPERM)
-            return denied;
-        snprintf(why, sizeof why, "%s", ownperf_error());
-        if (denied == -EACCES)
-            refuse_without_perf("attaching");
-        if (needs_perf(o))
-            return denied;
-        strcpy(refusal, ownperf_error());
-    }
-    int err = !o->rate && r->tracing ? open_idle(r) : open_resident(r, why);
-    if (err != -ECONNREFUSED)
-        return err;
-    return attachment_advise(denied ? fail(-denied, "%s", refusal) : err);
 }
 
 static int trace_attached(struct ownperf_recording *r)
@@ -490,7 +345,7 @@ static int attach(void *start)
 
     r->request.pid = pid;
     r->request.running = true;
-    return open_attached_engine(r)
+    return engines_open_attached(r)
                ?: begin_running(r) ?: trace_attached(r) ?: writer_commit(r->writer) ?: recorder_run(r);
 }
 
@@ -503,34 +358,9 @@ int ownperf_recording_attach(const char *directory, pid_t pid,
     return hand_over(s.recording, err, recording);
 }
 
-static int open_own_engine(struct ownperf_recording *r)
-{
-    const struct ownperf_recording_options *o = &r->request.options;
-    char why[256] = "";
-    r->request.pid = getpid();
-    r->request.running = true;
-    if (!o->rate && !o->syscalls)
-        return open_idle(r);
-    if (needs_perf(o)) {
-        int err = shuns_perf(o) ? refuse_event(o->event) : open_perf(r);
-        return err == -EACCES ? refuse_without_perf("sampling the caller this way") : err;
-    }
-    if (o->engine == OWNPERF_ENGINE_AUTO && perf_spares_descriptors(&r->request)) {
-        int err = open_perf(r);
-        if (!err && perf_engine_is_whole(r->engine))
-            return 0;
-        if (err == -EACCES)
-            snprintf(why, sizeof why, "%s", ownperf_error());
-        if (!err)
-            r->engine->close(r->engine);
-        r->engine = NULL;
-    }
-    return open_resident(r, why);
-}
-
 static int run_for_self(struct ownperf_recording *r)
 {
-    int err = open_own_engine(r);
+    int err = engines_open_for_self(r);
     err = err ?: begin_running(r);
     if (!err && r->request.options.tracepoints)
         err = recorder_trace_self(r);
@@ -547,10 +377,7 @@ static int start_self(void *start)
 int ownperf_recording_start(const char *directory, const struct ownperf_recording_options *options,
                             struct ownperf_recording **recording)
 {
-    char writer[PATH_MAX];
-    struct start s = {NULL, directory, options, .writer = directory ? writer : NULL};
-    if (directory)
-        writer_locate(writer);
+    struct start s = {NULL, directory, options, .wants_writer = directory};
     int err = launch(&s, NULL, start_self);
     return hand_over(s.recording, err, recording);
 }
@@ -583,7 +410,7 @@ static int start_for_profiles(void *start)
     r->request.for_profiles = true;
     int err = take_options(r, s->options, false);
     err = err ?: take_limits(&r->request);
-    err = err ?: open_own_engine(r);
+    err = err ?: engines_open_for_self(r);
     err = err ?: begin_running(r);
     err = err ?: recorder_join(r, s->tap);
     return err ?: recorder_run(r);
@@ -596,41 +423,4 @@ int recorder_start_for_profiles(const struct ownperf_recording_options *options,
     struct start s = {.options = options, .tap = tap};
     int err = launch(&s, spares, start_for_profiles);
     return hand_over(s.recording, err, recording);
-}
-
-/* What was mapped or forked while no engine looked on is unknown. */
-static void start_again(struct ownperf_recording *r)
-{
-    struct collector *c = r->collector;
-    for (struct process *p = LIST_FIRST(&c->tasks.processes), *next; p; p = next) {
-        next = LIST_NEXT(p, link);
-        code_map_clear(&p->code);
-        if (p->pid != (uint32_t)r->request.pid)
-            tasks_exit(&c->tasks, p, 0);
-    }
-    if (r->engine != &r->idle)
-        output_failed(&c->out, watcher_wrap(&r->request, &r->engine));
-    collector_set_time(c, r->engine->begin.time = clock_now());
-    r->hub.begin = r->engine->begin;
-    r->engine->start(r->engine, c);
-    worker_wake(&r->worker);
-}
-
-/* The period of an inherited perf event cannot be changed, so none is. */
-int recorder_retune(struct ownperf_recording *r, int32_t rate)
-{
-    struct output refusal = {0};
-    int32_t before = r->request.options.rate;
-    r->engine->stop(r->engine, r->collector);
-    r->engine->close(r->engine);
-
-    r->request.options.rate = rate;
-    if (output_failed(&refusal, open_own_engine(r))) {
-        r->request.options.rate = before;
-        if (output_failed(&r->collector->out, open_own_engine(r)))
-            open_idle(r);
-    }
-    start_again(r);
-    runtimes_begin(&r->collector->runtimes, &r->engine->begin);
-    return refusal.error ? fail(-refusal.error, "%s", refusal.message) : 0;
 }

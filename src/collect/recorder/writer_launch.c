@@ -9,6 +9,7 @@
 
 #include "collect/recorder/writer_protocol.h"
 #include "core/descriptors.h"
+#include "core/fork.h"
 
 enum {
     STACK_BYTES = 32 << 10
@@ -25,20 +26,34 @@ struct launch {
     char *envp[];
 };
 
-void writer_locate(char path[PATH_MAX])
+static char library[PATH_MAX];
+
+/* At load, since its name may be relative to a directory that the program leaves. */
+__attribute__((constructor(FORK_ORDER_LIBRARY))) static void find_library(void)
 {
-    /* Beside this library in a build directory, and in a folder next to it once installed. */
     Dl_info self;
-    const char *own = dladdr((void *)writer_locate, &self) ? self.dli_fname : "";
-    int length = (int)(basename(own) - own);
+    int saved = errno;
+    if (!dladdr(library, &self))
+        return;
+    if (self.dli_fname[0] == '/')
+        snprintf(library, sizeof library, "%s", self.dli_fname);
+    else if (!realpath(self.dli_fname, library))
+        *library = '\0';
+    errno = saved;
+}
+
+/* Beside this library in a build directory, and in a folder next to it once installed. */
+static bool find_writer(char path[PATH_MAX])
+{
     const char *const folders[] = {"", "ownperf/", PRELOAD_DIR "/"};
+    int length = (int)(basename(library) - library);
     for (size_t i = 0; i < COUNT_OF(folders); i++) {
-        snprintf(path, PATH_MAX, "%.*s%s" WRITER_NAME, *folders[i] == '/' ? 0 : length, own,
+        snprintf(path, PATH_MAX, "%.*s%s" WRITER_NAME, *folders[i] == '/' ? 0 : length, library,
                  folders[i]);
-        if (strchr(path, '/') && access(path, X_OK) == 0)
-            return;
+        if (*path == '/' && access(path, X_OK) == 0)
+            return true;
     }
-    *path = '\0';
+    return false;
 }
 
 /* These two share the program's memory, or have a copy with its locks taken. So they make only bare
@@ -91,8 +106,11 @@ static bool adopts_orphans(void)
     return is_subreaper || getpid() == 1;
 }
 
-int writer_launch(const char *path, int socket, pid_t *keeper)
+int writer_launch(int socket, pid_t *keeper)
 {
+    char path[PATH_MAX];
+    if (!find_writer(path))
+        return fail(ENOENT, "it is not beside libownperf or in " PRELOAD_DIR);
     size_t count = 0, kept = 0;
     while (environ && environ[count])
         count++;

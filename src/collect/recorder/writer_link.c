@@ -138,17 +138,15 @@ static void *map_control(const struct writer_link *link, bool with_lock)
     return memory == MAP_FAILED ? NULL : memory;
 }
 
-static int launch(struct writer_link *link, const char *path)
+static int launch(struct writer_link *link)
 {
     int ends[2];
-    if (!*path)
-        return fail(ENOENT, "it is not beside libownperf or in " PRELOAD_DIR);
     if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends))
         return fail_errno("cannot make a socket");
     scoped_fd int theirs = ends[1];
     if (!checked_fd_take(&link->socket, ends[0]))
         return fail_errno("cannot make a socket");
-    return writer_launch(path, theirs, &link->keeper);
+    return writer_launch(theirs, &link->keeper);
 }
 
 static int send_request(const struct writer_link *link, const char *directory,
@@ -196,9 +194,8 @@ static void dismiss_writer(struct writer_link *link)
     writer_link_hang_up(link);
 }
 
-int writer_link_open(const char *path, const char *directory,
-                     const struct ownperf_recording_options *options, const struct hub *hub,
-                     struct writer_link **result)
+int writer_link_open(const char *directory, const struct ownperf_recording_options *options,
+                     const struct hub *hub, struct writer_link **result)
 {
     struct writer_link *link = calloc(1, sizeof *link);
     if (!link)
@@ -206,7 +203,7 @@ int writer_link_open(const char *path, const char *directory,
     link->consumer = (struct consumer){accept_event, flush};
     link->hub = hub;
     link->starter = getpid();
-    int err = launch(link, path);
+    int err = launch(link);
     err = err ?: send_request(link, directory, options);
     err = err ?: become_member(link);
     if (err) {
