@@ -75,15 +75,15 @@ class Workload:
 @functools.cache
 def workload() -> Workload:
     def seconds(rows: int, searches: int) -> float:
-        return sorted(timed(job(rows, searches))[0] for _ in range(5))[2]
+        return median(timed(job(rows, searches))[0] for _ in range(5))
 
     rows = round(50_000 * 0.9 * SECONDS / seconds(50_000, 1))
     searches = 5000 * 0.1 * SECONDS / seconds(1, 5000)
     # The cost of a search against the whole job is measured where noise cancels.
-    doubled = compare("--together", "-r", 12, job(rows, searches), job(rows, 4 * searches))
-    per_percent = 3 * searches / doubled["totals"]["cpu"]["change_percent"]
+    probe = compare("--together", "-r", 12, job(rows, searches), job(rows, 4 * searches))
+    per_percent = 3 * searches / probe["totals"]["cpu"]["change_percent"]
     alone = compare("-r", 2, "--warmup", 0, job(1, 5000), job(1, 5000))
-    slowed = max(alone["functions"], key=lambda function: function["self"]["old"])["name"]
+    _, slowed = max((function["self"]["old"], function["name"]) for function in alone["functions"])
     return Workload(rows, searches, per_percent, slowed)
 
 

@@ -45,7 +45,8 @@ def test_engines(offers, engines):
 def test_extensions(offers, extensions):
     assert offers("ownperf export -o out.") == {f"out{extension}" for extension in extensions}
     assert offers("ownperf export one.data --output other/out.h") == {"other/out.html"}
-    assert offers("ownperf diff one.data pieces -o out.") == {"out.html", "out.folded"}
+    assert offers("ownperf diff one.data pieces -o out.") == {
+        "out.html", "out.folded", "out.md", "out.json"}
     assert offers("ownperf export -o no") == {"notes.txt"}
 
 
