@@ -21,7 +21,7 @@ struct guest {
     /* The engine's own. */
     uint32_t pid, pid_base;
     uint64_t dropped;
-    bool done;
+    bool done, has_tracer;
 };
 
 struct host {

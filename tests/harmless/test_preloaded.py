@@ -104,6 +104,26 @@ def test_a_debugger_that_attaches_does_not_stop_at_our_signal(timer, wary):
     assert "exited normally" in output and "SIG" not in output
 
 
+def test_sampling_goes_on_after_a_debugger_has_had_a_look(timer, wary):
+    need_ptrace()
+    with timer.start("--", wary, "waits_for_tracer", stdin=subprocess.PIPE) as recorder:
+        pid = recorder.stdout.readline().strip()
+        print(500, file=recorder.stdin, flush=True)
+        run(*UNPRIVILEGED, "gdb", "-nx", "-batch", "-readnever", "-p", pid, "-ex", "shell sleep .2")
+        recorder.communicate("200\n", timeout=60)
+    assert_work_is_sampled(timer)
+
+
+def test_on_an_old_kernel_no_timer_expires_inside_a_system_call(timer, programs):
+    old = timer.under("setarch", "--uname-2.6")
+    if run(*old.prefix, "true", status=None).returncode:
+        pytest.skip("the kernel's version cannot be disguised here")
+    old.record(programs / "stress", "in_kernel")
+    assert old.stacks().share("in_kernel") < 20
+    old.record(programs / "split", 300)
+    assert old.stacks().share("sixty") > 30
+
+
 @pytest.mark.parametrize("kind", ["allowlist", "strict_mode"])
 def test_sampling_stops_before_a_filter_that_allows_little(preloading, wary, kind):
     assert preloading.record(wary, kind).stdout == "ok\n"

@@ -167,6 +167,23 @@ uint64_t timer_take_records(struct timer_engine *timer, struct collector *c, uin
     return next_look < timer->interval ? next_look : timer->interval;
 }
 
+/* It must be there twice, with a signal in between. A debugger that only stops the program for a
+ * look, as pstack does, sees no signal, and sampling can go on. */
+static void check_for_tracer(struct timer_engine *timer, struct collector *c, struct guest *guest,
+                             uint32_t tid)
+{
+    long tracer;
+    bool had_tracer = guest->has_tracer;
+    guest->has_tracer = proc_status(tid, "TracerPid", &tracer) && tracer;
+    if (guest->has_tracer && !had_tracer) {
+        timer->interval = INTERVAL_MIN;
+    } else if (guest->has_tracer) {
+        guest->first->traced = true;
+        if (!timer->engine.leader)
+            timer_report_unsampled(c, guest->pid, 0, UNSAMPLED_TRACED);
+    }
+}
+
 /* A tracer that attaches to a running program would be shown each of our signals. The program
  * cannot look for one cheaply, so we do. With many busy processes, we look less often. */
 static void find_tracers(struct timer_engine *timer, struct collector *c)
@@ -182,12 +199,7 @@ static void find_tracers(struct timer_engine *timer, struct collector *c)
         if (!tid)
             continue;
         timer->next_tracer_search += 10 * NS_PER_MS;
-        long tracer;
-        if (!proc_status(tid, "TracerPid", &tracer) || !tracer)
-            continue;
-        guest->first->traced = true;
-        if (!timer->engine.leader)
-            timer_report_unsampled(c, guest->pid, 0, UNSAMPLED_TRACED);
+        check_for_tracer(timer, c, guest, tid);
     }
 }
 
@@ -220,7 +232,7 @@ static uint64_t drain(struct engine *self, struct collector *c)
     host_dismiss(&timer->host);
     timer->host.session->ring_bytes =
         timer->host.bytes < AMPLE_BYTES ? timer->ring_bytes : RING_MIN;
-    return wait;
+    return wait < timer->interval ? wait : timer->interval;
 }
 
 static void start(struct engine *self, struct collector *c)
@@ -285,10 +297,10 @@ void timer_configure(struct timer_engine *timer, const struct engine_request *re
     strcpy(session->threads, options->threads ?: "");
     timer->longest = longest_interval(options);
     timer->interval = timer->longest / 4;
-    timer->engine.begin =
-        (struct event){EVENT_BEGIN, .begin = {timer->paced ? "paced" : "timer", "task-clock",
-                                              UNIT_NANOSECONDS, rate, session->period,
-                                              session->stack_bytes, .samples_system_time = true}};
+    timer->engine.begin = (struct event){
+        EVENT_BEGIN, .begin = {timer->paced ? "paced" : "timer", "task-clock", UNIT_NANOSECONDS,
+                               rate, session->period, session->stack_bytes,
+                               .samples_system_time = timer->paced || sample_may_time_kernel()}};
 }
 
 static int set_up(struct timer_engine *timer, const struct engine_request *request,
@@ -318,6 +330,8 @@ static int set_up(struct timer_engine *timer, const struct engine_request *reque
 int timer_engine_open(const struct engine_request *request, const char *path, char ***envp,
                       struct engine **engine)
 {
+    if (request->system_time_only && !sample_may_time_kernel())
+        return fail(ENOTSUP, "this kernel's timers cannot sample system time without harm");
     struct timer_engine *timer = calloc(1, sizeof *timer);
     if (!timer)
         return fail_memory();

@@ -48,6 +48,10 @@ uint32_t sample_periods(const siginfo_t *info, bool paced);
 /* Those of the stack that the process began with, or none. */
 struct stack_bounds sample_first_thread_bounds(void);
 
+/* False on older kernels, where a timer that expires inside a system call can end it with EINTR.
+ * Timers then count only the ticks that fall in user mode. */
+bool sample_may_time_kernel(void);
+
 /* Have the signal, with `value`, sent to a thread of this process for every `period` of its CPU
  * time, or never if that is 0. Returns the kernel's id for the timer, or -1 and errno. */
 int sample_timer_start(uint32_t tid, int signal, void *value, uint64_t period);

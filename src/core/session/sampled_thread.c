@@ -6,6 +6,7 @@
 #include <sys/prctl.h>
 #include <sys/resource.h>
 #include <sys/syscall.h>
+#include <sys/utsname.h>
 #include <unistd.h>
 
 #include "core/clock.h"
@@ -36,6 +37,41 @@ static clockid_t tick_clock(uint32_t tid, enum tick_clock which)
     return (clock_of_thread(tid) & ~3) | (clockid_t)which;
 }
 
+/* With the dot after it. Unlike strtoul(), it is safe in a signal handler. */
+static unsigned take_number(const char **text)
+{
+    unsigned number = 0;
+    for (; **text >= '0' && **text <= '9'; ++*text)
+        number = number * 10 + (unsigned)(**text - '0');
+    *text += **text == '.';
+    return number;
+}
+
+/* The kernel's setting, CONFIG_POSIX_CPU_TIMERS_TASK_WORK, shows only in such rare failures, so its
+ * version has to tell. */
+static bool is_old_kernel(void)
+{
+#if defined(__x86_64__)
+    const unsigned first_minor = 9;
+#else
+    const unsigned first_minor = 16;
+#endif
+    struct utsname names;
+    if (syscall(SYS_uname, &names))
+        return true;
+    const char *text = names.release;
+    unsigned major = take_number(&text), minor = take_number(&text);
+    return major < 5 || (major == 5 && minor < first_minor);
+}
+
+bool sample_may_time_kernel(void)
+{
+    static _Atomic int may = -1;
+    if (may < 0)
+        may = !is_old_kernel();
+    return may;
+}
+
 static int start_timer(clockid_t clock, uint32_t tid, int signal, void *value, uint64_t period)
 {
     int timer;
@@ -56,7 +92,9 @@ static int start_timer(clockid_t clock, uint32_t tid, int signal, void *value, u
 
 int sample_timer_start(uint32_t tid, int signal, void *value, uint64_t period)
 {
-    return start_timer(clock_of_thread(tid), tid, signal, value, period);
+    bool user_only = period && !sample_may_time_kernel();
+    clockid_t clock = user_only ? tick_clock(tid, TICKS_USER) : clock_of_thread(tid);
+    return start_timer(clock, tid, signal, value, period);
 }
 
 int sample_tick_timer_start(uint32_t tid, int signal, void *value)
