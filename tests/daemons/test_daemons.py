@@ -89,6 +89,11 @@ def test_the_report_says_that_sampling_ended_with_the_first_process(steps, tool)
     assert report["samples"] and "sampling ended early" in " ".join(report["summary"])
 
 
+def test_the_report_says_whose_cpu_time_it_has(steps, tool):
+    steps("start daemon work")
+    assert "CPU time is only that of the process that started" in tool("report").stdout
+
+
 def test_pieces_go_on(steps, tool):
     words = "start=timer+pieces work thread rest daemon rest thread"
     steps(words)

@@ -30,7 +30,7 @@ struct writer_process {
 
     int socket, listener, control_fd;
     struct writer_control *control;
-    bool is_committed, has_hung_up, has_sent_end, has_told_of_sampling;
+    bool is_committed, has_hung_up, has_sent_end, has_told_of_sampling, has_told_of_time;
     uint32_t answered;
     uint64_t end, next_flush, next_review;
 };
@@ -98,12 +98,20 @@ static void review_threads(struct tasks *tasks)
         }
 }
 
+/* Not what the writer itself says of tracepoints and files, nor more than an event has room for. */
+static bool may_come_from_program(const struct event *e)
+{
+    if (e->kind == EVENT_STACK)
+        return e->stack.frames.count <= STACK_FRAMES_MAX;
+    return (e->kind < EVENT_TRACING || e->kind > EVENT_SNAPSHOT) && e->kind != EVENT_PIECE &&
+           e->kind != EVENT_LAYOUT && e->kind != EVENT_FILE && e->kind != EVENT_CONTINUED;
+}
+
 static int accept_event(struct consumer *self, const struct event *event)
 {
     struct writer_process *w = (struct writer_process *)self;
     bool has_begun = w->begin.bytes.count;
-    if (has_begun == (event->kind == EVENT_BEGIN) ||
-        (event->kind >= EVENT_TRACING && event->kind <= EVENT_SNAPSHOT))
+    if (has_begun == (event->kind == EVENT_BEGIN) || !may_come_from_program(event))
         return -EBADMSG;
     if (!has_begun)
         return begin(w, event);
@@ -243,6 +251,12 @@ static bool follow_members(struct writer_process *w, bool any_is_left)
     if (!any_is_left || w->control->stop || output_of(w)->time >= w->end)
         return false;
     tell_of_sampling(w, "sampling ended with the process that started the recording");
+    if (!w->has_told_of_time)
+        EMIT(output_of(w), EVENT_WARNING,
+             .warning = {0, 0, "starter_ended",
+                         "CPU time is only that of the process that started the recording, which "
+                         "others outlived."});
+    w->has_told_of_time = true;
     return true;
 }
 
