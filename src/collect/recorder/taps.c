@@ -69,8 +69,8 @@ int recorder_join(struct ownperf_recording *r, struct tap *tap)
 {
     if (r->ended)
         return fail(ESRCH, "the recording has ended");
-    /* What an engine holds back is of the time before, and must be out of the way. */
-    if (r->engine->settle)
+    /* What an engine holds is of the time before. Left there, it would be taken for uncovered. */
+    if (r->engine->settle || r->collector->tasks.coverage.collector)
         r->engine->drain(r->engine, r->collector);
     settle(r);
     /* A sleep goes on from where it was settled, which must not be before the tap's beginning. */
