@@ -36,7 +36,7 @@ CORPUS: dict[str, Sequence[object]] = {
     "Rust": ["rg", "-j2", "-c", "-i", r"\b\w+_\w+\s*\(.*\w{9}\)", "/usr/include/", "go/"],
     "64 threads": [f"{tools.PROGRAMS}/crowd", 64, 4000],
 }
-ROWS_WITHOUT_STACKS = ("[not sampled]", "[system time]")
+ROWS_WITHOUT_STACKS = ("[not sampled]", "[system time]", "[thread start]")
 # Generous to perf: a stack counts if it gets as far as the code that calls main().
 PERF_ROOTS = re.compile(r"__libc_start_|start_thread|_dl_start|runtime\.(goexit|mstart|mcall|rt0_go"
                         r"|morestack)")

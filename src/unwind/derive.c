@@ -159,8 +159,10 @@ static void offer_return(struct exploration *e, const struct code_path *path, bo
     struct derived_rule rule;
     for (size_t i = 0; i < PRESERVED_COUNT; i++)
         rule.caller[i] = registers[preserved_registers[i]];
-    struct formula pc = registers[REGISTER_RETURN], sp = registers[REGISTER_SP];
-    if (!HAS_LINK_REGISTER) {
+    struct formula pc, sp = registers[REGISTER_SP];
+    if (HAS_LINK_REGISTER) {
+        pc = registers[REGISTER_RETURN];
+    } else {
         /* A function that pops its arguments moves its return address, but the caller's frame ends
          * where the call put it. */
         pc = symbolic_load(&path->state, sp);
