@@ -32,7 +32,7 @@ CORPUS: dict[str, Sequence[object]] = {
     "g++": ["g++", "-O2", "-c", "unit.cpp", "-o", "unit.o"],
     "PostgreSQL": ["sh", "database.sh"],
     "LuaJIT": ["luajit", "work.lua"],
-    "Go": ["gofmt", "-l", *["go/"] * 4],
+    "Go": ["./gofmt", "-l", *["go/"] * 4],
     "Rust": ["rg", "-j2", "-c", "-i", r"\b\w+_\w+\s*\(.*\w{9}\)", "/usr/include/", "go/"],
     "64 threads": [f"{tools.PROGRAMS}/crowd", 64, 4000],
 }
@@ -51,6 +51,8 @@ def prepare() -> None:
         "-i", "sine=d=4", "-c:v", "libx264", "-preset", "veryfast", "-c:a", "flac", "film.mkv")
     Path("unit.cpp").write_text('#include <regex>\nbool f(char *s) '
                                 '{ return std::regex_match(s, std::regex("a+")); }\n')
+    # Debian's own is stripped, and perf then names no frame by which a root could be told.
+    run("env", f"GOCACHE={Path.cwd()}/cache", "go", "build", "-o", "gofmt", "cmd/gofmt")
     Path("go").symlink_to(Path(run("go", "env", "GOROOT").strip(), "src/net").resolve())
 
     # The server has no network: it runs one session, on its standard input.

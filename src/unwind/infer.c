@@ -19,6 +19,7 @@ enum {
 /* The innermost frames that a trial passed. */
 struct trail {
     size_t count;
+    bool begins_with_search; /* the step from its first frame was one */
     struct unwind_place at[TRAIL_FRAMES];
 };
 
@@ -79,7 +80,10 @@ static enum step run_trial(struct walk *w, struct trail *trail)
             trail->at[trail->count++] = (struct unwind_place){w->frame.value[REGISTER_SP], address};
 
         const struct rule rule = site->rule;
+        w->has_searched = false;
         enum step status = walk_step(w, &rule);
+        if (trail && depth == 0)
+            trail->begins_with_search = w->has_searched;
         if (status != STEP_DONE)
             return status;
         if (!w->frame.interrupted && link_between(w, &w->frame, address, false) < LINK_POSSIBLE)
@@ -177,6 +181,9 @@ static bool find_candidate(struct walk *w, uint64_t slot, struct candidate *cand
     candidate->link = facts_link(facts, word, frame_address(&w->frame));
     if (candidate->link < LINK_POSSIBLE || facts_call(facts, word).kind == CALL_NONE)
         return false;
+    /* A pointer to a function also follows a call, if the function before it ends with one. */
+    if (candidate->link != LINK_DIRECT && facts_function(facts, word) == word)
+        return false;
     candidate->frame = caller_at(w, slot, word);
     return true;
 }
@@ -233,10 +240,14 @@ static enum step search(struct walk *w, enum search_kind kind)
         if (candidate.link < least)
             return STEP_FAILED;
 
+        /* Any leftover whose own caller has to be searched for passes, by finding ours. */
+        if (candidate.link != LINK_DIRECT && trail.begins_with_search)
+            return STEP_FAILED;
+
         status = rule_out_rivals(w, &trail, kind);
         if (status != STEP_DONE)
             return status;
-        w->is_vouched_for = true;
+        w->is_vouched_for = w->has_searched = true;
         return accept_inferred(w, &candidate.frame);
     }
     return STEP_FAILED;

@@ -277,7 +277,7 @@ static enum step walk(struct walk *w, const uint64_t *registers)
     memcpy(w->frame.value, registers, sizeof w->frame.value);
     w->frame.known = ALL_REGISTERS;
     w->frame.interrupted = true;
-    w->followed_record = w->inferred = w->is_vouched_for = false;
+    w->followed_record = w->inferred = w->is_vouched_for = w->has_searched = false;
     w->trial_depth = w->trials_made = 0;
     w->out->count = w->unread_frame_end = 0;
     w->out->ran_out = false;

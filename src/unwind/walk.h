@@ -23,6 +23,7 @@ struct walk {
 
     /* A trial is a walk that only tests whether a supposed caller leads to the root. */
     bool is_vouched_for; /* a trial has already got from here to the root */
+    bool has_searched;   /* in a trial's last step */
     uint8_t trial_depth; /* 0 in the real walk */
     uint8_t trials_made;
 };

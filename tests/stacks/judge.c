@@ -17,6 +17,7 @@ struct place __real_module_describe(const struct module *module, uint64_t addres
 struct place __wrap_module_describe(const struct module *module, uint64_t address);
 
 static bool hides_rules, hides_symbols;
+static FILE *differences; /* in memory, since the collector's thread may have no standard error */
 static struct {
     unsigned long samples, inferred, whole, wrong;
 } totals;
@@ -90,7 +91,7 @@ static void print_place(struct collector *c, const char *label, uint64_t address
     const struct mapping *mapping = code_map_find(&c->frames.process->code, address, c->out.time);
     const struct module *m = mapping ? frames_module(&c->frames, mapping, &address) : NULL;
     if (m && module_address(m, address, &address))
-        fprintf(stderr, " %s %s 0x%lx", label, m->path, (unsigned long)address);
+        fprintf(differences, " %s %s 0x%lx", label, m->path, (unsigned long)address);
 }
 
 static void judge(struct collector *c, const struct capture *capture)
@@ -101,7 +102,7 @@ static void judge(struct collector *c, const struct capture *capture)
     if (!right.unwound.complete) {
         const struct unwind_place *last = &right.places[right.unwound.count - 1];
         print_place(c, "unjudged: ends at", last->pc);
-        fprintf(stderr, " after %zu frames, %ld bytes up a copy of %zu\n", right.unwound.count,
+        fprintf(differences, " after %zu frames, %ld bytes up a copy of %zu\n", right.unwound.count,
                 (long)(last->sp - capture->stack.address), capture->stack.size);
     }
     if (!right.unwound.complete || right.unwound.inferred)
@@ -124,7 +125,7 @@ static void judge(struct collector *c, const struct capture *capture)
             print_place(c, "right", right.places[same].pc);
         if (same < tried.unwound.count)
             print_place(c, "found", tried.places[same].pc);
-        fputc('\n', stderr);
+        fputc('\n', differences);
     }
 }
 
@@ -141,6 +142,9 @@ int main(int argc, char **argv)
     CHECK(argc > 1 + hides_symbols);
     struct ownperf_recording_options options = {sizeof options, .engine = OWNPERF_ENGINE_PERF};
     struct ownperf_recording *recording;
+    char *text;
+    size_t size;
+    CHECK(differences = open_memstream(&text, &size));
     pid_t pid;
     int status;
     if (ownperf_recording_spawn("ownperf.data", argv + 1 + hides_symbols, &options, &pid,
@@ -150,6 +154,9 @@ int main(int argc, char **argv)
     CHECK_EQ(ownperf_recording_stop(recording), 0);
     CHECK_EQ(waitpid(pid, &status, 0), pid);
     CHECK_EQ(status, 0);
+    CHECK_EQ(fclose(differences), 0);
+    fputs(text, stderr);
+    free(text);
 
     FILE *out = fopen("judged.json", "w");
     CHECK(out);
