@@ -219,13 +219,13 @@ STAND_IN int fexecve(int fd, char *const argv[], char *const envp[])
     return run(&(struct launch){start_from_fd, path, .argv = argv, .envp = envp, .fd = fd});
 }
 
+#if __GLIBC_PREREQ(2, 34)
 static int start_at(const struct launch *l, char *const envp[])
 {
     return (int)real()->syscall(SYS_execveat, l->fd, l->relative_name, l->argv, envp, l->flags);
 }
 
-STAND_IN int execveat(int fd, const char *name, char *const argv[], char *const envp[], int flags);
-int execveat(int fd, const char *name, char *const argv[], char *const envp[], int flags)
+STAND_IN int execveat(int fd, const char *name, char *const argv[], char *const envp[], int flags)
 {
     size_t length = strnlen(name, PATH_MAX);
     char path[FD_PATH_MAX + length + 1], *end = path;
@@ -235,6 +235,7 @@ int execveat(int fd, const char *name, char *const argv[], char *const envp[], i
     return run(&(struct launch){start_at, path, .argv = argv, .envp = envp, .fd = fd,
                                 .relative_name = name, .flags = flags});
 }
+#endif
 
 static int start_spawn(const struct launch *l, char *const envp[])
 {

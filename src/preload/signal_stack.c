@@ -10,11 +10,13 @@
  * In each case the program reads back what it set. */
 #include <sys/auxv.h>
 #include <sys/mman.h>
+#include <sys/syscall.h>
 
 #include "preload/preload.h"
 
 enum {
     LARGE_STACK = 64 << 10,
+    GO_STACK = 1 << 20,
     HANDLER_BYTES = 8 << 10, /* for our handler, or for one of glibc's own */
     EXEC_BYTES = 16 << 10,   /* for our exec(), which a handler may call */
 };
@@ -33,6 +35,12 @@ static struct program_handler {
     uint64_t mask;
     int flags;
 } handlers[NSIG];
+
+/* A library that is written in Go asks the kernel itself for each thread's alternate stack, takes
+ * ours for its own, and needs its handlers to run there. It shows itself by handling SIGURG with
+ * SA_ONSTACK and SA_SIGINFO. From then on no handler is moved, and new threads get a large stack.
+ */
+static _Atomic bool has_go_library;
 
 size_t signal_stack_size(void)
 {
@@ -67,7 +75,9 @@ static void choose_stack(void)
     real()->sigaltstack(NULL, &stacks.theirs);
     size_t size = stacks.theirs.ss_size;
     if (stacks.theirs.ss_flags & SS_DISABLE) {
-        if (!stacks.moving)
+        if (has_go_library && have_larger_stack(GO_STACK))
+            stacks.ours = stacks.larger;
+        else if (!stacks.moving)
             stacks.ours = (stack_t){.ss_sp = stacks.least, .ss_size = signal_stack_size()};
     } else if (size < LARGE_STACK && have_larger_stack(size + signal_stack_size() + EXEC_BYTES)) {
         stacks.ours = stacks.larger;
@@ -208,7 +218,8 @@ static void run_program_handler(int number, siginfo_t *info, void *context)
     uint64_t registers[REGISTER_COUNT];
     registers_from_context(registers, context);
     uintptr_t interrupted = registers[REGISTER_SP];
-    if (is_on_least_stack((uintptr_t)&delivery) && !is_on_least_stack(interrupted))
+    if (!has_go_library && is_on_least_stack((uintptr_t)&delivery) &&
+        !is_on_least_stack(interrupted))
         call_on_stack(&delivery, call_moved_handler,
                       (interrupted - RED_ZONE_BYTES) & ~(uintptr_t)15);
     else
@@ -223,6 +234,18 @@ static bool needs_moving(const struct sigaction *action)
     if (!process.library) /* we have yet to start */
         return true;
     return process.signal && !seccomp_confines() && process.pid == getpid();
+}
+
+static void note_go_library(void)
+{
+    KEEP_ERRNO;
+    has_go_library = true;
+    if (!stacks.least || stacks.ours.ss_sp != stacks.least)
+        return;
+    uint64_t mask = signals_change_mask(SIG_SETMASK, UINT64_MAX);
+    if (have_larger_stack(GO_STACK) && syscall(SYS_sigaltstack, &stacks.larger, NULL) == 0)
+        stacks.ours = stacks.larger;
+    signals_change_mask(SIG_SETMASK, mask);
 }
 
 static void show_program_action(struct sigaction *action, const struct program_handler *handler)
@@ -240,6 +263,8 @@ int signal_stack_set_action(int number, const struct sigaction *action, struct s
     struct program_handler previous = handlers[number];
     struct sigaction wrapped;
     if (action && needs_moving(action)) {
+        if (number == SIGURG && action->sa_flags & SA_SIGINFO)
+            note_go_library();
         handlers[number] = (struct program_handler){
             action->sa_sigaction, signal_bits(&action->sa_mask), action->sa_flags};
         wrapped = *action;

@@ -303,6 +303,23 @@ STAND_IN sighandler_t __sysv_signal(int number, sighandler_t handler)
     return set_handler(real()->__sysv_signal, number, handler);
 }
 
+/* Other names that glibc has for those two. */
+STAND_IN sighandler_t bsd_signal(int number, sighandler_t handler);
+sighandler_t bsd_signal(int number, sighandler_t handler)
+{
+    return set_handler(real()->signal, number, handler);
+}
+
+STAND_IN sighandler_t ssignal(int number, sighandler_t handler)
+{
+    return set_handler(real()->signal, number, handler);
+}
+
+STAND_IN sighandler_t sysv_signal(int number, sighandler_t handler)
+{
+    return set_handler(real()->__sysv_signal, number, handler);
+}
+
 /* Act on those of our signals that this change would leave unlike WITNESS. The last that we can
  * send is not given up for being blocked, since libraries block long lists of signals for a moment.
  * The thread's timer is stopped instead, so that none of ours is ever pending for the program. */

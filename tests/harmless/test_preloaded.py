@@ -187,6 +187,45 @@ def test_the_children_of_a_parent_that_we_are_not_in(timer, programs, kind):
     assert "sixty" in timer.stacks().names()
 
 
+GO_LIBRARY = """package main
+import "C"
+import ("runtime"; "time")
+
+//export Work
+func Work() {
+    done := make(chan int)
+    for i := 0; i < 4; i++ {
+        go func() {
+            defer func() { recover(); done <- 1 }()
+            var nowhere *int
+            n := 0
+            for j := 0; j < 1e8; j++ { n ^= j }
+            *nowhere = n
+        }()
+    }
+    for i := 0; i < 4; i++ { runtime.GC(); time.Sleep(time.Millisecond); <-done }
+}
+func main() {}
+"""
+
+
+def test_a_library_that_is_written_in_go(timer):
+    """Go preempts by SIGURG, and takes whatever alternate stack the kernel says a thread has."""
+    Path("main.go").write_text(GO_LIBRARY)
+    run("go", "build", "-buildmode=c-shared", "-o", "work.so", "main.go", timeout=300)
+    script = """import ctypes, threading
+loaded = threading.Event()
+earlier = threading.Thread(target=lambda: loaded.wait() and library.Work())
+earlier.start()
+library = ctypes.CDLL("./work.so")
+loaded.set()
+library.Work()
+earlier.join()
+print("ok")"""
+    assert timer.record("/usr/bin/python3", "-c", script).stdout == "ok\n"
+    assert not reasons(timer) and timer.report()["samples"] > 10
+
+
 @pytest.mark.parametrize("older", [False, True])
 def test_a_program_that_brings_its_own_glibc(timer, older):
     [loader] = re.findall(r"/\S*ld-linux\S*", run("ldd", "/bin/true").stdout)

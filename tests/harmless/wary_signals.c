@@ -150,9 +150,9 @@ void handlers_on_own_stack(char **arguments)
 
 static void handler_that_fills_its_stack(int number)
 {
-    volatile char most[32 << 10];
+    volatile unsigned char most[32 << 10];
     for (size_t i = 0; i < sizeof most; i += 512)
-        most[i] = (char)number;
+        most[i] = number;
     work(100);
     received = most[0];
 }
