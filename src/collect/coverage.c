@@ -430,6 +430,7 @@ void coverage_settle(struct tasks *tasks, bool all)
     struct coverage *coverage = &tasks->coverage;
     if (!coverage->collector)
         return;
+    coverage->period = NS_PER_S / coverage->request->options.rate;
 
     /* The clocks are ahead of the samples by the time since the drain. */
     int64_t slack = slack_of(coverage) + (int64_t)(clock_now() - tasks->out->time);
@@ -484,6 +485,7 @@ void coverage_start(struct collector *c, const struct engine_request *request,
         output_failed(&c->out, patterns_parse(options->threads, &coverage->threads)))
         return;
     coverage->collector = c;
+    coverage->request = request;
     coverage->period = begin->begin.period;
     coverage->last_settled = c->out.time;
     coverage->only_pid = request->for_profiles ? request->pid : 0;

@@ -14,6 +14,7 @@
 #include "base/map.h"
 
 struct collector;
+struct engine_request;
 struct process;
 struct tasks;
 struct thread;
@@ -58,7 +59,8 @@ enum coverage_marker {
 
 /* A zeroed one is switched off. */
 struct coverage {
-    struct collector *collector; /* NULL: off */
+    struct collector *collector;          /* NULL: off */
+    const struct engine_request *request; /* whose rate follows that of a program's profiles */
     uint64_t period;
     uint32_t only_pid;        /* of a program's own profiles, which leave our threads out; or 0 */
     struct patterns *threads; /* if only some are sampled, only they are accounted for */
@@ -80,10 +82,10 @@ struct coverage {
     } markers[COVERAGE_MARKERS];
 };
 
-struct engine_request;
 struct event;
 
-/* Before the first process is added. It stays off unless weights are CPU time on all CPUs. */
+/* Before the first process is added. `request` must outlive it. It stays off unless weights are CPU
+ * time on all CPUs. */
 void coverage_start(struct collector *collector, const struct engine_request *request,
                     const struct event *begin);
 void coverage_free(struct coverage *coverage);

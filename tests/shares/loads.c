@@ -263,6 +263,38 @@ static void profile_itself(const char *path)
     require(!ownperf_profile_stop(profile) && !ownperf_profile_save(profile, path), "saving");
     ownperf_profile_free(profile);
 }
+
+static struct ownperf_profile *start_with_perf_alone(void)
+{
+    struct ownperf_profile_options options = {sizeof options, .engine = OWNPERF_ENGINE_PERF};
+    struct ownperf_profile *profile;
+    require(!ownperf_profile_start("own", &options, &profile), "ownperf_profile_start");
+    return profile;
+}
+
+static void stop_and_report(struct ownperf_profile *profile, const char *path)
+{
+    struct ownperf_report_options options = {sizeof options, .flags = OWNPERF_REPORT_JSON};
+    FILE *out = fopen(path, "w");
+    require(out && !ownperf_profile_stop(profile) &&
+                !ownperf_profile_report(profile, &options, out),
+            path);
+    fclose(out);
+    ownperf_profile_free(profile);
+}
+
+/* The inner one begins while samples of the outer one are still in the rings. */
+static void nest_profiles(void)
+{
+    struct ownperf_profile *outer = start_with_perf_alone();
+    read_random(100);
+    compute(40);
+    struct ownperf_profile *inner = start_with_perf_alone();
+    read_random(100);
+    compute(100);
+    stop_and_report(inner, "inner.json");
+    stop_and_report(outer, "outer.json");
+}
 #endif
 
 int main(int argc, char **argv)
@@ -287,6 +319,8 @@ int main(int argc, char **argv)
         wait_round_spans();
     else if (!strcmp(scenario, "own"))
         profile_itself(argv[2]);
+    else if (!strcmp(scenario, "nested"))
+        nest_profiles();
 #endif
     else
         return 2;

@@ -72,6 +72,13 @@ def test_the_same_in_a_programs_own_profile(using, loads):
     assert_kernel_shares(Stacks.read("own.folded"))
 
 
+def test_profiles_that_overlap_each_have_their_rows(using, loads):
+    using("perf")
+    run(*UNPRIVILEGED, loads("linked"), "nested")
+    for name in ("inner.json", "outer.json"):
+        assert_whole(json.loads(Path(name).read_text()))
+
+
 def test_a_static_programs_system_time_is_a_row_of_its_thread_in_every_output(using, loads):
     needs_kernel_hidden()
     profiler = using("auto")

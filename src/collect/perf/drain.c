@@ -89,14 +89,18 @@ static void time_threads_in_kernel(struct perf_engine *perf, struct collector *c
 {
     const struct process *process;
     const struct thread *thread;
-    if (perf->system_timer || perf->timing_reviewed == c->tasks.coverage.last_settled)
+    if (perf->timing_reviewed == c->tasks.coverage.last_settled)
         return;
     perf->timing_reviewed = c->tasks.coverage.last_settled;
-    LIST_FOREACH (process, &c->tasks.processes, link)
+    LIST_FOREACH (process, &c->tasks.processes, link) {
+        /* A lone thread has its process's clock, and a timer leaves little system time over. */
+        if (process->coverage.threads_seen < 2 ||
+            process->coverage.system_paid < process->account.read.own.system / 4)
+            continue;
         LIST_FOREACH (thread, &process->threads, link)
-            if (thread->coverage.misses_system && !thread->coverage.is_timed &&
-                process->coverage.threads_seen > 1)
+            if (thread->coverage.misses_system && !thread->coverage.is_timed)
                 short_tasks_time_thread(perf, c, thread->tid);
+    }
 }
 
 /* A thread whose exit was among the lost records would be kept for ever. The search comes before

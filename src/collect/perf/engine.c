@@ -288,6 +288,8 @@ static void start(struct engine *self, struct collector *c)
     struct perf_engine *perf = (struct perf_engine *)self;
     struct process *process = tasks_process(&c->tasks, perf->request.pid);
     perf_offer_running_time(perf, &c->tasks);
+    /* An engine that ran before this one, at another rate, may have left some. */
+    coverage_forget_switches(&c->tasks);
     c->tasks.coverage.engine_knows_threads = true;
     c->tasks.coverage.skips_system_time = !perf->trigger.with_kernel;
     if (perf->system_timer) {

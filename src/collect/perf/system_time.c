@@ -3,13 +3,14 @@
 #include "collect/perf/access.h"
 #include "collect/perf/engine.h"
 #include "core/session/program.h"
+#include "core/session/sample.h"
 
 /* One who names the perf engine or an event gets perf events alone. */
 static bool is_needed(const struct engine_request *request)
 {
     const struct ownperf_recording_options *options = &request->options;
     return options->engine == OWNPERF_ENGINE_AUTO && options->rate && !options->event &&
-           !request->only_tid && perf_probe(true) && !perf_probe(false);
+           !request->only_tid && sample_may_time_kernel() && perf_probe(true) && !perf_probe(false);
 }
 
 struct engine *system_timer_for_command(const struct engine_request *request, const char *path,
@@ -18,7 +19,7 @@ struct engine *system_timer_for_command(const struct engine_request *request, co
     struct engine_request timer_request = *request;
     struct engine *timer;
     timer_request.system_time_only = true;
-    /* A program that does not load the library could pass it on to one that it would harm. */
+    /* A command that cannot load the library keeps its environment as it is. */
     if (!is_needed(request) || program_inspect(path).unsampled != SAMPLED)
         return NULL;
     return timer_engine_open(&timer_request, path, envp, &timer) ? NULL : timer;
