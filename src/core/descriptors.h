@@ -155,8 +155,8 @@ static inline bool descriptors_unshare(int kept)
     const int unshare_first = 2; /* CLOSE_RANGE_UNSHARE */
     if (__tsan_init || syscall(SYS_close_range, kept + 1, ~0U, unshare_first))
         return false;
-    if (kept > 0)
-        syscall(SYS_close_range, 0, kept - 1, 0);
+    if (kept > 0 && syscall(SYS_close_range, 0, kept - 1, 0))
+        descriptors_close_singly(kept);
     descriptors_fill_standard(kept);
     return true;
 }

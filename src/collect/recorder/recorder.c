@@ -361,6 +361,7 @@ int recorder_run(struct ownperf_recording *r)
 {
     uint64_t begun = r->engine->begin.time, duration = r->request.options.duration;
     r->end = duration && begun + duration > begun ? begun + duration : UINT64_MAX;
+    r->worker.looks_often = r->request.pid == r->recorder;
     r->next_flush = r->next_times = begun + FLUSH_INTERVAL;
     if (r->metrics)
         metrics_time_thread(r->metrics, pthread_self());

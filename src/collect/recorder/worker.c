@@ -15,6 +15,8 @@ enum {
     BELL_WAKE = 2,
 };
 
+#define OFTEN (100 * NS_PER_MS)
+
 /* On its caller's stack. */
 struct worker_call {
     struct worker_call *next;
@@ -117,6 +119,8 @@ static void *run(void *argument)
             due = now + MIN(wait, UINT64_MAX - now);
         }
         uint64_t until_look = ownperf_private_privileges_look();
+        if (w->looks_often && until_look != UINT64_MAX)
+            until_look = MIN(until_look, OFTEN);
         sleep_for(w, MIN(due == UINT64_MAX ? due : due - now, until_look));
     }
     checked_fd_close(&w->tripwire);

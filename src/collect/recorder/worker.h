@@ -24,6 +24,9 @@ struct worker {
     void *context;
     int kept_fd; /* of the program's descriptors, the one that it gets a copy of, or -1 */
 
+    /* Set by a call: the program is what is measured, so a drop of privileges is to be expected. */
+    bool looks_often;
+
     pthread_t thread;
     bool is_running, has_own_table;
     struct checked_fd tripwire;        /* without one: opened first, and so closed first */

@@ -48,6 +48,7 @@ static __thread __attribute__((tls_model("initial-exec"))) struct {
     bool follows; /* it is ours, and has something left to give up */
     int status;   /* a descriptor of the first thread's file in /proc, or -1 */
     uint64_t next_look, interval;
+    uint32_t first_has;    /* a digest of the first thread's capabilities, as last seen */
     uint64_t bounding_set; /* ours has no more than this */
 } self;
 
@@ -278,12 +279,24 @@ static void tell_others_to_look(void)
     }
 }
 
+/* One system call, where a look takes a dozen. */
+static bool first_has_changed(void)
+{
+    struct capabilities first = {0};
+    uint32_t digest = 1, before = self.first_has;
+    transfer(SYS_capget, getpid(), &first);
+    for (int i = 0; i < WORDS; i++)
+        digest = (digest * 31 + first.words[i].permitted) * 31 + first.words[i].effective;
+    self.first_has = digest;
+    return before && digest != before;
+}
+
 uint64_t ownperf_private_privileges_look(void)
 {
     if (!self.follows)
         return UINT64_MAX;
     uint64_t now = clock_read(CLOCK_MONOTONIC), due = self.next_look;
-    if (now < due)
+    if (!first_has_changed() && now < due)
         return due - now;
 
     struct status status;

@@ -22,8 +22,9 @@ OWNPERF_API void ownperf_private_privileges_leave(void);
 /* Keep a descriptor, which outlasts chroot(). For a thread with a descriptor table of its own. */
 OWNPERF_API void ownperf_private_privileges_keep_file(void);
 
-/* Look, if that is due, and tell our other threads of a change. Returns how many nanoseconds may
- * pass before the next call, which is also due when a wait has ended with EINTR. */
+/* Look, if that is due or the first thread's capabilities have changed, and tell our other threads
+ * of a change. Returns how many nanoseconds may pass before the next call, which is also due when
+ * a wait has ended with EINTR; UINT64_MAX once there is nothing left to give up. */
 OWNPERF_API uint64_t ownperf_private_privileges_look(void);
 
 /* For the handler of glibc's set-ID signal, in any thread, before glibc's own. */
