@@ -56,14 +56,24 @@ static void add_skipped_caller(struct walk *w, struct code_facts *facts, uint64_
     w->out->frames[w->out->count++] = site ? site->frame : w->space->unknown_frame;
 }
 
-enum step chain_follow(struct walk *w, struct rule rule, uint64_t fp)
+/* Go's table does not say where in a prologue FP is saved, so a step out of one may restore any
+ * number. FP has not changed yet there. */
+static bool is_above_go_leaf(struct walk *w, const uint64_t *registers)
+{
+    const struct site *leaf = w->out->count == 2 ? walk_find_site(w, registers[REGISTER_PC]) : NULL;
+    return leaf && leaf->rule.fp_use == FP_AT_OWN_RECORD;
+}
+
+enum step chain_follow(struct walk *w, struct rule rule, const uint64_t *registers)
 {
     const struct stack_copy *stack = w->stack;
     struct code_facts *facts = walk_facts(w);
     if (!facts || !frame_knows(&w->frame, REGISTER_FP))
         return STEP_FAILED;
 
-    size_t next = find_in_chain(stack, fp, w->frame.value[REGISTER_FP]);
+    size_t next = find_in_chain(stack, registers[REGISTER_FP], w->frame.value[REGISTER_FP]);
+    if (next == stack->chain_count && is_above_go_leaf(w, registers))
+        next = 0;
     for (; next < stack->chain_count && w->out->count + 2 <= UNWIND_FRAMES_MAX; next++) {
         const uint64_t address = frame_address(&w->frame);
         const uint64_t return_address = code_address(stack->chain[next]);
@@ -77,7 +87,7 @@ enum step chain_follow(struct walk *w, struct rule rule, uint64_t fp)
         enum link link = facts_link(facts, return_address, address);
         if (link == LINK_NO_CALL && caller.rule.kind == RULE_ROOT)
             link = LINK_POSSIBLE;
-        if (rule.fp_use == FP_AT_CALLERS_RECORD)
+        if (rule.fp_use == FP_AT_CALLERS_RECORD && link != LINK_NO_CALL)
             add_skipped_caller(w, facts, return_address);
         else if (link < link_needed(facts, &w->frame, rule, return_address))
             return STEP_FAILED;

@@ -237,17 +237,20 @@ static enum step search(struct walk *w, enum search_kind kind)
             continue;
         if (status != STEP_ROOT)
             return status;
+        w->has_searched = true;
         if (candidate.link < least)
             return STEP_FAILED;
 
         /* Any leftover whose own caller has to be searched for passes, by finding ours. */
-        if (candidate.link != LINK_DIRECT && trail.begins_with_search)
+        if (candidate.link != LINK_DIRECT && trail.begins_with_search &&
+            facts_link(walk_facts(w), trail.at[1].pc + 1, frame_address(&w->frame)) >=
+                LINK_POSSIBLE)
             return STEP_FAILED;
 
         status = rule_out_rivals(w, &trail, kind);
         if (status != STEP_DONE)
             return status;
-        w->is_vouched_for = w->has_searched = true;
+        w->is_vouched_for = true;
         return accept_inferred(w, &candidate.frame);
     }
     return STEP_FAILED;
@@ -346,12 +349,14 @@ static bool has_likely_record(struct walk *w, struct code_facts *facts)
            (kind == CODE_IN_FILE && facts_call(facts, word).kind == CALL_INDIRECT);
 }
 
-/* A null FP ends a chain of records. Anywhere else it may be just a number, and a trial is not
- * convinced, since any dead return address may have a zero below it. */
+/* A null FP ends a chain of records. It may be just a number anywhere else, or where a search has
+ * seen frames further out. A trial is not convinced either, since any dead return address may have
+ * a zero below it. */
 static enum step end_of_records(const struct walk *w, bool followed_record)
 {
     bool is_null = frame_knows(&w->frame, REGISTER_FP) && w->frame.value[REGISTER_FP] == 0;
-    return is_null && followed_record && !w->trial_depth ? STEP_ROOT : STEP_FAILED;
+    return is_null && followed_record && !w->has_searched && !w->trial_depth ? STEP_ROOT
+                                                                             : STEP_FAILED;
 }
 
 static enum step step_by_code(struct walk *w, struct code_facts *facts)
@@ -425,6 +430,7 @@ enum step infer_without_rule(struct walk *w, bool followed_record)
     struct code_facts *facts = walk_facts(w);
     enum code_kind kind = facts ? facts_code_kind(facts, frame_address(&w->frame)) : CODE_NONE;
     enum step status;
+    w->has_searched = false;
     if (kind == CODE_NONE)
         status = walk_step_by_record(w);
     else if (kind == CODE_IN_MEMORY && has_likely_record(w, facts))

@@ -251,8 +251,8 @@ enum step walk_step(struct walk *w, const struct rule *rule)
     }
 }
 
-/* Out of the frame that was added last. `first_fp` is the frame pointer of the sample. */
-static enum step step_out(struct walk *w, struct rule rule, uint64_t first_fp)
+/* Out of the frame that was added last. `registers` are the sample's. */
+static enum step step_out(struct walk *w, struct rule rule, const uint64_t *registers)
 {
     const size_t index = w->out->count - 1;
     if (rule.kind == RULE_ROOT)
@@ -268,7 +268,7 @@ static enum step step_out(struct walk *w, struct rule rule, uint64_t first_fp)
     if (status != STEP_FAILED)
         return status;
     w->out->ran_out = w->unread_frame_end;
-    return w->stack->chain_count && !w->places ? chain_follow(w, rule, first_fp) : STEP_FAILED;
+    return w->stack->chain_count && !w->places ? chain_follow(w, rule, registers) : STEP_FAILED;
 }
 
 static enum step walk(struct walk *w, const uint64_t *registers)
@@ -296,7 +296,7 @@ static enum step walk(struct walk *w, const uint64_t *registers)
                 (struct unwind_place){w->frame.value[REGISTER_SP], w->frame.value[REGISTER_PC]};
         w->out->frames[w->out->count++] = site->frame;
 
-        enum step status = step_out(w, site->rule, registers[REGISTER_FP]);
+        enum step status = step_out(w, site->rule, registers);
         if (status != STEP_DONE)
             return status;
     }

@@ -23,7 +23,7 @@ struct walk {
 
     /* A trial is a walk that only tests whether a supposed caller leads to the root. */
     bool is_vouched_for; /* a trial has already got from here to the root */
-    bool has_searched;   /* in a trial's last step */
+    bool has_searched;   /* the last step made a search, and some candidate passed its trial */
     uint8_t trial_depth; /* 0 in the real walk */
     uint8_t trials_made;
 };
@@ -59,6 +59,6 @@ enum step infer_by_search(struct walk *w);
 enum step infer_despite_rule(struct walk *w);
 
 /* chain.c: go on from a frame that the copy cannot get past, by the return addresses that the
- * kernel collected. `fp` is the frame pointer of the sample. w->frame stays the last frame that was
+ * kernel collected. `registers` are the sample's. w->frame stays the last frame that was
  * added. */
-enum step chain_follow(struct walk *w, struct rule rule, uint64_t fp);
+enum step chain_follow(struct walk *w, struct rule rule, const uint64_t *registers);
