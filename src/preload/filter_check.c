@@ -34,7 +34,7 @@ static const uint16_t other_calls[] = {
     SYS_openat, SYS_prctl, SYS_pread64, SYS_prlimit64, SYS_process_vm_readv, SYS_read,
     SYS_readlinkat, SYS_rt_sigpending, SYS_rt_sigqueueinfo, SYS_rt_tgsigqueueinfo,
     SYS_sched_getaffinity, SYS_sched_yield, SYS_timer_create, SYS_timer_settime, SYS_truncate,
-    SYS_close_range, SYS_lseek, SYS_sendfile, SYS_uname, SYS_write};
+    SYS_close_range, SYS_ftruncate, SYS_lseek, SYS_madvise, SYS_sendfile, SYS_uname, SYS_write};
 /* clang-format on */
 
 /* What the accumulator holds on reaching an instruction. Paths that meet add their bits, so two

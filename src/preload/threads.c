@@ -232,7 +232,7 @@ static void report_exit(const struct thread *thread)
         if (!is_timed(thread))
             return;
         /* If the rings are full, nothing is lost: the time stays with the process. */
-        struct channel_ring *ring = channel_claim(&process.channel, thread->tid, RING_RESERVE);
+        struct channel_ring *ring = channel_claim(&process.channel, thread->tid, RING_RESERVE / 4);
         if (!ring)
             return;
         channel_release(ring);

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 from support import UNPRIVILEGED, run
-from support.profiler import compile_split, wait_until
+from support.profiler import Profiler, compile_split, needs_root, wait_until
 
 
 def reasons(profiler):
@@ -54,6 +54,15 @@ def test_each_way_to_start_a_program_passes_on_the_signal_state(preloading, wary
 def test_a_thread_without_memory_for_the_sampler_runs_and_is_listed(timer, wary):
     assert timer.record(wary, "thread_without_memory").stdout == "begun\nok\n"
     assert_stopped_for(timer, "no memory")
+
+
+@needs_root
+@pytest.mark.parametrize("engine, size", [("auto", "100k"), ("timer", "700k")])
+def test_rings_that_do_not_fit_in_shared_memory_fault_nobody(ownperf, scratch, wary, engine, size):
+    script = f'mount -t tmpfs -o size={size},mode=1777 none /dev/shm && exec "$@"'
+    cramped = Profiler(ownperf, engine, ["unshare", "-m", "sh", "-c", script, "sh", *UNPRIVILEGED])
+    for kind in ("deep_stack", "recycles_descriptors"):
+        assert cramped.record(wary, kind).stdout == "ok\n"
 
 
 def test_a_program_under_strace_gets_no_signal(preloading, programs):

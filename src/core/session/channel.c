@@ -87,6 +87,13 @@ static void own_file_path(const struct channel *channel, char path[FILE_PATH_MAX
     session_spell_number(stpcpy(stpcpy(path, channel->folder), "/"), channel->number);
 }
 
+/* Beside perf events most processes write next to nothing, so a ring gets only its first page of
+ * the file system until it needs more. Returns the size of the rest. */
+static size_t reserved_later(const struct channel *channel, size_t ring_bytes)
+{
+    return channel->session->system_time_only ? ring_bytes - getpagesize() : 0;
+}
+
 static void publish_segment(struct channel *channel, struct segment *segment, size_t ring_bytes)
 {
     uint32_t count = channel->ring_count;
@@ -96,7 +103,9 @@ static void publish_segment(struct channel *channel, struct segment *segment, si
     if (count)
         channel->rings[count - 1].segment->has_next = true;
     channel->rings[count] =
-        (struct channel_ring){segment, {&segment->control, (uint8_t *)segment + page, ring_bytes}};
+        (struct channel_ring){segment,
+                              {&segment->control, (uint8_t *)segment + page, ring_bytes},
+                              reserved_later(channel, ring_bytes)};
     channel->file_size += page + ring_bytes;
     channel->ring_count = count + 1;
 }
@@ -111,8 +120,11 @@ static int create_file(struct channel *channel)
     char path[FILE_PATH_MAX];
     own_file_path(channel, path);
     scoped_fd int fd = open(path, O_CREAT | O_EXCL | O_RDWR | O_CLOEXEC, 0600);
+    if (fd < 0)
+        return errno;
     /* With the space reserved, a full file system cannot fault the program. */
-    if (fd < 0 || TEMP_FAILURE_RETRY(fallocate(fd, 0, 0, (off_t)size)))
+    size_t reserved = size - reserved_later(channel, ring_bytes);
+    if (ftruncate(fd, (off_t)size) || TEMP_FAILURE_RETRY(fallocate(fd, 0, 0, (off_t)reserved)))
         return errno;
     struct segment *segment = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
     if (segment == MAP_FAILED)
@@ -170,8 +182,10 @@ static uint8_t *map_next_segment(const struct channel *channel, size_t size)
 static bool reserve_pages(uint8_t *memory, size_t size)
 {
     for (size_t at = 0; at < size; at += getpagesize())
-        if (syscall(SYS_getcpu, memory + at, NULL, NULL))
+        if (syscall(SYS_getcpu, memory + at, NULL, NULL)) {
+            madvise(memory, at, MADV_REMOVE); /* the program may need that room */
             return false;
+        }
     return true;
 }
 
@@ -188,7 +202,7 @@ bool channel_grow(struct channel *channel, size_t ring_bytes)
     if (truncate(path, (off_t)(channel->file_size + size)))
         return false;
     uint8_t *memory = map_next_segment(channel, size);
-    if (memory && reserve_pages(memory, size)) {
+    if (memory && reserve_pages(memory, size - reserved_later(channel, ring_bytes))) {
         publish_segment(channel, (struct segment *)memory, ring_bytes);
         return true;
     }
@@ -198,6 +212,21 @@ bool channel_grow(struct channel *channel, size_t ring_bytes)
     return false;
 }
 
+/* Reserve the rest of the ring, if a record of this size would reach into it. */
+static bool is_reserved(struct channel_ring *ring, size_t bytes)
+{
+    size_t reserved = ring->ring.size - ring->unreserved;
+    if (!ring->unreserved || ring->ring.control->head + record_size(bytes) <= reserved)
+        return true;
+    int saved = errno;
+    if (!ring->is_refused && reserve_pages(ring->ring.data + reserved, ring->unreserved))
+        ring->unreserved = 0;
+    else
+        ring->is_refused = true;
+    errno = saved;
+    return !ring->unreserved;
+}
+
 struct channel_ring *channel_claim(struct channel *channel, unsigned hint, size_t bytes)
 {
     uint32_t count = atomic_load_explicit(&channel->ring_count, memory_order_acquire);
@@ -205,7 +234,7 @@ struct channel_ring *channel_claim(struct channel *channel, unsigned hint, size_
         struct channel_ring *ring = &channel->rings[(hint + i) % count];
         if (atomic_exchange_explicit(&ring->segment->claimed, true, memory_order_acquire))
             continue;
-        if (ring_reserve(&ring->ring, bytes))
+        if (is_reserved(ring, bytes) && ring_reserve(&ring->ring, bytes))
             return ring;
         channel_release(ring);
     }

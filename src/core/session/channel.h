@@ -6,6 +6,8 @@
 struct channel_ring {
     struct segment *segment;
     struct ring ring;
+    size_t unreserved; /* bytes at the ring's end that the file system has yet to give it */
+    bool is_refused;   /* it had no room for them */
 };
 
 /* A zeroed one is closed. */
