@@ -2,9 +2,9 @@ full_sources += files(
   'cpuprofile.c', 'diff_json.c', 'diff_report.c', 'diff_summary.c',
   'diff_text.c', 'folded.c', 'html.c',
   'html_diff.c', 'html_items.c', 'html_page.c', 'inspect.c', 'json_stream.c', 'pprof.c', 'report.c',
-  'report_json.c', 'report_labels.c', 'report_slow.c', 'report_slow_json.c', 'report_syscalls.c',
-  'report_syscalls_json.c', 'report_text.c', 'report_throttling.c', 'report_traces.c',
-  'report_waits.c', 'save.c', 'shareable.c', 'svg.c',
+  'report_json.c', 'report_labels.c', 'report_names.c', 'report_slow.c', 'report_slow_json.c',
+  'report_syscalls.c', 'report_syscalls_json.c', 'report_text.c', 'report_throttling.c',
+  'report_traces.c', 'report_waits.c', 'save.c', 'shareable.c', 'svg.c',
   'speedscope.c', 'summary.c', 'syscall_text.c', 'thread_samples.c',
   'to_memory.c', 'trace_json.c')
 
