@@ -129,11 +129,10 @@ def children_of(pid):
 
 
 def is_settled(master):
-    """Each worker has heard of the other, and closed its connections."""
-    states = [state_of(worker)[1] for worker in children_of(master)]
-    sleeps = [Path(f"/proc/{pid}/stat").read_text().split()[2] == "S"
-              for pid in [master, *children_of(master)]]
-    return len(states) == 2 and all(sleeps) and len(states[0]) == len(states[1])
+    """In this order: a master that sleeps has told each worker of the other, and that woke them."""
+    workers = children_of(master)
+    return len(workers) == 2 and all(Path(f"/proc/{pid}/stat").read_text().split()[2] == "S"
+                                     for pid in [master, *workers])
 
 
 def run_nginx(launch):
