@@ -172,7 +172,8 @@ static bool join_session(void)
     struct session *session = process.channel.session;
     struct status status = read_status();
     seccomp_note_filters(status.filters);
-    if (status.filters > session->harmless_filters) {
+    uint32_t harmful = session->harmful_filters;
+    if (status.filters > session->harmless_filters || (harmful && status.filters >= harmful)) {
         seccomp_confine_process();
         session_report_failure(session, status.pid, status.parent, status.name, 0);
         return false;

@@ -61,9 +61,20 @@ void seccomp_resume_child(bool was_confined)
     child_is_confined = was_confined;
 }
 
+/* For programs that start under the next filter without passing our exec(), as by system(). */
+static void warn_of_next_filter(void)
+{
+    _Atomic uint32_t *harmful = &process.channel.session->harmful_filters;
+    uint32_t count = filter_count + 1;
+    for (uint32_t seen = *harmful; !seen || seen > count;)
+        if (atomic_compare_exchange_weak(harmful, &seen, count))
+            break;
+}
+
 static void confine(void)
 {
     KEEP_ERRNO;
+    warn_of_next_filter();
     if (process.pid != getpid()) {
         signals_expose(true);
         child_is_confined = true;

@@ -153,6 +153,11 @@ def test_sampling_goes_on_under_a_filter_that_spares_our_calls(timer, wary, prog
     assert "sixty" in timer.stacks().names()
 
 
+def test_a_harmless_filter_does_not_vouch_for_a_later_one(timer, wary):
+    script = f"{wary} denylist reboot /bin/true && {wary} denylist timers /bin/true"
+    assert timer.record("sh", "-c", script).stdout == "ok\nok\n"
+
+
 def test_a_filter_in_the_child_of_vfork_leaves_the_parent_sampled(timer, wary, programs):
     command = [wary, "filter_in_vfork_child", programs / "split", 20]
     assert timer.record(*command).stdout == "done\nok\n"

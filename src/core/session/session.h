@@ -58,6 +58,8 @@ struct session {
 
     /* A process with more seccomp filters than this has one that nobody has examined. */
     _Atomic uint32_t harmless_filters;
+    /* Unless 0, one with at least so many may have a filter that was found harmful. */
+    _Atomic uint32_t harmful_filters;
 
     /* Processes that could not make a channel. The latest overwrite the oldest. */
     _Atomic uint32_t failure_count;
