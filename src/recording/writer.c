@@ -146,7 +146,8 @@ static int list_kernel_files(struct writer *w)
 {
     scoped_dir DIR *dir =
         dir_from_fd(openat(w->directory, KERNEL_FOLDER, O_RDONLY | O_DIRECTORY | O_CLOEXEC));
-    if (!dir && errno == ENOENT)
+    /* A recorder that has changed its user may no longer look into the directory. */
+    if (!dir && (errno == ENOENT || (errno == EACCES && !w->is_declared[EVENT_PT])))
         return 0;
     const struct dirent *entry;
     while (dir && (errno = 0, entry = readdir(dir))) {
