@@ -11,6 +11,7 @@
 /* The unit of the system time in /proc. */
 #define SYSTEM_TIME_GRAIN (10 * NS_PER_MS)
 
+#define UNKNOWN_NAME "[unknown]"
 #define THREAD_START_NAME "[thread start]"
 
 enum {
@@ -114,7 +115,7 @@ static void pay_thread_with_cause(struct tasks *tasks, struct thread *thread, ui
 static void pay_remainder(struct tasks *tasks, uint32_t pid, struct ended_unread *ended,
                           int64_t weight)
 {
-    const char *name = ended->count && !ended->names_differ ? ended->name : "[unknown]";
+    const char *name = ended->count && !ended->names_differ ? ended->name : UNKNOWN_NAME;
     uint32_t tid = 0;
     if (ended->count == 1 && !tasks_find_thread(tasks, ended->tid)) {
         pid = ended->pid;
@@ -411,6 +412,18 @@ static void settle_process(struct tasks *tasks, struct process *process, int64_t
     decay(&own->balance);
 }
 
+/* The recording's remainder may also be that of a process which has gone though no engine has said
+ * so yet, or that of children which no engine sees. */
+static void note_unseen_ends(struct coverage *coverage, struct process *process)
+{
+    struct process_coverage *own = &process->coverage;
+    if (process->account.is_closed && !own->is_noted_as_ended)
+        note_ended_unread(&coverage->processes, process->name, 0, 0, process->name);
+    own->is_noted_as_ended = process->account.is_closed;
+    if (process->account.read.children.total && !own->has_seen_child)
+        note_ended_unread(&coverage->processes, UNKNOWN_NAME, 0, 0, UNKNOWN_NAME);
+}
+
 void coverage_note_total(struct tasks *tasks, uint64_t total)
 {
     struct coverage *coverage = &tasks->coverage;
@@ -442,6 +455,7 @@ void coverage_settle(struct tasks *tasks, bool all)
         if (coverage->only_pid)
             process->coverage.balance = coverage->balance;
         settle_process(tasks, process, all ? 1 : slack, all);
+        note_unseen_ends(coverage, process);
         held_back += MAX(process->coverage.balance, 0);
         processes++;
     }

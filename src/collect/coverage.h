@@ -41,8 +41,10 @@ struct ended_unread {
 
 struct process_coverage {
     int64_t balance;
-    uint64_t system_paid;        /* of the system time in its account */
-    uint64_t clocks_of_ended;    /* the sum over its threads that have ended */
+    uint64_t system_paid;     /* of the system time in its account */
+    uint64_t clocks_of_ended; /* the sum over its threads that have ended */
+    bool has_seen_child;
+    bool is_noted_as_ended;
     uint32_t threads_seen;       /* over all its programs */
     char first_thread_name[16];  /* once that has ended */
     struct ended_unread threads; /* since the last remainder */

@@ -67,7 +67,7 @@ struct process *tasks_fork(struct tasks *tasks, uint32_t pid, uint32_t parent_pi
     struct process *process = tasks_process(tasks, pid);
     if (process)
         tasks_exit(tasks, process, 0);
-    const struct process *parent = tasks_process(tasks, parent_pid);
+    struct process *parent = tasks_process(tasks, parent_pid);
 
     process = output_allocated(tasks->out, calloc(1, sizeof *process));
     if (!process || output_failed(tasks->out, map_put(&tasks->by_pid, pid, (uintptr_t)process))) {
@@ -78,6 +78,7 @@ struct process *tasks_fork(struct tasks *tasks, uint32_t pid, uint32_t parent_pi
     process->pid = pid;
     if (parent) {
         process->parent = parent_pid;
+        parent->coverage.has_seen_child = true;
         set_name(process->name, parent->name);
         output_failed(tasks->out, code_map_copy(&process->code, &parent->code));
     }

@@ -37,11 +37,14 @@ static double cpu_ms(void)
     return (double)t.tv_sec * 1e3 + (double)t.tv_nsec / 1e6;
 }
 
-static inline __attribute__((always_inline)) void burn(double ms)
+/* Returns how long it really took. */
+static inline __attribute__((always_inline)) double burn(double ms)
 {
-    for (double end = cpu_ms() + ms; cpu_ms() < end;)
+    double start = cpu_ms(), now = start;
+    for (; now < start + ms; now = cpu_ms())
         for (volatile int i = 0; i < 20000; i++)
             continue;
+    return now - start;
 }
 
 static NAMED void compute(double ms)
@@ -92,23 +95,26 @@ static void *mostly_in_kernel(void *unused)
     return unused;
 }
 
-static _Atomic long light_us, heavy_us;
+/* In microseconds: all that the threads of a name have used, and the part in burn(). */
+static struct {
+    _Atomic long all, burnt;
+} light, heavy;
 
 /* It lives longer than the other kind, and uses less. */
 static NAMED void *light_task(void *unused)
 {
     prctl(PR_SET_NAME, "light");
-    burn(0.2);
+    light.burnt += (long)(1000 * burn(0.2));
     usleep(500);
-    light_us += (long)(1000 * cpu_ms());
+    light.all += (long)(1000 * cpu_ms());
     return unused;
 }
 
 static NAMED void *heavy_task(void *unused)
 {
     prctl(PR_SET_NAME, "heavy");
-    burn(0.6);
-    heavy_us += (long)(1000 * cpu_ms());
+    heavy.burnt += (long)(1000 * burn(0.6));
+    heavy.all += (long)(1000 * cpu_ms());
     return unused;
 }
 
@@ -128,8 +134,8 @@ static void short_threads(void)
 {
     start_short_threads(400);
     compute(200);
-    printf("{\"light\": %ld, \"heavy\": %ld, \"main\": %f}\n", light_us / 1000, heavy_us / 1000,
-           cpu_ms());
+    printf("{\"light\": %ld, \"light_burnt\": %ld, \"heavy\": %ld, \"heavy_burnt\": %ld}\n",
+           light.all / 1000, light.burnt / 1000, heavy.all / 1000, heavy.burnt / 1000);
 }
 
 /* `program` is a copy of this one under another name. */

@@ -5,3 +5,9 @@ executable('loads', 'loads.c', kwargs: plain)
 executable('loads-static', 'loads.c', link_args: '-static', kwargs: plain)
 executable('loads-linked', 'loads.c', c_args: '-DWITH_OWNPERF', override_options: ['optimization=2'],
            dependencies: [ownperf_dep, threads])
+
+if get_option('command')
+  executable('test-own-cgroup', 'own_cgroup.c', link_args: '-Wl,--wrap=sys_open',
+             include_directories: test_include, link_with: [full_internal, core_internal],
+             dependencies: full_deps)
+endif

@@ -132,8 +132,9 @@ def test_short_threads_have_true_stacks_with_privilege(using, loads, cgroup):
     measured = json.loads(profiler.record(loads(), "threads").stdout)
     stacks, report = profiler.stacks(), profiler.report()
     assert stacks.share("[not sampled]") < 15
-    ratio = stacks.share("start_thread", "heavy_task") / stacks.share("start_thread", "light_task")
-    assert ratio == pytest.approx(measured["heavy"] / measured["light"], rel=0.4)
+    for name in ("light", "heavy"):
+        share = stacks.share("start_thread", f"{name}_task", "burn")
+        assert share == pytest.approx(measured[f"{name}_burnt"] / 10 / report["cpu_seconds"], abs=6)
     assert stacks.share("compute") == pytest.approx(20 / report["cpu_seconds"], abs=3)
     assert_whole(report)
 
@@ -196,7 +197,9 @@ def test_a_setuid_programs_time_is_a_row_under_its_own_name(using, loads):
     summary = profiler.record("sh", "-c", "./raised threads; true").stderr
     assert re.search(r"Not sampled: raised .*setuid", summary)
     report = profiler.report()
-    assert by_name(report["processes"])["raised"] > 90
+    # What follows the last reading of its clock could be the shell's, for all that is known.
+    shares = by_name(report["processes"])
+    assert shares["raised"] > 50 and shares["sh"] < 5
     assert_whole(report)
 
 

@@ -50,7 +50,7 @@ def test_speedscope_finds_the_weights(speedscope, tool, built, name):
     c.work(350, 30, "main;parse")
     c.work(0, 20, "start;sweep", tid=2)
     c.write(built)
-    tool("export", "-o", name)
+    tool("export", "-o", name, "--arguments")
     title, table = speedscope(name)
     assert table["parse"] == ["180.00ms", "130.00ms"] and table[ODD] == ["50.00ms"] * 2
     assert table["main"][0] == "380.00ms" and table["[off-cpu]"] == ["200.00ms"] * 2

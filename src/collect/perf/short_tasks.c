@@ -130,7 +130,7 @@ uint64_t short_tasks_drain(struct perf_engine *perf, struct collector *c)
         return UINT64_MAX;
     c->tasks.coverage.samples_short_tasks = c->out.time > s->cgroup_since;
     if (c->out.time < s->next_review)
-        return UINT64_MAX;
+        return s->next_review - c->out.time;
 
     /* Some were forked while their parents were being moved, and any may have moved itself. */
     if (!gather_processes(s, c))

@@ -79,6 +79,18 @@ static bool move(const struct own_cgroup *cgroup, const char *to, uint32_t tid)
     return fd >= 0 && write(fd, text, length) == length;
 }
 
+/* A process may be moving itself, which takes milliseconds, and its choice must stand. The kernel
+ * makes one move at a time, so moving a process that cannot exist waits for any that is under way.
+ */
+static bool move_if_in(const struct own_cgroup *cgroup, const char *from, const char *to,
+                       uint32_t tid)
+{
+    char name[CGROUP_PATH_MAX];
+    move(cgroup, to, INT32_MAX);
+    return cgroup_of_process(&cgroup->mount, (pid_t)tid, name) && !strcmp(name, from) &&
+           move(cgroup, to, tid);
+}
+
 bool own_cgroup_take(const struct own_cgroup *cgroup, uint32_t tid)
 {
     char name[CGROUP_PATH_MAX];
@@ -89,7 +101,8 @@ bool own_cgroup_take(const struct own_cgroup *cgroup, uint32_t tid)
         return true;
     if (!proc_thread_lives(tid, tid))
         return true;
-    return (!strcmp(name, cgroup->parent) && move(cgroup, cgroup->name, tid)) ||
+    return (!strcmp(name, cgroup->parent) &&
+            move_if_in(cgroup, cgroup->parent, cgroup->name, tid)) ||
            !proc_thread_lives(tid, tid);
 }
 
@@ -102,7 +115,7 @@ static void move_all_back(const struct own_cgroup *cgroup)
     /* A process of another PID namespace is listed as 0, which would mean the caller. */
     for (uint32_t pid; list && fscanf(list, "%u", &pid) == 1;)
         if (pid)
-            move(cgroup, cgroup->parent, pid);
+            move_if_in(cgroup, cgroup->name, cgroup->parent, pid);
 }
 
 void own_cgroup_remove(struct own_cgroup *cgroup)
