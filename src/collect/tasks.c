@@ -151,7 +151,7 @@ struct thread *tasks_thread(struct tasks *tasks, struct process *process, uint32
 
 bool tasks_is_ours(const struct thread *thread)
 {
-    static const char *const jobs[] = {"attach", "collect", "deliver",
+    static const char *const jobs[] = {"attach", "collect", "control", "deliver",
                                        "leader", "relief",  "sample"};
     if (thread->tid == thread->process->pid || strncmp(thread->name, "ownperf-", 8) != 0)
         return false;
