@@ -235,6 +235,10 @@ static int name_frame(struct naming *n, struct sources *s, struct profile_frame 
     } else if (!*symbol->name) {
         snprintf(offset, sizeof offset, "%.255s+0x%" PRIx64, module->name, symbol->start);
         outermost.symbol = offset;
+    } else if (module->kind == MODULE_KERNEL) {
+        /* The kernel names no source files, so only their places tell its namesakes apart. */
+        snprintf(offset, sizeof offset, "#%" PRIx64, symbol->start);
+        outermost.source = offset;
     }
 
     struct source_place places[INLINE_DEPTH_MAX];

@@ -3,6 +3,8 @@ import re
 
 import pytest
 from small_programs import build, self_shares
+from support.composing import MS, Composition
+from support.profiler import Profiler
 
 DEBUG = pytest.mark.parametrize("debug", ["-g0", "-g"])
 
@@ -142,3 +144,18 @@ void work64(void) __attribute__((weak, alias("work")));
 int main(void) { work(); }
 """})
     assert_rows(auto, {"work": 100})
+
+
+def test_static_functions_of_the_kernel(ownperf, scratch, built):
+    recording = Composition()
+    recording.define("module", 1, 2, "[kernel]", "")
+    functions = [("type_show", 0x1f00, 50), ("type_show", 0x2a00, 30), ("vfs_read", 0x3000, 20)]
+    for number, (name, start, ms) in enumerate(functions, 1):
+        recording.define("function", number, 1, start, name)
+        recording.define("frame", number, number, start)
+        recording.define("stack", number, 0, number)
+        recording.cpu_time += ms * MS
+        recording.add(number, "sample", recording.thread(1), number, ms * MS)
+    recording.write(built)
+    assert self_shares(Profiler(ownperf, "auto").report()) == {
+        "type_show [#1f00]": 50, "type_show [#2a00]": 30, "vfs_read": 20}
