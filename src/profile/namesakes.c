@@ -132,6 +132,20 @@ static const char *key_of(struct namesakes *n, const struct candidate *c,
                   intern_number(c->names.unique_part), c->is_local ? c->file : "");
 }
 
+/* Overloads can have one place in the source: a macro defines them, or the compiler gives no
+ * columns. Whichever is seen first keeps the key of that place. */
+static const char *key_among_overloads(struct namesakes *n, const struct candidate *c,
+                                       const char *key)
+{
+    if (!key || intern_number(key) == n->candidates.count)
+        return key;
+    const char *own = c->names.parameters;
+    const char *known = n->candidates.at[intern_number(key)].names.parameters;
+    if (!*own || !*known || own == known)
+        return key;
+    return format(&n->keys, "%s,%x", key, intern_number(own));
+}
+
 int namesakes_add(struct namesakes *n, const struct sighting *s, uint32_t *number)
 {
     const struct definition *definition = &s->definition;
@@ -153,6 +167,7 @@ int namesakes_add(struct namesakes *n, const struct sighting *s, uint32_t *numbe
     c.is_local = definition->file ? definition->is_local : *source;
     c.file = intern_printable(&n->texts, definition->file ?: source);
     const char *key = c.file ? key_of(n, &c, definition) : NULL;
+    key = key_among_overloads(n, &c, key);
     if (!key)
         return fail_memory();
 

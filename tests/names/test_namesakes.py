@@ -33,6 +33,17 @@ int main() { Row r; r.at(1); ((const Row &)r).at(1); put(1L); put(1.0); }
     assert {"Row::at(int)", "Row::at(int) const"} <= auto.stacks().names()
 
 
+@pytest.mark.parametrize("compiler", ["g++", "clang++"])
+def test_local_overloads_that_one_macro_defines(auto, compiler):
+    build(compiler, {"app.cc": """
+#define BOTH(name) static APART void name(long) { BURN(150); } \\
+                   static APART void name(double) { BURN(50); }
+BOTH(put)
+int main() { put(1L); put(1.0); }
+"""}, "-g")
+    assert_rows(auto, {"put(long)": 75, "put(double)": 25})
+
+
 def test_a_function_without_a_sampled_namesake_keeps_its_plain_name(auto):
     build("g++", {"app.cc": """
 APART void put(long) { BURN(100); }
