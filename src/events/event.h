@@ -57,6 +57,7 @@ enum event_kind {
     EVENT_FILE = 45,
     EVENT_CONTINUED = 46,
     EVENT_WARNING = 47,
+    EVENT_UNCOVERED = 48, /* only in a file: consumers get an EVENT_SAMPLE */
     EVENT_KINDS
 };
 
@@ -199,7 +200,7 @@ struct event {
             const char *labels; /* "KEY=VALUE", with newlines between; NULL: none */
             uint8_t inferred;   /* a caller was worked out from code that has no unwind rules */
             uint8_t requested;  /* by the program; not stored */
-            uint8_t uncovered;  /* no sample, but time that none covers; not stored */
+            uint8_t uncovered;  /* no sample, but time that none covers */
         } sample;
         struct { /* of a cgroup with a CPU limit; times in nanoseconds */
             const char *cgroup;

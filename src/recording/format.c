@@ -52,6 +52,7 @@ const struct event_class event_classes[EVENT_KINDS] = {
     [EVENT_SAMPLE] = {"sample", {SAMPLE_FIELDS, ADDED(sample, inferred, U8)}},
     [EVENT_LABELLED_SAMPLE] = {"labelled_sample", {
         SAMPLE_FIELDS, FIELD(sample, labels, STRING), ADDED(sample, inferred, U8)}},
+    [EVENT_UNCOVERED] = {"uncovered", {SAMPLE_FIELDS}},
     [EVENT_FRAME_SOURCE] = {"frame_source", {
         FIELD(frame_source, frame, U32), FIELD(frame_source, function, U32),
         FIELD(frame_source, line, U32), FIELD(frame_source, file, STRING)}},
@@ -206,7 +207,9 @@ void event_decode_fields(struct cursor *in, struct event *event, const struct fi
         struct cursor absent = cursor_over(zeros, sizeof zeros);
         read_field(i < count ? in : &absent, fields[i].type, (char *)event + fields[i].offset);
     }
-    if (event->kind == EVENT_LABELLED_SAMPLE)
+    if (event->kind == EVENT_UNCOVERED)
+        event->sample.uncovered = true;
+    if (event->kind == EVENT_LABELLED_SAMPLE || event->kind == EVENT_UNCOVERED)
         event->kind = EVENT_SAMPLE;
     /* In format 1 a wait has only its weight. */
     if (event->kind == EVENT_WAIT && !event->wait.duration)

@@ -79,6 +79,8 @@ extern const struct event_class event_classes[EVENT_KINDS];
 
 static inline enum event_kind event_stored_kind(const struct event *event)
 {
+    if (event->kind == EVENT_SAMPLE && event->sample.uncovered)
+        return EVENT_UNCOVERED;
     bool is_labelled = event->kind == EVENT_SAMPLE && event->sample.labels;
     return is_labelled ? EVENT_LABELLED_SAMPLE : event->kind;
 }

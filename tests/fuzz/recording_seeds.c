@@ -78,6 +78,7 @@ static void add_samples(void)
     EVENT(MS, SAMPLE, .sample = {MAIN, IN_MAIN, MS});
     EVENT(MS, SAMPLE, .sample = {WORKER, IN_SCRIPT, MS, "route=/\nuser=ann"});
     EVENT(5 * MS, SAMPLE, .sample = {WORKER, IN_PARSE, 2 * MS, "user=al"});
+    EVENT(0, SAMPLE, .sample = {WORKER, IN_PARSE, MS, .uncovered = true});
     EVENT(0, SWITCH, .run_state = {WORKER, 1, RUN_BLOCKED});
     EVENT(8 * MS, WAIT, .wait = {WORKER, BLOCKED, 8 * MS, true, "user=al"});
     EVENT(0, SWITCH, .run_state = {WORKER, 0, RUN_PREEMPTED});

@@ -49,7 +49,7 @@ def test_babeltrace_alone_can_rebuild_the_profile(profiler, programs):
             stack, added = stacks[int(field["parent"])], re.findall(r"\] = (\d+)", body)
             for number, frame in enumerate(added, int(field["id"]) - len(added) + 1):
                 stacks[number] = stack = (*stack, frames[frame])
-        elif kind == "sample":
+        elif kind in ("sample", "uncovered"):
             weights[stacks[int(field["stack"])][-1]] += int(field["weight"])
 
     report = profiler.report("--no-debug-info")

@@ -113,6 +113,7 @@ EVENTS = [
     (27 * MS, "syscalls_lost", "the calls' ring was full", 5),
     (27 * MS, "trace_lost", 0, 0, "no buffer was left", 7, 0),
     (27 * MS, "snapshot"),
+    (27 * MS, "uncovered", 101, 1, 0),
     (27 * MS, "warning", 100, 101, "in_step", "Its shares are biased."),
     (28 * MS, "fork", 200, 100),
     (28 * MS, "exec", 200, "helper"),
