@@ -280,6 +280,7 @@ static bool run_pairs(struct job *job)
 
 static int run(struct job *job)
 {
+    supervise_occupy_standard_descriptors();
     if (!comparing_start(&job->comparing))
         return EXIT_USAGE;
     bool is_done = runner_start(&job->runner) && run_pairs(job);

@@ -153,9 +153,7 @@ void supervise_release_descriptors(void)
     close(null);
 }
 
-/* Or a file of the recording could get one of their numbers, and with it our messages. The command
- * still finds them closed. */
-static void occupy_standard_descriptors(void)
+void supervise_occupy_standard_descriptors(void)
 {
     for (int fd = 0; fd <= STDERR_FILENO; fd++)
         if (fcntl(fd, F_GETFD) < 0 && errno == EBADF)
@@ -164,7 +162,7 @@ static void occupy_standard_descriptors(void)
 
 bool supervise_start(void)
 {
-    occupy_standard_descriptors();
+    supervise_occupy_standard_descriptors();
     note_inherited_descriptors();
     if ((stop_fd = eventfd(0, EFD_CLOEXEC)) < 0)
         return cli_fail(false, "cannot wait for signals: %m");

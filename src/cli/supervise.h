@@ -46,3 +46,8 @@ int supervise_finish(int status);
 int supervise_give_way(char **command);
 
 void supervise_raise_file_limit(void);
+
+/* Fill those of the three standard descriptors that are closed, or a file of ours could get one of
+ * their numbers, and with it our messages. A command still finds them closed. supervise_start()
+ * does this by itself. */
+void supervise_occupy_standard_descriptors(void);

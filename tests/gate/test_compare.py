@@ -108,6 +108,13 @@ def test_mistakes_are_refused_before_any_run(user, arguments, said):
     assert said in user("compare", *arguments, status=2).stderr and not Path("ran").exists()
 
 
+@pytest.mark.parametrize("closed", ["<&-", "<&- >&-", "<&- >&- 2>&-"])
+def test_the_commands_have_their_streams_though_ours_are_closed(user, closed):
+    user.under("sh", "-c", f'exec "$@" {closed}', "sh")(
+        "compare", *QUICK, "-r", 2, "-o", "out.json", "cat && echo out", "echo error >&2")
+    assert json.loads(Path("out.json").read_text())["new"]["runs"] == 2
+
+
 def test_a_signal_ends_the_command_too(ownperf):
     words = [ownperf, "compare", "true", "echo $$ >pid.new; mv pid.new pid; exec sleep 100"]
     with subprocess.Popen(words) as compare:
