@@ -43,6 +43,8 @@ enum {
     CPU_TIME_GRAIN = 20000000, /* nanoseconds by which a recording's figure may be off */
 };
 
+static const char *const task_names[TASKS] = {"old", "new", "preparing"};
+
 struct job {
     struct comparing comparing;
     struct runner runner;
@@ -55,6 +57,7 @@ struct job {
     long pairs; /* that count, so far */
     struct pair_order order;
     bool has_bar;
+    bool has_told_of_leftovers[TASKS];
     int status; /* to exit with, once a step has failed */
 };
 
@@ -119,8 +122,7 @@ static int parse(struct job *job, int argc, char **argv)
     for (enum task task = TASK_OLD; task <= TASK_NEW; task++) {
         const char *command = job->runner.commands[task] = argv[optind + task];
         if (!command[strspn(command, " \t\r\n")])
-            return cli_fail(EXIT_USAGE, "the %s command is empty.",
-                            task == TASK_OLD ? "old" : "new");
+            return cli_fail(EXIT_USAGE, "the %s command is empty.", task_names[task]);
     }
     if (job->runs && job->time_limit > 0)
         return cli_fail(EXIT_USAGE, "give --runs or --time-limit, not both.");
@@ -174,18 +176,17 @@ static void show_output(const char *log)
 
 static bool check_status(struct job *job, enum task task)
 {
-    static const char *const names[TASKS] = {"old", "new", "preparing"};
     int status = runner_result(&job->runner, task)->wait_status;
     if (status == 0)
         return true;
 
     erase_bar(job);
     if (WIFSIGNALED(status))
-        cli_fail(0, "the %s command died (%s): %s", names[task], strsignal(WTERMSIG(status)),
+        cli_fail(0, "the %s command died (%s): %s", task_names[task], strsignal(WTERMSIG(status)),
                  job->runner.commands[task]);
     else
-        cli_fail(0, "the %s command failed with status %d: %s", names[task], WEXITSTATUS(status),
-                 job->runner.commands[task]);
+        cli_fail(0, "the %s command failed with status %d: %s", task_names[task],
+                 WEXITSTATUS(status), job->runner.commands[task]);
     show_output(job->runner.logs[task]);
 
     /* In a gate, a command's status of 1 would pass for a regression. */
@@ -220,8 +221,21 @@ static bool run_pair(struct job *job, bool old_first)
            run_batch(job, (struct batch){1, {second}});
 }
 
+static void tell_of_leftovers(struct job *job, enum task task)
+{
+    if (!runner_result(&job->runner, task)->left_processes || job->has_told_of_leftovers[task])
+        return;
+    job->has_told_of_leftovers[task] = true;
+    erase_bar(job);
+    cli_fail(0,
+             "the %s command left processes running. What they do after its end is not counted, "
+             "and may disturb the next run. Have it wait for them.",
+             task_names[task]);
+}
+
 static bool add_run(struct job *job, enum task task)
 {
+    tell_of_leftovers(job, task);
     const struct task_result *result = runner_result(&job->runner, task);
     struct ownperf_run run = {sizeof run, job->runner.commands[task], result->cpu_time,
                               result->peak_memory, result->instructions};

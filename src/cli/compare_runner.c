@@ -125,8 +125,9 @@ static void reap_command(pid_t pid, struct task_result *result)
 {
     struct rusage usage;
     waitpid(pid, &result->wait_status, 0);
-    while (waitpid(-1, NULL, WNOHANG) > 0)
+    while ((pid = waitpid(-1, NULL, WNOHANG)) > 0)
         continue;
+    result->left_processes = pid == 0;
     getrusage(RUSAGE_CHILDREN, &usage);
     result->cpu_time = nanoseconds(usage.ru_utime) + nanoseconds(usage.ru_stime);
     result->peak_memory = (uint64_t)usage.ru_maxrss << 10;

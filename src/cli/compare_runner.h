@@ -21,7 +21,8 @@ struct batch {
 };
 
 struct task_result {
-    bool has_run; /* if not, ownperf itself failed, and has said why */
+    bool has_run;        /* if not, ownperf itself failed, and has said why */
+    bool left_processes; /* that were still running when it ended */
     int wait_status;
     uint64_t cpu_time, peak_memory, instructions; /* the last is 0 without a PMU */
 };

@@ -62,6 +62,14 @@ def test_work_that_nobody_waits_for_counts(user, built):
     assert report["totals"]["cpu"]["new"] > 50e6
 
 
+def test_work_that_outlives_the_command_is_not_left_out_in_silence(user):
+    os.mkfifo("pipe")
+    os.chmod("pipe", 0o666)
+    with open(os.open("pipe", os.O_RDWR)):  # its readers live until it is closed
+        said = user("compare", *QUICK, "-r", 2, "true", "exec 3<pipe; cat <&3 &").stderr
+    assert said.count("left processes running") == 1 and "the new command left" in said
+
+
 def test_spans_are_compared(user, built):
     service = built / "tests/timeline/service"
     report = json.loads(user("compare", *QUICK, "-r", 2, "--trace", "*", "--json", f"{service} 5",
