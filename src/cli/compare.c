@@ -8,6 +8,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include "../base/replacement.h"
 #include "compare_order.h"
 #include "compare_runner.h"
 #include "comparing.h"
@@ -292,10 +293,26 @@ static bool run_pairs(struct job *job)
     }
 }
 
+/* Or a mistyped directory would cost all the runs. Opening a pipe would end it for its reader. */
+static bool can_write_outputs(const struct comparing *c)
+{
+    for (size_t i = 0; i < c->output_count; i++) {
+        struct stat st;
+        struct replacement trial;
+        if (stat(c->outputs[i], &st) == 0 && S_ISFIFO(st.st_mode))
+            continue;
+        if (!replacement_open(&trial, c->outputs[i], 0600))
+            return cli_fail(false, "cannot write %s%s: %m", c->outputs[i],
+                            trial.is_read_only ? ", which is read-only" : "");
+        replacement_discard(&trial);
+    }
+    return true;
+}
+
 static int run(struct job *job)
 {
     supervise_occupy_standard_descriptors();
-    if (!comparing_start(&job->comparing))
+    if (!comparing_start(&job->comparing) || !can_write_outputs(&job->comparing))
         return EXIT_USAGE;
     bool is_done = runner_start(&job->runner) && run_pairs(job);
     erase_bar(job);

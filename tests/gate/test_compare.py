@@ -111,7 +111,8 @@ def test_a_command_that_fails_ends_it(user, arguments, status, said):
 @pytest.mark.parametrize("arguments, said", [
     (["true"], "two commands"), (["true", " "], "is empty"),
     (["-r", 1, "true", "true"], "--runs takes"), (["-r", 2, "-d", 1, "true", "true"], "not both"),
-    (["-o", "out.png", "touch ran", "true"], ".html or .folded")])
+    (["-o", "out.png", "touch ran", "true"], ".html or .folded"),
+    (["-o", "absent/out.md", "touch ran", "true"], "cannot write absent/out.md: No such")])
 def test_mistakes_are_refused_before_any_run(user, arguments, said):
     assert said in user("compare", *arguments, status=2).stderr and not Path("ran").exists()
 
