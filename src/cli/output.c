@@ -47,6 +47,12 @@ static bool open_without_emptying(struct output *output)
         return false;
     output->is_new = !exists && lstat(output->path, &st) != 0; /* and no dangling link */
     output->holds_old_text = exists && S_ISREG(st.st_mode);
+    int stream = output->holds_old_text ? standard_stream_on(&st) : -1;
+    if (stream >= 0) {
+        output->holds_old_text = false;
+        output->fd = fcntl(stream, F_DUPFD_CLOEXEC, 0);
+        return output->fd >= 0;
+    }
     output->is_read_only = output->holds_old_text && is_write_protected(&st);
     if (output->is_read_only) {
         errno = EACCES;

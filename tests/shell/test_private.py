@@ -154,6 +154,60 @@ def test_a_failure_leaves_the_output_as_it_was(ourselves, words):
     assert ourselves(*words, status=None).returncode and OUT.read_text() == "precious"
 
 
+MOUNTED = ["unshare", "-m", "sh", "-ec"]
+
+
+@needs_root
+@pytest.mark.parametrize("mounts", ["", "mount --bind -o ro inside inside"])
+def test_a_file_mounted_into_a_container_is_written(ourselves, mounts):
+    ourselves.record("true")
+    os.mkdir("inside")
+    Path("inside/a.svg").touch()
+    OUT.write_text("old\n" * 9999)
+    script = f'{mounts}\n mount --bind {OUT} inside/a.svg; exec "$@"'
+    ourselves.under(*MOUNTED, script, "sh")("export", "-o", "inside/a.svg")
+    assert OUT.read_text() == ourselves("export", "--format", "svg").stdout
+    assert os.listdir("inside") == ["a.svg"]
+
+
+@needs_root
+def test_a_full_disk_leaves_such_a_file_as_it_was(ourselves):
+    ourselves.record("true")
+    script = """mkdir small; mount -t tmpfs -o size=4k none small; echo precious >small/a
+                touch a.html; mount --bind small/a a.html; "$@" || cat a.html"""
+    result = ourselves.under(*MOUNTED, script, "sh")("export", "-o", "a.html")
+    assert result.stdout == "precious\n" and "No space left" in result.stderr
+
+
+@needs_root
+def test_our_file_in_a_directory_that_is_not_ours_is_written(user):
+    user.record("true")
+    path = Path("closed/a.svg")
+    path.parent.mkdir()
+    path.write_text("old\n" * 9999)
+    os.chown(path, NOBODY, NOBODY)
+    user("export", "-o", path)
+    assert path.read_text() == user("export", "--format", "svg").stdout
+    assert "Permission denied" in user("export", "-o", "closed/b.svg", status=1).stderr
+
+
+def test_a_link_to_a_file_that_is_yet_to_be_made_stays(ourselves):
+    ourselves.record("true")
+    os.symlink("made.svg", "link.svg")
+    ourselves("export", "-o", "link.svg")
+    assert os.path.islink("link.svg") and "<svg" in Path("made.svg").read_text()
+
+
+@pytest.mark.parametrize("words, written", [(["export", "-o", "a.svg"], "<svg"),
+                                            (["stat", "-o", "a.svg", "true"], "task-clock")])
+def test_the_log_behind_standard_output_keeps_its_text(ourselves, words, written):
+    ourselves.record("true")
+    os.symlink("/dev/stdout", "a.svg")
+    ourselves.under("sh", "-c", '{ echo before; "$@"; echo after; } >log', "sh")(*words)
+    text = Path("log").read_text()
+    assert text.startswith("before\n") and written in text and text.endswith("after\n")
+
+
 def unpacked(path):
     """The file's bytes, with whatever is compressed in it."""
     data = Path(path).read_bytes()
