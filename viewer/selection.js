@@ -82,17 +82,24 @@ function visitKeptTime(thread, visit) {
 function keptSamples(states) {
   const weights = new Float64Array(data.nodes);
   const sets = filters.label ? labelSets(filters.label) : undefined;
+  const inSpans = filters.spans || filters.span;
   let count = 0;
   for (const thread of lanesOfThread.keys()) {
     const sampled = [
       ...(states === "waiting" ? [] : lanesOf(thread, "samples")),
       ...(states === "cpu" ? [] : lanesOf(thread, "waits")),
-    ].filter((lane) => !(lane.isUnplaced() && (filters.spans || filters.span)));
+    ].filter((lane) => !(inSpans && lane.isUnplaced()));
+    const running = lanesOf(thread, "samples").filter((lane) => lane.level === RUNNING);
     visitKeptTime(thread, (from, to) => {
       for (const lane of sampled) {
         for (let i = lane.firstAt(from); i < lane.count && lane.starts[i] < to; i++) {
           if (sets && !sets[lane.more[i]]) continue;
-          weights[lane.what[i]] += lane.weightWithin(i, from, to);
+          // Preemption borrows the stack of the latest sample, which may be from before the span.
+          const borrowed =
+            inSpans &&
+            lane.level === PREEMPTED &&
+            !running.some((each) => each.firstFrom(from) < each.firstFrom(lane.end(i)));
+          weights[borrowed ? 0 : lane.what[i]] += lane.weightWithin(i, from, to);
           if (lane.kind === "waits" || !lane.isUnplaced()) count++;
         }
       }

@@ -16,6 +16,7 @@ struct accounting {
     struct slow_spans *slow;
     VEC(struct entry) entries; /* by thread, then by start */
     size_t *first_of_thread;
+    uint64_t *last_on_cpu; /* by thread: the time of its latest sample on a CPU */
     struct map part_by_key[PART_COUNTER + 1];
 };
 
@@ -32,6 +33,7 @@ static void accounting_free(struct accounting *a)
 {
     vec_free(&a->entries);
     free(a->first_of_thread);
+    free(a->last_on_cpu);
     for (size_t i = 0; i < COUNT_OF(a->part_by_key); i++)
         map_free(&a->part_by_key[i]);
 }
@@ -117,15 +119,22 @@ static int credit_sample(struct accounting *a, const struct entry *entry, const 
     }
     entry->span->sampled[state] += amount;
     /* A wait's stack ends in a marker, which `state` stands for. */
-    return add_stack(a, entry,
-                     state == RUN_ON_CPU ? sample->stack : p->stacks.at[sample->stack].parent,
-                     state, amount);
+    uint32_t stack = state == RUN_ON_CPU ? sample->stack : p->stacks.at[sample->stack].parent;
+    /* Preemption borrows the stack of the latest sample, which may be from before the span. */
+    if (state == RUN_PREEMPTED && a->last_on_cpu[entry->thread] < entry->span->start &&
+        reader_format(p->reader) > 1)
+        stack = 0;
+    return add_stack(a, entry, stack, state, amount);
 }
 
 static int on_sample(struct timeline_consumer *self, const struct timed_sample *sample)
 {
+    struct accounting *a = (struct accounting *)self;
+    const struct ownperf_profile *p = a->slow->profile;
     if (sample->has_no_place)
         return 0;
+    if (p->stacks.at[sample->stack].state == RUN_ON_CPU)
+        a->last_on_cpu[profile_first_entry(p, sample->thread)] = sample->time;
     return spread(self, (struct stretch){sample->thread, sample->time - sample->duration,
                                          sample->duration, credit_sample, sample});
 }
@@ -201,6 +210,9 @@ static int make_index(struct accounting *a)
             err = err ?: vec_push(&a->entries, (struct entry){span, &g->typical, .number = number});
     }
     if (err || !(a->first_of_thread = calloc(threads + 1, sizeof *a->first_of_thread)))
+        return fail_memory();
+
+    if (!(a->last_on_cpu = calloc(threads, sizeof *a->last_on_cpu)))
         return fail_memory();
 
     vec_each (entry, &a->entries)

@@ -41,9 +41,11 @@ static double cpu_ms(void)
 static inline __attribute__((always_inline)) double burn(double ms)
 {
     double start = cpu_ms(), now = start;
-    for (; now < start + ms; now = cpu_ms())
+    while (now < start + ms) {
         for (volatile int i = 0; i < 20000; i++)
             continue;
+        now = cpu_ms();
+    }
     return now - start;
 }
 

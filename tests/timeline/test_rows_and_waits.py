@@ -57,6 +57,22 @@ def test_the_page_agrees(open_page, span_among_waits):
     assert not {"before", "[not sampled]"} & set(page.widths())
 
 
+def test_preemption_brings_no_stack_from_before_its_span(open_page, tool, built):
+    c = Composition(wall=True)
+    c.sample(9, "main;before")
+    c.add(30, "wait", 1, c.stack("main;before;[preempted]"), 20 * MS, 0, "")
+    c.work(30, 10, "main;work")
+    c.add(70, "wait", 1, c.stack("main;work;[preempted]"), 30 * MS, 0, "")
+    c.span(10, 60)
+    c.write(built)
+    (span,) = tool.report("--slow=request")["slow_spans"][0]["slowest"]
+    assert [(stack["frames"], stack["weight"]) for stack in span["stacks"]
+            if stack["state"] == "preempted"] == [(["work", "main"], 30 * MS), ([], 20 * MS)]
+    page = open_page()
+    page.press("n")
+    assert "before" not in page.widths() and page.widths()["work"] == 66.7
+
+
 def test_a_renamed_thread_is_split_in_each_output(tool, built):
     c = Composition()
     c.thread(1, "app")
