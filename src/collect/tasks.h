@@ -33,9 +33,11 @@ struct thread {
     uint32_t last_stack;   /* of its latest sample */
     uint32_t creator;      /* the thread that started it, if perf told; or 0 */
     uint64_t sample_count; /* by the perf engine */
-    uint32_t cut_stacks;   /* samples that ended at an untouched page */
     uint32_t paced_clock;  /* as that sample read it, under the engine that began at `paced_by` */
     uint64_t paced_by;
+    /* For perf/holes.c. */
+    bool is_stack_read;
+    uint64_t hole_filled_at;
     /* An engine may set these before the thread ends: its CPU clock, and its start routine. */
     uint64_t cpu_time, entry;
     struct thread_coverage coverage;
@@ -54,6 +56,8 @@ struct process {
     bool is_unfollowed;            /* the kernel has taken its perf events away */
     bool saw_unknown_code;
     uint64_t next_maps_read, maps_interval;
+    /* For perf/holes.c: samples that ended at a hole, and threads that may still be read ahead. */
+    uint32_t cut_stacks, stacks_to_read;
 
     struct cpu_account account;
     uint64_t time_before; /* its own, when the recording began */

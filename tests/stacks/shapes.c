@@ -131,6 +131,53 @@ static KEEP void by_pointer(void (*function)(long))
     STAY();
 }
 
+static KEEP void late_leaf(long milliseconds)
+{
+    leaf(milliseconds);
+    STAY();
+}
+
+/* Called through a pointer, so that only the stack tells its caller. */
+static KEEP void has_hole(void (*work)(long), long milliseconds)
+{
+    char untouched[20 << 10];
+    __asm__ volatile("" : : "r"(untouched) : "memory");
+    work(milliseconds);
+    STAY();
+}
+
+static void (*volatile through_hole)(void (*)(long), long) = has_hole;
+static pthread_barrier_t early_is_done;
+
+static KEEP void *early_thread(void *unused)
+{
+    through_hole(leaf, 400);
+    pthread_barrier_wait(&early_is_done);
+    return unused;
+}
+
+static KEEP void *late_thread(void *unused)
+{
+    pthread_barrier_wait(&early_is_done);
+    through_hole(late_leaf, 40);
+    return unused;
+}
+
+/* The late threads sleep while the early one shows what their stacks will look like. */
+static int run_threads_with_holes(void)
+{
+    enum {
+        COUNT = 4
+    };
+    pthread_t threads[COUNT];
+    int err = pthread_barrier_init(&early_is_done, NULL, COUNT);
+    for (int i = 0; !err && i < COUNT; i++)
+        err = pthread_create(&threads[i], NULL, i < COUNT - 1 ? late_thread : early_thread, NULL);
+    for (int i = 0; !err && i < COUNT; i++)
+        err = pthread_join(threads[i], NULL);
+    return err;
+}
+
 int main(int argc, char **argv)
 {
     const char *name = argc > 1 ? argv[1] : "";
@@ -148,6 +195,8 @@ int main(int argc, char **argv)
     } else if (!strcmp(name, "huge")) {
         first_caller();
         second_caller();
+    } else if (!strcmp(name, "holes")) {
+        return run_threads_with_holes();
     } else if (!strcmp(name, "recursion")) {
         starts_recursion();
     } else if (!strcmp(name, "mutual")) {

@@ -63,6 +63,11 @@ def test_compiled_code_without_rules(profiler, decoder):
     assert report["inferred"] > 0.8 * report["samples"]
 
 
+def test_a_hole_in_one_stack_is_filled_in_the_other_threads(perf):
+    perf.record(build(WITHOUT_FP), "holes")
+    assert_reached(perf.stacks(), "late_leaf", "late_thread;has_hole")
+
+
 @pytest.mark.parametrize("link", ["-static", "-pie"])
 @pytest.mark.parametrize("shape, pattern", [
     ("plain", "_start;[^;]+;main;middle"),
@@ -82,7 +87,6 @@ def test_assembly(profiler, decoder, fp):
         assert_reached(stacks, name, "main;outer;caller")
     assert stacks.share("main", "outer", "caller", "uses_red_zone") > 5
     assert stacks.share("decoy", "uses_red_zone") < 1
-    # The timer engine learns of new code only from a first sample in it.
     assert profiler.engine == "timer" or stacks.share("[generated code]") > 5
     assert not [way for way in callers_of(stacks, "[generated code]")
                 if not way.endswith(("main;outer;caller", "[truncated]"))]

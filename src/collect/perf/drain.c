@@ -140,6 +140,7 @@ uint64_t perf_drain(struct engine *self, struct collector *c)
     uint64_t own = commands_poll(&perf->commands, &c->tasks) ? 100000 : perf->interval;
     uint64_t observers = observers_drain(&perf->observers, c);
     uint64_t short_tasks = short_tasks_drain(perf, c);
+    uint64_t holes = perf_holes_drain(perf, c);
     time_threads_in_kernel(perf, c);
-    return MIN(MIN(wait, own), MIN(observers, short_tasks));
+    return MIN(MIN(MIN(wait, own), holes), MIN(observers, short_tasks));
 }

@@ -29,6 +29,14 @@ struct perf_lane {
     bool of_calls;
 };
 
+/* See holes.c. */
+struct perf_holes {
+    unsigned refusals;         /* in a row */
+    bool has_sleepers_to_read; /* perhaps */
+    uint64_t rest_until;       /* when the reads so far will have been paid for */
+    uint64_t watched_since;    /* the last birth of a thread, or stack that ended at a hole */
+};
+
 struct perf_engine {
     struct engine engine;
     struct engine_request request;
@@ -63,10 +71,9 @@ struct perf_engine {
 
     struct commands commands;
     bool first_exec_seen, throttled, missed_mappings, missed_exits;
-    bool has_unfollowed;    /* processes, whose exit no record will tell */
-    uint64_t next_search;   /* for threads whose exit was missed */
-    unsigned holes_refused; /* in a row */
-    uint64_t next_hole;     /* none is filled before this time */
+    bool has_unfollowed;  /* processes, whose exit no record will tell */
+    uint64_t next_search; /* for threads whose exit was missed */
+    struct perf_holes holes;
     uint64_t lost;
     bool missed_cpu_time;   /* a process has gone before its clock was read */
     uint64_t stolen_before; /* by a hypervisor, when the recording began */
@@ -96,10 +103,13 @@ void perf_offer_running_time(struct perf_engine *perf, struct tasks *tasks);
 uint64_t perf_drain(struct engine *self, struct collector *collector);
 void perf_catch_up(struct engine_leader *leader, struct collector *collector, uint64_t time);
 
-/* holes.c: if the stack that was just unwound was cut short by an untouched page, see to it
- * that the next is not. */
+/* holes.c sees to it that untouched pages do not go on cutting stacks short. The sample is the one
+ * that was just unwound. The drain returns how long the rings may be left. */
 void perf_fill_hole(struct perf_engine *perf, const struct collector *c,
                     const struct capture *capture);
+void perf_holes_see_birth(struct perf_engine *perf, const struct collector *c,
+                          const struct thread *thread);
+uint64_t perf_holes_drain(struct perf_engine *perf, struct collector *c);
 
 /* records.c */
 void perf_take_record(struct perf_engine *perf, struct collector *c, struct perf_cpu *cpu);

@@ -128,7 +128,7 @@ static void on_sample(struct perf_engine *perf, struct collector *c, const struc
         return;
     }
     collector_sample(c, &capture);
-    if (c->unwound.unread_frame_end)
+    if (c->unwound.unread_frame_end || capture.thread->process->stacks_to_read)
         perf_fill_hole(perf, c, &capture);
 }
 
@@ -211,6 +211,7 @@ static void on_fork(struct perf_engine *perf, struct collector *c, struct cursor
         return;
     tasks_rename(&c->tasks, thread, parent->name);
     thread->creator = parent->tid;
+    perf_holes_see_birth(perf, c, thread);
 }
 
 /* When a process starts a program that its user may not inspect, the kernel removes its events and
