@@ -81,7 +81,9 @@ static const struct code_page *page_at(struct code_reader *reader, uint64_t addr
         return NULL;
     struct code_page *page =
         &reader->pages[(at.key.offset / CODE_PAGE_BYTES + at.key.owner * UINT64_C(7)) % CODE_PAGES];
-    if (code_keys_equal(page->key, at.key))
+    /* A JIT may have added the sample's code to the page since it was read. */
+    bool is_recent = at.module || page->read_at >= reader->frames->out->time;
+    if (code_keys_equal(page->key, at.key) && is_recent)
         return page;
 
     size_t size =
@@ -95,6 +97,7 @@ static const struct code_page *page_at(struct code_reader *reader, uint64_t addr
     if (size || !is_older_copy)
         page->size = size;
     page->key = at.key;
+    page->read_at = clock_now();
     return page;
 }
 

@@ -18,6 +18,7 @@ struct code_reader {
     struct code_facts facts;
     struct code_page {
         struct code_key key;
+        uint64_t read_at;
         size_t size;
         uint8_t bytes[CODE_PAGE_BYTES];
     } pages[CODE_PAGES];

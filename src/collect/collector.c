@@ -2,6 +2,8 @@
 
 #include <linux/perf_event.h>
 
+#include "core/clock.h"
+
 struct collector *collector_new(void)
 {
     struct collector *c = calloc(1, sizeof *c);
@@ -56,6 +58,31 @@ void collector_begin(struct collector *c, struct consumer *consumer, struct even
     frames_begin(&c->frames, &c->out);
 }
 
+static void walk(struct collector *c, const struct capture *capture)
+{
+    unwind(&c->cache, frames_space(&c->frames, capture->thread->process), capture->registers,
+           &capture->stack, &c->unwound);
+}
+
+/* Only perf tells of a JIT's memory as it is mapped. Otherwise that is found in /proc, after the
+ * first sample in it. A file that is found there may have taken the place of the sample's code, and
+ * would give it wrong names. Generated code gives none, so it counts from the sample on. */
+static bool find_generated_code(struct collector *c, struct process *process)
+{
+    if (c->tasks.coverage.engine_knows_threads) /* which is the perf engine */
+        return false;
+    tasks_look_for_code_of(&c->tasks, process, clock_now());
+
+    bool has_found = false;
+    vec_each (mapping, &process->code.mappings) {
+        if (!mapping->origin && mapping->since > c->out.time) {
+            mapping->since = c->out.time;
+            has_found = true;
+        }
+    }
+    return has_found;
+}
+
 static size_t add_user_frames(struct collector *c, const struct capture *capture)
 {
     struct process *process = capture->thread->process;
@@ -70,9 +97,11 @@ static size_t add_user_frames(struct collector *c, const struct capture *capture
 
     struct unwound *unwound = &c->unwound;
     unwound->count = unwound->complete = unwound->ran_out = 0;
-    if (capture->registers)
-        unwind(&c->cache, frames_space(&c->frames, process), capture->registers, &capture->stack,
-               unwound);
+    if (capture->registers) {
+        walk(c, capture);
+        if (process->saw_unknown_code && find_generated_code(c, process))
+            walk(c, capture);
+    }
     if (unwound->ran_out)
         outer_frames_add(c, capture);
     else if (unwound->complete && c->outer)

@@ -98,14 +98,9 @@ static const struct extent *extent_of(struct code_facts *facts, uint64_t entry)
     return &fact->extent;
 }
 
-enum link facts_link(struct code_facts *facts, uint64_t return_address, uint64_t callee)
+static enum link link_of_call(struct code_facts *facts, struct call_site call,
+                              uint64_t return_address, uint64_t callee)
 {
-    struct code_key key;
-    if (!identify(facts, return_address - 1, &key))
-        return LINK_NO_CALL;
-    if (key.epoch)
-        return LINK_POSSIBLE;
-    struct call_site call = call_at(facts, return_address, key);
     if (call.kind != CALL_DIRECT)
         return call.kind == CALL_NONE ? LINK_NO_CALL : LINK_POSSIBLE;
 
@@ -118,6 +113,26 @@ enum link facts_link(struct code_facts *facts, uint64_t return_address, uint64_t
     if (extent_holds(extent, (int64_t)(callee - target)))
         return LINK_DIRECT;
     return extent->is_open ? LINK_POSSIBLE : LINK_OTHER_CALL;
+}
+
+enum link facts_link(struct code_facts *facts, uint64_t return_address, uint64_t callee)
+{
+    struct code_key key;
+    if (!identify(facts, return_address - 1, &key))
+        return LINK_NO_CALL;
+    if (key.epoch)
+        return LINK_POSSIBLE;
+    return link_of_call(facts, call_at(facts, return_address, key), return_address, callee);
+}
+
+bool facts_calls_elsewhere(struct code_facts *facts, uint64_t return_address, uint64_t callee)
+{
+    const struct call_site call = facts_call(facts, return_address);
+    if (call.kind != CALL_DIRECT)
+        return call.kind == CALL_NONE;
+    /* A JIT patches its jumps, so only a file's code says for good where it leads. */
+    return facts_code_kind(facts, return_address + call.reach) == CODE_IN_FILE &&
+           link_of_call(facts, call, return_address, callee) == LINK_OTHER_CALL;
 }
 
 struct derived_rule facts_rule(struct code_facts *facts, uint64_t pc, bool interrupted)

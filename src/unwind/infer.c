@@ -179,7 +179,8 @@ static bool find_candidate(struct walk *w, uint64_t slot, struct candidate *cand
     if (!stack_read(w->stack, slot, &word) || !may_be_address(word))
         return false;
     candidate->link = facts_link(facts, word, frame_address(&w->frame));
-    if (candidate->link < LINK_POSSIBLE || facts_call(facts, word).kind == CALL_NONE)
+    if (candidate->link < LINK_POSSIBLE ||
+        facts_calls_elsewhere(facts, word, frame_address(&w->frame)))
         return false;
     /* A pointer to a function also follows a call, if the function before it ends with one. */
     if (candidate->link != LINK_DIRECT && facts_function(facts, word) == word)

@@ -63,6 +63,12 @@ def test_compiled_code_without_rules(profiler, decoder):
     assert report["inferred"] > 0.8 * report["samples"]
 
 
+@x86_only
+def test_generated_code_is_whole_from_its_first_sample(profiler, decoder):
+    profiler.record(build(WITHOUT_FP, sources=("jit.c",)))
+    assert_reached(profiler.stacks(), "helper", r"main;run;\[generated code\]")
+
+
 def test_a_hole_in_one_stack_is_filled_in_the_other_threads(perf):
     perf.record(build(WITHOUT_FP), "holes")
     assert_reached(perf.stacks(), "late_leaf", "late_thread;has_hole")
@@ -87,7 +93,7 @@ def test_assembly(profiler, decoder, fp):
         assert_reached(stacks, name, "main;outer;caller")
     assert stacks.share("main", "outer", "caller", "uses_red_zone") > 5
     assert stacks.share("decoy", "uses_red_zone") < 1
-    assert profiler.engine == "timer" or stacks.share("[generated code]") > 5
+    assert stacks.share("[generated code]") > 5
     assert not [way for way in callers_of(stacks, "[generated code]")
                 if not way.endswith(("main;outer;caller", "[truncated]"))]
 
