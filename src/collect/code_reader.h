@@ -3,6 +3,7 @@
 
 #include "collect/tasks.h"
 #include "unwind/facts.h"
+#include "unwind/starts.h"
 
 enum {
     CODE_PAGE_BYTES = 4096,
@@ -16,6 +17,7 @@ struct code_reader {
     struct code_source source;
     struct frames *frames; /* whose process in hand it reads */
     struct code_facts facts;
+    struct starts starts;
     struct code_page {
         struct code_key key;
         uint64_t read_at;

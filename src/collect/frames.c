@@ -93,6 +93,15 @@ static bool precedes_signal_return(struct frames *f, uint64_t address)
            instructions_return_from_signal(code);
 }
 
+/* How far into its function an address is, where neither a symbol nor a rule tells. 0 if unknown.
+ */
+static uint64_t guess_offset_in_function(struct frames *f, uint64_t address)
+{
+    struct code_facts *known = facts(&f->space);
+    uint64_t start = known ? starts_guess(&f->reader->starts, &f->reader->source, address) : 0;
+    return start && !facts_function(known, start) ? address - start : 0;
+}
+
 /* `offset` is in the module's file, and `running` is the same place in the process. */
 static bool add_site(struct frames *f, const struct module *m, uint64_t offset, uint64_t running,
                      struct site *site)
@@ -111,6 +120,8 @@ static bool add_site(struct frames *f, const struct module *m, uint64_t offset, 
     output_failed(f->out, shortage_check(m->path));
     if (place.rule.kind == RULE_NONE && m->file.elf && precedes_signal_return(f, running))
         place = (struct place){address, address, "[signal]", .rule.kind = RULE_SIGRETURN};
+    else if (place.rule.kind == RULE_NONE && m->file.elf && !*place.name)
+        place.function_start = address - guess_offset_in_function(f, running);
     *site = (struct site){frame_for(f, m, &place), place.rule};
     output_failed(f->out, vec_push(&f->sites, *site)
                               ?: map_put(&f->site_by_place, key_in(m->id, offset), f->sites.count));

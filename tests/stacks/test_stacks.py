@@ -63,6 +63,18 @@ def test_compiled_code_without_rules(profiler, decoder):
     assert report["inferred"] > 0.8 * report["samples"]
 
 
+@pytest.mark.parametrize("level", ["-O0", "-O2", "-Os"])
+def test_stripped_code_without_rules_has_a_row_for_each_function(perf, decoder, level):
+    program = build(level, WITHOUT_FP, *NO_RULES)
+    names = {f"program+{int(line.split()[0], 16):#x}": line.split()[2]
+             for line in run("nm", "--defined-only", program).stdout.splitlines()}
+    run("strip", program)
+    perf.record(program, "huge")
+    stack = max(perf.stacks().items(), key=lambda item: item[1])[0]
+    assert [names.get(frame) for frame in stack[-2:]] == ["huge_frame", "leaf"]
+    assert len({other[-1] for other in perf.stacks() if other[:-1] == stack[:-1]}) == 1
+
+
 @x86_only
 def test_generated_code_is_whole_from_its_first_sample(profiler, decoder):
     profiler.record(build(WITHOUT_FP, sources=("jit.c",)))
