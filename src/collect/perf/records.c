@@ -43,8 +43,7 @@ struct thread *perf_thread_of(struct perf_engine *perf, struct collector *c, uin
 /* One that has ended is known by its name. */
 bool perf_is_own_thread(const struct perf_engine *perf, const struct thread *thread)
 {
-    return perf->is_of_self &&
-           (own_thread_is(thread->tid) || !strncmp(thread->name, "ownperf-", 8));
+    return perf->is_of_self && (own_thread_is(thread->tid) || tasks_is_ours(thread));
 }
 
 static uint64_t event_key(uint32_t tid, int cpu, uint32_t source)
