@@ -93,6 +93,16 @@ static bool precedes_signal_return(struct frames *f, uint64_t address)
            instructions_return_from_signal(code);
 }
 
+/* Go's table only says that its clone() replaces SP. That is not so yet in the system call. */
+static bool follows_clone_call(struct frames *f, uint64_t address)
+{
+    static const uint8_t call[] = {0xb8, 56, 0, 0, 0, 0x0f, 0x05}; /* mov $56, %eax; syscall */
+    uint8_t code[sizeof call];
+    struct code_facts *known = HAS_LINK_REGISTER ? NULL : facts(&f->space);
+    return known && facts_read(known, address - sizeof code, code, sizeof code) == sizeof code &&
+           memcmp(code, call, sizeof code) == 0;
+}
+
 /* How far into its function an address is, where neither a symbol nor a rule tells. 0 if unknown.
  */
 static uint64_t guess_offset_in_function(struct frames *f, uint64_t address)
@@ -122,6 +132,8 @@ static bool add_site(struct frames *f, const struct module *m, uint64_t offset, 
         place = (struct place){address, address, "[signal]", .rule.kind = RULE_SIGRETURN};
     else if (place.rule.kind == RULE_NONE && m->file.elf && !*place.name)
         place.function_start = address - guess_offset_in_function(f, running);
+    else if (place.rule.kind == RULE_UNKNOWABLE && follows_clone_call(f, running))
+        place.rule.kind = RULE_CLONE;
     *site = (struct site){frame_for(f, m, &place), place.rule};
     output_failed(f->out, vec_push(&f->sites, *site)
                               ?: map_put(&f->site_by_place, key_in(m->id, offset), f->sites.count));

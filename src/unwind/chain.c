@@ -6,10 +6,11 @@
 #include "unwind/walk.h"
 
 /* Where in the chain the return address of the record at `wanted` is. The chain does not say where
- * its records were, so it is retraced through the copy. */
-static size_t find_in_chain(const struct stack_copy *stack, uint64_t fp, uint64_t wanted)
+ * its records were, so it is retraced through the copy, from the record at `fp`, which has `index`.
+ */
+static size_t find_in_chain(const struct stack_copy *stack, size_t index, uint64_t fp,
+                            uint64_t wanted)
 {
-    size_t index = 0;
     for (; index < stack->chain_count && fp != wanted; index++)
         if (!stack_read(stack, fp, &fp))
             return stack->chain_count;
@@ -64,6 +65,40 @@ static bool is_above_go_leaf(struct walk *w, const uint64_t *registers)
     return leaf && leaf->rule.fp_use == FP_AT_OWN_RECORD;
 }
 
+/* Go calls its routines that clear and copy memory with FP at a record just below SP, which the
+ * copy lacks. That record leads to the one in the caller's frame. Returns where this is, or 0. */
+static uint64_t record_after_go_routine(struct walk *w, const uint64_t *registers)
+{
+    uint64_t sp = registers[REGISTER_SP], address = registers[REGISTER_PC], saved;
+    const uint64_t below = sp - registers[REGISTER_FP];
+    if (below == 8 && stack_read(w->stack, sp, &address)) { /* in the routine */
+        sp += 8;
+        address--;
+    } else if (below != 16) { /* else about to call it, or just back */
+        return 0;
+    }
+
+    struct site caller;
+    if (w->stack->chain_count < 2 || !w->space->find(w->space, address, &caller) ||
+        caller.rule.kind != RULE_SP || caller.rule.fp_use != FP_AT_OWN_RECORD)
+        return 0;
+    const uint64_t record = sp + caller.rule.frame_size + caller.rule.fp_at;
+    return stack_read(w->stack, record + 8, &saved) && saved == w->stack->chain[1] ? record : 0;
+}
+
+/* Where in the chain the return address of the record at the frame's FP is, or the chain's length.
+ */
+static size_t find_frame_in_chain(struct walk *w, const uint64_t *registers)
+{
+    const struct stack_copy *stack = w->stack;
+    const uint64_t wanted = w->frame.value[REGISTER_FP];
+    const uint64_t second = record_after_go_routine(w, registers);
+    if (second)
+        return find_in_chain(stack, 1, second, wanted);
+    const size_t index = find_in_chain(stack, 0, registers[REGISTER_FP], wanted);
+    return index == stack->chain_count && is_above_go_leaf(w, registers) ? 0 : index;
+}
+
 enum step chain_follow(struct walk *w, struct rule rule, const uint64_t *registers)
 {
     const struct stack_copy *stack = w->stack;
@@ -71,9 +106,7 @@ enum step chain_follow(struct walk *w, struct rule rule, const uint64_t *registe
     if (!facts || !frame_knows(&w->frame, REGISTER_FP))
         return STEP_FAILED;
 
-    size_t next = find_in_chain(stack, registers[REGISTER_FP], w->frame.value[REGISTER_FP]);
-    if (next == stack->chain_count && is_above_go_leaf(w, registers))
-        next = 0;
+    size_t next = find_frame_in_chain(w, registers);
     for (; next < stack->chain_count && w->out->count + 2 <= UNWIND_FRAMES_MAX; next++) {
         const uint64_t address = frame_address(&w->frame);
         const uint64_t return_address = code_address(stack->chain[next]);

@@ -168,3 +168,23 @@ def test_inference_agrees_with_the_rules(perf, decoder, built, flags):
     totals = json.loads(Path("judged.json").read_text())
     assert totals["inferred"] > 200 and totals["wrong"] == 0, result.stderr
     assert totals["whole"] > 0.97 * totals["samples"], result.stderr
+
+
+def record_go(perf, shape):
+    run("go", "build", "-o", "program", HERE / "corners.go", timeout=300)
+    perf.record(Path("program").resolve(), shape)
+    return perf.stacks()
+
+
+@x86_only
+def test_frame_pointers_lead_out_of_the_copying_routine_of_go(perf):
+    assert_reached(record_go(perf, "copies"), "runtime.duffcopy",
+                   r"(main\.main;main\.hugeFrame;main\.copies|runtime\.[^;]+)")
+
+
+@x86_only
+def test_go_is_unwound_while_it_starts_a_thread(perf):
+    stacks = record_go(perf, "threads")
+    if not any("kernel_clone" in stack for stack in stacks):
+        pytest.skip("the kernel is not sampled, or its names are hidden")
+    assert_reached(stacks, "kernel_clone", r"runtime\.newosproc;runtime\.clone[^;]*;.*")
