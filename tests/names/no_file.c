@@ -84,7 +84,7 @@ int main(int count, char **words)
     puts("ready");
     fflush(stdout);
 
-    long ms = replaces && count > 3 ? strtol(words[3], NULL, 10) : 400;
+    long ms = replaces && count > 3 ? strtol(words[3], NULL, 10) : 250;
     for (clock_t end = clock() + ms * (CLOCKS_PER_SEC / 1000); clock() < end;)
         entry();
     return 0;

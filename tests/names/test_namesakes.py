@@ -21,9 +21,9 @@ def assert_rows(tool, expected):
 @DEBUG
 def test_overloads(auto, debug):
     build("g++", {"app.cc": """
-struct Row { APART void at(int) { BURN(40); } APART void at(int) const { BURN(80); } };
-APART void put(long) { BURN(120); }
-APART void put(double) { BURN(160); }
+struct Row { APART void at(int) { BURN(20); } APART void at(int) const { BURN(40); } };
+APART void put(long) { BURN(60); }
+APART void put(double) { BURN(80); }
 int main() { Row r; r.at(1); ((const Row &)r).at(1); put(1L); put(1.0); }
 """}, debug)
     auto.record("./app")
