@@ -8,9 +8,7 @@
 
 #include "collect/own_thread.h"
 #include "core/clock.h"
-#include "core/descriptors.h"
 #include "core/options.h"
-#include "core/resident/privileges.h"
 #include "core/scope.h"
 #include "leader/check.h"
 
@@ -89,8 +87,6 @@ static void *lead(void *argument)
 {
     struct ownperf_leader *leader = argument;
     own_thread_settle("ownperf-leader");
-    if (descriptors_unshare(-1))
-        ownperf_private_privileges_keep_file();
     int err = leader->start_error = open_all(leader);
     if (err)
         snprintf(leader->start_message, sizeof leader->start_message, "%s", ownperf_error());
@@ -104,7 +100,7 @@ static void *lead(void *argument)
 static int start_thread(struct ownperf_leader *leader)
 {
     sem_init(&leader->ready, 0, 0);
-    int err = own_thread_start(&leader->thread, lead, leader);
+    int err = own_thread_start_apart(&leader->thread, lead, leader, -1, &leader->has_own_table);
     if (err)
         return err;
     leader->running = true;

@@ -24,7 +24,7 @@ struct ownperf_leader {
     LIST_HEAD(, client) clients;
 
     pthread_t thread;
-    bool running;
+    bool running, has_own_table;
     sem_t ready;
     int start_error;
     char start_message[ERROR_TEXT_MAX];

@@ -190,8 +190,10 @@ def test_a_leader_of_another_version(host, reply):
         server.shutdown(socket.SHUT_RDWR)
 
 
-def test_a_leader_and_its_reader_in_a_daemon(host):
-    run(host.built / "tests/shared/embedded", host.socket)
+@pytest.mark.parametrize("denied", ["nothing", "close_range"])
+def test_a_leader_and_its_reader_in_a_daemon(host, denied):
+    run(host.built / "tests/programs/deny", denied, host.built / "tests/shared/embedded",
+        host.socket)
     assert not host.socket.exists()
 
 
