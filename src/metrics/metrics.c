@@ -40,6 +40,7 @@ struct metrics {
     clockid_t collector_clock; /* 0: none */
     uint64_t collector_time;
     struct spans spans;
+    char *traced_elsewhere; /* in place of their text, or NULL */
     struct throttled_cgroups throttling;
 
     pthread_mutex_t stat_lock;
@@ -141,6 +142,7 @@ void metrics_free(struct metrics *m)
     ownperf_stat_close(m->stat);
     spans_free(&m->spans);
     throttled_free(&m->throttling);
+    free(m->traced_elsewhere);
     free(m->engine);
     free(m->trigger);
     free(m->program);
@@ -150,8 +152,19 @@ void metrics_free(struct metrics *m)
 struct consumer *metrics_listen(struct metrics *m, struct writer *writer, struct consumer *next)
 {
     m->next = next;
-    writer_watch(writer, &m->watcher);
+    if (writer)
+        writer_watch(writer, &m->watcher);
     return &m->consumer;
+}
+
+void metrics_take_traced(struct metrics *m, char *text, uint64_t dropped, uint64_t overwritten)
+{
+    pthread_mutex_lock(&m->lock);
+    free(m->traced_elsewhere);
+    m->traced_elsewhere = text;
+    m->lost[LOSS_TRACED] = dropped;
+    m->lost[LOSS_OVERWRITTEN] = overwritten;
+    pthread_mutex_unlock(&m->lock);
 }
 
 void metrics_time_thread(struct metrics *m, pthread_t thread)
@@ -247,7 +260,10 @@ static int write_totals(struct metrics *m, bool collecting, char **text)
     uint64_t time = m->collector_clock && collecting ? clock_read(m->collector_clock) : 0;
     m->collector_time = MAX(m->collector_time, time);
     write_state(m, collecting, out);
-    spans_write(&m->spans, out);
+    if (m->traced_elsewhere)
+        fputs(m->traced_elsewhere, out);
+    else
+        spans_write(&m->spans, out);
     int err = write_throttling(&m->throttling, out);
     write_losses_and_cost(m, out);
     pthread_mutex_unlock(&m->lock);

@@ -7,6 +7,9 @@
 #include <linux/capability.h>
 #include <linux/filter.h>
 #include <linux/seccomp.h>
+#include <linux/securebits.h>
+#include <ownperf/kernel_trace.h>
+#include <ownperf/metrics.h>
 #include <poll.h>
 #include <pthread.h>
 #include <signal.h>
@@ -65,19 +68,51 @@ static void start(void)
     struct ownperf_recording_options o = {sizeof o, .engine = engine, .rate = engine ? 200 : 0};
     o.piece_duration = strstr(value, "pieces") ? 100000000 : 0;
     o.flags = strstr(value, "flight") ? OWNPERF_RECORDING_FLIGHT_RECORDER : 0;
-    OK(ownperf_recording_start("ownperf.data", &o, &recording));
+    o.flags |= strstr(value, "metrics") ? OWNPERF_RECORDING_METRICS : 0;
+    o.duration = strstr(value, "brief") ? 200000000 : 0;
+    o.buffer_bytes = strstr(value, "small") ? OWNPERF_BUFFER_BYTES_MIN : 0;
+    OK(ownperf_recording_start(strstr(value, "nowhere") ? NULL : "ownperf.data", &o, &recording));
 }
 
+static void start_kernel_trace(void)
+{
+    struct ownperf_recording_options o = {sizeof o, .kernel_trace = OWNPERF_KERNEL_TRACE_SAMPLES};
+    o.tracepoints = strstr(value, "traced") ? "*" : NULL;
+    o.piece_duration = strstr(value, "pieces") ? 100000000 : 0;
+    if (ownperf_kernel_trace_start("ownperf.data", &o, &recording)) {
+        printf("refused: %s\n", ownperf_error());
+        exit(0);
+    }
+}
+
+static void print_metrics(void)
+{
+    OK(ownperf_recording_metrics(recording, stdout));
+}
+
+static void await_end(void)
+{
+    struct pollfd end = {ownperf_recording_fd(recording), .events = POLLIN};
+    CHECK_EQ(poll(&end, 1, 30000), 1);
+}
+
+static void flood(void)
+{
+    for (int i = 0; i < 100000; i++)
+        OWNPERF_TRACE("flood", i);
+}
+
+/* The value is how many seconds the process lives: after a change of user it cannot be killed. */
 static void spawn(void)
 {
-    OK(ownperf_recording_spawn("ownperf.data", (char *[]){"sleep", "600", NULL}, NULL, &command,
-                               &recording));
+    char *argv[] = {"sleep", *value ? (char *)value : "600", NULL};
+    OK(ownperf_recording_spawn("ownperf.data", argv, NULL, &command, &recording));
 }
 
 static void attach(void)
 {
     if (!(command = fork()))
-        _exit((int)sleep(600));
+        _exit((int)sleep(*value ? strtoul(value, NULL, 10) : 600));
     OK(ownperf_recording_attach("ownperf.data", command, NULL, &recording));
 }
 
@@ -86,7 +121,7 @@ static void stop(void)
     int err = ownperf_recording_stop(recording);
     printf("stop: %s\n", err ? ownperf_error() : "ok");
     if (command)
-        CHECK(!kill(command, SIGKILL) && waitpid(command, NULL, 0) == command);
+        CHECK((!kill(command, SIGKILL) || errno == EPERM) && waitpid(command, NULL, 0) == command);
 }
 
 static void discard(void *context, struct ownperf_profile *p)
@@ -297,6 +332,32 @@ static void keep_only(uint32_t capabilities)
     CHECK(!syscall(SYS_capset, &header, words));
 }
 
+/* As libcap's cap_set_mode(CAP_MODE_NOPRIV) after cap_setuid(). */
+static void lock_privileges(void)
+{
+    CHECK(!prctl(PR_SET_SECUREBITS, SECBIT_NOROOT | SECBIT_NO_SETUID_FIXUP, 0, 0, 0));
+    change_user();
+    CHECK(!setgroups(1, &(gid_t){NOBODY}));
+    for (unsigned long i = 0; prctl(PR_CAPBSET_READ, i, 0, 0, 0) >= 0; i++)
+        CHECK(!prctl(PR_CAPBSET_DROP, i, 0, 0, 0));
+    keep_only(0);
+    CHECK(setgroups(0, NULL) && errno == EPERM);
+}
+
+static void *change_user_keeping_capabilities_there(void *unused)
+{
+    CHECK(!prctl(PR_SET_KEEPCAPS, 1, 0, 0, 0) && !setgroups(0, NULL));
+    CHECK(!setresgid(NOBODY, NOBODY, NOBODY) && !setresuid(NOBODY, NOBODY, NOBODY));
+    return unused;
+}
+
+static void keep_capabilities_in_thread(void)
+{
+    pthread_t thread;
+    CHECK(!pthread_create(&thread, NULL, change_user_keeping_capabilities_there, NULL));
+    CHECK(!pthread_join(thread, NULL));
+}
+
 static void change_user_keeping_capabilities(void)
 {
     CHECK(!prctl(PR_SET_KEEPCAPS, 1, 0, 0, 0) && !setresuid(NOBODY, NOBODY, NOBODY));
@@ -440,6 +501,10 @@ static void execute(void)
 
 static const struct scenario steps[] = {
     {"start", start},
+    {"kernel-trace", start_kernel_trace},
+    {"metrics", print_metrics},
+    {"await-end", await_end},
+    {"flood", flood},
     {"spawn", spawn},
     {"attach", attach},
     {"stop", stop},
@@ -468,6 +533,8 @@ static const struct scenario steps[] = {
     {"plugin", load_plugin},
     {"keepcaps", change_user_keeping_capabilities},
     {"setuid-in-thread", change_user_in_thread},
+    {"securebits", lock_privileges},
+    {"keepcaps-in-thread", keep_capabilities_in_thread},
     {"bare-setuid", change_user_without_libc},
     {"capset", drop_capabilities},
     {"denied-setuid", fail_to_change_user},

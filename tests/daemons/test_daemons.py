@@ -1,5 +1,6 @@
 """A program that records itself becomes a daemon, or ends abruptly, and keeps every event."""
 import os
+import re
 import shutil
 import signal
 import subprocess
@@ -8,7 +9,7 @@ from pathlib import Path
 
 import pytest
 from support import IS_ROOT, UNPRIVILEGED
-from support.profiler import needs_root, wait_until
+from support.profiler import needs_root, perf_allowed, wait_until
 from support.traces import Trace
 
 
@@ -62,6 +63,56 @@ def test_with_the_environment(steps, tool, traced, words):
 def test_with_the_api(steps, tool, words):
     steps(f"start {words}", status=None)
     assert_whole(tool, f"start {words}")
+
+
+@pytest.mark.parametrize("words", [LIVES[0], LIVES[2], LIVES[-1]])
+def test_with_metrics(steps, tool, words):
+    steps(f"start=metrics {words}", status=None)
+    assert_whole(tool, f"start {words}")
+
+
+def metric(output, name):
+    [line] = [line for line in output.splitlines() if line.startswith(f"ownperf_{name} ")]
+    return int(line.split()[-1])
+
+
+@needs_root
+@pytest.mark.parametrize("kind", ["metrics", "metrics+pieces", "metrics+nowhere", "metrics+perf"])
+def test_metrics_outlast_a_change_of_user(steps, kind):
+    output = steps(f"start={kind} chroot setuid thread rest metrics stop")
+    assert metric(output, 'tracepoint_hits_total{tracepoint="step"}') == 60
+    assert metric(output, "collecting") == 1 and "stop: ok" in output
+
+
+def test_metrics_count_what_was_dropped_and_outlast_the_recording(steps, tool):
+    output = steps("start=metrics+small+brief flood await-end metrics stop")
+    report = tool.report()
+    assert metric(output, "collecting") == 0 and "stop: ok" in output
+    dropped = sum(int(count) for count in re.findall(r'"traced_events"} (\d+)', output))
+    hits = sum(int(count) for count in re.findall(r"tracepoint_hits_total{.*} (\d+)", output))
+    assert 0 < dropped <= report["lost"] and 0 < hits <= report["events"]
+
+
+@needs_root
+@pytest.mark.parametrize("kind", ["traced", "pieces", "plain"])
+def test_a_kernel_trace_outlasts_a_change_of_user(steps, tool, kind):
+    words = f"kernel-trace={kind} setuid thread rest stop"
+    output = steps(words)
+    if "refused" in output:
+        pytest.skip("system calls cannot be traced here")
+    report = tool.report()
+    assert "stop: ok" in output and report["complete"] and report["syscalls"]["count"]
+    if kind == "traced":
+        assert Counter(Trace().numbers("step", "place")) == events_of(words)
+
+
+@needs_root
+@pytest.mark.parametrize("begin", ["spawn", "attach"])
+def test_a_recording_of_another_process_outlasts_a_change_of_user(steps, tool, ownperf, begin):
+    if begin == "attach" and not perf_allowed(ownperf):
+        pytest.skip("perf events are denied here")
+    assert "stop: ok" in steps(f"{begin}=1 setuid rest stop")
+    assert tool.report()["complete"]
 
 
 def test_without_privilege(steps, tool, traced):

@@ -10,7 +10,8 @@ MEASURING = ["profile=perf+wall+continuous callback", "profile=timer+wall", "sta
 
 @pytest.mark.parametrize("drop", [
     "setuid alike", "setuid-in-thread alike", "keepcaps await-alike", "capset await-alike",
-    "capset denied-setuid", "bare-setuid await-alike", "bare-setuid denied-setuid alike"])
+    "capset denied-setuid", "bare-setuid await-alike", "bare-setuid denied-setuid alike",
+    "securebits await-alike", "keepcaps-in-thread await-alike"])
 @pytest.mark.parametrize("measuring", MEASURING)
 def test_every_thread_follows(steps, measuring, drop):
     steps(f"{measuring} {drop}")

@@ -12,6 +12,23 @@ struct scrape {
     char *text;
 };
 
+void recorder_fetch_totals(struct ownperf_recording *r)
+{
+    struct output *out = &r->collector->out;
+    if (r->metrics && r->link_to_writer && !r->ended && !out->error)
+        output_failed(out, writer_link_fetch_totals(r->link_to_writer, r->metrics));
+}
+
+/* Returns whether they are up to date. */
+static bool update_traced_totals(struct ownperf_recording *r)
+{
+    pthread_mutex_lock(&r->lock);
+    recorder_fetch_totals(r);
+    bool is_current = !r->collector->out.error;
+    pthread_mutex_unlock(&r->lock);
+    return is_current;
+}
+
 /* On the worker, which has the counters but not the caller's stream. */
 static int write_to_memory(void *argument)
 {
@@ -23,7 +40,8 @@ static int write_to_memory(void *argument)
     FILE *out = memory_stream_open(&scrape->text, &size);
     if (!out)
         return fail_memory();
-    int err = metrics_write(r->metrics, !r->ended, out);
+    bool is_current = !r->link_to_writer || update_traced_totals(r);
+    int err = metrics_write(r->metrics, is_current && !r->ended, out);
     return fclose(out) && !err ? fail_memory() : err;
 }
 

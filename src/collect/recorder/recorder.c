@@ -76,10 +76,11 @@ static void tell_of_limit(struct output *out, const char *what, const char *limi
 /* A writer of pieces is a tap instead. */
 static struct consumer *direct_consumer(struct ownperf_recording *r)
 {
+    struct consumer *writer = NULL;
     if (r->link_to_writer)
-        return writer_link_consumer(r->link_to_writer);
-    struct consumer *writer =
-        r->writer && !r->rotation.recording ? writer_consumer(r->writer) : NULL;
+        writer = writer_link_consumer(r->link_to_writer);
+    else if (r->writer && !r->rotation.recording)
+        writer = writer_consumer(r->writer);
     return r->metrics ? metrics_listen(r->metrics, r->writer, writer) : writer;
 }
 
@@ -167,6 +168,7 @@ static void finish(struct ownperf_recording *r)
             (struct cpu_times){clock_from_timeval(usage.ru_utime) + system, system});
     }
     coverage_settle(&c->tasks, true);
+    recorder_fetch_totals(r);
     EMIT(&c->out, EVENT_END);
     flush(r);
     if (r->link_to_writer)

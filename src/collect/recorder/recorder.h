@@ -122,6 +122,10 @@ void recorder_detach(struct ownperf_recording *recording);
 /* Drop one of `users`. */
 void recorder_release(struct ownperf_recording *recording);
 
+/* metrics.c. Bring those of traced events up to date, if the writer process keeps them. A failure
+ * ends the recording. Needs the lock. */
+void recorder_fetch_totals(struct ownperf_recording *recording);
+
 /* taps.c. These need the lock. */
 
 /* hub_join(), and tell the tap which threads are running or waiting at that time. */

@@ -9,6 +9,7 @@
 #include "collect/wall/watcher.h"
 #include "core/fork.h"
 #include "core/options.h"
+#include "core/resident/privileges.h"
 #include "core/scope.h"
 #include "core/session/program.h"
 #include "core/sys/cpus.h"
@@ -24,9 +25,9 @@ struct start {
     struct ownperf_recording *recording;
     const char *directory;
     const struct ownperf_recording_options *options;
-    pid_t pid;         /* to attach to */
-    struct tap *tap;   /* of the first profile */
-    bool wants_writer; /* a writer process */
+    pid_t pid;       /* to attach to */
+    struct tap *tap; /* of the first profile */
+    bool is_of_caller;
     struct command command;
 };
 
@@ -135,17 +136,29 @@ static int open_files_in_writer(const struct start *s)
     return err;
 }
 
+/* The writer process keeps the user and root that a recording's new files need. */
+static bool needs_writer_process(const struct start *s)
+{
+    const struct ownperf_recording_options *o = &s->recording->request.options;
+    /* Intel PT's files are written by the engine. */
+    if (!s->is_of_caller || o->kernel_trace == OWNPERF_KERNEL_TRACE_PT)
+        return false;
+    if (s->directory)
+        return o->tracepoints || o->disk_bytes || o->piece_duration;
+    /* Each thread's trace buffer is a file too. */
+    return o->tracepoints && o->flags & OWNPERF_RECORDING_METRICS &&
+           ownperf_private_privileges_held();
+}
+
 static int prepare(const struct start *s, bool of_self)
 {
     struct ownperf_recording *r = s->recording;
-    struct ownperf_recording_options *o = &r->request.options;
     int err = take_options(r, s->options, of_self);
     err = err ?: take_limits(&r->request);
     if (err)
         return err;
     r->request.writes = s->directory;
-    /* Metrics read the traced events in this process, and kernel traces write files here. */
-    if (s->wants_writer && !(o->flags & OWNPERF_RECORDING_METRICS) && !o->kernel_trace)
+    if (needs_writer_process(s))
         return open_files_in_writer(s);
     return open_files_here(r, s->directory);
 }
@@ -377,7 +390,7 @@ static int start_self(void *start)
 int ownperf_recording_start(const char *directory, const struct ownperf_recording_options *options,
                             struct ownperf_recording **recording)
 {
-    struct start s = {NULL, directory, options, .wants_writer = directory};
+    struct start s = {NULL, directory, options, .is_of_caller = true};
     int err = launch(&s, NULL, start_self);
     return hand_over(s.recording, err, recording);
 }
@@ -394,7 +407,7 @@ int ownperf_kernel_trace_start(const char *directory,
                                struct ownperf_recording **recording)
 {
     struct ownperf_recording_options o = {0};
-    struct start s = {NULL, directory, &o, .pid = gettid()};
+    struct start s = {NULL, directory, &o, .pid = gettid(), .is_of_caller = true};
     int err = options_copy(&o, sizeof o, options);
     o.size = sizeof o;
     o.rate = o.rate ?: OWNPERF_RATE_OFF;

@@ -60,12 +60,24 @@ static int send_all(const struct writer_link *link, const void *bytes, size_t si
     return 0;
 }
 
+/* A set-ID call in another thread interrupts this one, even in the middle of a message. */
+static int receive_all(const struct writer_link *link, void *bytes, size_t size)
+{
+    for (size_t done = 0; done < size;) {
+        ssize_t got = recv(link->socket.fd, (char *)bytes + done, size - done, 0);
+        if (got == 0 || (got < 0 && errno == ECONNRESET))
+            return fail_for_writer(link);
+        if (got < 0 && errno != EINTR)
+            return fail_errno("cannot hear from " WRITER_NAME);
+        done += got > 0 ? got : 0;
+    }
+    return 0;
+}
+
 static int receive_reply(const struct writer_link *link, struct writer_reply *reply)
 {
-    ssize_t got = TEMP_FAILURE_RETRY(recv(link->socket.fd, reply, sizeof *reply, MSG_WAITALL));
-    if (got < 0 && errno != ECONNRESET)
-        return fail_errno("cannot hear from " WRITER_NAME);
-    return got == sizeof *reply ? outcome_of(reply) : fail_for_writer(link);
+    *reply = (struct writer_reply){0};
+    return receive_all(link, reply, sizeof *reply) ?: outcome_of(reply);
 }
 
 static int send_header(const struct writer_link *link, int kind, size_t size)
@@ -117,6 +129,20 @@ int writer_link_commit(struct writer_link *link)
     return err ?: receive_reply(link, &reply);
 }
 
+int writer_link_fetch_totals(struct writer_link *link, struct metrics *metrics)
+{
+    struct writer_totals_reply reply = {0};
+    int err = send_header(link, MESSAGE_TOTALS, 0);
+    err = err ?: receive_all(link, &reply, sizeof reply);
+    if (err)
+        return err;
+    scoped_free char *text = calloc(1, reply.size + 1);
+    err = text ? receive_all(link, text, reply.size) : fail_memory();
+    if (!err)
+        metrics_take_traced(metrics, take_ptr(text), reply.dropped, reply.overwritten);
+    return err;
+}
+
 void writer_link_hang_up(struct writer_link *link)
 {
     /* Unlike close(), this works even if a child has a copy. */
@@ -155,17 +181,21 @@ static int send_request(const struct writer_link *link, const char *directory,
     struct writer_request request = {OWNPERF_VERSION,
                                      getpid(),
                                      .samples = o->rate || o->syscalls,
+                                     .writes = directory,
                                      .flags = o->flags,
                                      .duration = o->duration,
                                      .buffer_bytes = o->buffer_bytes,
                                      .memory_bytes = o->memory_bytes,
                                      .disk_bytes = o->disk_bytes,
                                      .piece_duration = o->piece_duration};
-    if (strlen(directory) >= sizeof request.directory ||
-        strlen(o->tracepoints) >= sizeof request.tracepoints)
+    const char *path = directory ?: "", *tracepoints = o->tracepoints ?: "";
+    if (o->tracepoints && patterns_check(o->tracepoints))
+        return -EINVAL;
+    if (strlen(path) >= sizeof request.directory ||
+        strlen(tracepoints) >= sizeof request.tracepoints)
         return fail(EINVAL, "the directory's name or the list of tracepoints is too long");
-    strcpy(request.directory, directory);
-    strcpy(request.tracepoints, o->tracepoints);
+    strcpy(request.directory, path);
+    strcpy(request.tracepoints, tracepoints);
     return send_all(link, &request, sizeof request);
 }
 

@@ -4,6 +4,7 @@
 #include <ownperf/recording.h>
 
 #include "collect/recorder/hub.h"
+#include "metrics/metrics.h"
 
 struct writer_link;
 
@@ -22,6 +23,9 @@ int writer_link_send(struct writer_link *link);
 
 /* As writer_commit(). */
 int writer_link_commit(struct writer_link *link);
+
+/* For a recording with metrics, once it is committed: ask for those of traced events. */
+int writer_link_fetch_totals(struct writer_link *link, struct metrics *metrics);
 
 /* Close the socket, if it is still ours. Also in a forked child that has a copy. */
 void writer_link_hang_up(struct writer_link *link);

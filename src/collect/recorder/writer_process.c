@@ -11,6 +11,7 @@
 #include "collect/own_thread.h"
 #include "collect/recorder/recorder.h"
 #include "collect/recorder/writer_protocol.h"
+#include "collect/recorder/writer_totals.h"
 #include "recording/await_writer.h"
 
 #define FLUSH_INTERVAL (250 * NS_PER_MS)
@@ -27,6 +28,7 @@ struct writer_process {
     struct ownperf_recording *recording; /* with no engine, and a collector that only keeps tasks */
     struct output unheard;               /* for the events that keeping them emits again */
     struct event_log message, begin;     /* the hub points into the latter */
+    struct writer_totals totals;
 
     int socket, listener, control_fd;
     struct writer_control *control;
@@ -55,13 +57,16 @@ static int begin(struct writer_process *w, const struct event *event)
         return err;
     struct event copy = event_log_at(&w->begin, 0);
     bool in_pieces = r->rotation.recording;
-    out->consumer =
-        hub_begin(&r->hub, r->collector, in_pieces ? NULL : writer_consumer(r->writer), !in_pieces);
+    struct consumer *direct = in_pieces ? NULL : writer_consumer(r->writer);
+    if (w->request.flags & OWNPERF_RECORDING_METRICS)
+        direct = writer_totals_listen(&w->totals, r->writer, direct);
+    out->consumer = hub_begin(&r->hub, r->collector, direct, !in_pieces);
     r->hub.is_relay = true;
     out->time = event->time;
     output_emit(out, &copy);
     rotation_start(&r->rotation);
-    tracing_start(r->tracing);
+    if (*w->request.tracepoints)
+        tracing_start(r->tracing);
 
     uint64_t duration = w->request.duration;
     w->end = duration && out->time + duration > out->time ? out->time + duration : UINT64_MAX;
@@ -197,6 +202,10 @@ static int take_message(struct writer_process *w)
     if (message.kind == MESSAGE_FORGET && has_begun) {
         hub_forget_definitions(&w->recording->hub);
         return 0;
+    }
+    if (message.kind == MESSAGE_TOTALS && w->is_committed) {
+        tracing_sweep(w->recording->tracing);
+        return writer_totals_send(&w->totals, w->socket);
     }
     if (message.kind != MESSAGE_EVENTS || message.size > MESSAGE_BYTES_MAX)
         return fail(EPROTO, "the program sent " WRITER_NAME " an invalid message");
@@ -356,6 +365,9 @@ static int open_recording(struct writer_process *w)
     if (!receive(w, &w->request, sizeof w->request) ||
         strncmp(request->version, OWNPERF_VERSION, sizeof request->version) != 0)
         return fail(EPROTO, "it is another version of ownperf");
+    if (!memchr(request->directory, '\0', sizeof request->directory) ||
+        !memchr(request->tracepoints, '\0', sizeof request->tracepoints))
+        return fail(EPROTO, "the program sent " WRITER_NAME " an invalid request");
     int err = recorder_new(NULL, &w->recording);
     if (err)
         return err;
@@ -365,14 +377,16 @@ static int open_recording(struct writer_process *w)
     w->unheard.consumer = &nobody;
     r->collector->tasks.out = &w->unheard;
     r->request.pid = request->pid;
+    /* A session that nobody joins still has the folder of CONTROL_FILE. */
+    const char *tracepoints = *request->tracepoints ? request->tracepoints : "*";
     r->request.options =
         (struct ownperf_recording_options){.flags = request->flags,
-                                           .tracepoints = request->tracepoints,
+                                           .tracepoints = tracepoints,
                                            .buffer_bytes = request->buffer_bytes,
                                            .memory_bytes = request->memory_bytes,
                                            .disk_bytes = request->disk_bytes,
                                            .piece_duration = request->piece_duration};
-    err = rotation_open(r, request->directory);
+    err = rotation_open(r, request->writes ? request->directory : NULL);
     err = err ?: tracing_open(&r->request.options, r->writer, output_of(w), &r->tracing);
     return err ?: open_control(w);
 }

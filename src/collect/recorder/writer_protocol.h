@@ -10,6 +10,7 @@
  *   MESSAGE_EVENTS ...        the first of which is EVENT_BEGIN
  *   MESSAGE_COMMIT            answered likewise
  *   MESSAGE_EVENTS ...        up to EVENT_END
+ *   MESSAGE_TOTALS            among those, answered with a struct writer_totals_reply
  *
  * That process and all that it forks are the recording's members. Each has two mappings of
  * CONTROL_FILE. One is a struct writer_control. The other holds a shared flock, so that the writer
@@ -29,9 +30,10 @@ struct writer_request {
     char version[32];
     pid_t pid;
     bool samples;
+    bool writes; /* or else there is no directory, and only metrics are kept */
     uint64_t flags, duration, buffer_bytes, memory_bytes, disk_bytes, piece_duration;
     char directory[PATH_MAX];
-    char tracepoints[PATTERNS_TEXT_MAX];
+    char tracepoints[PATTERNS_TEXT_MAX]; /* empty: none */
 };
 
 struct writer_reply {
@@ -44,9 +46,15 @@ struct writer_message {
         MESSAGE_EVENTS = 1, /* an event log follows */
         MESSAGE_COMMIT,
         MESSAGE_FORGET, /* no earlier definition will be referred to again */
+        MESSAGE_TOTALS,
     } kind;
     uint32_t size;
     uint64_t time; /* that the program's collector has reached */
+};
+
+/* The metrics of traced events. `size` bytes of Prometheus text follow. */
+struct writer_totals_reply {
+    uint64_t dropped, overwritten, size;
 };
 
 enum {
