@@ -184,9 +184,16 @@ static int commit(struct writer_process *w)
     return err;
 }
 
+/* False once the program has hung up. Being stopped or frozen cuts even MSG_WAITALL short. */
 static bool receive(const struct writer_process *w, void *bytes, size_t size)
 {
-    return !size || TEMP_FAILURE_RETRY(recv(w->socket, bytes, size, MSG_WAITALL)) == (ssize_t)size;
+    for (size_t done = 0; done < size;) {
+        ssize_t got = TEMP_FAILURE_RETRY(recv(w->socket, (char *)bytes + done, size - done, 0));
+        if (got <= 0)
+            return false;
+        done += got;
+    }
+    return true;
 }
 
 static int take_message(struct writer_process *w)
