@@ -22,6 +22,7 @@ targets = {
   'timer_ring': [[], []],
   'trace_ring': [[], ['mkdtemp']],
   'unwind': [[], []],
+  'writer': [[], ['chdir', 'mkdtemp', 'prctl', 'syscall', 'tgkill']],
 }
 if have_leader
   targets += {'leader': [[], ['bpf_map_lookup_elem', 'bpf_map_update_elem', 'bpf_obj_get_info_by_fd',
