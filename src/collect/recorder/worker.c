@@ -91,11 +91,24 @@ static bool perform_waiting_calls(struct worker *w)
     return goes_on;
 }
 
-static void sleep_for(struct worker *w, uint64_t wait)
+/* Returns whether a signal cut it short. */
+static bool sleep_for(struct worker *w, uint64_t wait)
 {
     struct timespec timeout = clock_timespec(wait);
-    syscall(SYS_futex, &w->bell, FUTEX_WAIT_PRIVATE, 0, wait == UINT64_MAX ? NULL : &timeout, NULL,
-            0);
+    const struct timespec *limit = wait == UINT64_MAX ? NULL : &timeout;
+    return syscall(SYS_futex, &w->bell, FUTEX_WAIT_PRIVATE, 0, limit, NULL, 0) && errno == EINTR;
+}
+
+static uint64_t time_after(uint64_t now, uint64_t wait)
+{
+    return now + MIN(wait, UINT64_MAX - now);
+}
+
+/* Returns when the next look is due. */
+static uint64_t look_at_privileges(const struct worker *w, uint64_t now)
+{
+    uint64_t wait = ownperf_private_privileges_look();
+    return time_after(now, w->looks_often && wait != UINT64_MAX ? MIN(wait, OFTEN) : wait);
 }
 
 static void *run(void *argument)
@@ -108,7 +121,7 @@ static void *run(void *argument)
     perform(w->current);
     own_thread_settle("ownperf-collect");
 
-    for (uint64_t due = 0;;) {
+    for (uint64_t due = 0, look_due = 0;;) {
         bool is_woken = atomic_exchange(&w->bell, 0) & BELL_WAKE;
         if (!perform_waiting_calls(w))
             break;
@@ -116,12 +129,13 @@ static void *run(void *argument)
         if (is_woken || now >= due) {
             uint64_t wait = w->tend ? w->tend(w->context) : UINT64_MAX;
             now = clock_now();
-            due = now + MIN(wait, UINT64_MAX - now);
+            due = time_after(now, wait);
         }
-        uint64_t until_look = ownperf_private_privileges_look();
-        if (w->looks_often && until_look != UINT64_MAX)
-            until_look = MIN(until_look, OFTEN);
-        sleep_for(w, MIN(due == UINT64_MAX ? due : due - now, until_look));
+        if (now >= look_due)
+            look_due = look_at_privileges(w, now);
+        uint64_t next = MIN(due, look_due);
+        if (sleep_for(w, next == UINT64_MAX ? next : next - now))
+            look_due = 0;
     }
     checked_fd_close(&w->tripwire);
     return NULL;
