@@ -165,6 +165,8 @@ INLINE void catch_up(struct shared_slot *slot, struct task_struct *task, int dir
         slot->totals[VALUE_CLOCK] += runtime - slot->runtime;
         slot->gaps++;
     }
+    if (slot->opening == OPENING_RUNS)
+        slot->opening = paired ? OPENING_EXACT : OPENING_MISSED;
     slot->runtime = runtime;
     slot->totals[VALUE_SWITCHES] = FIELD(task, nvcsw) + FIELD(task, nivcsw);
     slot->sequence++;
@@ -187,6 +189,8 @@ INLINE void enter(struct cpu_state *cpu, struct shared_slot *slot, __u64 ticket,
     catch_up(slot, task, direct,
              slot->ticket != ticket ||
                  (!slot->running && switches == slot->totals[VALUE_SWITCHES]));
+    if (slot->ticket != ticket)
+        slot->opening = direct ? OPENING_EXACT : OPENING_RUNS;
     slot->totals[VALUE_DELAY] = delay_of(task, direct);
     slot->working = cpu->working;
     slot->epoch = cpu->epoch;

@@ -104,6 +104,19 @@ static void missed_switch_in(void)
     expect(2, 0, values[2] + 1, values[2] + 1000);
 }
 
+/* The kernel's CPU clock was behind when the slot began, so what it fills in is too much. */
+static void missed_end_of_opening_slice(void)
+{
+    slot->opening = OPENING_RUNS;
+    expect(1, OWNPERF_GAP, 0, INT64_MAX);
+    slot->opening = OPENING_MISSED;
+    slot->gaps++;
+    expect(2, 0, 0, INT64_MAX);
+    expect(1, OWNPERF_GAP, 0, INT64_MAX);
+    slot->gaps++;
+    expect(1, 0, 0, INT64_MAX);
+}
+
 int main(void)
 {
     struct sockaddr_un address;
@@ -120,5 +133,6 @@ int main(void)
         continue;
     registers();
     missed_switch_in();
+    missed_end_of_opening_slice();
     return 0;
 }

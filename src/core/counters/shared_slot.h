@@ -1,5 +1,5 @@
 /* What the leader's BPF program keeps for one thread. Compiled for BPF too, so the includer
- * supplies the kernel's integer types. A change here needs a new SHARED_VERSION. */
+ * supplies the kernel's integer types. Moving a field needs a new SHARED_VERSION. */
 #pragma once
 
 /* The places of values, in a slot and in a cgroup's totals. */
@@ -10,6 +10,14 @@ enum {
     VALUE_COUNTERS, /* the first perf event */
     SHARED_COUNTERS = 16,
     SHARED_VALUES = VALUE_COUNTERS + SHARED_COUNTERS
+};
+
+/* A thread that registers while it runs is counted from the middle of a slice, when `runtime` is up
+ * to a tick behind. If the end of that slice is missed, the CPU time gains that much. */
+enum {
+    OPENING_EXACT,
+    OPENING_RUNS,
+    OPENING_MISSED
 };
 
 /* The program writes it on the thread's own CPU, at a switch or in an interrupt, and always changes
@@ -23,6 +31,7 @@ struct shared_slot {
     __u32 gaps;    /* rises when a slice is lost to the perf events */
     __u32 working; /* a bit per perf event that counted at the switch-in */
     __u32 epoch;   /* the CPU's, at the switch-in */
+    __u32 opening; /* OPENING_* */
     __u64 totals[SHARED_VALUES];
 
     struct shared_start {

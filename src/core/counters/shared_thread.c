@@ -20,9 +20,10 @@ struct shared_thread {
     struct counters_thread base;
     const struct shared_slot *volatile slot; /* NULL unless the link is complete */
     volatile bool reading;
-    bool registers; /* it may read the PMU's */
-    uint32_t owed;  /* a bit per event whose next read must say OWNPERF_GAP */
-    uint32_t gaps;  /* those of the slot that are in `owed` or have been reported */
+    bool registers;       /* it may read the PMU's */
+    uint32_t owed;        /* a bit per event whose next read must say OWNPERF_GAP */
+    uint32_t gaps;        /* those of the slot that are in `owed` or have been reported */
+    bool opening_is_told; /* OPENING_MISSED has been reported, or came before the totals began */
     uint64_t clock_offset;
     struct shared_link link;
     uint64_t next_look;
@@ -78,6 +79,8 @@ static __attribute__((cold)) int add_unseen_slice(const struct shared_slot *slot
         *value = usage.ru_nvcsw + usage.ru_nivcsw;
     else
         flags = OWNPERF_STALE;
+    if (which == VALUE_CLOCK && slot->opening == OPENING_RUNS)
+        flags |= OWNPERF_GAP;
     errno = saved;
     return flags;
 }
@@ -123,12 +126,18 @@ static uint32_t all_events(const struct shared_thread *thread)
     return (UINT64_C(1) << thread->base.counters->head.count) - 1;
 }
 
-/* Only perf events lose by a gap in the slot: the rest is mended from the kernel's accounts. */
-static __attribute__((cold)) void owe_gaps(struct shared_thread *thread, uint32_t gaps)
+/* Only perf events lose by a gap in the slot: the rest is mended from the kernel's accounts,
+ * except for the CPU time of an opening slice. */
+static __attribute__((cold)) void owe_gaps(struct shared_thread *thread,
+                                           const struct shared_slot *slot, uint32_t gaps)
 {
     uint32_t lost = 0;
-    for (size_t i = 0; i < thread->base.counters->head.count; i++)
-        lost |= (uint32_t)(thread->totals[i].value >= VALUE_COUNTERS) << i;
+    bool clock_is_off = slot->opening == OPENING_MISSED && !thread->opening_is_told;
+    thread->opening_is_told |= clock_is_off;
+    for (size_t i = 0; i < thread->base.counters->head.count; i++) {
+        unsigned value = thread->totals[i].value;
+        lost |= (uint32_t)(value >= VALUE_COUNTERS || (value == VALUE_CLOCK && clock_is_off)) << i;
+    }
     thread->owed |= lost;
     thread->base.gaps += lost != 0;
     thread->gaps = gaps;
@@ -165,7 +174,7 @@ static inline int read_slot(struct shared_thread *thread, const struct shared_sl
         if (nested)
             flags |= OWNPERF_GAP;
         else
-            owe_gaps(thread, gaps);
+            owe_gaps(thread, slot, gaps);
     }
     if (OWNPERF_UNLIKELY(thread->owed & events)) {
         flags |= OWNPERF_GAP;
@@ -212,6 +221,8 @@ static int join(struct shared_thread *thread)
 
     uint64_t values[OWNPERF_EVENTS_MAX];
     thread->gaps = slot->gaps;
+    thread->opening_is_told = slot->opening == OPENING_MISSED;
+    OWNPERF_BARRIER();
     int flags = take_values(thread, slot, 0, count, values);
     if (flags < 0)
         return flags;
