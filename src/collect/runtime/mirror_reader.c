@@ -242,8 +242,10 @@ static enum ring_state copy_request(struct mirror_reader *r)
     feel(r, own.head - own.tail, REQUESTS_BYTES);
     enum ring_state state =
         ring_peek(&(struct ring){&own, r->ring, REQUESTS_BYTES}, &header, &record);
-    if (state == RING_RECORD && vec_reserve(&r->request, header.size))
+    if (state == RING_RECORD && vec_reserve(&r->request, header.size)) {
+        r->lacked_memory = true;
         return RING_EMPTY;
+    }
     if (state == RING_RECORD) {
         memcpy(r->request.at, record, header.size);
         memcpy(r->request.at, &header, sizeof header);

@@ -31,6 +31,7 @@ struct mirror_reader {
     uint8_t *ring;
     uint64_t position;
     VEC(uint8_t) request;
+    bool lacked_memory; /* for a request */
 
     VEC(const struct label_slot *) slots;
 };

@@ -13,6 +13,9 @@ uint64_t requests_due(struct runtime *r)
     bool missed = false;
     const struct record *header = r->reader ? request_peek(r->reader, &missed) : NULL;
     r->incoming_torn |= missed;
+    /* A sample that is taken late has lost its labels. */
+    if (r->reader && r->reader->lacked_memory)
+        output_failed(&r->collector->out, fail_memory());
     /* A time that has not come yet is wild, and must not hold up the rest. */
     uint64_t polled = r->collector->runtimes.polled;
     return !header                                               ? UINT64_MAX
