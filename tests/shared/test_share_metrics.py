@@ -1,7 +1,8 @@
 """`ownperf share --listen`."""
 import contextlib
 
-from support.serving import Running
+from support import UNPRIVILEGED, run
+from support.serving import CLEAN, Running
 from test_commands import cgroup, work_in  # noqa: F401
 
 
@@ -16,6 +17,8 @@ def test_metrics_give_the_host_and_its_cgroups(host, cgroup):  # noqa: F811
         metrics = leader.metrics(
             lambda m: m("cgroup_events_total", cgroup=str(odd), event="page-faults") >= 1000)
         assert leader.get("/debug/pprof/profile").status == 404
+        refusal = run(*UNPRIVILEGED, "curl", "-sSi", f"{leader.url}/metrics", env=CLEAN).stdout
+        assert "403 Forbidden" in refusal and "--token-file" in refusal and "idle" not in refusal
 
     used = metrics("cgroup_event_seconds_total", cgroup=str(odd), event="task-clock")
     assert 0.05 < used <= metrics("host_event_seconds_total", event="task-clock")
