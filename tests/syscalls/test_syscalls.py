@@ -125,8 +125,10 @@ def test_attaching(tracer, calls):
     assert stuck["state"] == "unfinished" and "result" not in stuck and stuck["off_cpu_ns"] > 0
 
 
-def test_the_calling_process(tracer, built):
-    run(*tracer.prefix, built / "tests/syscalls/itself", "ownperf.data")
+@pytest.mark.parametrize("name", ["itself", "ownperf-demo"])
+def test_the_calling_process(tracer, built, name):
+    Path(name).symlink_to(built / "tests/syscalls/itself")
+    run(*tracer.prefix, f"./{name}", "ownperf.data")
     each = recorded_calls(tracer)
     seeks = named(each, "lseek")
     assert sorted(call["result"] for call in seeks) == list(range(300))
