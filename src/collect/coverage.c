@@ -276,9 +276,9 @@ void coverage_thread_ends(struct tasks *tasks, struct thread *thread)
         strcpy(process->coverage.first_thread_name, thread->name);
     if ((thread->coverage.is_timed || thread->cpu_time) && !coverage->samples_short_tasks)
         close_name(tasks, thread);
-    else
-        note_ended_unread(&process->coverage.threads, thread->name, process->pid, thread->tid,
-                          thread->name);
+    /* Even one whose time is known goes on using the CPU until it is gone. */
+    note_ended_unread(&process->coverage.threads, thread->name, process->pid, thread->tid,
+                      thread->name);
 }
 
 void coverage_process_execs(struct tasks *tasks, struct process *process)
@@ -291,7 +291,9 @@ void coverage_process_execs(struct tasks *tasks, struct process *process)
         first->coverage = (struct thread_coverage){.is_timed = true};
         first->cpu_time = 0;
         process->coverage.threads_seen--;
+        struct ended_unread others = process->coverage.threads;
         tasks_thread_exit(tasks, first);
+        process->coverage.threads = others;
     }
 }
 
@@ -311,8 +313,6 @@ uint64_t coverage_process_ends(struct tasks *tasks, struct process *process, uin
         tasks_thread_exit(tasks, LIST_FIRST(&process->threads));
 
     const char *first_name = *own->first_thread_name ? own->first_thread_name : process->name;
-    if (own->threads_seen == 1 && !own->threads.count)
-        note_ended_unread(&own->threads, first_name, process->pid, process->pid, first_name);
 
     /* Threads of a process that was running already count from before the recording. */
     uint64_t known = process->time_before ? cpu_time : MAX(cpu_time, own->clocks_of_ended);

@@ -29,7 +29,8 @@ struct thread_coverage {
     bool was_listed;        /* only /proc has told of it, so no engine may tell of its end */
 };
 
-/* Whose time a remainder is, if the threads or processes that ended unread all had one name. */
+/* Whose time a remainder is, if the threads or processes that have ended all had one name. The last
+ * part of a task's time is never read, since its clock is gone with it. */
 struct ended_unread {
     uint32_t count;
     char name[16];
