@@ -262,8 +262,10 @@ const struct record *request_peek(struct mirror_reader *r, bool *missed)
 {
     const struct ring_control *control = &r->mirror->requests;
     for (int tries = 0; !r->request.count && r->position != control->head && tries < 4; tries++) {
-        if (!r->ring && !(r->ring = map_part(r, REQUESTS_OFFSET, REQUESTS_BYTES, PROT_READ)))
+        if (!r->ring && !(r->ring = map_part(r, REQUESTS_OFFSET, REQUESTS_BYTES, PROT_READ))) {
+            r->lacked_memory |= errno == ENOMEM;
             break;
+        }
         if (copy_request(r) != RING_CORRUPT)
             break;
         *missed = true;
