@@ -15,6 +15,7 @@
 #include <signal.h>
 #include <stdatomic.h>
 #include <stddef.h>
+#include <sys/mman.h>
 #include <sys/prctl.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
@@ -251,6 +252,17 @@ static void close_all(void)
         snprintf(name, sizeof name, "own-%d", i);
         own_files[i] = open(name, O_RDWR | O_CREAT | O_EXCL, 0600);
         CHECK_EQ(pwrite(own_files[i], "the program's own", 17, 0), 17);
+    }
+}
+
+/* No number is free at any moment. */
+static void cover_all(void)
+{
+    for (int i = 0; i < OWN_FILES; i++) {
+        int fd = memfd_create("own", 0);
+        CHECK_EQ(pwrite(fd, "the program's own", 17, 0), 17);
+        own_files[i] = dup2(fd, 3 + i);
+        CHECK(own_files[i] >= 0 && (fd == own_files[i] || !close(fd)));
     }
 }
 
@@ -526,6 +538,7 @@ static const struct scenario steps[] = {
     {"close-output", close_output},
     {"one-table", deny_new_tables},
     {"close-all", close_all},
+    {"cover-all", cover_all},
     {"check-files", check_files},
     {"childs-descriptors", print_childs_descriptors},
     {"thread", start_thread},

@@ -90,3 +90,10 @@ def test_labels_and_functions_outlast_their_descriptor(steps, tool, words):
     steps(f"{words} check-files")
     stacks = tool("export", "--label", "key=value", "-o", "out.folded")
     assert "scripted;work" in Path("out.folded").read_text(), stacks.stderr
+
+
+@pytest.mark.parametrize("denied", ["nothing", "close_range"])
+def test_dup2_over_every_number(steps, programs, tool, denied):
+    output = steps("start=timer+metrics profile label cover-all work thread metrics stop-profile "
+                   "stop check-files", [programs / "deny", denied])
+    assert "profile: ok" in output and "stop: ok" in output and tool.report()["complete"]

@@ -68,7 +68,8 @@ static void send_all(int socket, struct cursor input)
                                 .flags = OWNPERF_RECORDING_SYSTEM_CLOCK | OWNPERF_RECORDING_METRICS,
                                 .directory = "recording",
                                 .tracepoints = "*"};
-    scoped_free uint8_t *bytes = malloc(sizeof(struct writer_message) * (cursor_left(&input) + 1));
+    size_t room = sizeof(struct writer_message) * (cursor_left(&input) + 1);
+    scoped_free uint8_t *bytes = malloc(room);
     uint8_t *at = bytes;
     for (struct part p; next_part(&input, &p);) {
         struct writer_message header = {MESSAGE_EVENTS, cursor_left(&p.bytes), MACHINE_START};
