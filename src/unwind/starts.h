@@ -7,7 +7,7 @@
 enum {
     STARTS_BLOCK_BYTES = 4096,
     STARTS_WINDOW_BYTES = 3 * STARTS_BLOCK_BYTES, /* a block, and one on either side */
-    STARTS_SLOTS = 127,
+    STARTS_SLOTS = 2039,                          /* only those in use take memory */
 };
 
 /* A cache and working memory. A zeroed one is empty. */
