@@ -124,6 +124,7 @@ static struct callers search_file(struct search *s, uint8_t *chunk)
     for (int i = 0; gelf_getphdr(s->module->file.elf, i, &segment); i++)
         if (segment.p_type == PT_LOAD && !search_segment(s, &segment, chunk))
             return (struct callers){0};
+    s->found.is_searched = true;
     return s->found;
 }
 

@@ -12,6 +12,7 @@ enum {
 struct callers {
     /* Nothing else can enter the function: its address is not taken or exported, and no tail call
      * goes to it. */
+    bool is_searched; /* else nothing is known, and not even direct calls are listed */
     bool is_exhaustive;
     uint8_t count;
     int32_t returns[CALL_SITES_MAX]; /* where each direct call returns to, from the function */
@@ -29,6 +30,6 @@ struct callers_cache {
 };
 
 /* Of the function that starts at this address in the process in hand. False if they cannot be
- * sought just now. A file that is too large or unreadable gives none, and not exhaustively. */
+ * sought just now. A file that is too large or unreadable is not searched. */
 bool callers_find(struct callers_cache *cache, struct frames *frames, uint64_t function,
                   struct callers *callers);

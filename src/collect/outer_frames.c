@@ -329,17 +329,23 @@ static bool add_way_in(const struct recovery *r, uint64_t function, const struct
     return add_frame_at(r, way->call_count == 1 ? way->return_address - 1 : way->callers[0]);
 }
 
-/* A function that is also called directly need not be its thread's first in this sample. */
+/* A function that is also called directly need not be its thread's first in this sample. Where
+ * calls cannot be searched for, only main() is taken to have none. */
+static bool may_be_called_directly(const struct recovery *r, uint64_t function)
+{
+    struct callers callers;
+    if (!callers_find(&r->known->callers, &r->collector->frames, function, &callers))
+        return true;
+    return callers.is_searched ? callers.count > 0 : !r->threads.is_first;
+}
+
 static const struct base *prove_base(const struct recovery *r, const struct capture *capture,
                                      uint64_t function)
 {
     const struct base *base = base_of(r, function);
     if (base && base->is_starter)
         return base;
-    struct callers callers = {0};
-    if (!is_starter(r, function) &&
-        (!callers_find(&r->known->callers, &r->collector->frames, function, &callers) ||
-         callers.count))
+    if (!is_starter(r, function) && may_be_called_directly(r, function))
         return NULL;
     return base ?: seek_base(r, capture, function);
 }

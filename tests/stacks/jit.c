@@ -3,6 +3,7 @@
  * already in use. */
 #include <setjmp.h>
 #include <stdint.h>
+#include <stdio.h>
 #include <string.h>
 #include <sys/mman.h>
 #include <time.h>
@@ -16,12 +17,24 @@ static KEEP void nothing(void)
 {
 }
 
-static KEEP void helper(void)
+static KEEP void spin(void)
 {
     for (clock_t end = clock() + CLOCKS_PER_SEC / 6; clock() < end;)
         for (volatile int i = 0; i < 100000; i++)
             continue;
+}
+
+static KEEP void helper(void)
+{
+    spin();
     longjmp(way_out, 1);
+}
+
+/* Code is read from the process, so that has to outlive the reading of its samples. */
+static KEEP int finish(void)
+{
+    spin();
+    return getchar() != EOF;
 }
 
 static void emit(const void *bytes, size_t size)
@@ -65,6 +78,5 @@ int main(void)
     for (volatile int i = 0; i < 3; i++)
         if (!setjmp(way_out))
             run(compile());
-    /* Code is read from the process, so it has to outlive the reading of its samples. */
-    return nanosleep(&(struct timespec){.tv_nsec = 300000000}, NULL);
+    return finish();
 }

@@ -75,6 +75,32 @@ static KEEP void *huge_thread(void *unused)
     return unused;
 }
 
+/* A thread's first function, in one thread, and an ordinary callee in the next. */
+static KEEP void *has_two_roles(void *unused)
+{
+    volatile char buffer[200 << 10];
+    for (size_t i = 0; i < sizeof buffer; i += 1024)
+        buffer[i] = 1;
+    leaf(200);
+    return unused;
+}
+
+static KEEP void *calls_it(void *unused)
+{
+    has_two_roles(unused);
+    STAY();
+    return unused;
+}
+
+static int run_thread(void *(*function)(void *))
+{
+    pthread_t thread;
+    pthread_attr_t attributes;
+    pthread_attr_init(&attributes);
+    pthread_attr_setstacksize(&attributes, 1 << 20);
+    return pthread_create(&thread, &attributes, function, NULL) || pthread_join(thread, NULL);
+}
+
 static KEEP void odd(int depth);
 
 static KEEP void even(int depth)
@@ -185,13 +211,12 @@ int main(int argc, char **argv)
         middle();
     } else if (!strcmp(name, "signal")) {
         raises();
-    } else if (!strcmp(name, "thread") || !strcmp(name, "huge-thread")) {
-        pthread_t thread;
-        pthread_attr_t attributes;
-        pthread_attr_init(&attributes);
-        pthread_attr_setstacksize(&attributes, 1 << 20);
-        return pthread_create(&thread, &attributes, *name == 't' ? in_thread : huge_thread, NULL) ||
-               pthread_join(thread, NULL);
+    } else if (!strcmp(name, "thread")) {
+        return run_thread(in_thread);
+    } else if (!strcmp(name, "huge-thread")) {
+        return run_thread(huge_thread);
+    } else if (!strcmp(name, "two-roles")) {
+        return run_thread(has_two_roles) || run_thread(calls_it);
     } else if (!strcmp(name, "huge")) {
         first_caller();
         second_caller();

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 from support import ROOT, run
-from support.profiler import wait_until
+from support.profiler import Profiler, wait_until
 
 HERE = ROOT / "tests/stacks"
 NO_RULES = ["-fno-asynchronous-unwind-tables", "-fno-unwind-tables"]
@@ -77,7 +77,13 @@ def test_stripped_code_without_rules_has_a_row_for_each_function(perf, decoder, 
 
 @x86_only
 def test_generated_code_is_whole_from_its_first_sample(profiler, decoder):
-    profiler.record(build(WITHOUT_FP, sources=("jit.c",)))
+    def has_read_all_samples():
+        return profiler.recorded_so_far()["samples"] and "finish" in profiler.stacks().names()
+
+    program = build(WITHOUT_FP, sources=("jit.c",))
+    with profiler.start("-q", program, stdin=subprocess.PIPE) as record:
+        wait_until(has_read_all_samples)
+        record.communicate()
     assert_reached(profiler.stacks(), "helper", r"main;run;\[generated code\]")
 
 
@@ -153,6 +159,13 @@ def test_the_only_direct_caller_is_not_assumed(perf):
     assert "deeper than" in result.stderr
 
 
+@pytest.mark.parametrize("ballast", [1, 9 << 20], ids=["small file", "too large to search"])
+def test_a_function_that_starts_one_thread_may_have_a_caller_in_another(perf, ballast):
+    Path("ballast.c").write_text(f"const char ballast[{ballast}] = {{1}};")
+    perf.record(build(WITHOUT_FP, "ballast.c"), "two-roles")
+    assert callers_of(perf.stacks(), "leaf") == {"[truncated];has_two_roles"}
+
+
 def test_the_timer_engine_copies_deep_stacks_whole(timer):
     timer.record(build(WITHOUT_FP), "recursion")
     assert ";".join(max(timer.stacks().items(), key=lambda item: item[1])[0]).endswith(
@@ -183,8 +196,9 @@ def test_frame_pointers_lead_out_of_the_copying_routine_of_go(perf):
 
 
 @x86_only
-def test_go_is_unwound_while_it_starts_a_thread(perf):
-    stacks = record_go(perf, "threads")
+def test_go_is_unwound_while_it_starts_a_thread(perf, ownperf):
+    """Without dropping privileges, since the time is the kernel's."""
+    stacks = record_go(Profiler(ownperf, perf.engine, ()), "threads")
     if not any("kernel_clone" in stack for stack in stacks):
         pytest.skip("the kernel is not sampled, or its names are hidden")
     assert_reached(stacks, "kernel_clone", r"runtime\.newosproc;runtime\.clone[^;]*;.*")
