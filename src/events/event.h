@@ -58,6 +58,7 @@ enum event_kind {
     EVENT_CONTINUED = 46,
     EVENT_WARNING = 47,
     EVENT_UNCOVERED = 48, /* only in a file: consumers get an EVENT_SAMPLE */
+    EVENT_STATUS = 49,
     EVENT_KINDS
 };
 
@@ -216,6 +217,9 @@ struct event {
             const char *topic; /* a fixed word, for scripts */
             const char *text;  /* whole sentences */
         } warning;
+        struct {          /* of the recorded command, if it ended */
+            uint8_t code; /* as a shell shows it: 128 plus the signal, if one killed it */
+        } status;
         struct { /* recording/layouts.h */
             uint8_t kind;
             const char *types;

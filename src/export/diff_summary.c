@@ -51,6 +51,9 @@ static void say_commands(const struct diff *d, FILE *out)
     const char *old = diff_side_sums(d, OLD).title, *new = diff_side_sums(d, NEW).title;
     if (old != new && d->method != METHOD_PAIRED && !d->runs[OLD]->is_titled)
         fprintf(out, "The command lines differ: \"%s\", then \"%s\".\n", old, new);
+    if (d->odd_run)
+        fprintf(out, "The commands ended differently: with status %d, then %d.\n",
+                d->usual_run->status, d->odd_run->status);
 }
 
 static void say_method(const struct diff *d, FILE *out)
@@ -174,6 +177,8 @@ static void say_conclusion(const struct diff *d, FILE *out)
 {
     if (!d->is_complete && !d->regressions)
         fputs("Unclear: a recording is incomplete, so these figures cannot be trusted.\n", out);
+    else if (d->odd_run && !d->regressions)
+        fputs("Unclear: one of the commands may have failed early.\n", out);
     else if (d->doubts && !d->regressions)
         say_doubt(d, out);
     else if (has_real_change(d) || (d->method == METHOD_PAIRED && d->options.threshold > 0))

@@ -167,7 +167,8 @@ int report_write_json(const struct report *r, FILE *out)
                                           "losses", losses(p), "unsampled", unsampled(p),
                                           "functions", shares(r, &r->functions), "processes",
                                           processes(r), "threads", threads(r)));
-    all = json_merged(all, json_pack("{so}", "warnings", warnings(p)));
+    all = json_merged(all, json_pack("{so so}", "warnings", warnings(p), "status",
+                                     p->status < 0 ? json_null() : json_integer(p->status)));
     all = json_merged(all, report_traces_json(r));
     all = json_merged(all, report_labels_json(r));
     all = json_merged(all, report_syscalls_json(r));

@@ -250,6 +250,9 @@ static int accept_event(struct consumer *self, const struct event *e)
         return on_lost(p, e);
     case EVENT_UNSAMPLED:
         return on_unsampled(p, e);
+    case EVENT_STATUS:
+        p->status = e->status.code;
+        return 0;
     case EVENT_WARNING:
         return on_warning(p, e);
     case EVENT_CPU_TIME:
@@ -342,6 +345,7 @@ int profile_new(struct ownperf_profile **profile)
     if (!p)
         return fail_memory();
     p->consumer.accept = accept_event;
+    p->status = -1;
     return add_nones(p);
 }
 

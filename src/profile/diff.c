@@ -80,6 +80,10 @@ static void fill_in_defaults(struct diff *d)
     diff_each_run (run, d) {
         did_the_same &= run->is_whole_command;
         d->is_complete &= !run->missing;
+        if (run->status >= 0 && !d->usual_run)
+            d->usual_run = run;
+        else if (run->status >= 0 && run->status != d->usual_run->status)
+            d->odd_run = run;
     }
     did_the_same |= o->flags & OWNPERF_DIFF_TOTALS || d->method == METHOD_PAIRED;
     d->by_shares = o->flags & OWNPERF_DIFF_SHARES || !did_the_same;

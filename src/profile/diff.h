@@ -47,6 +47,7 @@ struct node_weight {
 struct diff_run {
     const char *title, *shareable_title; /* the latter has no arguments */
     const char *engine, *trigger, *unit;
+    int status;          /* its command's, or -1 */
     const char *missing; /* why the recording is incomplete, or NULL */
     uint32_t piece;      /* its number, if only one piece was read */
     uint64_t samples, lost, uncovered, period;
@@ -158,8 +159,11 @@ struct diff {
     bool sampled;       /* both sides were, so functions are compared */
     bool folds_inlined; /* some inlined functions count for their callers */
     bool is_complete;   /* every recording is */
-    bool is_shareable;  /* arguments are left out */
-    double scatter;     /* as a ratio: how unevenly the machine is seen to have run */
+    /* A run whose command ended otherwise than an earlier one's, and that one. A command that fails
+     * early looks fast. NULL: there is none. */
+    const struct diff_run *odd_run, *usual_run;
+    bool is_shareable; /* arguments are left out */
+    double scatter;    /* as a ratio: how unevenly the machine is seen to have run */
     struct change whole;
     bool whole_regressed;
     int regressions;
@@ -243,7 +247,8 @@ static inline enum ownperf_outcome diff_outcome(const struct diff *d)
 {
     if (d->regressions)
         return OWNPERF_OUTCOME_REGRESSION;
-    return d->doubts || !d->is_complete ? OWNPERF_OUTCOME_UNCLEAR : OWNPERF_OUTCOME_PASS;
+    return d->doubts || !d->is_complete || d->odd_run ? OWNPERF_OUTCOME_UNCLEAR
+                                                      : OWNPERF_OUTCOME_PASS;
 }
 
 /* For each `run` of both sides. */

@@ -79,6 +79,7 @@ static struct diff_run describe_run(const struct ownperf_profile *p,
     uint64_t end = command_end(p), cpu_time = given->cpu_time ?: p->cpu_time;
     return (struct diff_run){
         .piece = p->is_one_piece ? p->first_piece : 0,
+        .status = p->status,
         .samples = p->all.samples,
         .lost = p->lost + p->traces.lost,
         .uncovered =

@@ -136,6 +136,7 @@ struct ownperf_profile {
     uint32_t rate, stack_bytes;
     uint64_t period;
     bool is_time, samples_system_time, ended;
+    int status;          /* the command's, as a shell shows it; -1: unknown */
     const char *missing; /* how it is not whole, apart from a missing end; NULL: it is */
     bool filtered, filtered_beyond_labels;
     bool exports_arguments; /* see export/shareable.h */

@@ -116,6 +116,7 @@ const struct event_class event_classes[EVENT_KINDS] = {
     [EVENT_LAYOUT] = {"layout", {FIELD(layout, kind, U8), FIELD(layout, types, STRING)}},
     [EVENT_FILE] = {"file", {FIELD(file, name, STRING), FIELD(file, size, U64)}},
     [EVENT_CONTINUED] = {"continued", {{0}}},
+    [EVENT_STATUS] = {"status", {FIELD(status, code, U8)}},
     [EVENT_WARNING] = {"warning", {
         FIELD(warning, pid, U32), FIELD(warning, tid, U32), FIELD(warning, topic, STRING),
         FIELD(warning, text, STRING)}},

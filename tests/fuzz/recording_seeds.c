@@ -93,6 +93,7 @@ static void add_accounts(void)
     EVENT(0, LAYOUT, .layout = {200, "usW"});
     EVENT(0, FILE, .file = {EVENTS_FILE, 1});
     EVENT(0, CONTINUED);
+    EVENT(0, STATUS, .status = {1});
     EVENT(0, WARNING, .warning = {MAIN, MAIN, "topic", "Text."});
     EVENT(0, LOST, .lost = {"full", 2});
     EVENT(0, DETAIL_LOST, .lost = {"late", 1});

@@ -107,6 +107,15 @@ def test_an_incomplete_recording_never_passes(tool, built, side, damage):
     assert not json.loads(tool("diff", "old", "new", "--json").stdout)[side]["complete"]
 
 
+@pytest.mark.parametrize("ending, status", [("exit 7", 7), ("kill -KILL $$", 137)])
+def test_a_run_that_failed_early_never_passes(user, programs, ending, status):
+    user.record(programs / "split", 200, flags=["-o", "old"])
+    user.record("sh", "-c", ending, flags=["-o", "new"], status=None)
+    assert [user.report(name)["status"] for name in ("old", "new")] == [0, status]
+    result = user("diff", "old", "new", "--threshold", 1000, status=UNCLEAR)
+    assert f"with status 0, then {status}" in result.stdout
+
+
 def test_a_recording_in_pieces_is_compared_whole(user, programs):
     for name, length in [("old", 250), ("new", 650)]:
         user.record(programs / "split", length, flags=["-o", name, "--rotate", "100ms"])

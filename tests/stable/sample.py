@@ -128,6 +128,7 @@ EVENTS = [
     (30 * MS, "cpu_time", 100, 13 * MS, MS),
     (30 * MS, "cpu_time", 0, 14 * MS, MS),
     (30 * MS, "exit", 100),
+    (30 * MS, "status", 0),
     (30 * MS, "continued"),
     (30 * MS, "end"),
 ]

@@ -131,11 +131,10 @@ int recorder_begin(struct ownperf_recording *r, const char *name, const char *ar
 }
 
 /* Leaves the child for the caller to reap. Only the bare call gives the times. */
-static bool child_has_ended(pid_t pid, struct rusage *usage)
+static bool child_has_ended(pid_t pid, siginfo_t *info, struct rusage *usage)
 {
-    siginfo_t info = {0};
-    return syscall(SYS_waitid, P_PID, pid, &info, WEXITED | WNOHANG | WNOWAIT, usage) ||
-           info.si_pid;
+    return syscall(SYS_waitid, P_PID, pid, info, WEXITED | WNOHANG | WNOWAIT, usage) ||
+           info->si_pid;
 }
 
 static bool has_ended(const struct ownperf_recording *r, const struct pollfd *polls)
@@ -146,7 +145,7 @@ static bool has_ended(const struct ownperf_recording *r, const struct pollfd *po
     if (r->process_fd >= 0)
         return polls && polls[POLL_PROCESS].revents;
     if (!r->request.running)
-        return child_has_ended(pid, NULL);
+        return child_has_ended(pid, &(siginfo_t){0}, NULL);
     return !tasks_process(&r->collector->tasks, pid) || process_has_ended(pid);
 }
 
@@ -160,13 +159,17 @@ static void finish(struct ownperf_recording *r)
     runtimes_settle(c);
     recorder_report_time(r);
 
+    siginfo_t end = {0};
     struct rusage usage = {0};
-    if (!r->request.running && child_has_ended(r->request.pid, &usage)) {
+    if (!r->request.running && child_has_ended(r->request.pid, &end, &usage)) {
         uint64_t system = clock_from_timeval(usage.ru_stime);
         tasks_report_last_time(
             &c->tasks, r->request.pid,
             (struct cpu_times){clock_from_timeval(usage.ru_utime) + system, system});
     }
+    if (end.si_pid)
+        EMIT(&c->out, EVENT_STATUS,
+             .status = {end.si_status + (end.si_code == CLD_EXITED ? 0 : 128)});
     coverage_settle(&c->tasks, true);
     recorder_fetch_totals(r);
     EMIT(&c->out, EVENT_END);
