@@ -65,14 +65,16 @@ if get_option('command')
   ownperf_dep = declare_dependency(include_directories: public_include, link_with: [full, core])
 
   # Bound at load, so that a signal handler never enters the loader. Optimised in every build,
-  # so that its thread starter leaves no frame.
+  # so that its thread starter leaves no frame. In two segments rather than four, since every
+  # process has to map them.
   plain_stateless = stateless
   if get_option('b_sanitize') != 'none' # whose runtime the programs that load it do not have
     plain_stateless = static_library('plain-stateless', stateless_sources, kwargs: hidden,
                                      override_options: 'b_sanitize=none')
   endif
   shared_module('ownperf-preload', preload_sources, link_with: plain_stateless,
-                dependencies: [threads, cc.find_library('dl')], link_args: '-Wl,-z,now',
+                dependencies: [threads, cc.find_library('dl')],
+                link_args: ['-Wl,-z,now', '-Wl,-z,noseparate-code'],
                 override_options: ['optimization=2', 'b_sanitize=none', 'b_lundef=true'],
                 install: true, install_dir: preload_dir, kwargs: hidden)
 
