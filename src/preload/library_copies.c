@@ -93,9 +93,10 @@ static bool identify(void *address, struct code_range *library)
         return false;
     const char *name = found.dlfo_link_map->l_name;
     const ElfW(Ehdr) *header = found.dlfo_map_start;
-    /* Programs do not delete themselves or the system's libraries. */
-    if (!*name || starts_with(name, "/usr/") || starts_with(name, "/lib") ||
-        memcmp(header->e_ident, ELFMAG, SELFMAG) != 0 || header->e_phoff != sizeof *header)
+    /* Programs do not delete themselves, us or the system's libraries. */
+    if (!*name || name == process.library || starts_with(name, "/usr/") ||
+        starts_with(name, "/lib") || memcmp(header->e_ident, ELFMAG, SELFMAG) != 0 ||
+        header->e_phoff != sizeof *header)
         return false;
     struct dl_phdr_info info = {found.dlfo_link_map->l_addr, name, (const void *)(header + 1),
                                 header->e_phnum};

@@ -1,6 +1,8 @@
+# library_copies.c comes last, so that its large table does not part the other variables, which
+# every process writes to.
 preload_sources = files('descriptors.c', 'exec.c', 'filter_check.c', 'libraries.c', 'limits.c',
                         'process.c', 'real.c', 'seccomp.c', 'signal_stack.c', 'signals.c',
-                        'library_copies.c', 'system_calls.c', 'threads.c')
+                        'system_calls.c', 'threads.c', 'library_copies.c')
 preload_dir = get_option('libdir') / 'ownperf'
 
 if get_option('command')

@@ -1,4 +1,5 @@
 /* Joining the session when the program starts or forks, and taking leave when it exits. */
+#include <link.h>
 #include <stdlib.h>
 #include <sys/prctl.h>
 
@@ -52,7 +53,8 @@ static void introduce(enum record_type type)
     char command[COMMAND_MAX + 1];
     struct task_record task = {.pid = process.pid, .parent = getppid(), .unsampled = process.unfit};
     prctl(PR_GET_NAME, task.name);
-    if (type == RECORD_STARTED) {
+    /* Beside perf events, the collector learns the command by itself. */
+    if (type == RECORD_STARTED && !process.channel.session->system_time_only) {
         ssize_t size = sys_read_file("/proc/self/cmdline", command, sizeof command);
         task.command_size = size < 0 ? 0 : size;
     }
@@ -150,11 +152,33 @@ static struct status read_status(void)
     return status;
 }
 
+static bool is_in_memory(const struct dl_phdr_info *info, const ElfW(Phdr) * part)
+{
+    for (const ElfW(Phdr) *s = info->dlpi_phdr; s < info->dlpi_phdr + info->dlpi_phnum; s++)
+        if (s->p_type == PT_LOAD && s->p_flags & PF_R && part->p_vaddr >= s->p_vaddr &&
+            part->p_vaddr + part->p_filesz <= s->p_vaddr + s->p_filesz)
+            return true;
+    return false;
+}
+
+/* For dl_iterate_phdr(), which begins with the program itself. */
+static int find_go_note(struct dl_phdr_info *info, size_t size, void *is_go)
+{
+    (void)size;
+    for (const ElfW(Phdr) *s = info->dlpi_phdr; s < info->dlpi_phdr + info->dlpi_phnum; s++)
+        if (s->p_type == PT_NOTE && is_in_memory(info, s) &&
+            program_notes_name_go((const void *)(info->dlpi_addr + s->p_vaddr), s->p_filesz))
+            *(bool *)is_go = true;
+    return 1;
+}
+
 static enum unsampled why_unfit(const struct status *status)
 {
     if (__asan_init || __msan_init || __tsan_init)
         return UNSAMPLED_SANITIZER;
-    if (program_inspect("/proc/self/exe").unsampled == UNSAMPLED_GO)
+    bool is_go = false;
+    dl_iterate_phdr(find_go_note, &is_go);
+    if (is_go)
         return UNSAMPLED_GO;
     if (!process.channel.session->period)
         return SAMPLED;

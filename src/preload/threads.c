@@ -41,30 +41,39 @@ _Static_assert(sizeof(struct thread) <= THREAD_BYTES, "it has that much room");
 
 static HANDLER_TLS struct thread *self;
 static pthread_key_t exit_key;
-/* For these two lists, and channel_grow(). */
+/* For these two lists, `unused` and channel_grow(). */
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static LIST_HEAD(, thread) threads, spares;
+static struct {
+    char *start;
+    size_t bytes;
+} unused;                             /* of the latest mapping for threads */
 static _Atomic unsigned thread_count; /* with those that are being created */
 static bool has_tried_large_ring;
 
-static void map_spares(void)
+/* One at a time, since each costs a page fault. */
+static void add_spare(void)
 {
     size_t stride = signal_stack_size() + THREAD_BYTES, size = THREADS_PER_MAPPING * stride;
-    char *memory = mmap(NULL, size, PROT_READ | PROT_WRITE,
-                        MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE | MAP_STACK, -1, 0);
-    if (memory == MAP_FAILED)
-        return;
-    /* Under mlockall() it would use up the program's allowance. */
-    munlock(memory, size);
-    for (char *end = memory + stride; end <= memory + size; end += stride)
-        LIST_INSERT_HEAD(&spares, (struct thread *)(end - THREAD_BYTES), link);
+    if (!unused.bytes) {
+        char *memory = mmap(NULL, size, PROT_READ | PROT_WRITE,
+                            MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE | MAP_STACK, -1, 0);
+        if (memory == MAP_FAILED)
+            return;
+        /* Under mlockall() it would use up the program's allowance. */
+        munlock(memory, size);
+        unused.start = memory;
+        unused.bytes = size;
+    }
+    LIST_INSERT_HEAD(&spares, (struct thread *)(unused.start + unused.bytes - THREAD_BYTES), link);
+    unused.bytes -= stride;
 }
 
 static struct thread *thread_new(void)
 {
     pthread_mutex_lock(&lock);
     if (LIST_EMPTY(&spares))
-        map_spares();
+        add_spare();
     struct thread *thread = LIST_FIRST(&spares);
     if (thread) {
         LIST_REMOVE(thread, link);
@@ -302,6 +311,7 @@ void threads_restart_in_child(void)
     lock = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
     LIST_INIT(&threads);
     LIST_INIT(&spares); /* another thread may have been changing it */
+    unused.bytes = 0;
     thread_count = self != NULL;
     has_tried_large_ring = false;
     if (self) {

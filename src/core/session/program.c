@@ -83,12 +83,17 @@ static uint64_t offset_of(const struct image *image, uint64_t address)
 }
 
 /* Go's linker leaves a note of type 4 under the name "Go". */
+bool program_notes_name_go(const void *notes, size_t size)
+{
+    return memmem(notes, size, "\4\0\0\0Go\0", 8);
+}
+
 static bool is_go(const struct image *image)
 {
     char notes[256];
     for (const Elf64_Phdr *s = image->segments; s < image->segments + image->segment_count; s++)
         if (s->p_type == PT_NOTE && read_at(image, notes, sizeof notes, s->p_offset) &&
-            memmem(notes, sizeof notes, "\4\0\0\0Go\0", 8))
+            program_notes_name_go(notes, sizeof notes))
             return true;
     return false;
 }

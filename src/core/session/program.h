@@ -26,6 +26,9 @@ struct program {
 /* Follows "#!" lines. What cannot be read is taken to be an ordinary program. */
 struct program program_inspect(const char *path);
 
+/* Whether a program with this segment of ELF notes is written in Go. */
+bool program_notes_name_go(const void *notes, size_t size);
+
 /* Pack arguments as /proc/PID/cmdline has them, cut to fit. Returns the size. */
 size_t command_pack(char out[COMMAND_MAX], char *const argv[]);
 
