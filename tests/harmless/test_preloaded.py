@@ -299,3 +299,12 @@ def test_work_in_step_with_the_tick_is_told_of(timer, built, kind):
     topics = [warning["topic"] for warning in timer.report()["warnings"]]
     assert topics == (["in_step"] if kind == "in-step" else [])
     assert ("in step with the kernel's tick" in result.stderr) == (kind == "in-step")
+
+
+@pytest.mark.parametrize("shell", ["sh", "bash"])  # one uses vfork, and the other fork
+def test_short_processes_share_channels_and_stay_apart(timer, shell):
+    script = 'for i in $(seq 600); do /bin/true $i; done; ls "$OWNPERF_SESSION"'
+    files = timer.record(shell, "-c", script).stdout.split()
+    assert max(int(name, 16) for name in files if re.fullmatch("[0-9a-f]{8}", name)) < 600
+    commands = [each["command"] for each in timer.report()["processes"] if each["name"] == "true"]
+    assert commands == [f"/bin/true {i}" for i in range(1, 601)]

@@ -4,6 +4,7 @@
 #include "collect/engine.h"
 #include "collect/host.h"
 #include "collect/timer/lockstep.h"
+#include "collect/timer/spares.h"
 
 /* A process in another PID namespace gets a number above all real ones. */
 enum {
@@ -28,6 +29,7 @@ struct timer_engine {
     uint32_t failures_seen;
     uint64_t next_tracer_search;
     struct lockstep lockstep;
+    struct spares spares;
 
     uint32_t root;
     enum unsampled root_unsampled; /* if it will not say so itself */

@@ -32,10 +32,19 @@ void timer_report_unsampled(struct collector *c, uint32_t pid, uint32_t tid, uin
         EMIT(&c->out, EVENT_UNSAMPLED, .unsampled = {pid, tid, reasons[reason]});
 }
 
+static void vacate(struct guest *guest)
+{
+    /* One that is done already may have overwritten its ring. */
+    if (!guest->done && guest->first)
+        guest->first->is_vacated = true;
+    guest->done = true;
+}
+
 void timer_retire(struct timer_engine *timer, uint32_t pid)
 {
     vec_each (guest, &timer->host.guests)
-        (*guest)->done |= (*guest)->pid == pid;
+        if ((*guest)->pid == pid)
+            vacate(*guest);
 }
 
 static uint32_t pid_base(struct timer_engine *timer, struct collector *c, uint64_t namespace)
@@ -91,7 +100,7 @@ static void on_task_beside(struct timer_engine *timer, struct collector *c,
     } else if (type == RECORD_THREAD_EXIT && thread) {
         note_thread_end(thread, t);
     } else if (type == RECORD_EXIT) {
-        source->guest->done = true;
+        vacate(source->guest);
     }
 }
 
@@ -134,7 +143,7 @@ static void on_task(struct timer_engine *timer, struct collector *c, const struc
     case RECORD_EXIT:
         if (process)
             tasks_exit(&c->tasks, process, t->cpu_time);
-        source->guest->done = true;
+        vacate(source->guest);
         break;
     default:
         break;

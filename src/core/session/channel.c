@@ -4,6 +4,7 @@
 #include <sched.h>
 #include <sys/file.h>
 #include <sys/mman.h>
+#include <sys/param.h>
 #include <sys/prctl.h>
 #include <sys/resource.h>
 #include <sys/stat.h>
@@ -13,7 +14,10 @@
 #include "core/scope.h"
 
 enum {
-    FILE_PATH_MAX = SESSION_PATH_MAX + 16
+    FILE_PATH_MAX = SESSION_PATH_MAX + 16,
+    /* So much of a ring is reserved page by page, and then the rest at once. */
+    GRADUAL_BYTES = 64 << 10,
+    SPARE_TRIES = 3,
 };
 
 uint64_t own_pid_namespace(void)
@@ -105,7 +109,8 @@ static void publish_segment(struct channel *channel, struct segment *segment, si
     channel->rings[count] =
         (struct channel_ring){segment,
                               {&segment->control, (uint8_t *)segment + page, ring_bytes},
-                              reserved_later(channel, ring_bytes)};
+                              reserved_later(channel, ring_bytes),
+                              .generation = segment->generation};
     channel->file_size += page + ring_bytes;
     channel->ring_count = count + 1;
 }
@@ -134,6 +139,42 @@ static int create_file(struct channel *channel)
     return 0;
 }
 
+/* The spare is mapped before it is taken, so that a failure leaves it to others. */
+static bool take_spare(struct channel *channel, _Atomic uint32_t *slot, uint32_t offer)
+{
+    char path[FILE_PATH_MAX];
+    struct stat st;
+    channel->number = offer - 1;
+    own_file_path(channel, path);
+    scoped_fd int fd = open(path, O_RDWR | O_CLOEXEC);
+    if (fd < 0 || fstat(fd, &st) || st.st_size <= getpagesize())
+        return false;
+    struct segment *segment = mmap(NULL, st.st_size, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
+    if (segment == MAP_FAILED)
+        return false;
+
+    size_t ring_bytes = st.st_size - getpagesize();
+    if (segment->ring_bytes != ring_bytes || !atomic_compare_exchange_strong(slot, &offer, 0)) {
+        munmap(segment, st.st_size);
+        return false;
+    }
+    segment->pid_namespace = own_pid_namespace();
+    publish_segment(channel, segment, ring_bytes);
+    return true;
+}
+
+static bool find_spare(struct channel *channel)
+{
+    for (unsigned i = 0, tries = 0; i < SESSION_SPARES && tries < SPARE_TRIES; i++) {
+        _Atomic uint32_t *slot = &channel->session->spares[i];
+        uint32_t offer = *slot;
+        if (offer && take_spare(channel, slot, offer))
+            return true;
+        tries += offer != 0;
+    }
+    return false;
+}
+
 void session_report_failure(struct session *session, uint32_t pid, uint32_t parent,
                             const char name[NAME_SIZE], int error)
 {
@@ -150,10 +191,12 @@ bool channel_open(struct channel *channel)
 {
     for (uint32_t i = atomic_exchange(&channel->ring_count, 0); i--;)
         munmap(channel->rings[i].segment, getpagesize() + channel->rings[i].ring.size);
+    channel->file_size = 0;
+    if (!channel->session->stopped && find_spare(channel))
+        return true;
     if (channel_session_state(channel) == SESSION_ENDED)
         return false;
 
-    channel->file_size = 0;
     channel->number = channel->session->channels++;
     int error = create_file(channel);
     if (error) {
@@ -189,12 +232,21 @@ static bool reserve_pages(uint8_t *memory, size_t size)
     return true;
 }
 
+static bool is_still_ours(const struct channel_ring *ring)
+{
+    return ring->segment->generation == ring->generation;
+}
+
 /* It uses no descriptor, which another thread could close and get back for a file of its own. */
 bool channel_grow(struct channel *channel, size_t ring_bytes)
 {
     size_t size = getpagesize() + ring_bytes;
     if (!channel->ring_count || channel->ring_count == CHANNEL_RINGS_MAX ||
         !session_file_may_reach(channel->file_size + size))
+        return false;
+    /* The collector does these two in the other order, so one of us sees the other. */
+    channel->rings[0].segment->may_grow = true;
+    if (!is_still_ours(&channel->rings[0]))
         return false;
 
     char path[FILE_PATH_MAX];
@@ -212,19 +264,24 @@ bool channel_grow(struct channel *channel, size_t ring_bytes)
     return false;
 }
 
-/* Reserve the rest of the ring, if a record of this size would reach into it. */
+/* Reserve more of the ring, if a record of this size would reach into it. */
 static bool is_reserved(struct channel_ring *ring, size_t bytes)
 {
     size_t reserved = ring->ring.size - ring->unreserved;
-    if (!ring->unreserved || ring->ring.control->head + record_size(bytes) <= reserved)
+    uint64_t end = ring->ring.control->head + record_size(bytes);
+    if (!ring->unreserved || end <= reserved)
         return true;
+
+    size_t more = ring->unreserved;
+    if (end <= GRADUAL_BYTES)
+        more = MIN(more, roundup(end - reserved, (size_t)getpagesize()));
     int saved = errno;
-    if (!ring->is_refused && reserve_pages(ring->ring.data + reserved, ring->unreserved))
-        ring->unreserved = 0;
+    if (!ring->is_refused && reserve_pages(ring->ring.data + reserved, more))
+        ring->unreserved -= more;
     else
         ring->is_refused = true;
     errno = saved;
-    return !ring->unreserved;
+    return !ring->is_refused;
 }
 
 struct channel_ring *channel_claim(struct channel *channel, unsigned hint, size_t bytes)
@@ -234,7 +291,7 @@ struct channel_ring *channel_claim(struct channel *channel, unsigned hint, size_
         struct channel_ring *ring = &channel->rings[(hint + i) % count];
         if (atomic_exchange_explicit(&ring->segment->claimed, true, memory_order_acquire))
             continue;
-        if (is_reserved(ring, bytes) && ring_reserve(&ring->ring, bytes))
+        if (is_still_ours(ring) && is_reserved(ring, bytes) && ring_reserve(&ring->ring, bytes))
             return ring;
         channel_release(ring);
     }
@@ -248,7 +305,7 @@ void channel_release(struct channel_ring *ring)
 
 void channel_drop(struct channel *channel)
 {
-    if (channel->ring_count)
+    if (channel->ring_count && is_still_ours(&channel->rings[0]))
         atomic_fetch_add_explicit(&channel->rings[0].segment->dropped, 1, memory_order_relaxed);
 }
 

@@ -6,8 +6,9 @@
 struct channel_ring {
     struct segment *segment;
     struct ring ring;
-    size_t unreserved; /* bytes at the ring's end that the file system has yet to give it */
-    bool is_refused;   /* it had no room for them */
+    size_t unreserved;   /* bytes at the ring's end that the file system has yet to give it */
+    bool is_refused;     /* it had no room for them */
+    uint32_t generation; /* of the segment, when it became ours */
 };
 
 /* A zeroed one is closed. */
@@ -32,7 +33,7 @@ enum session_state {
     SESSION_UNREACHABLE,
 } channel_session_state(const struct channel *channel);
 
-/* Make this process's file, with one ring; in a forked child, in place of the parent's. A
+/* Take or make this process's file, with one ring; in a forked child, in place of the parent's. A
  * failure is reported to the collector. */
 bool channel_open(struct channel *channel);
 

@@ -1,7 +1,10 @@
 /* Where a program and a collector in another process meet: a private directory in memory.
  *
  * Every process maps the file "session", takes a number from it, and makes the file of that
- * number, its channel. A channel is a chain of segments, each a header page and then a ring. */
+ * number, its channel. A channel is a chain of segments, each a header page and then a ring.
+ *
+ * Making and deleting that file is much of what a short process costs. So the collector empties the
+ * channels of processes that have left, and offers them as spares to the next ones. */
 #pragma once
 
 #include <sched.h>
@@ -13,11 +16,12 @@
 
 #define SESSION_VARIABLE "OWNPERF_SESSION"
 #define SESSION_FILE "session"
-#define SESSION_MAGIC UINT64_C(0x333073736e776f) /* changes with any layout below */
+#define SESSION_MAGIC UINT64_C(0x343073736e776f) /* changes with any layout below */
 
 enum {
     SESSION_PATH_MAX = 256,
     SESSION_FAILURES = 128,
+    SESSION_SPARES = 128,
     SESSION_PACED_COUNTS = 8192,
     CHANNEL_RINGS_MAX = 64,
     COMMAND_MAX = 4096,
@@ -50,6 +54,9 @@ struct session {
     _Atomic uint32_t stopped;
     _Atomic uint32_t channels;     /* numbers taken */
     _Atomic uint64_t copied_bytes; /* of libraries, into the folder */
+
+    /* The number of a spare channel plus 1, or 0. Whoever changes it to 0 has the channel. */
+    _Atomic uint32_t spares[SESSION_SPARES];
 
     /* Which threads to sample, and where. */
     char threads[PATTERNS_TEXT_MAX]; /* "": all */
@@ -96,6 +103,12 @@ struct segment {
     /* In the first segment. The collector looks whether the thread that was last signalled has a
      * tracer, and if so sets `traced`, to have the signals stop. */
     _Atomic uint32_t signalled_tid, traced;
+
+    /* In the first segment, for its use as a spare. The collector raises `generation` while it has
+     * the ring claimed, which shuts out whoever still maps it for the process before. */
+    _Atomic uint32_t generation;
+    _Atomic uint32_t may_grow; /* set before a process adds a ring; it is then never a spare */
+    uint32_t is_vacated;       /* the collector's note that the process has left */
 };
 
 /* Why a process or thread is not sampled. */
