@@ -153,6 +153,12 @@ static void raise_clock(struct thread_coverage *thread, uint64_t clock)
     thread->clock = clock;
 }
 
+uint64_t coverage_uncovered(const struct thread_coverage *thread, uint64_t clock)
+{
+    int64_t uncovered = (int64_t)((uint64_t)thread->balance + clock - thread->clock);
+    return (uint64_t)MAX(uncovered, 0);
+}
+
 /* Add the turn on a CPU that is under way. A reading of the clock may hold a part of it already. */
 static void add_turn(struct thread_coverage *thread, uint64_t now)
 {
@@ -326,9 +332,10 @@ uint64_t coverage_process_ends(struct tasks *tasks, struct process *process, uin
     return known;
 }
 
-static bool read_thread_clock(uint32_t pid, uint32_t tid, uint64_t *clock)
+static bool read_thread_clock(const struct coverage *coverage, uint32_t pid, uint32_t tid,
+                              uint64_t *clock)
 {
-    if (pid != (uint32_t)getpid())
+    if (pid != coverage->own_pid)
         return proc_thread_time(pid, tid, clock);
     *clock = clock_read(clock_of_thread(tid));
     return *clock != 0;
@@ -368,7 +375,7 @@ static void read_thread_clocks(struct tasks *tasks, struct process *process)
     for (struct thread *thread = LIST_FIRST(&process->threads), *next; thread; thread = next) {
         next = LIST_NEXT(thread, link);
         uint64_t clock;
-        if (read_thread_clock(process->pid, thread->tid, &clock)) {
+        if (read_thread_clock(&tasks->coverage, process->pid, thread->tid, &clock)) {
             raise_clock(&thread->coverage, clock);
             thread->coverage.read_at = clock_now();
             decay(&thread->coverage.balance);
@@ -482,7 +489,7 @@ static int note_clock_at_start(void *context, uint32_t tid)
 {
     const struct baseline *baseline = context;
     uint64_t clock;
-    if (!read_thread_clock(baseline->pid, tid, &clock) || !clock)
+    if (!read_thread_clock(baseline->coverage, baseline->pid, tid, &clock) || !clock)
         return 0;
     return map_put(&baseline->coverage->clocks_at_start, tid, clock);
 }
@@ -500,12 +507,22 @@ void coverage_start(struct collector *c, const struct engine_request *request,
         return;
     coverage->collector = c;
     coverage->request = request;
+    coverage->own_pid = getpid();
     coverage->period = begin->begin.period;
     coverage->last_settled = c->out.time;
     coverage->only_pid = request->for_profiles ? request->pid : 0;
-    if (request->running)
+    coverage->awaits_clocks = request->running && !strcmp(begin->begin.engine, "perf");
+    if (request->running && !coverage->awaits_clocks)
         output_failed(&c->out, proc_visit_threads(request->pid, note_clock_at_start,
                                                   &(struct baseline){coverage, request->pid}));
+}
+
+void coverage_thread_was_running(struct coverage *coverage, struct thread *thread)
+{
+    uint64_t clock;
+    if (coverage->awaits_clocks &&
+        read_thread_clock(coverage, thread->process->pid, thread->tid, &clock))
+        thread->coverage.clock = clock;
 }
 
 void coverage_free(struct coverage *coverage)

@@ -78,6 +78,8 @@ struct coverage {
     uint64_t total, last_settled;
     uint64_t total_at_all; /* when all was last settled */
     struct ended_unread processes;
+    bool awaits_clocks;         /* see coverage_thread_was_running() */
+    uint32_t own_pid;           /* the collector's */
     struct map clocks_at_start; /* by thread ID, of a process that was running already */
     struct map carry_by_name;   /* what is left of the balances of threads that have ended */
     struct {
@@ -91,6 +93,14 @@ struct event;
  * time on all CPUs. */
 void coverage_start(struct collector *collector, const struct engine_request *request,
                     const struct event *begin);
+
+/* Leave out the CPU time that the thread had before the recording. The perf engine lists a running
+ * process's threads anyway, so it calls this for each, and then clears `awaits_clocks`. */
+void coverage_thread_was_running(struct coverage *coverage, struct thread *thread);
+
+/* What neither samples nor rows cover of the thread's time, when its CPU clock reads `clock`. */
+uint64_t coverage_uncovered(const struct thread_coverage *thread, uint64_t clock);
+
 void coverage_free(struct coverage *coverage);
 
 /* For each sample that is emitted. */

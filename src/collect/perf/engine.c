@@ -278,8 +278,10 @@ static int name_thread(void *context, uint32_t tid)
     struct collector *c = context;
     struct process *process = LIST_FIRST(&c->tasks.processes);
     struct thread *thread = tasks_thread(&c->tasks, process, tid);
-    if (thread)
+    if (thread) {
+        coverage_thread_was_running(&c->tasks.coverage, thread);
         proc_thread_name(process->pid, tid, thread->name);
+    }
     return c->out.error;
 }
 
@@ -305,6 +307,7 @@ static void start(struct engine *self, struct collector *c)
 
     perf->first_exec_seen = true;
     proc_visit_threads(process->pid, name_thread, c);
+    c->tasks.coverage.awaits_clocks = false;
     struct thread *each;
     LIST_FOREACH (each, &process->threads, link)
         observers_meet(&perf->observers, c, each);
