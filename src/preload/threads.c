@@ -472,6 +472,7 @@ void threads_sample(const siginfo_t *info, const ucontext_t *context)
     if (seccomp_look_and_confine())
         return;
 
+    sample.clock = thread->system_time.clock;
     prctl(PR_GET_NAME, sample.name);
     size_t size = sample_prepare(&sample, context, &thread->bounds, session->stack_bytes);
     struct channel_ring *ring = claim_ring(&sample, size);

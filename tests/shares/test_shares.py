@@ -214,3 +214,37 @@ def test_samples_and_spans_keep_the_name_of_their_time(using, loads, mode):
     (job,) = profiler.report("--thread", "store", "--slow=job")["slow_spans"]
     assert [span["fields"]["name"] for span in job["slowest"]] == ["store"] * 3
     assert all(span["cpu_ns"] == pytest.approx(30e6, rel=0.4) for span in job["slowest"])
+
+
+GO_READER = """package main
+import ("fmt"; "os")
+func main() {
+    zero, _ := os.Open("/dev/zero")
+    block, total := make([]byte, 1<<20), 0
+    for i := 0; i < 8192; i++ { n, _ := zero.Read(block); total += n }
+    fmt.Println(total)
+}
+"""
+READER = ["dd", "if=/dev/zero", "of=/dev/null", "bs=1M"]
+
+
+@pytest.mark.parametrize("mode", ["exe", "pie"])  # the second loads our library
+def test_a_go_programs_system_time_is_a_row(using, mode):
+    needs_kernel_hidden()
+    Path("main.go").write_text(GO_READER)
+    run("go", "build", f"-buildmode={mode}", "-o", "reader", "main.go", timeout=300)
+    profiler = using("auto")
+    assert profiler.record("./reader").stdout == f"{8 << 30}\n"
+    assert profiler.stacks().share("[system time]") > 50
+
+
+def test_system_time_goes_to_its_caller_in_a_program_that_allows_attaching(using, built):
+    profiler = using("auto")
+    environment = ["OWNPERF_ATTACH=1", f"LD_PRELOAD={built}/libownperf-core.so.0"]
+    with subprocess.Popen([*UNPRIVILEGED, "env", *environment, *READER]) as reader:
+        try:
+            wait_until(lambda: len(os.listdir(f"/proc/{reader.pid}/task")) == 2)
+            profiler("record", "-p", reader.pid, "-d", 1)
+        finally:
+            reader.kill()
+    assert profiler.stacks().share("read") > 70

@@ -61,3 +61,9 @@ void timer_report_unsampled(struct collector *collector, uint32_t pid, uint32_t 
 
 /* No more will come from this process's present channel. */
 void timer_retire(struct timer_engine *timer, uint32_t pid);
+
+/* A tick in the kernel stands for all that the thread has run since the last tick that found it.
+ * On a loaded machine that can be several ticks' time, most of which perf events may have sampled
+ * in user mode. So beyond one tick, it gets only time that nothing covers yet. */
+uint64_t timer_limit_system_weight(const struct thread *thread, uint64_t clock, uint64_t weight,
+                                   uint64_t period);

@@ -1,4 +1,6 @@
 /* What the records from the sampler in the program mean. Any byte of them may be wrong. */
+#include <sys/param.h>
+
 #include "collect/timer/engine.h"
 #include "collect/wall/paced.h"
 
@@ -201,6 +203,14 @@ static uint64_t weight_of(const struct sample_record *sample, uint64_t period)
                                                                                      : weight;
 }
 
+uint64_t timer_limit_system_weight(const struct thread *thread, uint64_t clock, uint64_t weight,
+                                   uint64_t period)
+{
+    uint64_t one_tick = roundup(NS_PER_S / timer_tick_rate(), period);
+    uint64_t uncovered = coverage_uncovered(&thread->coverage, clock);
+    return MIN(weight, MAX(one_tick, uncovered - uncovered % period));
+}
+
 static void on_sample(struct timer_engine *timer, struct collector *c, struct process *process,
                       const struct source *source)
 {
@@ -224,6 +234,9 @@ static void on_sample(struct timer_engine *timer, struct collector *c, struct pr
         return;
     if (timer->paced)
         capture.weight = paced_weight(timer, capture.thread, head.periods);
+    else if (!leads && head.clock && capture.weight)
+        capture.weight = timer_limit_system_weight(capture.thread, head.clock, capture.weight,
+                                                   timer->engine.begin.begin.period);
     head.name[sizeof head.name - 1] = '\0';
     if (leads && *head.name)
         tasks_rename(&c->tasks, capture.thread, head.name);

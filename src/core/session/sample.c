@@ -80,6 +80,7 @@ bool sample_write(const struct sample *sample, const struct ring *ring)
     }
     record->red_zone = red_zone;
     memcpy(record->name, sample->name, sizeof record->name);
+    record->clock = sample->clock;
     record->tid = sample->tid;
     record->periods = sample->periods;
     record->stack_bytes = size;

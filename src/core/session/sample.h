@@ -30,6 +30,7 @@ struct sample {
     size_t red_zone;    /* bytes below it: a handler sets this to RED_ZONE_BYTES */
     bool in_bounds;
     char name[NAME_SIZE]; /* of the thread, if the caller fills it in */
+    uint64_t clock;       /* as in struct sample_record */
 };
 
 /* Returns the room that sample_write() needs. Signals: safe. */

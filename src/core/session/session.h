@@ -151,6 +151,7 @@ struct sample_record {
     uint64_t registers[REGISTER_COUNT];
     uint64_t red_zone;    /* how many of the bytes lie below the stack pointer */
     char name[NAME_SIZE]; /* of the thread, or "" */
+    uint64_t clock;       /* the thread's CPU clock, in a sample of system time only; else 0 */
     uint8_t stack[];
 };
 
