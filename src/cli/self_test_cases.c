@@ -105,6 +105,12 @@ static enum test_outcome compare_with_read(struct ownperf_counters *tested, cons
     int err = open_counters(event, OWNPERF_COUNTERS_SYSTEM_CALLS, &outer.counters);
     if (err)
         return lack(err);
+    /* The kernel's CPU clock leaves out what a hypervisor takes, and perf's task-clock does not. */
+    struct ownperf_event_info reference = {.size = sizeof reference};
+    if (ownperf_counters_describe(outer.counters, 0, &reference))
+        return failure();
+    if (reference.path == OWNPERF_PATH_ACCOUNTING)
+        return self_test_says(TEST_SKIPPED, "there is no perf event to compare it with");
     inner.counters = outer.counters;
     begin(&outer);
     begin(&middle);

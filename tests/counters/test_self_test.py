@@ -22,4 +22,5 @@ def test_all_that_the_machine_has_passes(ownperf, scratch):
 def test_what_is_denied_is_skipped(ownperf, programs, scratch):
     found = outcomes(programs / "deny", "perf_event_open", ownperf)
     assert found["page faults"] == "pass"
-    assert {found[name] for name in ("CPU time", "a known loop", "system calls")} == {"skip"}
+    assert {found[name] for name in ("CPU time", "shared CPU time", "a known loop", "system calls")
+            } == {"skip"}

@@ -30,10 +30,11 @@ def test_only_declared_and_versioned_names_are_exported(library):
             assert re.search(rf"OWNPERF_API\s[^;(]*\b{name}\b", HEADERS), symbol
 
 
-def test_each_private_export_is_used_by_the_other_library():
+def test_each_private_export_is_used_by_another_part():
     private = {symbol.partition("@")[0] for library in ("libownperf-core.so", "libownperf.so")
                for symbol in exported_by(library) if symbol.startswith("ownperf_private_")}
-    imports = run("nm", "--dynamic", "--undefined-only", BUILD / "libownperf.so").stdout
+    imports = run("nm", "--dynamic", "--undefined-only", BUILD / "libownperf.so",
+                  BUILD / "ownperf-writer").stdout
     assert private == set(re.findall(r"ownperf_private_\w+", imports))
 
 

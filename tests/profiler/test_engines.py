@@ -142,7 +142,7 @@ def test_a_thousand_threads_within_the_limits(profiler, programs):
     limited(profiler).record(programs / "threads", 1000, 6, 8)
     report = profiler.report()
     assert len(report["threads"]) > 700 and not report["unsampled"]
-    assert profiler.stacks().share("worker") > 90
+    assert profiler.stacks().sampled().share("worker") > 90
 
 
 def test_a_build_of_a_thousand_processes_within_the_limits(profiler, programs):
@@ -151,12 +151,12 @@ def test_a_build_of_a_thousand_processes_within_the_limits(profiler, programs):
     result = limited(profiler).record("make", "-j32", env={"PATH": os.environ["PATH"]})
     assert result.stdout == "done\n" * 1000
     report = profiler.report()
-    children = [process for process in report["processes"] if process["name"] == "split"]
+    # A process ID of 0 is the row for time that could be of any of them.
+    children = [process for process in report["processes"]
+                if process["name"] == "split" and process["pid"]]
     assert len(children) == 1000 and not report["unsampled"]
     assert {process["parent"] for process in children} == {report["processes"][0]["pid"]}
-    stacks = profiler.stacks("--process", "split")
-    sampled = 100 - stacks.share("[not sampled]") - stacks.share("[system time]")
-    assert stacks.share("_start", "main") > 0.75 * sampled > 0
+    assert profiler.stacks("--process", "split").sampled().share("_start", "main") > 75
 
 
 def test_rings_shrink_to_the_memlock_limit(perf, programs):
@@ -264,7 +264,7 @@ def test_attach_covers_existing_threads(perf, waiting_threads):
     report = perf.report()
     assert len([t for t in report["threads"] if t["name"].startswith("worker-")]) >= 95
     assert not report["unsampled"]
-    assert perf.stacks().share("worker") > 95
+    assert perf.stacks().sampled().share("worker") > 95
     assert report["weight"] / 1e9 == pytest.approx(1.0, rel=0.25)
 
 

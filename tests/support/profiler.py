@@ -44,6 +44,11 @@ class Stacks(Counter):
 
         return 100 * sum(n for stack, n in self.items() if has(stack)) / sum(self.values())
 
+    def sampled(self):
+        """Without the rows for time that no sample covers."""
+        return Stacks({stack: n for stack, n in self.items()
+                       if stack[-1] not in ("[not sampled]", "[system time]")})
+
     def names(self):
         return {name for stack in self for name in stack}
 

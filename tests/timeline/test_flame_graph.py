@@ -1,25 +1,27 @@
 """The HTML report's flame graph and function table, in Chromium."""
-import pytest
 from support.composing import Composition
 from support.pages import DOWN, ENTER, ESCAPE, RIGHT, UP
 from support.profiler import AWKWARD, compile_awkward
 
 
-def test_zoom_and_search(open_page, auto, programs):
-    auto.record(programs / "split", 600)
-    page, stacks = open_page(), auto.stacks()
-    for name in ("sixty", "thirty", "ten"):
-        assert page.widths().get(name, 0) == pytest.approx(stacks.share(name), abs=0.5)
-    assert "Hz achieved" in page["summary"].text and page["title"].text == "split"
+def test_zoom_and_search(open_page, built):
+    c = Composition()
+    c.work(0, 60, "main;sixty")
+    c.work(60, 30, "main;thirty")
+    c.work(90, 10, "main;ten")
+    c.write(built)
+    page = open_page()
+    assert page.widths() == {"all": 100, "main": 100, "sixty": 60, "thirty": 30, "ten": 10}
+    assert "Hz achieved" in page["summary"].text and page["title"].text == "app"
 
     page.frames()["thirty"].click()
     assert page.widths()["thirty"] == page.widths()["main"] == 100
-    assert "sixty" not in page.widths() and "thirty (split)" in page["detail"].text
+    assert "sixty" not in page.widths() and "thirty (app)" in page["detail"].text
     page["reset"].click()
 
     page.press("/", " SIXT")
     assert page.texts(".match") == ["sixty"]
-    assert float(page["matches"].text.split()[0]) == pytest.approx(stacks.share("sixty"), abs=0.5)
+    assert float(page["matches"].text.split()[0]) == 60
     page.press("(")
     assert page["matches"].text == "no match"
 
