@@ -5,6 +5,7 @@
 #include <sys/prctl.h>
 #include <sys/syscall.h>
 
+#include "core/clock.h"
 #include "core/error.h"
 #include "core/resident/privileges.h"
 #include "core/resident/state.h"
@@ -112,6 +113,8 @@ static void take_sample(struct resident *r, const siginfo_t *info, const ucontex
                                          : sample_periods(info, r->paced);
     if (r->system_time_only && !sample.periods)
         return;
+    if (r->system_time_only)
+        sample.clock = clock_read(CLOCK_THREAD_CPUTIME_ID);
     syscall(SYS_prctl, PR_GET_NAME, sample.name);
     registers_from_context(sample.registers, context);
     const struct stack_bounds *bounds = find_bounds(sample.registers[REGISTER_SP]);
