@@ -215,7 +215,8 @@ void runtimes_stop_watching_self(struct collector *c)
     if (!all->watches_self)
         return;
     ownperf_private_runtime_leave(&all->own);
-    all->watches_self = all->callback_is_started = false;
+    all->watches_self = false;
+    all->callback_is_started = false;
     sampler_remove(&all->callback_sampler, &all->callback_job);
 }
 
