@@ -11,3 +11,7 @@ if get_option('command')
              include_directories: test_include, link_with: [full_internal, core_internal],
              dependencies: full_deps)
 endif
+if get_option('command')
+  executable('test-system-weight', 'system_weight.c', link_with: [full_internal, core_internal],
+             dependencies: full_deps, include_directories: test_include)
+endif

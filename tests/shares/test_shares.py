@@ -248,3 +248,7 @@ def test_system_time_goes_to_its_caller_in_a_program_that_allows_attaching(using
         finally:
             reader.kill()
     assert profiler.stacks().share("read") > 70
+
+
+def test_a_tick_in_the_kernel_does_not_take_time_that_was_sampled(built):
+    run(built / "tests/shares/test-system-weight")
