@@ -80,7 +80,7 @@ class Scenario:
             for source in self.copies:
                 shutil.copytree(source, home / source.name)
             plan.write_bytes(PLAN.pack(skips, 0, 0, 0, target.encode()))
-            os.truncate(plan, 16 << 20)
+            os.truncate(plan, 256 << 20)  # for the log of calls; it is sparse
             status, out, err, wrong = self.execute(built, plan, home, may_leak)
             with plan.open("rb") as file:
                 *_, injected, used, _ = PLAN.unpack(file.read(PLAN.size))

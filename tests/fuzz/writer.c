@@ -144,7 +144,8 @@ static void sow(void)
         SEED_EVENT(EVENT_FRAME_SOURCE, .frame_source = {1, 1, .line = 7, .file = "app.c"});
         SEED_EVENT(EVENT_STACK, .stack = {2, 0, {COUNT_OF(frames), frames}});
         SEED_EVENT(EVENT_SYSCALL_NAME, .syscall_name = {1, "read", "i"});
-        SEED_EVENT(EVENT_SYSCALL, .syscall = {.tid = TID, .name = 1, .stack = 2});
+        SEED_EVENT(EVENT_SYSCALL,
+                   .syscall = {.tid = TID, .name = 1, .stack = 2, .arguments = {0, frames}});
         SEED_EVENT(EVENT_SAMPLE, .sample = {.tid = TID, .stack = 2, .weight = 10});
         SEED_PART(BYTES, struct writer_message, MESSAGE_TOTALS);
         SEED_PART(BYTES, struct writer_message, MESSAGE_FORGET);

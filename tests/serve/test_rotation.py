@@ -150,7 +150,8 @@ def test_the_pieces_of_a_run_read_as_one_recording(start, service, report, ownpe
     assert running.exit() == 0
 
     whole, parts = report("ownperf.data"), [report(piece) for piece in pieces()[1:]]
-    assert whole["complete"] and len(whole["processes"]) == 1
+    pids = [process["pid"] for process in whole["processes"]]
+    assert whole["complete"] and running.pid in pids and len(set(pids)) == len(pids)
     for key in ("samples", "weight", "events", "lost", "elapsed_seconds", "system_seconds"):
         assert whole[key] == pytest.approx(sum(part[key] for part in parts), rel=1e-6)
     assert totals_by_name(whole) == totals_by_name(*parts)
