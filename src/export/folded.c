@@ -9,7 +9,7 @@
 int export_folded(const struct ownperf_profile *p, FILE *out)
 {
     scoped(call_tree_free) struct call_tree tree;
-    int err = call_tree_build(p, false, &tree);
+    int err = call_tree_build(p, false, 0, &tree);
     scoped_free size_t *length_at = calloc(tree.max_depth + 1, sizeof *length_at);
     if (err || !length_at)
         return fail_memory();

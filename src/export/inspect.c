@@ -37,7 +37,7 @@ int ownperf_profile_visit(const struct ownperf_profile *p,
                           void *context)
 {
     scoped(call_tree_free) struct call_tree tree = {0};
-    int result = profile_check(p) ?: call_tree_build(p, false, &tree);
+    int result = profile_check(p) ?: call_tree_build(p, false, 0, &tree);
     for (size_t i = 1; !result && i < tree.calls.count; i++) {
         const struct call *node = &tree.calls.at[i];
         const struct profile_function *function = &p->functions.at[node->function];

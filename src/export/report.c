@@ -1,6 +1,8 @@
 #include "export/report.h"
 
 #include "core/clock.h"
+#include <math.h>
+
 #include "core/error.h"
 #include "core/options.h"
 #include "core/scope.h"
@@ -111,14 +113,16 @@ static int prepare(struct report *r)
     const struct ownperf_profile *p = r->profile;
     if (!(r->summary = summary_text(p)))
         return fail_memory();
-    return fill_defaults(r)
-               ?: call_tree_build(p, false, &r->tree)
-               ?: shares_by_function(p, &r->tree, &r->functions)
-               ?: report_add_up_labels(r)
-               ?: report_find_waits(r)
-               ?: order_processes(r)
-               ?: order_threads(r)
-               ?: r->options.function ? focus_build(p, &r->tree, r->options.function, &r->focus) : 0;
+    int err = fill_defaults(r);
+    /* A little less than report_shows_call() asks for, so that rounding cannot hide a call. */
+    double least = fmin(fmax(r->options.min_percent, 0), 100) / 101 * (double)p->kept.weight;
+    err = err ?: call_tree_build(p, false, (uint64_t)least, &r->tree);
+    err = err ?: shares_by_function(p, &r->functions);
+    err = err ?: report_add_up_labels(r);
+    err = err ?: report_find_waits(r);
+    err = err ?: order_processes(r);
+    err = err ?: order_threads(r);
+    return err || !r->options.function ? err : focus_build(p, r->options.function, &r->focus);
 }
 
 int ownperf_profile_report(const struct ownperf_profile *profile,

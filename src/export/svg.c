@@ -207,7 +207,7 @@ int export_svg(const struct ownperf_profile *p, FILE *out)
 {
     scoped(call_tree_free) struct call_tree tree;
     struct picture picture = {p, &tree, has_several_programs(p), .out = out};
-    int err = call_tree_build(p, picture.by_process, &tree);
+    int err = call_tree_build(p, picture.by_process, 0, &tree);
     if (err)
         return err;
     scoped_free char *summary = summary_text(p);

@@ -17,7 +17,9 @@ struct call_tree {
     uint32_t max_depth;
 };
 
-int call_tree_build(const struct ownperf_profile *profile, bool by_process, struct call_tree *tree);
+/* Branches that weigh less than `least` are left out, unless they lead to a wait. */
+int call_tree_build(const struct ownperf_profile *profile, bool by_process, uint64_t least,
+                    struct call_tree *tree);
 void call_tree_free(struct call_tree *tree);
 
 /* A function's or a line's share. A stack that has it twice counts once. */
@@ -34,8 +36,7 @@ struct shares {
 
 void shares_free(struct shares *shares);
 
-int shares_by_function(const struct ownperf_profile *profile, const struct call_tree *tree,
-                       struct shares *functions);
+int shares_by_function(const struct ownperf_profile *profile, struct shares *functions);
 
 /* Everything about the functions of one name. */
 struct focus {
@@ -45,6 +46,5 @@ struct focus {
 };
 
 /* `text` is the name, or a part of just one name, in any letter case. */
-int focus_build(const struct ownperf_profile *profile, const struct call_tree *tree,
-                const char *text, struct focus *focus);
+int focus_build(const struct ownperf_profile *profile, const char *text, struct focus *focus);
 void focus_free(struct focus *focus);

@@ -50,29 +50,49 @@ void shares_free(struct shares *shares)
     vec_free(&shares->rows);
 }
 
-int shares_by_function(const struct ownperf_profile *p, const struct call_tree *tree,
-                       struct shares *functions)
+/* A walk over a stack's functions, inlined ones included, from the innermost out. */
+struct climb {
+    const struct ownperf_profile *profile;
+    uint32_t stack;
+    uint32_t passed; /* lines of its frame */
+};
+
+/* NULL after the outermost. */
+static inline const struct profile_line *climb_next(struct climb *c)
 {
-    /* For each function, the latest node that has no ancestor of the same function. */
-    scoped_free uint32_t *outermost = calloc(p->functions.count, sizeof *outermost);
-    scoped_free uint32_t *path = calloc(tree->max_depth + 1, sizeof *path);
+    const struct ownperf_profile *p = c->profile;
+    for (; c->stack; c->stack = p->stacks.at[c->stack].parent, c->passed = 0) {
+        const struct profile_frame *frame = &p->frames.at[p->stacks.at[c->stack].frame];
+        if (c->passed < frame->line_count)
+            return &p->lines.at[frame->first_line + frame->line_count - ++c->passed];
+    }
+    return NULL;
+}
+
+int shares_by_function(const struct ownperf_profile *p, struct shares *functions)
+{
+    /* For each function, the number of the last tally that counted for it, from 1. */
+    scoped_free size_t *stamps = calloc(p->functions.count, sizeof *stamps);
     *functions = (struct shares){0};
-    if (!outermost || !path || vec_reserve(&functions->rows, p->functions.count))
+    if (!stamps || vec_reserve(&functions->rows, p->functions.count))
         return fail_memory();
 
     struct share *rows = functions->rows.at;
-    for (uint32_t i = 1; i < p->functions.count; i++)
+    for (uint32_t i = 0; i < p->functions.count; i++)
         rows[functions->rows.count++] = (struct share){.function = i};
-    for (uint32_t i = 1; i < tree->calls.count; i++) {
-        const struct call *call = &tree->calls.at[i];
-        uint32_t outer = outermost[call->function], outer_depth = tree->calls.at[outer].depth;
-        path[call->depth] = i;
-        rows[call->function - 1].self += call->self;
-        if (outer && outer_depth < call->depth && path[outer_depth] == outer)
-            continue;
-        rows[call->function - 1].total += call->total;
-        rows[call->function - 1].off_cpu += call->off_cpu;
-        outermost[call->function] = i;
+    for (size_t number = 1; number <= p->tallies.count; number++) {
+        const struct profile_tally *tally = &p->tallies.at[number - 1];
+        uint64_t weight = tally->amount.weight, self = weight;
+        uint64_t off_cpu = p->stacks.at[tally->stack].state == RUN_ON_CPU ? 0 : weight;
+        struct climb climb = {p, .stack = tally->stack};
+        for (const struct profile_line *line; (line = climb_next(&climb)); self = 0) {
+            if (stamps[line->function] == number)
+                continue;
+            stamps[line->function] = number;
+            rows[line->function].self += self;
+            rows[line->function].total += weight;
+            rows[line->function].off_cpu += off_cpu;
+        }
     }
     vec_sort(&functions->rows, by_self);
     /* Functions are also named for the sake of spans and system calls. */
@@ -146,58 +166,58 @@ static bool in_focus(const struct ownperf_profile *p, const struct focus *focus,
     return candidate->name == focus->name || candidate->plain_name == focus->name;
 }
 
-static int find_neighbours(const struct ownperf_profile *p, const struct call_tree *tree,
-                           struct focus *focus)
+struct focus_counting {
+    struct counting callers, callees, lines;
+};
+
+static void focus_counting_free(struct focus_counting *c)
 {
-    scoped(counting_free) struct counting callers = {.shares = &focus->callers};
-    scoped(counting_free) struct counting callees = {.shares = &focus->callees};
-    const struct call *calls = tree->calls.at;
-    int err = 0;
-    for (uint32_t leaf = 1; leaf < tree->calls.count; leaf++) {
-        uint64_t weight = calls[leaf].self;
-        bool present = false;
-        for (uint32_t i = leaf, below = 0; weight && i && !err; below = i, i = calls[i].parent) {
-            if (!in_focus(p, focus, calls[i].function))
-                continue;
-            present = true;
-            focus->self += below ? 0 : weight;
-            uint32_t caller = calls[calls[i].parent].function, callee = calls[below].function;
-            if (caller)
-                err = count(&callers, caller, leaf,
-                            (struct share){caller, NULL, below ? 0 : weight, weight});
-            if (callee && !err)
-                err = count(&callees, callee, leaf,
-                            (struct share){callee, NULL, below == leaf ? weight : 0, weight});
-        }
-        focus->total += present ? weight : 0;
-    }
-    return err;
+    counting_free(&c->callers);
+    counting_free(&c->callees);
+    counting_free(&c->lines);
 }
 
-static int find_lines(const struct ownperf_profile *p, struct focus *focus)
+static int count_tally(const struct ownperf_profile *p, size_t index, struct focus *focus,
+                       struct focus_counting *c)
 {
-    scoped(counting_free) struct counting lines = {.shares = &focus->lines};
-    int err = 0;
-    for (size_t t = 0; t < p->tallies.count; t++) {
-        uint64_t weight = p->tallies.at[t].amount.weight, self = weight;
-        for (uint32_t s = p->tallies.at[t].stack; s; s = p->stacks.at[s].parent) {
-            const struct profile_frame *frame = &p->frames.at[p->stacks.at[s].frame];
-            for (uint32_t i = frame->line_count; !err && i--; self = 0) {
-                const struct profile_line *line = &p->lines.at[frame->first_line + i];
-                if (line->number && in_focus(p, focus, line->function))
-                    err = count(&lines, map_pair(intern_number(line->file), line->number), t,
-                                (struct share){line->function, line, self, weight});
-            }
-        }
+    const struct profile_tally *tally = &p->tallies.at[index];
+    struct climb climb = {p, .stack = tally->stack};
+    const struct profile_line *callee = NULL, *line = climb_next(&climb), *caller;
+    uint64_t weight = tally->amount.weight;
+    /* The weight if this function, or its callee, is the innermost, and otherwise 0. */
+    uint64_t self = weight, callee_self = 0;
+    bool is_present = false;
+    for (; line && weight; callee = line, line = caller, callee_self = self, self = 0) {
+        caller = climb_next(&climb);
+        if (!in_focus(p, focus, line->function))
+            continue;
+        is_present = true;
+        focus->self += self;
+        int err = 0;
+        if (caller)
+            err = count(&c->callers, caller->function, index,
+                        (struct share){caller->function, NULL, self, weight});
+        if (callee && !err)
+            err = count(&c->callees, callee->function, index,
+                        (struct share){callee->function, NULL, callee_self, weight});
+        if (line->number && !err)
+            err = count(&c->lines, map_pair(intern_number(line->file), line->number), index,
+                        (struct share){line->function, line, self, weight});
+        if (err)
+            return err;
     }
-    return err;
+    focus->total += is_present ? weight : 0;
+    return 0;
 }
 
-int focus_build(const struct ownperf_profile *p, const struct call_tree *tree, const char *text,
-                struct focus *focus)
+int focus_build(const struct ownperf_profile *p, const char *text, struct focus *focus)
 {
     *focus = (struct focus){0};
-    int err = find_name(p, text, &focus->name) ?: find_neighbours(p, tree, focus) ?: find_lines(p, focus);
+    scoped(focus_counting_free) struct focus_counting counting = {
+        {.shares = &focus->callers}, {.shares = &focus->callees}, {.shares = &focus->lines}};
+    int err = find_name(p, text, &focus->name);
+    for (size_t i = 0; !err && i < p->tallies.count; i++)
+        err = count_tally(p, i, focus, &counting);
     vec_sort(&focus->callers.rows, by_total);
     vec_sort(&focus->callees.rows, by_total);
     vec_sort(&focus->lines.rows, by_total);
