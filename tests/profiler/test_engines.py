@@ -142,7 +142,7 @@ def test_a_thousand_threads_within_the_limits(profiler, programs):
     limited(profiler).record(programs / "threads", 1000, 6, 8)
     report = profiler.report()
     assert len(report["threads"]) > 700 and not report["unsampled"]
-    assert profiler.stacks().sampled().share("worker") > 90
+    assert profiler.stacks().share("worker") > 90
 
 
 def test_a_build_of_a_thousand_processes_within_the_limits(profiler, programs):
@@ -156,7 +156,7 @@ def test_a_build_of_a_thousand_processes_within_the_limits(profiler, programs):
                 if process["name"] == "split" and process["pid"]]
     assert len(children) == 1000 and not report["unsampled"]
     assert {process["parent"] for process in children} == {report["processes"][0]["pid"]}
-    assert profiler.stacks("--process", "split").sampled().share("_start", "main") > 75
+    assert profiler.stacks("--process", "split").share("_start", "main") > 75
 
 
 def test_rings_shrink_to_the_memlock_limit(perf, programs):
@@ -264,7 +264,7 @@ def test_attach_covers_existing_threads(perf, waiting_threads):
     report = perf.report()
     assert len([t for t in report["threads"] if t["name"].startswith("worker-")]) >= 95
     assert not report["unsampled"]
-    assert perf.stacks().sampled().share("worker") > 95
+    assert perf.stacks().share("worker") > 95
     assert report["weight"] / 1e9 == pytest.approx(1.0, rel=0.25)
 
 
@@ -279,9 +279,8 @@ def test_attach_names_the_threads_left_out(perf, waiting_threads):
     assert len(left_out) > 40 and sampled and not left_out & sampled
     assert len(left_out | sampled) >= 98
     assert str(min(left_out)) in errors and "ulimit -n" in errors
-    stacks = perf.stacks()
-    assert stacks.share("worker") > 0.95 * (100 - stacks.share("[not sampled]"))
-    assert stacks.share("[not sampled]") == pytest.approx(len(left_out), abs=15)
+    assert perf.stacks().share("worker") > 95
+    assert perf.stacks(rows=True).share("[not sampled]") == pytest.approx(len(left_out), abs=15)
 
 
 def test_attach_with_a_duration_leaves_the_program_running(perf, waiting_threads):

@@ -20,7 +20,8 @@ def test_record_ends_with_the_next_command(auto, programs):
 
 def test_tables_agree_with_the_stacks(auto, programs):
     auto.record("sh", "-c", f"{programs}/frames recursion; {programs}/frames signal")
-    stacks, report = auto.stacks(), auto.report("--tree", "--min-percent", "0", "-f", "recurse")
+    stacks = auto.stacks(rows=True)
+    report = auto.report("--tree", "--min-percent", "0", "-f", "recurse")
     for name in ("main", "recurse", "leaf", "handler"):
         [row] = [
             row for row in report["functions"] if (row["name"], row["module"]) == (name, "frames")
@@ -149,7 +150,7 @@ def test_sampling_on_an_event(perf):
     )
     report = perf.report()
     assert (report["unit"], report["uncovered_seconds"]) == ("count", None)
-    assert report["samples"] > 20 and sum(perf.stacks().values()) == report["weight"]
+    assert report["samples"] > 20 and sum(perf.stacks(rows=True).values()) == report["weight"]
     assert "page-faults" in perf("record", "-e", "page-fault", "true", status=125).stderr
 
 

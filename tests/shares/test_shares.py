@@ -59,7 +59,7 @@ def inside(profiler, cgroup):
 def test_system_time_goes_to_its_caller_at_the_full_rate(using, loads):
     profiler = using("auto")
     profiler.record(loads(), "kernel")
-    stacks, report = profiler.stacks(), profiler.report()
+    stacks, report = profiler.stacks(rows=True), profiler.report()
     assert_kernel_shares(stacks)
     assert report["engine"] == "perf"
     assert report["samples"] > 0.25 * 800 + 0.6 * 800 * 100 / 1000  # at the slowest tick, 100 Hz
@@ -69,7 +69,7 @@ def test_system_time_goes_to_its_caller_at_the_full_rate(using, loads):
 def test_the_same_in_a_programs_own_profile(using, loads):
     using("auto")
     run(*UNPRIVILEGED, loads("linked"), "own", "own.folded")
-    assert_kernel_shares(Stacks.read("own.folded"))
+    assert_kernel_shares(Stacks.read("own.folded", rows=True))
 
 
 def test_profiles_that_overlap_each_have_their_rows(using, loads):
@@ -90,8 +90,8 @@ def test_a_static_programs_system_time_is_a_row_of_its_thread_in_every_output(us
     assert_whole(report)
     share = {row["name"]: row for row in report["functions"]}["[system time]"]["self"]
     assert 55 < 100 * share / report["weight"] < 73
-    assert profiler.stacks().share("compute") == pytest.approx(30, abs=5)
-    assert profiler.stacks("--thread", "worker").share("[system time]") > 55
+    assert profiler.stacks(rows=True).share("compute") == pytest.approx(30, abs=5)
+    assert profiler.stacks("--thread", "worker", rows=True).share("[system time]") > 55
 
     for name in ("out.pprof", "out.speedscope.json", "out.cpuprofile", "out.svg", "out.html"):
         profiler("export", "-o", name)
@@ -130,7 +130,7 @@ def test_short_threads_have_their_shares_by_name(using, loads, mode, build):
 def test_short_threads_have_true_stacks_with_privilege(using, loads, cgroup):
     profiler = inside(using("root"), cgroup)
     measured = json.loads(profiler.record(loads(), "threads").stdout)
-    stacks, report = profiler.stacks(), profiler.report()
+    stacks, report = profiler.stacks(rows=True), profiler.report()
     assert stacks.share("[not sampled]") < 15
     for name in ("light", "heavy"):
         share = stacks.share("start_thread", f"{name}_task", "burn")
@@ -152,8 +152,8 @@ def test_short_processes_have_their_shares(using, loads, mode, request):
     assert expected - 8 < by_name(report["processes"])["quick"] < expected + 3
     assert_whole(report)
     if mode == "root":
-        assert profiler.stacks("--process", "quick").share("main", "compute") > 15
-        assert profiler.stacks().share("[not sampled]") < 15
+        assert profiler.stacks("--process", "quick", rows=True).share("main", "compute") > 15
+        assert profiler.stacks(rows=True).share("[not sampled]") < 15
 
 
 def test_a_daemon_is_put_back_and_no_other_hierarchy_changes(using, loads, cgroup):
@@ -184,7 +184,7 @@ def test_long_lived_work_gets_no_rows_and_no_cgroup(using, loads):
     profiler = using("root")
     output = profiler.record("sh", "-c", f"{loads()} kernel; cat /proc/self/cgroup").stdout
     assert output == Path("/proc/self/cgroup").read_text()
-    assert sum(profiler.stacks().share(row) for row in ROWS) < 2
+    assert sum(profiler.stacks(rows=True).share(row) for row in ROWS) < 2
 
 
 def test_a_setuid_programs_time_is_a_row_under_its_own_name(using, loads):
@@ -217,11 +217,12 @@ def test_samples_and_spans_keep_the_name_of_their_time(using, loads, mode):
 
 
 GO_READER = """package main
-import ("fmt"; "os")
+import ("fmt"; "io"; "os")
 func main() {
     zero, _ := os.Open("/dev/zero")
     block, total := make([]byte, 1<<20), 0
-    for i := 0; i < 8192; i++ { n, _ := zero.Read(block); total += n }
+    // Go's own signals cut single reads short.
+    for i := 0; i < 8192; i++ { n, _ := io.ReadFull(zero, block); total += n }
     fmt.Println(total)
 }
 """
@@ -235,7 +236,7 @@ def test_a_go_programs_system_time_is_a_row(using, mode):
     run("go", "build", f"-buildmode={mode}", "-o", "reader", "main.go", timeout=300)
     profiler = using("auto")
     assert profiler.record("./reader").stdout == f"{8 << 30}\n"
-    assert profiler.stacks().share("[system time]") > 50
+    assert profiler.stacks(rows=True).share("[system time]") > 50
 
 
 def test_system_time_goes_to_its_caller_in_a_program_that_allows_attaching(using, built):
@@ -247,7 +248,7 @@ def test_system_time_goes_to_its_caller_in_a_program_that_allows_attaching(using
             profiler("record", "-p", reader.pid, "-d", 1)
         finally:
             reader.kill()
-    assert profiler.stacks().share("read") > 70
+    assert profiler.stacks(rows=True).share("read") > 70
 
 
 def test_a_tick_in_the_kernel_does_not_take_time_that_was_sampled(built):

@@ -39,7 +39,7 @@ def test_a_span_gets_only_its_own_waits(using, loads, engine):
     (thread,) = report["threads"]
     for state in ("blocked_seconds", "preempted_seconds"):
         assert thread["sampled"][state] == pytest.approx(thread["exact"][state], abs=1e-3)
-    stacks = profiler.stacks()
+    stacks = profiler.stacks(rows=True)
     outside = stacks.share("wait_outside", "[off-cpu]") / stacks.share("[off-cpu]")
     assert outside == pytest.approx(measured["outside"] / sum(measured.values()), abs=0.2)
     for entry in report["slow_spans"]:

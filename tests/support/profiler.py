@@ -28,11 +28,14 @@ class Stacks(Counter):
     """Weights by stack, each a tuple from root to leaf."""
 
     @classmethod
-    def read(cls, path):
+    def read(cls, path, rows=False):
+        """The rows for time that no sample covers depend on the machine's load, and say nothing of
+        stacks or names. So they are left out unless asked for."""
         stacks = cls()
         for line in Path(path).read_text().splitlines():
             stack, count = line.rsplit(" ", 1)
-            stacks[tuple(stack.split(";"))] += int(count)
+            if rows or not stack.endswith(("[not sampled]", "[system time]")):
+                stacks[tuple(stack.split(";"))] += int(count)
         return stacks
 
     def share(self, *names):
@@ -43,11 +46,6 @@ class Stacks(Counter):
             return all(name in rest for name in names)
 
         return 100 * sum(n for stack, n in self.items() if has(stack)) / sum(self.values())
-
-    def sampled(self):
-        """Without the rows for time that no sample covers."""
-        return Stacks({stack: n for stack, n in self.items()
-                       if stack[-1] not in ("[not sampled]", "[system time]")})
 
     def names(self):
         return {name for stack in self for name in stack}
@@ -85,9 +83,9 @@ class Profiler:
         result = self("report", "--json", "--no-debug-info", status=None)
         return json.loads(result.stdout) if result.returncode == 0 else {"samples": 0, "weight": 0}
 
-    def stacks(self, *arguments, **options):
+    def stacks(self, *arguments, rows=False, **options):
         self("export", "-o", "out.folded", *arguments, **options)
-        return Stacks.read("out.folded")
+        return Stacks.read("out.folded", rows)
 
 
 def compile_split(output, *flags):

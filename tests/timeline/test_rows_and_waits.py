@@ -43,9 +43,9 @@ def test_a_span_has_neither_rows_nor_earlier_waits(tool, span_among_waits):
     (span,) = report["slow_spans"][0]["slowest"]
     assert {stack["frames"][0]: stack["weight"] for stack in span["stacks"]} == {
         "work": 90 * MS, "within": 10 * MS}
-    assert tool.stacks().share("[not sampled]") == 50
-    assert tool.stacks("--to", "0.045") == {("main", "before", "[off-cpu]"): 45}
-    assert "before" not in tool.stacks("--from", "0.095").names()
+    assert tool.stacks(rows=True).share("[not sampled]") == 50
+    assert tool.stacks("--to", "0.045", rows=True) == {("main", "before", "[off-cpu]"): 45}
+    assert "before" not in tool.stacks("--from", "0.095", rows=True).names()
 
 
 def test_the_page_agrees(open_page, span_among_waits):
@@ -91,8 +91,8 @@ def test_a_renamed_thread_is_split_in_each_output(tool, built):
         ("parse", 70, pytest.approx(0.07)), ("store", 30, pytest.approx(0.03))]
     (span,) = report["slow_spans"][0]["slowest"]
     assert sum(stack["weight"] for stack in span["stacks"]) == span["cpu_ns"] == 30 * MS
-    assert tool.stacks("--thread", "store") == {("main", "store"): 30}
-    assert sum(tool.stacks("--thread", "1").values()) == 100
+    assert tool.stacks("--thread", "store", rows=True) == {("main", "store"): 30}
+    assert sum(tool.stacks("--thread", "1", rows=True).values()) == 100
 
     tool("export", "-o", "out.speedscope.json")
     profiles = json.loads(Path("out.speedscope.json").read_text())["profiles"]
