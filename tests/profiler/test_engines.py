@@ -253,8 +253,10 @@ def waiting_threads(programs):
 def attach_and_release(profiler, process):
     recorder = profiler.start("-p", process.pid)
     wait_until(Path("ownperf.data").exists)
-    process.communicate("\n", timeout=60)
+    print(file=process.stdin, flush=True)
+    # In this order, since a process's CPU time cannot be read once it has been reaped.
     errors = recorder.communicate(timeout=60)[1]
+    process.wait(timeout=60)
     assert (process.returncode, recorder.returncode) == (0, 0), errors
     return errors
 
