@@ -60,8 +60,8 @@ enum {
     /* Let what is saved from this profile show programs' arguments, which may hold secrets. Without
      * it, only reports do. */
     OWNPERF_LOAD_EXPORT_ARGUMENTS = 2,
-    /* Read only the debug information that a summary depends on: that of the modules with at least
-     * 1 % of the self time. Download none. */
+    /* Read only the debug information of the modules that hold the five hottest functions, and
+     * download none. A text report then leaves the other modules out of its table of functions. */
     OWNPERF_LOAD_FOR_SUMMARY = 4,
 };
 

@@ -52,7 +52,9 @@ static void print_shares(const struct report *r, const char *heading, const stru
     fprintf(out, "\n   self   total %s %s\n", splits ? "off-CPU " : "", heading);
     for (size_t i = 0; i < report_rows(r, shares->rows.count); i++) {
         const struct share *row = &shares->rows.at[i];
-        /* Below 1 %, a summary's rows need not be a report's: see OWNPERF_LOAD_FOR_SUMMARY. */
+        /* Without its inlined calls, a function's self time is not what a full report gives. */
+        if (p->modules.at[p->functions.at[row->function].module].is_passed_over)
+            continue;
         if (r->options.flags & OWNPERF_REPORT_SUMMARY && profile_percent(p, row->self) < 1)
             break;
         fprintf(out, "%6.1f%% %6.1f%%  ", profile_percent(p, row->self),

@@ -18,7 +18,9 @@
 #include "symbols/symtab.h"
 
 enum {
-    SUMMARY_PERCENT = 1 /* see OWNPERF_LOAD_FOR_SUMMARY */
+    /* See OWNPERF_LOAD_FOR_SUMMARY. */
+    SUMMARY_ROWS = 5,
+    SUMMARY_LEAST_PERCENT = 1,
 };
 
 struct wanted {
@@ -31,7 +33,6 @@ struct naming {
     const struct ownperf_load_options *options;
     const char **given_paths;  /* by module */
     VEC(struct wanted) wanted; /* by module, then address */
-    uint64_t *self_weights;    /* by module */
 };
 
 /* The files of the module in hand. */
@@ -146,9 +147,7 @@ static bool wants_lines(const struct naming *n, uint32_t module)
 {
     if (n->options->flags & OWNPERF_LOAD_NO_DEBUG_INFO)
         return false;
-    /* A module's functions, inlined or not, have no more self time than the module. */
-    return !(n->options->flags & OWNPERF_LOAD_FOR_SUMMARY) ||
-           profile_percent(n->profile, n->self_weights[module]) >= SUMMARY_PERCENT;
+    return !n->profile->modules.at[module].is_passed_over;
 }
 
 static int sources_open(struct naming *n, uint32_t index, bool needs_names, struct sources *s)
@@ -293,11 +292,8 @@ static int find_wanted(struct naming *n)
     scoped_free bool *stack_used = calloc(p->stacks.count, sizeof *stack_used);
     if (!stack_used)
         return fail_memory();
-    vec_each (tally, &p->tallies) {
-        uint32_t symbol = p->frames.at[p->stacks.at[tally->stack].frame].symbol;
-        n->self_weights[p->symbols.at[symbol].module] += tally->amount.weight;
+    vec_each (tally, &p->tallies)
         stack_used[tally->stack] = true;
-    }
     syscalls_mark_stacks(p, stack_used);
     if (profile_cuts_spans(p))
         memset(stack_used, true, p->stacks.count * sizeof *stack_used);
@@ -317,13 +313,34 @@ static int find_wanted(struct naming *n)
     return err;
 }
 
+/* Reading libc's debug file alone takes longer than all else that `record` does in a short run. */
+static int pass_over_cold_modules(struct ownperf_profile *p)
+{
+    scoped_free uint64_t *self = calloc(p->symbols.count, sizeof *self);
+    if (!self)
+        return fail_memory();
+    vec_each (tally, &p->tallies)
+        self[p->frames.at[p->stacks.at[tally->stack].frame].symbol] += tally->amount.weight;
+    for (size_t i = 1; i < p->modules.count; i++)
+        p->modules.at[i].is_passed_over = p->modules.at[i].kind < MODULE_KERNEL;
+
+    for (int row = 0; row < SUMMARY_ROWS; row++) {
+        size_t hottest = 0;
+        for (size_t i = 1; i < p->symbols.count; i++)
+            hottest = self[i] > self[hottest] ? i : hottest;
+        if (profile_percent(p, self[hottest]) >= SUMMARY_LEAST_PERCENT)
+            p->modules.at[p->symbols.at[hottest].module].is_passed_over = false;
+        self[hottest] = 0;
+    }
+    return 0;
+}
+
 int profile_name(struct ownperf_profile *p, const struct ownperf_load_options *options)
 {
     scoped_free const char **given_paths = calloc(p->modules.count, sizeof *given_paths);
-    scoped_free uint64_t *self_weights = calloc(p->modules.count, sizeof *self_weights);
-    if (!given_paths || !self_weights)
+    if (!given_paths || (options->flags & OWNPERF_LOAD_FOR_SUMMARY && pass_over_cold_modules(p)))
         return fail_memory();
-    struct naming n = {p, options, .given_paths = given_paths, .self_weights = self_weights};
+    struct naming n = {p, options, .given_paths = given_paths};
     int err = (options->symbols ? symbol_folder_match(p, options->symbols, given_paths) : 0)
                   ?: find_wanted(&n);
 

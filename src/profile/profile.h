@@ -22,6 +22,7 @@ struct profile_module {
     enum module_kind kind;
     const char *path, *build_id;
     const char *name;
+    bool is_passed_over; /* its debug information was not read, by OWNPERF_LOAD_FOR_SUMMARY */
     /* Why its lines and inlined calls are missing, wholly or in part. Each may be NULL. */
     const char *unreadable; /* it has debug information that could not be read */
     const char *absent;     /* none was found */
