@@ -189,9 +189,11 @@ static void old_name(const struct folder *folder, char old[OLD_NAME_MAX])
     snprintf(old, OLD_NAME_MAX, folder->stays ? "%s/" INNER_OLD : "%s.old", folder->path);
 }
 
+/* Two recorders that start together can read the same time. */
 static void hidden_name(char name[HIDDEN_NAME_MAX])
 {
-    snprintf(name, HIDDEN_NAME_MAX, HIDDEN_PREFIX "%llx", (unsigned long long)clock_now());
+    snprintf(name, HIDDEN_NAME_MAX, HIDDEN_PREFIX "%x-%llx", gettid(),
+             (unsigned long long)clock_now());
 }
 
 static int open_directory(int parent, const char *name)

@@ -11,7 +11,7 @@
 #include "recording/access.h"
 
 enum {
-    HIDDEN_NAME_MAX = 32
+    HIDDEN_NAME_MAX = 40
 };
 
 struct folder {

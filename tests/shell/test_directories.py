@@ -1,8 +1,10 @@
 """Recording again into a directory: one that cannot be renamed, or that a desktop has visited."""
 import os
+import subprocess
 from pathlib import Path
 
 from support import NOBODY, UNPRIVILEGED, run
+from support.profiler import wait_until
 from support.profiler import needs_root
 
 LITTER = [".DS_Store", "._events", "Thumbs.db", "desktop.ini", ".directory",
@@ -90,3 +92,11 @@ def test_it_does_not_keep_a_piece_past_the_budget_but_read_only_does(user):
                 flags=["--max-size", "1M"])
     assert sorted(os.listdir("ownperf.data")) == ["piece-000002", "piece-000004"]
     assert user.report(second)["complete"]
+
+
+def test_two_recordings_can_start_at_the_same_nanosecond(built, scratch):
+    compose = built / "tests/stable/compose-still"  # whose clock stands still
+    with subprocess.Popen([compose, "first"], stdin=subprocess.PIPE) as first:
+        wait_until(lambda: list(scratch.glob(".ownperf-*")))
+        run(compose, "second", input="")
+    assert first.returncode == 0 and sorted(os.listdir()) == ["first", "second"]
