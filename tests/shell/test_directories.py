@@ -4,8 +4,7 @@ import subprocess
 from pathlib import Path
 
 from support import NOBODY, UNPRIVILEGED, run
-from support.profiler import wait_until
-from support.profiler import needs_root
+from support.profiler import needs_root, wait_until
 
 LITTER = [".DS_Store", "._events", "Thumbs.db", "desktop.ini", ".directory",
           "events:Zone.Identifier"]

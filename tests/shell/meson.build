@@ -1,1 +1,0 @@
-# Programs that the tests in this folder run.
