@@ -128,7 +128,7 @@ def test_on_an_old_kernel_no_timer_expires_inside_a_system_call(timer, programs)
     if run(*old.prefix, "true", status=None).returncode:
         pytest.skip("the kernel's version cannot be disguised here")
     old.record(programs / "stress", "in_kernel")
-    assert old.stacks().share("in_kernel") < 20
+    assert old.stacks(rows=True).share("in_kernel") < 20
     old.record(programs / "split", 300)
     assert old.stacks().share("sixty") > 30
 
@@ -284,7 +284,7 @@ def test_rules_that_read_below_the_stack_pointer(timer):
 
 def test_short_threads_have_their_share_under_their_start_routine(timer, built):
     timer.record(built / "tests/harmless/periodic", "short-threads", 400)
-    stacks = timer.stacks()
+    stacks = timer.stacks(rows=True)
     assert stacks.share("short_thread") == pytest.approx(stacks.share("long_work"), abs=15)
 
 
