@@ -10,9 +10,10 @@
 
 enum {
     FILE_BYTES_MAX = 8 << 20,
-    /* A byte takes about a nanosecond to search, and is charged at this many. */
-    NS_PER_BYTE = 25,
-    CREDIT_NS = FILE_BYTES_MAX * NS_PER_BYTE,
+    /* Rings fill during a search, so each is followed by a rest of this many times its CPU time.
+     * A byte is expected to take a nanosecond, and a slower search is charged what it took. */
+    REST_PER_SEARCH = 25,
+    CREDIT_NS = FILE_BYTES_MAX * REST_PER_SEARCH,
 
     OPCODE_CALL = 0xe8,
     OPCODE_JUMP = 0xe9,
@@ -146,11 +147,13 @@ bool callers_find(struct callers_cache *cache, struct frames *f, uint64_t functi
         const uint64_t size = loaded_bytes(s.module);
         if (size > FILE_BYTES_MAX)
             return true;
-        const uint64_t busy_until = MAX(cache->busy_until, now) + size * NS_PER_BYTE;
-        if (busy_until > now + CREDIT_NS)
+        const uint64_t free_at = MAX(cache->busy_until, now);
+        if (free_at + size * REST_PER_SEARCH > now + CREDIT_NS)
             return false;
-        cache->busy_until = busy_until;
+        const uint64_t start = clock_read(CLOCK_THREAD_CPUTIME_ID);
         *entry = (struct callers_entry){s.module->id, offset, search_file(&s, cache->chunk)};
+        const uint64_t took = clock_read(CLOCK_THREAD_CPUTIME_ID) - start;
+        cache->busy_until = free_at + MAX(size, took) * REST_PER_SEARCH;
     }
     *callers = entry->callers;
     return true;
