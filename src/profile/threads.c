@@ -81,7 +81,8 @@ int threads_accept(struct ownperf_profile *p, const struct event *e)
     uint32_t pid = e->thread.pid, tid = e->thread.tid;
     struct profile_thread thread = {tid, map_get(&p->process_by_pid, pid), .name = NULL};
     /* A piece can hold the last moments of a process that ended just before the piece began. */
-    if (!thread.process && (p->processes.count < 2 || (tid && is_format_1(p))))
+    bool needs_process = (p->processes.count < 2 && !p->first_piece) || (tid && is_format_1(p));
+    if (!thread.process && needs_process)
         return -EBADMSG;
     int err = profile_keep_text(p, &thread.name, e->thread.name);
     if (err)

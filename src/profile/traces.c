@@ -66,12 +66,15 @@ int traces_accept(struct ownperf_profile *p, const struct event *e)
 static int settle_thread(struct ownperf_profile *p, const struct traced_thread *traced)
 {
     int err = 0;
-    if (!map_get(&p->process_by_pid, traced->pid) &&
-        !(err = profile_add_process(p, traced->pid, 0, p->begin)))
+    if (!map_get(&p->process_by_pid, traced->pid)) {
+        if ((err = profile_add_process(p, traced->pid, 0, p->begin)))
+            return err;
         vec_last(&p->processes)->name = traced->name;
+        vec_last(&p->processes)->end = p->end; /* nothing says that it ran on */
+    }
 
     uint64_t index = map_get(&p->thread_by_tid, traced->tid);
-    if (!err && (!index || p->processes.at[p->threads.at[index].process].pid != traced->pid)) {
+    if (!index || p->processes.at[p->threads.at[index].process].pid != traced->pid) {
         index = p->threads.count;
         err =
             vec_push(&p->threads,

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 from support import IS_ROOT, run
+from support.composing import MS, Composition
 from support.profiler import wait_until
 from support.serving import children
 from support.syscalls import WITH_TRACEFS
@@ -188,6 +189,18 @@ def test_a_restart_carries_on_and_spares_other_files(record, report, ownperf):
     whole = report("ownperf.data")
     assert not whole["complete"] and "--max-size has removed the oldest" in whole["missing"]
     assert whole["events"] == sum(report(piece)["events"] for piece in pieces()[1:])
+
+
+def test_a_piece_that_began_after_the_last_process_ended_opens(built, ownperf, scratch):
+    """Buffers of traced events can take several pieces to drain once the program has gone."""
+    piece = Composition()
+    piece.definitions[1:] = [(0, "piece", 9, 1)]
+    piece.span(1, 2)
+    piece.definitions = [line for line in piece.definitions if line[1] != "thread"]
+    piece.define("thread", 0, 0, "[unknown]")
+    piece.add(4, "uncovered", 0, piece.stack("[not sampled]"), MS)
+    text = run(ownperf, "report", piece.write(built)).stdout
+    assert "[not sampled]" in text and "request" in text and "ran on" not in text
 
 
 def test_pieces_survive_a_killed_recorder(record, report, ownperf):
