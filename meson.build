@@ -16,7 +16,7 @@ has_glibc = cc.get_define('__GLIBC__', prefix: '#include <features.h>') != ''
 if not has_glibc
   assert(not get_option('command'), 'Only the core builds without glibc: add -Dcommand=false')
   cc.has_header('sys/queue.h', required: true)
-  add_project_arguments('-include', meson.current_source_dir() / 'src/core/sys/musl.h',
+  add_project_arguments('-include', meson.current_source_dir() / 'src/os/musl.h',
                         language: 'c')
 endif
 
@@ -34,10 +34,7 @@ full_deps = [threads]
 cli_sources = []
 cli_deps = []
 
-subdir('src/core')
-if get_option('command')
-  subdir('src')
-endif
+subdir('src')
 
 hidden = {'include_directories': private_include, 'gnu_symbol_visibility': 'hidden'}
 version_script = meson.current_source_dir() / 'src/ownperf.map'

@@ -1,4 +1,4 @@
-// What src/export/html.c and html_diff.c put in the page: a description in JSON, and two blocks
+// What src/output/html.c and html_diff.c put in the page: a description in JSON, and two blocks
 // that are deflated and in base64.
 //
 // "numbers" holds integers of seven bits to a byte, the lowest first. Each node of the call tree has

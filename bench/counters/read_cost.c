@@ -10,8 +10,8 @@
 #include <papi.h>
 #endif
 
-#include "core/clock.h"
-#include "core/scope.h"
+#include "base/scope.h"
+#include "os/clock.h"
 
 /* Times whole batches for 10 ms. Every contender stores its result in `values`. */
 #define TIMED(failed)                                            \

@@ -8,7 +8,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "core/clock.h"
+#include "os/clock.h"
 #include "profiler/descend.h"
 
 enum {

@@ -16,9 +16,9 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
-#include "core/clock.h"
-#include "core/session/sample.h"
-#include "core/sys/sys.h"
+#include "agent/channel/sample.h"
+#include "os/clock.h"
+#include "os/sys.h"
 
 enum {
     THREADS = 8,

@@ -4,7 +4,7 @@
 #include <unistd.h>
 
 #include "collect/collector.h"
-#include "core/clock.h"
+#include "os/clock.h"
 #include "profiler/descend.h"
 #include "support/check.h"
 

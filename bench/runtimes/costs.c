@@ -6,8 +6,8 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "core/clock.h"
-#include "core/scope.h"
+#include "base/scope.h"
+#include "os/clock.h"
 
 enum {
     EVENTS = 100000,

@@ -2,8 +2,8 @@
  * Prints the nanoseconds that the collector takes to find the code at one of so many addresses. */
 #include <stdio.h>
 
-#include "collect/runtime/generated.h"
-#include "core/clock.h"
+#include "collect/providers/generated.h"
+#include "os/clock.h"
 
 enum {
     LOOKUPS = 200000,

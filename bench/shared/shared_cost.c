@@ -12,8 +12,8 @@
 #include <sys/syscall.h>
 #include <sys/wait.h>
 
-#include "core/clock.h"
-#include "core/scope.h"
+#include "base/scope.h"
+#include "os/clock.h"
 
 #define OK(call) ((call) ? fprintf(stderr, "%s: %s\n", #call, ownperf_error()), exit(1) : (void)0)
 

@@ -9,7 +9,7 @@
 #include <string.h>
 
 #include "base/vec.h"
-#include "core/clock.h"
+#include "os/clock.h"
 
 enum {
     BATCH = 2000,

@@ -1,7 +1,7 @@
 /* With no argument, the contenders of driver.h. With RATE SECONDS, a steady stream of events. */
 #include <ownperf/ownperf.h>
 
-#include "core/scope.h"
+#include "base/scope.h"
 #include "trace/driver.h"
 
 static struct ownperf_counters *counters;

@@ -4,8 +4,8 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-#include "collect/wall/sampler.h"
-#include "core/clock.h"
+#include "collect/sampler.h"
+#include "os/clock.h"
 
 static uint64_t period, ticks, first, last;
 

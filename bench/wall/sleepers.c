@@ -11,7 +11,7 @@
 #include <sys/resource.h>
 #include <unistd.h>
 
-#include "core/clock.h"
+#include "os/clock.h"
 
 enum {
     THREADS = 1000,

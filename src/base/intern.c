@@ -3,8 +3,8 @@
 #include <string.h>
 #include <zlib.h>
 
+#include "base/scope.h"
 #include "base/text.h"
-#include "core/scope.h"
 
 /* Leaves *key free if the text is not there. */
 static const char *search(const struct intern *set, const char *text, size_t length, uint64_t *key)

@@ -1,3 +1,9 @@
+stateless_sources += files('fail.c', 'options.c', 'patterns.c')
+core_sources += files('error.c')
+if not get_option('command')
+  subdir_done()
+endif
+
 jansson = dependency('jansson')
 full_sources += files('intern.c', 'map.c', 'shortage.c', 'text.c', 'vec.c')
 full_deps += [jansson, dependency('zlib'), cc.find_library('unistring', has_headers: 'unistr.h')]

@@ -2,7 +2,7 @@
 
 #include <string.h>
 
-#include "core/error.h"
+#include "base/error.h"
 
 int vec_grow(void *at, size_t *room, size_t wanted, size_t item_size)
 {

@@ -15,7 +15,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "../base/ended.h"
+#include "../os/ended.h"
 #include "cli.h"
 #include "output.h"
 #include "seconds.h"

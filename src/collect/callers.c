@@ -6,7 +6,7 @@
 #include <sys/param.h>
 
 #include "collect/code_reader.h"
-#include "core/clock.h"
+#include "os/clock.h"
 
 enum {
     FILE_BYTES_MAX = 8 << 20,

@@ -3,9 +3,9 @@
 #include <fnmatch.h>
 #include <string.h>
 
+#include "agent/runtime/mirror.h"
+#include "base/error.h"
 #include "base/search.h"
-#include "core/error.h"
-#include "core/runtime/mirror.h"
 
 #define DELETED " (deleted)"
 

@@ -6,10 +6,10 @@
 #include <fcntl.h>
 #include <sys/param.h>
 
+#include "base/scope.h"
 #include "collect/frames.h"
-#include "collect/wall/probe.h"
-#include "core/clock.h"
-#include "core/scope.h"
+#include "os/clock.h"
+#include "os/probe.h"
 
 struct location {
     const struct mapping *mapping;

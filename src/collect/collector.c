@@ -2,7 +2,7 @@
 
 #include <linux/perf_event.h>
 
-#include "core/clock.h"
+#include "os/clock.h"
 
 struct collector *collector_new(void)
 {

@@ -3,9 +3,9 @@
 
 #include "collect/frames.h"
 #include "collect/outer_frames.h"
-#include "collect/runtime/runtimes.h"
+#include "collect/providers/runtimes.h"
+#include "collect/sampler.h"
 #include "collect/stacks.h"
-#include "collect/wall/sampler.h"
 
 struct collector {
     struct output out;

@@ -2,9 +2,9 @@
 
 #include <sys/param.h>
 
+#include "agent/own_thread.h"
+#include "base/patterns.h"
 #include "collect/engine.h"
-#include "collect/own_thread.h"
-#include "core/patterns.h"
 
 /* A clock that is read from outside lags by up to a kernel tick, and so do timers' samples. */
 #define TICK_SLACK (20 * NS_PER_MS)

@@ -9,7 +9,7 @@
 #include <stdbool.h>
 #include <stdint.h>
 
-#include "collect/system/procfs.h"
+#include "os/procfs.h"
 
 /* One process's. A zeroed one is ready. */
 struct cpu_account {

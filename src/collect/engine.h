@@ -5,7 +5,7 @@
 #include <sched.h>
 
 #include "collect/collector.h"
-#include "core/clock.h"
+#include "os/clock.h"
 
 enum {
     DEFAULT_RATE = 999

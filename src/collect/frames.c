@@ -5,7 +5,7 @@
 #include "base/shortage.h"
 #include "collect/code_reader.h"
 #include "collect/module_memory.h"
-#include "collect/runtime/runtimes.h"
+#include "collect/providers/runtimes.h"
 
 enum {
     SITES_MAX = 96 << 10

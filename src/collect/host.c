@@ -6,12 +6,12 @@
 #include <sys/mman.h>
 #include <sys/stat.h>
 
+#include "agent/channel/channel.h"
+#include "agent/channel/program.h"
+#include "base/error.h"
+#include "base/scope.h"
 #include "base/shortage.h"
-#include "core/clock.h"
-#include "core/error.h"
-#include "core/scope.h"
-#include "core/session/channel.h"
-#include "core/session/program.h"
+#include "os/clock.h"
 
 #define FOLDER_PREFIX "ownperf-session-"
 

@@ -3,8 +3,8 @@
 
 #include <limits.h>
 
+#include "agent/channel/session.h"
 #include "base/vec.h"
-#include "core/session/session.h"
 
 /* A process may die between taking a number and making its file. */
 #define CHANNEL_PATIENCE (10 * NS_PER_S)

@@ -2,7 +2,7 @@
 
 #include <string.h>
 
-#include "core/scope.h"
+#include "base/scope.h"
 #include "symbols/debug_file.h"
 #include "symbols/sections.h"
 

@@ -5,10 +5,10 @@
 #include <string.h>
 #include <sys/param.h>
 
+#include "base/error.h"
+#include "base/scope.h"
 #include "base/shortage.h"
-#include "core/error.h"
-#include "core/scope.h"
-#include "core/sys/sys.h"
+#include "os/sys.h"
 #include "symbols/loaded_image.h"
 
 /* A line of /proc/PID/maps. */

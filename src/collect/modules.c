@@ -7,11 +7,11 @@
 #include <string.h>
 #include <sys/auxv.h>
 
+#include "base/error.h"
+#include "base/scope.h"
 #include "base/shortage.h"
 #include "collect/module_memory.h"
-#include "core/clock.h"
-#include "core/error.h"
-#include "core/scope.h"
+#include "os/clock.h"
 
 /* A build starts the same few compilers again and again. */
 enum {

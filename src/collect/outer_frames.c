@@ -10,12 +10,12 @@
 
 #include <sys/param.h>
 
+#include "base/scope.h"
 #include "collect/callers.h"
 #include "collect/collector.h"
-#include "collect/system/procfs.h"
-#include "collect/wall/probe.h"
-#include "core/clock.h"
-#include "core/scope.h"
+#include "os/clock.h"
+#include "os/probe.h"
+#include "os/procfs.h"
 #include "unwind/facts.h"
 
 enum {

@@ -4,7 +4,7 @@
 #include <stdbool.h>
 #include <string.h>
 
-#include "core/error.h"
+#include "base/error.h"
 #include "events/event.h"
 
 struct output {

@@ -2,10 +2,10 @@
 
 #include <signal.h>
 
-#include "collect/runtime/runtimes.h"
-#include "core/clock.h"
-#include "core/scope.h"
-#include "core/session/session.h"
+#include "agent/channel/session.h"
+#include "base/scope.h"
+#include "collect/providers/runtimes.h"
+#include "os/clock.h"
 
 static void set_name(char name[16], const char *text)
 {

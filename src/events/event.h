@@ -256,7 +256,7 @@ struct event {
             uint8_t waiting; /* off the CPU, for just that long */
         } kernel_sample;
 
-        /* Of Intel PT, whose traces and code are in files: pt/files.h. */
+        /* Of Intel PT, whose traces and code are in files: recording/pt_files.h. */
         struct {
             uint32_t family;
             uint8_t model, stepping, mtc_period, nominal_ratio;

@@ -1,7 +1,7 @@
 #include "events/tracepoint.h"
 
-#include "core/error.h"
-#include "core/scope.h"
+#include "base/error.h"
+#include "base/scope.h"
 
 #define IDENTIFIER "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_"
 

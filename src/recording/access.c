@@ -5,7 +5,7 @@
 #include <sys/stat.h>
 
 #include "base/replacement.h"
-#include "core/scope.h"
+#include "base/scope.h"
 #include "recording/folder.h"
 #include "recording/format.h"
 #include "recording/metadata.h"

@@ -13,7 +13,7 @@
 #include <sys/stat.h>
 #include <sys/un.h>
 
-#include "core/scope.h"
+#include "base/scope.h"
 
 enum {
     WRITER_PATIENCE_MS = 10000

@@ -8,10 +8,10 @@
 #include <sys/stat.h>
 #include <sys/sysmacros.h>
 
+#include "base/error.h"
+#include "base/scope.h"
 #include "base/shortage.h"
-#include "core/clock.h"
-#include "core/error.h"
-#include "core/scope.h"
+#include "os/clock.h"
 #include "recording/format.h"
 #include "recording/metadata.h"
 #include "recording/pieces.h"

@@ -1,6 +1,6 @@
 #include "recording/log.h"
 
-#include "core/error.h"
+#include "base/error.h"
 #include "recording/format.h"
 
 /* An event stores only the low 32 bits of its time. This byte, which is no event's kind, is

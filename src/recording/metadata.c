@@ -3,11 +3,11 @@
 #include <fcntl.h>
 #include <inttypes.h>
 
+#include "base/error.h"
+#include "base/scope.h"
 #include "base/shortage.h"
 #include "base/text.h"
-#include "core/clock.h"
-#include "core/error.h"
-#include "core/scope.h"
+#include "os/clock.h"
 #include "recording/access.h"
 #include "recording/format.h"
 

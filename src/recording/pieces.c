@@ -4,9 +4,9 @@
 #include <string.h>
 #include <sys/stat.h>
 
+#include "base/error.h"
+#include "base/scope.h"
 #include "base/shortage.h"
-#include "core/error.h"
-#include "core/scope.h"
 #include "recording/access.h"
 #include "recording/folder.h"
 

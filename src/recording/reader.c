@@ -6,8 +6,8 @@
 #include <stdarg.h>
 #include <sys/stat.h>
 
-#include "core/error.h"
-#include "core/scope.h"
+#include "base/error.h"
+#include "base/scope.h"
 #include "recording/layouts.h"
 #include "recording/pieces.h"
 #include "recording/splice.h"

@@ -3,9 +3,9 @@
 #include <sys/sendfile.h>
 #include <sys/stat.h>
 
-#include "core/error.h"
-#include "core/options.h"
-#include "core/scope.h"
+#include "base/error.h"
+#include "base/options.h"
+#include "base/scope.h"
 #include "recording/access.h"
 #include "recording/await_writer.h"
 #include "recording/folder.h"

@@ -2,7 +2,7 @@
 
 #include <libdeflate.h>
 
-#include "core/error.h"
+#include "base/error.h"
 #include "recording/format.h"
 
 static int pass_on(struct splice *s, const struct event *event)

@@ -3,9 +3,9 @@
 #include <fcntl.h>
 #include <sys/stat.h>
 
+#include "base/error.h"
+#include "base/scope.h"
 #include "base/shortage.h"
-#include "core/error.h"
-#include "core/scope.h"
 #include "recording/metadata.h"
 
 static bool has_magic(const struct packet_header *header)

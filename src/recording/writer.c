@@ -4,9 +4,9 @@
 #include <sys/file.h>
 #include <sys/stat.h>
 
-#include "core/clock.h"
-#include "core/error.h"
-#include "core/scope.h"
+#include "base/error.h"
+#include "base/scope.h"
+#include "os/clock.h"
 #include "recording/access.h"
 #include "recording/folder.h"
 #include "recording/layouts.h"

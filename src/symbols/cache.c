@@ -9,7 +9,7 @@
 #include <sys/resource.h>
 #include <sys/stat.h>
 
-#include "core/scope.h"
+#include "base/scope.h"
 
 /* An entry is the checksum of its contents, and then those. */
 typedef uint32_t checksum;

@@ -6,8 +6,8 @@
 #include <string.h>
 #include <zlib.h>
 
+#include "base/scope.h"
 #include "base/shortage.h"
-#include "core/scope.h"
 
 #if HAVE_DEBUGINFOD
 #include <dlfcn.h>

@@ -7,9 +7,9 @@
 #include <stdbool.h>
 #include <string.h>
 
+#include "agent/resident/privileges.h"
+#include "base/scope.h"
 #include "base/vec.h"
-#include "core/resident/privileges.h"
-#include "core/scope.h"
 
 #define HAVE_DECL_BASENAME 1
 #include LIBIBERTY_DEMANGLE_H

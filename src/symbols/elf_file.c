@@ -5,8 +5,8 @@
 #include <string.h>
 #include <sys/stat.h>
 
+#include "base/scope.h"
 #include "base/shortage.h"
-#include "core/scope.h"
 
 void build_id_format(char text[BUILD_ID_TEXT], const uint8_t *bytes, size_t size)
 {

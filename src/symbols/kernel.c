@@ -7,10 +7,10 @@
 #include <sys/syscall.h>
 
 #include "base/cursor.h"
+#include "base/error.h"
+#include "base/scope.h"
 #include "base/shortage.h"
-#include "core/error.h"
-#include "core/scope.h"
-#include "core/sys/sys.h"
+#include "os/sys.h"
 #include "symbols/cache.h"
 
 /* The file gives no sizes, so a function ends where the next symbol begins. A gap wider than

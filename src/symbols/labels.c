@@ -5,8 +5,8 @@
  * rarely lead to the very address of a symbol. */
 #include "base/cursor.h"
 #include "base/map.h"
+#include "base/scope.h"
 #include "base/shortage.h"
-#include "core/scope.h"
 #include "symbols/symtab.h"
 
 enum use {

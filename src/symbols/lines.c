@@ -6,9 +6,9 @@
 #include <stdarg.h>
 #include <stdio.h>
 
+#include "base/error.h"
+#include "base/scope.h"
 #include "base/shortage.h"
-#include "core/error.h"
-#include "core/scope.h"
 #include "symbols/die.h"
 #include "symbols/supplement.h"
 

@@ -4,8 +4,8 @@
 #include <string.h>
 
 #include "base/cursor.h"
+#include "base/scope.h"
 #include "base/shortage.h"
-#include "core/scope.h"
 
 enum {
     SEGMENTS_MAX = 32,

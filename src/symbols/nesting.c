@@ -3,8 +3,8 @@
 #include <dwarf.h>
 #include <string.h>
 
-#include "core/error.h"
-#include "core/scope.h"
+#include "base/error.h"
+#include "base/scope.h"
 #include "symbols/die.h"
 
 enum {

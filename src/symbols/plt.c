@@ -4,8 +4,8 @@
 
 #include "base/cursor.h"
 #include "base/map.h"
+#include "base/scope.h"
 #include "base/shortage.h"
-#include "core/scope.h"
 
 static const char *const section_names[] = {".plt", ".plt.sec", ".plt.got", ".iplt"};
 

@@ -6,8 +6,8 @@
 #include <zstd.h>
 #include <zstd_errors.h>
 
+#include "base/scope.h"
 #include "base/shortage.h"
-#include "core/scope.h"
 #include "symbols/cache.h"
 
 enum {

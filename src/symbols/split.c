@@ -3,7 +3,7 @@
 #include <dwarf.h>
 #include <limits.h>
 
-#include "core/scope.h"
+#include "base/scope.h"
 #include "symbols/die.h"
 
 static void close_file(struct split_file *file)

@@ -2,8 +2,8 @@
 
 #include <fts.h>
 
+#include "base/scope.h"
 #include "base/shortage.h"
-#include "core/scope.h"
 #include "symbols/sections.h"
 
 /* Both files have a .debug_sup: a version, whether this is the supplementary one, the path, and the

@@ -4,9 +4,9 @@
 #include <gelf.h>
 
 #include "base/cursor.h"
+#include "base/scope.h"
 #include "base/search.h"
 #include "base/shortage.h"
-#include "core/scope.h"
 #include "unwind/expression.h"
 
 static void read_index(struct cfi *cfi, Elf *elf, const GElf_Phdr *segment)

@@ -3,10 +3,10 @@
 #include "unwind/debug_frame.h"
 
 #include "base/cursor.h"
+#include "base/error.h"
 #include "base/search.h"
 #include "base/shortage.h"
-#include "core/arch/registers.h"
-#include "core/error.h"
+#include "os/registers.h"
 
 #define SECTION_NAMES "\0.debug_frame"
 

@@ -1,5 +1,5 @@
 /* One machine instruction, reduced to what matters for finding a caller: where control goes next,
- * and what becomes of the general registers. Those are numbered as in core/arch/registers.h. */
+ * and what becomes of the general registers. Those are numbered as in os/registers.h. */
 #pragma once
 
 #include <stdbool.h>

@@ -1,6 +1,6 @@
 #include <Zydis/Zydis.h>
 
-#include "core/arch/registers.h"
+#include "os/registers.h"
 #include "unwind/decode.h"
 
 const bool decode_is_built = true;

@@ -4,7 +4,7 @@
 #include <stdbool.h>
 #include <stddef.h>
 
-#include "core/arch/registers.h"
+#include "os/registers.h"
 
 /* The bytes from a thread's stack pointer upward. They may begin a little below it, in the red
  * zone that x86-64 functions use without moving the stack pointer. */

@@ -3,7 +3,7 @@
  * kernel mode are left out, and the CPUs. */
 #include <stdio.h>
 
-#include "counting/vendor.h"
+#include "counters/vendor.h"
 
 int main(int argc, char **argv)
 {

@@ -1,6 +1,6 @@
 /* However an event takes turns and is read, its estimate never goes back, is flagged, and is right
  * for a steady rate. */
-#include "core/counters/estimate.h"
+#include "agent/counters/estimate.h"
 
 #include "counters/work.h"
 

@@ -9,7 +9,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "core/clock.h"
+#include "os/clock.h"
 #include "support/check.h"
 
 #define OK(call) ((call) == 0 ? (void)0 : FAIL("%s: %s", #call, ownperf_error()))

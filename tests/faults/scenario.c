@@ -5,7 +5,7 @@
 #include <pthread.h>
 #include <sys/wait.h>
 
-#include "core/error.h"
+#include "base/error.h"
 #include "faults/plan.h"
 
 static const struct {

@@ -3,7 +3,7 @@
 
 #include <ownperf/ownperf.h>
 
-#include "core/scope.h"
+#include "base/scope.h"
 #include "support/check.h"
 
 /* Whether a call succeeded. If not, its code and message are printed. */

@@ -1,7 +1,7 @@
 #include "fuzz/collecting.h"
 
-#include "core/clock.h"
-#include "profile/profile.h"
+#include "analysis/profile.h"
+#include "os/clock.h"
 
 struct collecting collecting_begin(void)
 {

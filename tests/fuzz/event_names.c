@@ -1,5 +1,5 @@
 /* Lists of events, on a hybrid machine. */
-#include "core/counters/event.h"
+#include "agent/counters/event.h"
 #include "fuzz/fuzz.h"
 
 static void describe(const char *pmu, const char *file, const char *text)

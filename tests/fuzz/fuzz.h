@@ -5,8 +5,8 @@
 #pragma once
 
 #include "base/cursor.h"
-#include "core/error.h"
-#include "core/scope.h"
+#include "base/error.h"
+#include "base/scope.h"
 #include "support/check.h"
 
 #define PART_MARK "\n%%\n"

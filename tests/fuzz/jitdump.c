@@ -1,8 +1,8 @@
 /* A JIT appends to its jitdump between samples. */
 #include <fcntl.h>
 
-#include "core/clock.h"
 #include "fuzz/collecting.h"
+#include "os/clock.h"
 
 #define PATH "/tmp/jit-100.dump"
 

@@ -1,13 +1,13 @@
 /* Readers connect to a leader, send anything and hang up. BPF is stood in for, and the leader's
  * loop runs on this thread: each time it would wait, the readers take their next step. */
-#include "leader/leader.h"
+#include "counters/leader/leader.h"
 
 #include <bpf/bpf.h>
 #include <sys/epoll.h>
 #include <sys/mman.h>
 
-#include "core/clock.h"
 #include "fuzz/fuzz.h"
+#include "os/clock.h"
 
 enum {
     /* A part's first byte picks the reader. */

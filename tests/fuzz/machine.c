@@ -7,8 +7,8 @@
 #include <stdatomic.h>
 #include <sys/stat.h>
 
-#include "core/clock.h"
 #include "fuzz/fuzz.h"
+#include "os/clock.h"
 
 static char root[PATH_MAX];
 static bool inside;

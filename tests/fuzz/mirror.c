@@ -3,9 +3,9 @@
 #include <sys/mman.h>
 #include <sys/param.h>
 
-#include "collect/runtime/runtime.h"
-#include "core/clock.h"
+#include "collect/providers/runtime.h"
 #include "fuzz/collecting.h"
+#include "os/clock.h"
 
 enum {
     /* Records, whose size and time are filled in if they are 0. */

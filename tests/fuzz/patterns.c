@@ -1,5 +1,5 @@
 /* A list of patterns, and names to match. */
-#include "core/patterns.h"
+#include "base/patterns.h"
 
 #include "fuzz/fuzz.h"
 

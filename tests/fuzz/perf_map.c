@@ -1,8 +1,8 @@
 /* A JIT appends to its perf map, rewrites it and replaces it, between samples. */
 #include <fcntl.h>
 
-#include "core/clock.h"
 #include "fuzz/collecting.h"
+#include "os/clock.h"
 
 #define PATH "tmp/perf-100.map"
 

@@ -7,8 +7,8 @@
 #include <ownperf/ownperf.h>
 #include <sys/param.h>
 
-#include "pt/files.h"
 #include "recording/metadata.h"
+#include "recording/pt_files.h"
 
 #define FOLDER "recording"
 

@@ -1,7 +1,7 @@
 /* Recordings with every kind of event between them. */
 #include "events/tracepoint.h"
 #include "fuzz/recording.h"
-#include "pt/files.h"
+#include "recording/pt_files.h"
 
 #define MS UINT64_C(1000000)
 #define START (1000 * MS)

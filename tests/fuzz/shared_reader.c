@@ -4,7 +4,7 @@
 #include <sys/socket.h>
 #include <sys/syscall.h>
 
-#include "core/counters/shared_link.h"
+#include "agent/counters/shared_link.h"
 #include "fuzz/fuzz.h"
 
 #define EVENTS "task-clock,context-switches,page-faults"

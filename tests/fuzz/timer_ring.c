@@ -2,10 +2,10 @@
 #include <fcntl.h>
 #include <sys/param.h>
 
-#include "collect/timer/engine.h"
-#include "core/clock.h"
+#include "analysis/profile.h"
 #include "fuzz/collecting.h"
-#include "profile/profile.h"
+#include "os/clock.h"
+#include "sources/timer/engine.h"
 
 enum {
     CHANNEL = 'c', /* begins one, with a struct beginning */

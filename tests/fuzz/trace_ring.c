@@ -4,10 +4,10 @@
 #include <sys/param.h>
 #include <sys/stat.h>
 
-#include "collect/trace/state.h"
-#include "core/clock.h"
+#include "analysis/profile.h"
 #include "fuzz/fuzz.h"
-#include "profile/profile.h"
+#include "os/clock.h"
+#include "sources/trace/state.h"
 
 enum {
     SITE = 's',     /* whose size and number are filled in if they are 0 */

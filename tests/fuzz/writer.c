@@ -1,7 +1,7 @@
 /* A program that has given up its privileges sends ownperf-writer anything. The writer must end in
  * order. What the program can put in the trace buffers is trace_ring.c's subject. */
 // NOLINTNEXTLINE(bugprone-suspicious-include): its entry point would take over the process
-#include "collect/recorder/writer_process.c"
+#include "session/writer_process.c"
 
 #include <sys/mman.h>
 

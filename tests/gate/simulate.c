@@ -10,9 +10,9 @@
  * proportion to 1 / n, and the third one does all the added work. */
 #include <math.h>
 
+#include "analysis/diff.h"
+#include "base/scope.h"
 #include "cli/compare_order.h"
-#include "core/scope.h"
-#include "profile/diff.h"
 #include "support/check.h"
 
 #define PERIOD 1e6

@@ -1,9 +1,9 @@
 /* The intervals agree with published tables, and with the slow way of working them out. */
 #include <math.h>
 
+#include "analysis/diff_statistics.h"
 #include "base/vec.h"
 #include "cli/compare_order.h"
-#include "profile/diff_statistics.h"
 #include "support/check.h"
 
 #define CHECK_NEAR(actual, expected, within) CHECK(fabs((actual) - (expected)) <= (within))

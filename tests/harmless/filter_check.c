@@ -1,5 +1,5 @@
 /* Which seccomp filters the preloaded library takes to be harmless. */
-#include "preload/filter_check.h"
+#include "agent/preload/filter_check.h"
 
 #include <errno.h>
 #include <linux/audit.h>

@@ -3,7 +3,7 @@ executable('wary', 'wary.c', 'wary_limits.c', 'wary_seccomp.c', 'wary_signals.c'
            dependencies: threads, kwargs: measured)
 executable('inherited', 'inherited.c', kwargs: measured)
 executable('periodic', 'periodic.c', c_args: bare, dependencies: threads, kwargs: measured)
-executable('test-filter-check', 'filter_check.c', '../../src/preload/filter_check.c',
+executable('test-filter-check', 'filter_check.c', '../../src/agent/preload/filter_check.c',
            include_directories: test_include)
 if get_option('command')
   executable('test-spares', 'spares.c', link_with: [full_internal, core_internal],

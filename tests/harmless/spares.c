@@ -1,8 +1,8 @@
 /* A channel passes from a process that has left to the next. One process plays all parts. */
-#include "collect/timer/spares.h"
+#include "sources/timer/spares.h"
 
-#include "core/clock.h"
-#include "core/session/channel.h"
+#include "agent/channel/channel.h"
+#include "os/clock.h"
 #include "support/check.h"
 
 enum {

@@ -1,8 +1,8 @@
 /* Taps that join and leave at random get each sample under its own stack, however often the
  * collector's numbers are forgotten, and thinned samples keep every thread's share. */
-#include "collect/recorder/hub.h"
-#include "core/scope.h"
-#include "profile/profile.h"
+#include "session/hub.h"
+#include "analysis/profile.h"
+#include "base/scope.h"
 #include "support/check.h"
 
 enum {

@@ -1,4 +1,4 @@
-executable('test-built-out', 'built_out.c', '../../src/pt/built_out.c',
+executable('test-built-out', 'built_out.c', '../../src/output/pt/built_out.c',
            include_directories: test_include, link_with: core_internal)
 
 if not get_option('command') or not libipt.found() or host_machine.cpu_family() != 'x86_64'

@@ -8,12 +8,12 @@
 #include <sys/statvfs.h>
 #include <unistd.h>
 
-#include "collect/trace/calibration.h"
-#include "core/clock.h"
 #include "events/syscall.h"
-#include "pt/capture.h"
+#include "os/calibration.h"
+#include "os/clock.h"
 #include "pt/cpu.h"
 #include "recording/writer.h"
+#include "sources/pt/capture.h"
 #include "support/check.h"
 
 enum {

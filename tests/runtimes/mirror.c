@@ -2,8 +2,8 @@
 #include <sys/resource.h>
 #include <sys/wait.h>
 
-#include "collect/runtime/runtime.h"
-#include "core/clock.h"
+#include "collect/providers/runtime.h"
+#include "os/clock.h"
 #include "support/check.h"
 
 #define AT(address) ((const void *)(uintptr_t)(address))

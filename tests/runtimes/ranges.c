@@ -1,5 +1,5 @@
 /* The map of ranges against an array, as it fills and empties in several orders. */
-#include "core/runtime/ranges.h"
+#include "agent/runtime/ranges.h"
 
 #include "support/check.h"
 

@@ -5,9 +5,9 @@
 #include <sys/stat.h>
 #include <sys/wait.h>
 
-#include "collect/runtime/runtime.h"
-#include "core/clock.h"
-#include "core/runtime/runtime.h"
+#include "agent/runtime/runtime.h"
+#include "collect/providers/runtime.h"
+#include "os/clock.h"
 #include "support/check.h"
 
 static char map_path[32];

@@ -2,9 +2,9 @@
 #include <fcntl.h>
 #include <sys/stat.h>
 
-#include "collect/system/throttling.h"
-#include "core/clock.h"
-#include "profile/throttling.h"
+#include "analysis/throttling.h"
+#include "os/clock.h"
+#include "sources/scheduler/throttling.h"
 #include "support/check.h"
 
 int __wrap_sys_open(const char *path);

@@ -1,7 +1,7 @@
 /* Any bytes become a label's value that cannot end the label or the line. */
 #include <unistr.h>
 
-#include "metrics/exposition.h"
+#include "output/metrics/exposition.h"
 #include "support/check.h"
 
 /* As Prometheus reads it. */

@@ -4,7 +4,7 @@
 #include <sys/socket.h>
 #include <ucontext.h>
 
-#include "core/counters/shared_link.h"
+#include "agent/counters/shared_link.h"
 #include "counters/fake_kernel.h"
 #include "counters/work.h"
 

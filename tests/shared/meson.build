@@ -7,7 +7,7 @@ if host_machine.cpu_family() == 'x86_64'
 endif
 
 if get_option('command')
-  executable('test-built-out', 'built_out.c', '../../src/leader/built_out.c',
+  executable('test-built-out', 'built_out.c', '../../src/counters/leader/built_out.c',
              include_directories: test_include, link_with: core_internal)
   if have_leader
     executable('embedded', 'embedded.c', include_directories: test_include,

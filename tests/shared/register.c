@@ -1,6 +1,6 @@
 /* Following a hardware register through a slice, as x86-64's kernel programs it: it counts up from
  * 2^48 less the period, and is reloaded when it wraps. */
-#include "core/counters/shared.h"
+#include "agent/counters/shared.h"
 #include "support/check.h"
 
 int main(void)

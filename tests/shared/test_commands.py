@@ -177,7 +177,7 @@ def test_the_environment_names_the_socket(host, ownperf, monkeypatch):
 def test_systemd_accepts_the_unit(host, ownperf, scratch):
     if not shutil.which("systemd-analyze"):
         pytest.skip("systemd-analyze is missing")
-    text = (BUILD / "src/leader/ownperf-share.service").read_text()
+    text = (BUILD / "src/counters/leader/ownperf-share.service").read_text()
     unit = scratch / "ownperf-share.service"
     unit.write_text(re.sub(r"ExecStart=\S+", f"ExecStart={ownperf}", text))
     assert str(unit) not in run("systemd-analyze", "verify", unit).stderr

@@ -29,13 +29,13 @@ HANDLERS = {
     "cli/compare_runner.c": ("ownperf", ["on_signal"]),
     "cli/stat.c": ("ownperf", []),  # it only puts back what SIGCHLD was
     "cli/supervise.c": ("ownperf", ["on_stop", "pass_on", "do_nothing"]),
-    "collect/recorder/start.c": ("libownperf.so", []),  # it only has a command ignore a signal
-    "collect/recorder/snapshot_signal.c": ("libownperf.so", ["ask"]),
-    "core/resident/handler.c": ("libownperf-core.so", ["on_signal"]),
-    "preload/filter_check.c": ("libownperf-preload.so", []),  # it only names the call
-    "preload/signal_stack.c": ("libownperf-preload.so", ["run_program_handler"]),
-    "preload/system_calls.c": ("libownperf-preload.so", []),  # it only names the call
-    "preload/signals.c": ("libownperf-preload.so", ["on_signal"]),
+    "session/start.c": ("libownperf.so", []),  # it only has a command ignore a signal
+    "session/snapshot_signal.c": ("libownperf.so", ["ask"]),
+    "agent/resident/handler.c": ("libownperf-core.so", ["on_signal"]),
+    "agent/preload/filter_check.c": ("libownperf-preload.so", []),  # it only names the call
+    "agent/preload/signal_stack.c": ("libownperf-preload.so", ["run_program_handler"]),
+    "agent/preload/system_calls.c": ("libownperf-preload.so", []),  # it only names the call
+    "agent/preload/signals.c": ("libownperf-preload.so", ["on_signal"]),
 }
 
 # Who calls through a pointer, and all that the pointer can be.

@@ -3,7 +3,7 @@
 #include <unistd.h>
 
 #include "collect/collector.h"
-#include "core/clock.h"
+#include "os/clock.h"
 #include "support/check.h"
 #include "unwind/facts.h"
 

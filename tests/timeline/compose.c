@@ -8,9 +8,9 @@
 #include <stdio.h>
 #include <sys/stat.h>
 
-#include "core/clock.h"
-#include "core/error.h"
-#include "pt/files.h"
+#include "base/error.h"
+#include "os/clock.h"
+#include "recording/pt_files.h"
 #include "recording/trace_writer.h"
 #include "support/check.h"
 

@@ -1,8 +1,8 @@
 /* Seeded properties of the conversion of ticks and of the quantiles. */
+#include "analysis/durations.h"
 #include "base/vec.h"
-#include "collect/trace/calibration.h"
-#include "core/clock.h"
-#include "profile/durations.h"
+#include "os/calibration.h"
+#include "os/clock.h"
 #include "support/check.h"
 
 /* A 2.9 GHz counter that wanders by a part in a million, one way each hour. */

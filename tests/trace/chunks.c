@@ -1,5 +1,5 @@
 /* A writer and a reader on one ring, at the same addresses so that ThreadSanitizer sees both. */
-#include "core/ring/chunks.h"
+#include "agent/ring/chunks.h"
 
 #include <pthread.h>
 #include <sched.h>

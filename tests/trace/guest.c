@@ -4,7 +4,7 @@
 #include <sched.h>
 #include <unistd.h>
 
-#include "core/clock.h"
+#include "os/clock.h"
 #include "support/check.h"
 
 static void execute(uint64_t instructions)

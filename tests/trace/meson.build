@@ -1,5 +1,5 @@
 traced = {'include_directories': test_include, 'dependencies': [ownperf_core_dep, threads]}
-chunk_sources = files('chunks.c', '../../src/core/ring/chunks.c')
+chunk_sources = files('chunks.c', '../../src/agent/ring/chunks.c')
 executable('test-chunks', chunk_sources, include_directories: test_include, dependencies: threads)
 executable('fields-c', 'fields.c', kwargs: traced)
 shared_module('plugin-c', 'plugin.c', kwargs: traced)

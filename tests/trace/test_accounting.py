@@ -248,7 +248,7 @@ def test_parts(traced, name):
 def test_thread_sanitizer_finds_nothing_in_the_rings(scratch):
     run("cc", "-O1", "-g", "-fsanitize=thread", "-D_GNU_SOURCE",
         *(f"-I{ROOT / folder}" for folder in ("include", "src", "tests")),
-        ROOT / "tests/trace/chunks.c", ROOT / "src/core/ring/chunks.c", "-o", "chunks")
+        ROOT / "tests/trace/chunks.c", ROOT / "src/agent/ring/chunks.c", "-o", "chunks")
     # Older sanitizers cannot cope with as much address randomisation as newer kernels use.
     fixed = ["setarch", "-R"] if run("setarch", "-R", "true", status=None).returncode == 0 else []
     assert run(*fixed, "./chunks").stderr == ""

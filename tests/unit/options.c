@@ -1,5 +1,5 @@
 /* Size-first structs work between callers and libraries of different ages. */
-#include "core/options.h"
+#include "base/options.h"
 
 #include <errno.h>
 #include <ownperf/base.h>

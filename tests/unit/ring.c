@@ -1,5 +1,5 @@
 /* Records of any size pass whole and in order between two threads, and rubbish is refused. */
-#include "core/ring/ring.h"
+#include "agent/ring/ring.h"
 
 #include <pthread.h>
 #include <sched.h>

@@ -4,9 +4,9 @@
 #include <semaphore.h>
 #include <unistd.h>
 
-#include "collect/recorder/recorder.h"
-#include "collect/wall/waiting.h"
 #include "programs/burn.h"
+#include "session/recorder.h"
+#include "sources/wall/waiting.h"
 #include "support/check.h"
 
 enum {

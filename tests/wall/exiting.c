@@ -2,7 +2,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "collect/system/procfs.h"
+#include "os/procfs.h"
 #include "support/check.h"
 
 int main(void)

@@ -4,8 +4,8 @@
 #include <stdarg.h>
 #include <sys/syscall.h>
 
-#include "collect/wall/sampler.h"
-#include "core/clock.h"
+#include "collect/sampler.h"
+#include "os/clock.h"
 #include "support/check.h"
 
 enum {

@@ -1,0 +1,333 @@
+#include "agent/channel/channel.h"
+
+#include <fcntl.h>
+#include <sched.h>
+#include <sys/file.h>
+#include <sys/mman.h>
+#include <sys/param.h>
+#include <sys/prctl.h>
+#include <sys/resource.h>
+#include <sys/stat.h>
+#include <sys/syscall.h>
+
+#include "base/scope.h"
+#include "os/clock.h"
+
+enum {
+    FILE_PATH_MAX = SESSION_PATH_MAX + 16,
+    /* So much of a ring is reserved page by page, and then the rest at once. */
+    GRADUAL_BYTES = 64 << 10,
+    SPARE_TRIES = 3,
+};
+
+uint64_t own_pid_namespace(void)
+{
+    struct stat st;
+    return stat("/proc/self/ns/pid", &st) ? 0 : st.st_ino;
+}
+
+static int open_session(const char *folder)
+{
+    char path[FILE_PATH_MAX];
+    strcpy(stpcpy(path, folder), "/" SESSION_FILE);
+    return open(path, O_RDWR | O_CLOEXEC);
+}
+
+static bool collector_lives(int session_fd)
+{
+    return flock(session_fd, LOCK_SH | LOCK_NB) != 0;
+}
+
+bool session_lives(const char *folder)
+{
+    scoped_fd int fd = open_session(folder);
+    return fd >= 0 && collector_lives(fd);
+}
+
+bool session_file_may_reach(uint64_t size)
+{
+    struct rlimit limit;
+    return getrlimit(RLIMIT_FSIZE, &limit) || size <= limit.rlim_cur;
+}
+
+bool channel_join(struct channel *channel, const char *folder)
+{
+    struct stat st;
+    if (strlen(folder) >= sizeof channel->folder)
+        return false;
+    scoped_fd int fd = open_session(folder);
+    if (fd < 0 || fstat(fd, &st) || st.st_size != sizeof(struct session))
+        return false;
+
+    struct session *session =
+        mmap(NULL, sizeof *session, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
+    if (session == MAP_FAILED)
+        return false;
+    if (session->magic != SESSION_MAGIC) {
+        munmap(session, sizeof *session);
+        return false;
+    }
+    strcpy(channel->folder, folder);
+    channel->owner = st.st_uid;
+    channel->session = session;
+    return true;
+}
+
+enum session_state channel_session_state(const struct channel *channel)
+{
+    if (!channel->session || channel->session->stopped)
+        return SESSION_ENDED;
+    /* Capabilities that open the folder now would not outlast exec. */
+    if (getuid() != geteuid() || (geteuid() && geteuid() != channel->owner))
+        return SESSION_UNREACHABLE;
+    scoped_fd int fd = open_session(channel->folder);
+    if (fd < 0)
+        return errno == EMFILE ? SESSION_OPEN : SESSION_UNREACHABLE;
+    return collector_lives(fd) ? SESSION_OPEN : SESSION_ENDED;
+}
+
+static void own_file_path(const struct channel *channel, char path[FILE_PATH_MAX])
+{
+    session_spell_number(stpcpy(stpcpy(path, channel->folder), "/"), channel->number);
+}
+
+/* Beside perf events most processes write next to nothing, so a ring gets only its first page of
+ * the file system until it needs more. Returns the size of the rest. */
+static size_t reserved_later(const struct channel *channel, size_t ring_bytes)
+{
+    return channel->session->system_time_only ? ring_bytes - getpagesize() : 0;
+}
+
+static void publish_segment(struct channel *channel, struct segment *segment, size_t ring_bytes)
+{
+    uint32_t count = channel->ring_count;
+    size_t page = getpagesize();
+    segment->ring_bytes = ring_bytes;
+    segment->magic = SESSION_MAGIC;
+    if (count)
+        channel->rings[count - 1].segment->has_next = true;
+    channel->rings[count] =
+        (struct channel_ring){segment,
+                              {&segment->control, (uint8_t *)segment + page, ring_bytes},
+                              reserved_later(channel, ring_bytes),
+                              .generation = segment->generation};
+    channel->file_size += page + ring_bytes;
+    channel->ring_count = count + 1;
+}
+
+/* Returns 0 or an errno value. */
+static int create_file(struct channel *channel)
+{
+    size_t ring_bytes = channel->session->ring_bytes, size = getpagesize() + ring_bytes;
+    if (!session_file_may_reach(size))
+        return EFBIG;
+
+    char path[FILE_PATH_MAX];
+    own_file_path(channel, path);
+    scoped_fd int fd = open(path, O_CREAT | O_EXCL | O_RDWR | O_CLOEXEC, 0600);
+    if (fd < 0)
+        return errno;
+    /* With the space reserved, a full file system cannot fault the program. */
+    size_t reserved = size - reserved_later(channel, ring_bytes);
+    if (ftruncate(fd, (off_t)size) || TEMP_FAILURE_RETRY(fallocate(fd, 0, 0, (off_t)reserved)))
+        return errno;
+    struct segment *segment = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
+    if (segment == MAP_FAILED)
+        return errno;
+    segment->pid_namespace = own_pid_namespace();
+    publish_segment(channel, segment, ring_bytes);
+    return 0;
+}
+
+/* The spare is mapped before it is taken, so that a failure leaves it to others. */
+static bool take_spare(struct channel *channel, _Atomic uint32_t *slot, uint32_t offer)
+{
+    char path[FILE_PATH_MAX];
+    struct stat st;
+    channel->number = offer - 1;
+    own_file_path(channel, path);
+    scoped_fd int fd = open(path, O_RDWR | O_CLOEXEC);
+    if (fd < 0 || fstat(fd, &st) || st.st_size <= getpagesize())
+        return false;
+    struct segment *segment = mmap(NULL, st.st_size, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
+    if (segment == MAP_FAILED)
+        return false;
+
+    size_t ring_bytes = st.st_size - getpagesize();
+    if (segment->ring_bytes != ring_bytes || !atomic_compare_exchange_strong(slot, &offer, 0)) {
+        munmap(segment, st.st_size);
+        return false;
+    }
+    segment->pid_namespace = own_pid_namespace();
+    publish_segment(channel, segment, ring_bytes);
+    return true;
+}
+
+static bool find_spare(struct channel *channel)
+{
+    for (unsigned i = 0, tries = 0; i < SESSION_SPARES && tries < SPARE_TRIES; i++) {
+        _Atomic uint32_t *slot = &channel->session->spares[i];
+        uint32_t offer = *slot;
+        if (offer && take_spare(channel, slot, offer))
+            return true;
+        tries += offer != 0;
+    }
+    return false;
+}
+
+void session_report_failure(struct session *session, uint32_t pid, uint32_t parent,
+                            const char name[NAME_SIZE], int error)
+{
+    uint32_t index = session->failure_count++;
+    struct session_failure *failure = &session->failures[index % SESSION_FAILURES];
+    failure->pid = pid;
+    failure->parent = parent;
+    failure->error = error;
+    memcpy(failure->name, name, NAME_SIZE);
+    failure->number = index + 1;
+}
+
+bool channel_open(struct channel *channel)
+{
+    for (uint32_t i = atomic_exchange(&channel->ring_count, 0); i--;)
+        munmap(channel->rings[i].segment, getpagesize() + channel->rings[i].ring.size);
+    channel->file_size = 0;
+    if (!channel->session->stopped && find_spare(channel))
+        return true;
+    if (channel_session_state(channel) == SESSION_ENDED)
+        return false;
+
+    channel->number = channel->session->channels++;
+    int error = create_file(channel);
+    if (error) {
+        char name[NAME_SIZE] = "";
+        prctl(PR_GET_NAME, name);
+        session_report_failure(channel->session, getpid(), getppid(), name, error);
+    }
+    return !error;
+}
+
+/* Map the `size` bytes of the file that follow the last segment. With an old size of 0, mremap()
+ * maps the same file again, from the offset of the page that it is given. */
+static uint8_t *map_next_segment(const struct channel *channel, size_t size)
+{
+    const struct ring *last = &channel->rings[channel->ring_count - 1].ring;
+    size_t page = getpagesize();
+    uint8_t *memory = mremap(last->data + last->size - page, 0, page + size, MREMAP_MAYMOVE);
+    if (memory == MAP_FAILED)
+        return NULL;
+    munmap(memory, page);
+    return memory + page;
+}
+
+/* Have the kernel write to each page. On a full file system that fails with EFAULT, where a write
+ * of our own would raise SIGBUS. */
+static bool reserve_pages(uint8_t *memory, size_t size)
+{
+    for (size_t at = 0; at < size; at += getpagesize())
+        if (syscall(SYS_getcpu, memory + at, NULL, NULL)) {
+            madvise(memory, at, MADV_REMOVE); /* the program may need that room */
+            return false;
+        }
+    return true;
+}
+
+static bool is_still_ours(const struct channel_ring *ring)
+{
+    return ring->segment->generation == ring->generation;
+}
+
+/* It uses no descriptor, which another thread could close and get back for a file of its own. */
+bool channel_grow(struct channel *channel, size_t ring_bytes)
+{
+    size_t size = getpagesize() + ring_bytes;
+    if (!channel->ring_count || channel->ring_count == CHANNEL_RINGS_MAX ||
+        !session_file_may_reach(channel->file_size + size))
+        return false;
+    /* The collector does these two in the other order, so one of us sees the other. */
+    channel->rings[0].segment->may_grow = true;
+    if (!is_still_ours(&channel->rings[0]))
+        return false;
+
+    char path[FILE_PATH_MAX];
+    own_file_path(channel, path);
+    if (truncate(path, (off_t)(channel->file_size + size)))
+        return false;
+    uint8_t *memory = map_next_segment(channel, size);
+    if (memory && reserve_pages(memory, size - reserved_later(channel, ring_bytes))) {
+        publish_segment(channel, (struct segment *)memory, ring_bytes);
+        return true;
+    }
+    if (memory)
+        munmap(memory, size);
+    (void)!truncate(path, (off_t)channel->file_size);
+    return false;
+}
+
+/* Reserve more of the ring, if a record of this size would reach into it. */
+static bool is_reserved(struct channel_ring *ring, size_t bytes)
+{
+    size_t reserved = ring->ring.size - ring->unreserved;
+    uint64_t end = ring->ring.control->head + record_size(bytes);
+    if (!ring->unreserved || end <= reserved)
+        return true;
+
+    size_t more = ring->unreserved;
+    if (end <= GRADUAL_BYTES)
+        more = MIN(more, roundup(end - reserved, (size_t)getpagesize()));
+    int saved = errno;
+    if (!ring->is_refused && reserve_pages(ring->ring.data + reserved, more))
+        ring->unreserved -= more;
+    else
+        ring->is_refused = true;
+    errno = saved;
+    return !ring->is_refused;
+}
+
+struct channel_ring *channel_claim(struct channel *channel, unsigned hint, size_t bytes)
+{
+    uint32_t count = atomic_load_explicit(&channel->ring_count, memory_order_acquire);
+    for (uint32_t i = 0; i < count; i++) {
+        struct channel_ring *ring = &channel->rings[(hint + i) % count];
+        if (atomic_exchange_explicit(&ring->segment->claimed, true, memory_order_acquire))
+            continue;
+        if (is_still_ours(ring) && is_reserved(ring, bytes) && ring_reserve(&ring->ring, bytes))
+            return ring;
+        channel_release(ring);
+    }
+    return NULL;
+}
+
+void channel_release(struct channel_ring *ring)
+{
+    atomic_store_explicit(&ring->segment->claimed, false, memory_order_release);
+}
+
+void channel_drop(struct channel *channel)
+{
+    if (channel->ring_count && is_still_ours(&channel->rings[0]))
+        atomic_fetch_add_explicit(&channel->rings[0].segment->dropped, 1, memory_order_relaxed);
+}
+
+void channel_send(struct channel *channel, enum record_type type, const struct task_record *task,
+                  const char *command)
+{
+    size_t size = sizeof *task + task->command_size;
+    struct channel_ring *ring = channel_claim(channel, task->tid, size);
+    /* Samples leave room for these records, so mostly the rings are just claimed for a moment. */
+    for (int tries = 0; !ring && channel->ring_count && tries < 8; tries++) {
+        sched_yield();
+        ring = channel_claim(channel, task->tid, size);
+    }
+    if (!ring) {
+        channel_drop(channel);
+        return;
+    }
+
+    struct task_record *record = ring_reserve(&ring->ring, size);
+    *record = *task;
+    if (command)
+        memcpy(record + 1, command, task->command_size);
+    ring_commit(&ring->ring, &record->header, type, clock_now(), size);
+    channel_release(ring);
+}

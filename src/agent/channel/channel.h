@@ -1,0 +1,66 @@
+/* A process's end of a session. Nothing here allocates from the heap or keeps a descriptor. */
+#pragma once
+
+#include "agent/channel/session.h"
+
+struct channel_ring {
+    struct segment *segment;
+    struct ring ring;
+    size_t unreserved;   /* bytes at the ring's end that the file system has yet to give it */
+    bool is_refused;     /* it had no room for them */
+    uint32_t generation; /* of the segment, when it became ours */
+};
+
+/* A zeroed one is closed. */
+struct channel {
+    struct session *session;
+    char folder[SESSION_PATH_MAX];
+    uint32_t owner; /* of the folder */
+    uint32_t number;
+    uint64_t file_size;
+    _Atomic uint32_t ring_count;
+    struct channel_ring rings[CHANNEL_RINGS_MAX];
+};
+
+/* Map the session, once: a forked child keeps it. It makes only system calls that the loader
+ * makes too. */
+bool channel_join(struct channel *channel, const char *folder);
+
+/* Whether a program started now could join, and would be heard. Signals: safe. */
+enum session_state {
+    SESSION_OPEN,
+    SESSION_ENDED,
+    SESSION_UNREACHABLE,
+} channel_session_state(const struct channel *channel);
+
+/* Take or make this process's file, with one ring; in a forked child, in place of the parent's. A
+ * failure is reported to the collector. */
+bool channel_open(struct channel *channel);
+
+/* Add a ring, whose size is a power of two. Signals: safe. Threads: one at a time. */
+bool channel_grow(struct channel *channel, size_t ring_bytes);
+
+/* Take a ring that no one is writing to and that has room for `bytes`, or return NULL. Never
+ * waits. Signals: safe. Ordering: acquire; pairs with the release in channel_release(). */
+struct channel_ring *channel_claim(struct channel *channel, unsigned hint, size_t bytes);
+void channel_release(struct channel_ring *ring);
+
+/* Count a record that could not be written. Signals: safe. */
+void channel_drop(struct channel *channel);
+
+/* Write a task record, followed by task->command_size bytes of `command`. Signals: safe. */
+void channel_send(struct channel *channel, enum record_type type, const struct task_record *task,
+                  const char *command);
+
+/* Tell the collector of a process that has no channel. It makes no system call. */
+void session_report_failure(struct session *session, uint32_t pid, uint32_t parent,
+                            const char name[NAME_SIZE], int error);
+
+/* Whether the folder's collector is still there. */
+bool session_lives(const char *folder);
+
+/* Growing a file past the process's limit would raise SIGXFSZ. Signals: safe. */
+bool session_file_may_reach(uint64_t size);
+
+/* What tells PID namespaces apart, or 0. */
+uint64_t own_pid_namespace(void);

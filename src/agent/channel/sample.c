@@ -1,0 +1,90 @@
+#include "agent/channel/sample.h"
+
+#include <sys/syscall.h>
+#include <sys/uio.h>
+#include <unistd.h>
+
+#include "os/clock.h"
+
+uint32_t sample_periods(const siginfo_t *info, bool paced)
+{
+    return paced ? (uint32_t)clock_read(CLOCK_THREAD_CPUTIME_ID) : 1 + (uint32_t)info->si_overrun;
+}
+
+static size_t room_needed(const struct sample *sample)
+{
+    return sizeof(struct sample_record) + sample->red_zone + sample->stack_bytes;
+}
+
+size_t sample_shorten(struct sample *sample)
+{
+    if (sample->stack_bytes > SAMPLE_STACK_SHORT)
+        sample->stack_bytes = SAMPLE_STACK_SHORT;
+    return room_needed(sample);
+}
+
+size_t sample_prepare(struct sample *sample, const ucontext_t *context,
+                      const struct stack_bounds *bounds, size_t stack_limit)
+{
+    registers_from_context(sample->registers, context);
+    uintptr_t sp = sample->registers[REGISTER_SP];
+    sample->stack_bytes = stack_limit;
+    sample->in_bounds = sp >= bounds->bottom + sample->red_zone && sp < bounds->top;
+    if (!sample->in_bounds)
+        return sample_shorten(sample);
+    if (bounds->top - sp < stack_limit)
+        sample->stack_bytes = bounds->top - sp;
+    return room_needed(sample);
+}
+
+/* A fiber's stack may end anywhere. The kernel copies up to the first page that it cannot read. */
+static size_t copy_unbounded(const struct sample *sample, size_t red_zone, void *out)
+{
+    size_t size = red_zone + sample->stack_bytes;
+    struct iovec to = {out, size};
+    struct iovec from = {(void *)(sample->registers[REGISTER_SP] - red_zone), size};
+    long copied = syscall(SYS_process_vm_readv, sample->tid, &to, 1, &from, 1, 0);
+    return copied < 0 ? 0 : copied;
+}
+
+/* Not by memcpy(), which a sanitizer replaces with one that objects to its own guard zones. */
+__attribute__((no_sanitize_address)) static void copy_bounded(void *out, const void *stack,
+                                                              size_t size)
+{
+#if defined(__x86_64__)
+    __asm__ volatile("rep movsb" : "+D"(out), "+S"(stack), "+c"(size) : : "memory");
+#else
+    typedef uint64_t pair __attribute__((vector_size(16), aligned(1), may_alias));
+    size_t done = 0;
+    for (; done + sizeof(pair) <= size; done += sizeof(pair))
+        *(volatile pair *)((char *)out + done) = *(const pair *)((const char *)stack + done);
+    for (; done < size; done++)
+        ((volatile char *)out)[done] = ((const char *)stack)[done];
+#endif
+}
+
+bool sample_write(const struct sample *sample, const struct ring *ring)
+{
+    struct sample_record *record = ring_reserve(ring, room_needed(sample));
+    if (!record)
+        return false;
+
+    size_t red_zone = sample->red_zone, size = red_zone + sample->stack_bytes;
+    if (sample->in_bounds)
+        copy_bounded(record->stack, (void *)(sample->registers[REGISTER_SP] - red_zone), size);
+    else
+        size = copy_unbounded(sample, red_zone, record->stack);
+    if (!size && red_zone) {
+        red_zone = 0; /* it may lie in a guard page */
+        size = copy_unbounded(sample, 0, record->stack);
+    }
+    record->red_zone = red_zone;
+    memcpy(record->name, sample->name, sizeof record->name);
+    record->clock = sample->clock;
+    record->tid = sample->tid;
+    record->periods = sample->periods;
+    record->stack_bytes = size;
+    memcpy(record->registers, sample->registers, sizeof record->registers);
+    ring_commit(ring, &record->header, RECORD_SAMPLE, clock_now(), sizeof *record + size);
+    return true;
+}

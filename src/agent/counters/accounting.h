@@ -1,0 +1,58 @@
+/* The events that the kernel accounts for anyway, with or without perf events. */
+#pragma once
+
+#include <sys/resource.h>
+
+#include "agent/counters/event.h"
+
+struct accounts {
+    uint64_t cpu_ns, switches, minor_faults, major_faults;
+};
+
+/* Leaves the CPU time alone, which the clocks give more finely. */
+static inline void accounting_take_usage(struct accounts *accounts, const struct rusage *usage)
+{
+    accounts->switches = usage->ru_nvcsw + usage->ru_nivcsw;
+    accounts->minor_faults = usage->ru_minflt;
+    accounts->major_faults = usage->ru_majflt;
+}
+
+static inline bool accounting_knows(const struct named_event *event)
+{
+    return event_is_clock(event) || event_is_switches(event) ||
+           event_is_software(event, PERF_COUNT_SW_PAGE_FAULTS) ||
+           event_is_software(event, PERF_COUNT_SW_PAGE_FAULTS_MIN) ||
+           event_is_software(event, PERF_COUNT_SW_PAGE_FAULTS_MAJ);
+}
+
+/* The accounts do not tell a fault in user mode from one in the kernel. */
+static inline bool accounting_covers(const struct named_event *event)
+{
+    struct ownperf_event_info info = event_describe(event);
+    return accounting_knows(event) && info.user && info.kernel;
+}
+
+static inline uint64_t accounting_value(const struct accounts *accounts,
+                                        const struct named_event *event)
+{
+    switch (event->on[0].attr.config) {
+    case PERF_COUNT_SW_CONTEXT_SWITCHES:
+        return accounts->switches;
+    case PERF_COUNT_SW_PAGE_FAULTS:
+        return accounts->minor_faults + accounts->major_faults;
+    case PERF_COUNT_SW_PAGE_FAULTS_MIN:
+        return accounts->minor_faults;
+    case PERF_COUNT_SW_PAGE_FAULTS_MAJ:
+        return accounts->major_faults;
+    default:
+        return accounts->cpu_ns;
+    }
+}
+
+/* event_probe(), except that a denied event is no failure if the accounts cover it. */
+static inline int accounting_probe(struct named_event *event, bool *accounted)
+{
+    int err = event_probe(event);
+    *accounted = err == -EACCES && accounting_covers(event);
+    return *accounted ? 0 : err;
+}

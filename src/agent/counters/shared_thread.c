@@ -1,0 +1,386 @@
+/* One thread's reads of its slot, and its way back to a leader.
+ * Signals: safe. A read that interrupts another finds `reading` set, and then leaves the link, the
+ * offsets and the flags owed as they are. Threads: the owner only. */
+#include <string.h>
+#include <sys/param.h>
+#include <sys/resource.h>
+
+#include "agent/counters/on_cpu.h"
+#include "agent/counters/shared.h"
+#include "os/clock.h"
+#include "os/sys.h"
+
+#define LOOK_NS (5 * NS_PER_MS)     /* between looks for a leader */
+#define ANSWER_NS (NS_PER_MS / 2)   /* between looks for its answer */
+#define REFUSED_NS (40 * NS_PER_MS) /* before asking again */
+#define CLOCKS_DIFFER_NS 10000
+#define LACKS_EVENT (-ENODATA)
+
+struct shared_thread {
+    struct counters_thread base;
+    const struct shared_slot *volatile slot; /* NULL unless the link is complete */
+    volatile bool reading;
+    bool registers;       /* it may read the PMU's */
+    uint32_t owed;        /* a bit per event whose next read must say OWNPERF_GAP */
+    uint32_t gaps;        /* those of the slot that are in `owed` or have been reported */
+    bool opening_is_told; /* OPENING_MISSED has been reported, or came before the totals began */
+    uint64_t clock_offset;
+    struct shared_link link;
+    uint64_t next_look;
+    int problem;
+    const struct perf_event_mmap_page *permit;
+    struct shared_total {
+        uint64_t offset;            /* a total is the slot's plus this */
+        uint64_t last, last_nested; /* returned; apart, so that neither overwrites the other */
+        unsigned value;
+    } totals[OWNPERF_EVENTS_MAX];
+};
+
+const size_t shared_thread_size = sizeof(struct shared_thread);
+
+static struct shared_counters *shared_of(const struct shared_thread *thread)
+{
+    return (struct shared_counters *)thread->base.counters;
+}
+
+static uint64_t slice_ns(const struct shared_thread *thread, const struct shared_slot *slot)
+{
+    int64_t ns = (int64_t)(clock_read(CLOCK_MONOTONIC) - thread->clock_offset - slot->since);
+    return MAX(ns, 0);
+}
+
+static int add_counter(const struct shared_thread *thread, const struct shared_slot *slot,
+                       unsigned counter, uint64_t *value)
+{
+    const volatile struct shared_start *start = &slot->starts[counter];
+    uint32_t index = start->index;
+    uint64_t advance;
+    if (!(slot->working >> counter & 1))
+        return OWNPERF_GAP | OWNPERF_STALE;
+    if (!thread->registers || !index)
+        return OWNPERF_STALE;
+    uint64_t raw = ownperf_inline_pmc(index);
+    if (!shared_register_advance(start->raw, raw, slice_ns(thread, slot), &advance))
+        return OWNPERF_STALE;
+    *value += advance;
+    return 0;
+}
+
+/* After a missed switch-in, the kernel's own accounts fill in what they can. */
+static __attribute__((cold)) int add_unseen_slice(const struct shared_slot *slot, unsigned which,
+                                                  uint64_t *value)
+{
+    int saved = errno, flags = 0;
+    struct rusage usage;
+    uint64_t runtime = which == VALUE_CLOCK ? clock_read(CLOCK_THREAD_CPUTIME_ID) : 0;
+    if (runtime && runtime >= slot->runtime)
+        *value += runtime - slot->runtime;
+    else if (which == VALUE_SWITCHES && !getrusage(RUSAGE_THREAD, &usage))
+        *value = usage.ru_nvcsw + usage.ru_nivcsw;
+    else
+        flags = OWNPERF_STALE;
+    if (which == VALUE_CLOCK && slot->opening == OPENING_RUNS)
+        flags |= OWNPERF_GAP;
+    errno = saved;
+    return flags;
+}
+
+/* The slot's value with the running slice, or flags. */
+static inline int take_value(const struct shared_thread *thread, const struct shared_slot *slot,
+                             unsigned which, uint64_t *value)
+{
+    *value = slot->totals[which];
+    if (OWNPERF_UNLIKELY(!slot->running))
+        return add_unseen_slice(slot, which, value);
+    if (which == VALUE_CLOCK)
+        *value += slice_ns(thread, slot);
+    else if (which == VALUE_DELAY)
+        return thread->link.header->delay_lags ? OWNPERF_STALE : 0;
+    else if (which != VALUE_SWITCHES)
+        return add_counter(thread, slot, which - VALUE_COUNTERS, value);
+    return 0;
+}
+
+/* Returns flags, or -ECONNRESET. A leader that lives after the values were taken kept them right.
+ * Ordering: see struct shared_slot. */
+static inline int take_values(const struct shared_thread *thread, const struct shared_slot *slot,
+                              size_t first, size_t count, uint64_t *values)
+{
+    uint32_t sequence;
+    int flags;
+    do {
+        sequence = slot->sequence;
+        OWNPERF_BARRIER();
+        flags = 0;
+        for (size_t i = 0; i < count; i++)
+            flags |= take_value(thread, slot, thread->totals[first + i].value, &values[i]);
+        OWNPERF_BARRIER();
+    } while (OWNPERF_UNLIKELY(slot->sequence != sequence));
+    __atomic_thread_fence(__ATOMIC_ACQUIRE);
+    bool counted = slot->ticket == thread->link.reply.ticket;
+    return counted && shared_leader_lives(thread->link.header) ? flags : -ECONNRESET;
+}
+
+static uint32_t all_events(const struct shared_thread *thread)
+{
+    return (UINT64_C(1) << thread->base.counters->head.count) - 1;
+}
+
+/* Only perf events lose by a gap in the slot: the rest is mended from the kernel's accounts,
+ * except for the CPU time of an opening slice. */
+static __attribute__((cold)) void owe_gaps(struct shared_thread *thread,
+                                           const struct shared_slot *slot, uint32_t gaps)
+{
+    uint32_t lost = 0;
+    bool clock_is_off = slot->opening == OPENING_MISSED && !thread->opening_is_told;
+    thread->opening_is_told |= clock_is_off;
+    for (size_t i = 0; i < thread->base.counters->head.count; i++) {
+        unsigned value = thread->totals[i].value;
+        lost |= (uint32_t)(value >= VALUE_COUNTERS || (value == VALUE_CLOCK && clock_is_off)) << i;
+    }
+    thread->owed |= lost;
+    thread->base.gaps += lost != 0;
+    thread->gaps = gaps;
+}
+
+static uint64_t later(uint64_t a, uint64_t b)
+{
+    return (int64_t)(a - b) > 0 ? a : b;
+}
+
+static uint64_t highest(const struct shared_total *total)
+{
+    return MAX(total->last, total->last_nested);
+}
+
+/* Turn a slot's value into a total that never goes back. Two clocks may differ by a little, but
+ * anything more means that the value is behind. */
+static inline int make_total(struct shared_total *total, bool nested, uint64_t *value)
+{
+    uint64_t now = *value + total->offset;
+    int64_t behind = (int64_t)(total->last - now);
+    *value = *(nested ? &total->last_nested : &total->last) = later(now, highest(total));
+    return behind > (total->value == VALUE_CLOCK ? CLOCKS_DIFFER_NS : 0) ? OWNPERF_STALE : 0;
+}
+
+static inline int read_slot(struct shared_thread *thread, const struct shared_slot *slot,
+                            bool nested, size_t first, size_t count, uint64_t *values)
+{
+    int flags = take_values(thread, slot, first, count, values);
+    if (OWNPERF_UNLIKELY(flags < 0))
+        return flags;
+    uint32_t events = ((UINT64_C(1) << count) - 1) << first, gaps = slot->gaps;
+    if (OWNPERF_UNLIKELY(gaps != thread->gaps)) {
+        if (nested)
+            flags |= OWNPERF_GAP;
+        else
+            owe_gaps(thread, slot, gaps);
+    }
+    if (OWNPERF_UNLIKELY(thread->owed & events)) {
+        flags |= OWNPERF_GAP;
+        thread->owed &= nested ? UINT32_MAX : ~events;
+    }
+    for (size_t i = 0; i < count; i++)
+        flags |= make_total(&thread->totals[first + i], nested, &values[i]);
+    return flags;
+}
+
+static void drop_link(struct shared_thread *thread, int problem, uint64_t pause_ns)
+{
+    const struct shared_slot *slot = thread->slot;
+    thread->slot = NULL;
+    OWNPERF_BARRIER();
+    /* Keep the slices that ended between the last read and the leader's end. */
+    for (size_t i = 0;
+         slot && slot->ticket == thread->link.reply.ticket && i < thread->base.counters->head.count;
+         i++) {
+        struct shared_total *total = &thread->totals[i];
+        total->last = later(slot->totals[total->value] + total->offset, total->last);
+    }
+    thread->base.gaps += slot != NULL;
+    thread->owed = all_events(thread);
+    thread->problem = problem;
+    thread->next_look = clock_now() + pause_ns;
+    shared_link_close(&thread->link, true);
+}
+
+/* With the leader's answer in hand, let the totals carry on from where they are. */
+static int join(struct shared_thread *thread)
+{
+    const struct shared_slot *slot = thread->link.slot;
+    size_t count = thread->base.counters->head.count;
+    if (!slot)
+        return -EPROTO;
+    for (size_t i = 0; i < count; i++) {
+        const struct shared_event *theirs =
+            shared_event_find(thread->link.header, &shared_of(thread)->events[i]);
+        if (!theirs)
+            return LACKS_EVENT;
+        thread->totals[i].value = theirs->value;
+    }
+
+    uint64_t values[OWNPERF_EVENTS_MAX];
+    thread->gaps = slot->gaps;
+    thread->opening_is_told = slot->opening == OPENING_MISSED;
+    OWNPERF_BARRIER();
+    int flags = take_values(thread, slot, 0, count, values);
+    if (flags < 0)
+        return flags;
+    for (size_t i = 0; i < count; i++)
+        thread->totals[i].offset = highest(&thread->totals[i]) - values[i];
+    OWNPERF_BARRIER();
+    thread->slot = slot;
+    return 0;
+}
+
+static void take_answer(struct shared_thread *thread, int err)
+{
+    if (err == -EAGAIN && thread->link.fd >= 0) {
+        thread->problem = err;
+        thread->owed = all_events(thread);
+        thread->next_look = clock_now() + ANSWER_NS;
+    } else if ((err = err ?: join(thread))) {
+        bool absent = err == -ENOENT || err == -ECONNREFUSED || err == -ECONNRESET;
+        drop_link(thread, err, absent ? LOOK_NS : REFUSED_NS);
+    }
+}
+
+/* One step towards a link, if one is due. No step waits. */
+static void look_for_leader(struct shared_thread *thread)
+{
+    struct shared_counters *shared = shared_of(thread);
+    uint64_t now = clock_now();
+    if (now < thread->next_look)
+        return;
+    if (thread->link.fd >= 0) {
+        take_answer(thread, shared_link_take(&thread->link, NULL));
+    } else if (now >= __atomic_load_n(&shared->absent_until, __ATOMIC_RELAXED)) {
+        int err = shared_link_ask(&thread->link, &shared->address, ASK_SLOT);
+        if (err)
+            __atomic_store_n(&shared->absent_until, now + LOOK_NS, __ATOMIC_RELAXED);
+        take_answer(thread, err ?: -EAGAIN);
+    }
+}
+
+static __attribute__((noinline)) void mend_link(struct shared_thread *thread)
+{
+    int saved = errno;
+    if (thread->slot)
+        drop_link(thread, -ECONNRESET, 0);
+    look_for_leader(thread);
+    errno = saved;
+}
+
+static __attribute__((noinline)) int read_unlinked(struct shared_thread *thread, bool nested,
+                                                   size_t first, size_t count, uint64_t *values)
+{
+    if (!nested)
+        mend_link(thread);
+    const struct shared_slot *slot = nested ? NULL : thread->slot;
+    int flags = slot ? read_slot(thread, slot, false, first, count, values) : -1;
+    if (flags >= 0)
+        return flags;
+    for (size_t i = 0; i < count; i++)
+        values[i] = highest(&thread->totals[first + i]);
+    return OWNPERF_GAP | OWNPERF_STALE;
+}
+
+static int read_events(struct counters_thread *base, size_t first, size_t count, uint64_t *values)
+{
+    struct shared_thread *thread = (struct shared_thread *)base;
+    bool nested = thread->reading;
+    thread->reading = true;
+    OWNPERF_BARRIER();
+    const struct shared_slot *slot = thread->slot;
+    int flags = slot ? read_slot(thread, slot, nested, first, count, values) : -1;
+    if (OWNPERF_UNLIKELY(flags < 0))
+        flags = read_unlinked(thread, nested, first, count, values);
+    OWNPERF_BARRIER();
+    thread->reading = nested;
+    return flags;
+}
+
+static int check(struct counters_thread *base)
+{
+    struct shared_thread *thread = (struct shared_thread *)base;
+    const struct shared_counters *shared = shared_of(thread);
+    thread->reading = true;
+    OWNPERF_BARRIER();
+    if (!thread->slot || take_values(thread, thread->slot, 0, 0, NULL) < 0)
+        mend_link(thread);
+    int problem = thread->slot ? 0 : thread->problem;
+    OWNPERF_BARRIER();
+    thread->reading = false;
+    if (problem == LACKS_EVENT)
+        return fail(ENOENT,
+                    "the leader at %s does not count all of this handle's events. Add them to "
+                    "`ownperf share -e`.",
+                    shared->address.sun_path);
+    return problem ? shared_link_explain(&shared->address, problem) : 0;
+}
+
+/* On x86-64 a process may read every counter once it has mapped any hardware event, even a stopped
+ * one, which takes no counter. On arm64 only a running event of its own gives it that right.
+ * On mixed cores the read is not safe: the thread may just have moved to a core that lacks the
+ * counter, and would be killed. */
+static void get_permit(struct shared_thread *thread, const struct encoding *encoding)
+{
+#ifdef __x86_64__
+    struct pmu cores[PMU_CORES_MAX];
+    if (pmu_cores(cores) > 1)
+        return;
+    char path[128];
+    long setting = 0;
+    snprintf(path, sizeof path, "/sys/bus/event_source/devices/%s/rdpmc", encoding->pmu.name);
+    sys_read_long(path, &setting);
+    struct perf_event_attr attr = encoding->attr;
+    attr.disabled = attr.exclude_kernel = attr.exclude_hv = 1;
+    attr.exclude_user = 0;
+    scoped_fd int fd = setting == 2 ? -1 : sys_perf_event_open(&attr, 0, -1, -1);
+    thread->permit = fd < 0 ? NULL : event_page_map(fd);
+    thread->registers = setting == 2 || (thread->permit && thread->permit->cap_user_rdpmc);
+#else
+    (void)thread, (void)encoding;
+#endif
+}
+
+static int start(struct counters_thread *base)
+{
+    struct shared_thread *thread = (struct shared_thread *)base;
+    const struct shared_counters *shared = shared_of(thread);
+    for (size_t i = 0; i < shared->base.head.count && !thread->permit; i++)
+        if (shared->events[i].on[0].pmu.core)
+            get_permit(thread, &shared->events[i].on[0]);
+    thread->clock_offset = shared_clock_offset();
+    thread->link = SHARED_NO_LINK;
+    take_answer(thread,
+                shared_link_call(&thread->link, &shared->address, ASK_SLOT, SHARED_WAIT_MS, NULL));
+    return 0;
+}
+
+static void stop(struct counters_thread *base, bool mapped)
+{
+    struct shared_thread *thread = (struct shared_thread *)base;
+    shared_link_close(&thread->link, mapped);
+    event_page_unmap(mapped ? thread->permit : NULL);
+}
+
+static struct ownperf_event_info describe(const struct counters_thread *base, size_t index)
+{
+    const struct shared_thread *thread = (const struct shared_thread *)base;
+    const struct named_event *event = &shared_of(thread)->events[index];
+    struct ownperf_event_info info = event_describe(event);
+    info.path = OWNPERF_PATH_SHARED;
+    if (shared_event_kind(event) == VALUE_COUNTERS && !(thread->registers && event->on[0].pmu.core))
+        info.note = "stale: as of the thread's latest context switch";
+    return info;
+}
+
+static void free_handle(struct ownperf_counters *counters)
+{
+    free(((struct shared_counters *)counters)->events);
+    free(counters);
+}
+
+const struct counters_source shared_source = {start,    stop,        read_events,
+                                              describe, free_handle, check};

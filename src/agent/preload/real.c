@@ -1,0 +1,15 @@
+#include "agent/preload/preload.h"
+
+/* The first call comes while the program is still starting, with one thread. */
+const struct real_functions *real(void)
+{
+    static struct real_functions functions;
+    static bool found;
+    if (!found) {
+        KEEP_ERRNO;
+#define FIND(name) functions.name = dlsym(RTLD_NEXT, #name);
+        REAL_FUNCTIONS(FIND)
+        found = true;
+    }
+    return &functions;
+}

@@ -1,0 +1,123 @@
+#include "agent/resident/visitor.h"
+
+#include <fcntl.h>
+#include <sys/mman.h>
+#include <sys/prctl.h>
+#include <sys/stat.h>
+
+#include "agent/channel/trace_session.h"
+#include "agent/resident/attach.h"
+#include "base/scope.h"
+
+static bool reply(int fd, int error)
+{
+    struct attach_reply answer = {error};
+    snprintf(answer.message, sizeof answer.message, "%s", error ? ownperf_error() : "");
+    return send(fd, &answer, sizeof answer, MSG_NOSIGNAL | MSG_DONTWAIT) == sizeof answer && !error;
+}
+
+/* Samples show what is on the stacks, so the rule is that of ptrace. */
+static int check_peer(int fd)
+{
+    struct ucred peer;
+    uid_t real, effective, saved;
+    if (getsockopt(fd, SOL_SOCKET, SO_PEERCRED, &peer, &(socklen_t){sizeof peer}) ||
+        getresuid(&real, &effective, &saved))
+        return fail_errno("it cannot tell who asks");
+    /* One from outside our namespaces has no PID here, and may have a stand-in for its user. */
+    if (peer.pid && peer.uid == 0)
+        return 0;
+    if (!peer.pid || peer.uid != real || peer.uid != effective || peer.uid != saved)
+        return fail(EPERM, "it is another user's. Run as that user or as root.");
+    if (prctl(PR_GET_DUMPABLE) != 1)
+        return fail(EPERM, "it has changed its user or made itself non-dumpable. Run as root.");
+    return 0;
+}
+
+bool visitor_admit(int fd)
+{
+    return reply(fd, check_peer(fd));
+}
+
+static bool is_caller(uint32_t tid)
+{
+    static __thread uint32_t own;
+    return tid == (own = own ?: (uint32_t)gettid());
+}
+
+static int start_sampling(struct visitor *v, int fd)
+{
+    struct stat st;
+    int seals = fcntl(fd, F_GET_SEALS);
+    /* Memory that could shrink could fault the program. */
+    if (seals < 0 || !(seals & F_SEAL_SHRINK) || fstat(fd, &st) ||
+        st.st_size < RESIDENT_HEADER_BYTES)
+        return fail(EPROTO, "the recorder is another version of ownperf");
+    void *memory = mmap(NULL, st.st_size, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
+    if (memory == MAP_FAILED)
+        return fail_errno("it cannot map the sampler's memory");
+    v->memory = memory;
+    v->bytes = st.st_size;
+    madvise(memory, v->bytes, MADV_DONTFORK);
+    return ownperf_private_resident_start(v->memory, v->bytes, is_caller, &v->resident);
+}
+
+static int start_tracing(struct visitor *v, const char *folder)
+{
+    if (access(folder, R_OK | W_OK | X_OK))
+        return fail(errno == ENOMEM ? ENOMEM : EACCES,
+                    "it cannot reach %s (%m). To trace it, run as its own user, and with the same "
+                    "/dev/shm.",
+                    folder);
+    int err = ownperf_private_trace_join(folder);
+    v->traces = !err;
+    return err;
+}
+
+static bool take_request(struct visitor *v)
+{
+    struct attach_message m;
+    attach_message_init(&m);
+    ssize_t size = recvmsg(v->socket.fd, &m.header, MSG_CMSG_CLOEXEC | MSG_DONTWAIT);
+    if (size <= 0)
+        return false;
+
+    int fds[2] = {-1, -1}; /* the padding has room for a second */
+    const struct cmsghdr *rights = CMSG_FIRSTHDR(&m.header);
+    if (rights && rights->cmsg_level == SOL_SOCKET && rights->cmsg_type == SCM_RIGHTS)
+        memcpy(fds, CMSG_DATA(rights), rights->cmsg_len - CMSG_LEN(0));
+    scope_close(&fds[1]);
+    scoped_fd int fd = fds[0];
+    m.request.trace_folder[sizeof m.request.trace_folder - 1] = '\0';
+    if (size != sizeof m.request || m.request.magic != SESSION_MAGIC)
+        return reply(v->socket.fd, fail(EPROTO, "it has another version of ownperf"));
+    return reply(v->socket.fd, *m.request.trace_folder ? start_tracing(v, m.request.trace_folder)
+                                                       : start_sampling(v, fd));
+}
+
+bool visitor_serve(struct visitor *v)
+{
+    char byte = 0;
+    uint32_t tid;
+    if (!v->resident && !v->traces)
+        return take_request(v);
+    /* A thread's ID is a poke, which has no answer. */
+    ssize_t size = recv(v->socket.fd, &tid, sizeof tid, MSG_DONTWAIT);
+    if (size == sizeof tid && v->resident)
+        ownperf_private_resident_poke(v->resident, tid);
+    if (size != 1)
+        return size == sizeof tid;
+    if (v->resident)
+        ownperf_private_resident_tend(v->resident);
+    return send(v->socket.fd, &byte, 1, MSG_NOSIGNAL | MSG_DONTWAIT) == 1;
+}
+
+void visitor_dismiss(struct visitor *v)
+{
+    ownperf_private_resident_stop(v->resident);
+    if (v->memory)
+        munmap(v->memory, v->bytes);
+    if (v->traces)
+        ownperf_private_trace_leave();
+    checked_fd_close(&v->socket);
+}

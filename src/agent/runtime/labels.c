@@ -1,0 +1,237 @@
+/* Threads' labels. Only the thread itself writes to its slot. */
+#include <pthread.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/queue.h>
+
+#include "agent/runtime/runtime.h"
+#include "base/error.h"
+#include "base/scope.h"
+#include "os/clock.h"
+
+enum {
+    SLOT_RECORD_BYTES = 32
+};
+
+/* It outlives its thread, and passes to another together with its slot. */
+struct labelled {
+    LIST_ENTRY(labelled) link;
+    struct label_slot *slot; /* NULL: in neither list */
+    uint32_t number;
+    union {
+        struct slot_record claim;
+        char padded[SLOT_RECORD_BYTES];
+    };
+    size_t length;
+    char text[OWNPERF_LABEL_BYTES_MAX];
+};
+
+static LIST_HEAD(labelled_list, labelled) in_use, spare;
+static uint32_t slot_count;
+static pthread_key_t exit_key;
+static bool has_exit_key;
+static __thread struct labelled *self;
+
+/* Ordering: the releases pair with the acquires in the collector's labels_at(). */
+static void remember_present(struct label_slot *slot)
+{
+    uint64_t count = atomic_load_explicit(&slot->past_count, memory_order_relaxed);
+    uint32_t position = atomic_load_explicit(&slot->past_bytes, memory_order_relaxed);
+    uint32_t length = slot->length <= sizeof slot->present ? slot->length : 0;
+    memcpy(slot->past_text + position % PAST_LABEL_BYTES, slot->present, length);
+    slot->past[count % PAST_LABELS] = (struct past_labels){clock_now(), position, length};
+    atomic_store_explicit(&slot->past_bytes, position + length, memory_order_release);
+    atomic_store_explicit(&slot->past_count, count + 1, memory_order_release);
+}
+
+static void show(const struct labelled *thread)
+{
+    struct label_slot *slot = thread->slot;
+    if (atomic_load_explicit(&mirror->watchers, memory_order_relaxed))
+        remember_present(slot);
+    uint32_t sequence = atomic_load_explicit(&slot->sequence, memory_order_relaxed);
+    atomic_store_explicit(&slot->sequence, sequence + 1, memory_order_release);
+    atomic_thread_fence(memory_order_release);
+    memcpy(slot->present, thread->text, slot->length = thread->length);
+    atomic_store_explicit(&slot->sequence, sequence + 2, memory_order_release);
+}
+
+static void at_thread_exit(void *argument)
+{
+    struct labelled *thread = argument;
+    self = NULL;
+    if (!thread->slot) {
+        free(thread);
+        return;
+    }
+    thread->length = 0;
+    show(thread);
+
+    RUNTIME_LOCKED();
+    LIST_REMOVE(thread, link);
+    LIST_INSERT_HEAD(&spare, thread, link);
+    thread->claim.header.time = clock_now();
+    thread->claim.slot = 0;
+    journal_add(&thread->claim.header, -SLOT_RECORD_BYTES);
+}
+
+static int take_slot(struct labelled *thread)
+{
+    struct labelled *ended = LIST_FIRST(&spare);
+    if (ended) {
+        thread->slot = ended->slot;
+        thread->number = ended->number;
+        LIST_REMOVE(ended, link);
+        free(ended);
+        return 0;
+    }
+    uint64_t offset = SLOTS_OFFSET + (uint64_t)slot_count * SLOT_BYTES;
+    if (offset + SLOT_BYTES > mirror->journals_offset)
+        return fail(ENOSPC, "no more than %u threads can have labels at once", slot_count);
+    if (!(thread->slot = mirror_map(offset, SLOT_BYTES)))
+        return fail_errno("cannot map the memory that shares labels with a profiler");
+    thread->number = ++slot_count;
+    return 0;
+}
+
+/* Needs the lock. */
+static int claim(struct labelled *thread)
+{
+    int err = mirror_open() ?: take_slot(thread);
+    if (err)
+        return err;
+    LIST_INSERT_HEAD(&in_use, thread, link);
+    mirror_sign_thread();
+    thread->claim = (struct slot_record){
+        {SLOT_RECORD_BYTES, JOURNAL_SLOT, clock_now()}, gettid(), thread->number};
+    return journal_add(&thread->claim.header, SLOT_RECORD_BYTES);
+}
+
+static int join(void)
+{
+    RUNTIME_LOCKED();
+    if (!has_exit_key && !(has_exit_key = pthread_key_create(&exit_key, at_thread_exit) == 0))
+        return fail(EAGAIN, "cannot keep labels: the process has used up its thread-specific keys");
+    if (!self) {
+        scoped_free struct labelled *thread = calloc(1, sizeof *thread);
+        if (!thread || pthread_setspecific(exit_key, thread))
+            return fail_memory();
+        self = take_ptr(thread);
+    }
+    return claim(self);
+}
+
+/* 0 if it is no key. */
+static size_t key_length(const char *key)
+{
+    size_t length = 0;
+    for (unsigned char c; (c = key[length]); length++)
+        if (c <= ' ' || c == '=' || c == ',' || c == 0x7f || length == OWNPERF_LABEL_BYTES_MAX)
+            return 0;
+    return length;
+}
+
+/* Where the key's label is or belongs. *size is that label's, or 0. */
+static char *locate(struct labelled *thread, const char *key, size_t *size)
+{
+    char *at = thread->text, *end = at + thread->length;
+    for (; at < end; at += *size) {
+        size_t same = 0;
+        while (at[same] == key[same])
+            same++;
+        int order = (at[same] == '=' ? 0 : (unsigned char)at[same]) - (unsigned char)key[same];
+        if (order > 0)
+            break;
+        *size = (char *)rawmemchr(at + same, '\n') + 1 - at;
+        if (order == 0)
+            return at;
+    }
+    *size = 0;
+    return at;
+}
+
+/* False if the label does not fit, and was removed. */
+static bool edit(struct labelled *thread, const char *key, size_t key_bytes, const char *value)
+{
+    size_t old, value_bytes = strnlen(value, OWNPERF_LABEL_BYTES_MAX);
+    char *at = locate(thread, key, &old);
+    size_t wanted = value_bytes ? key_bytes + value_bytes + 2 : 0;
+    size_t size = thread->length - old + wanted <= sizeof thread->text ? wanted : 0;
+    if (size != old)
+        memmove(at + size, at + old, thread->text + thread->length - (at + old));
+    thread->length += size - old;
+    if (size) {
+        if (!old)
+            *(char *)mempcpy(at, key, key_bytes) = '=';
+        char *end = mempcpy(at += key_bytes + 1, value, value_bytes);
+        while ((at = memchr(at, '\n', end - at)))
+            *at = ' ';
+        *end = '\n';
+    }
+    return size == wanted;
+}
+
+int ownperf_label_set(const char *key, const char *value)
+{
+    size_t key_bytes = key ? key_length(key) : 0;
+    if (!key_bytes)
+        return fail(
+            EINVAL,
+            "\"%.80s\" cannot be a label's key, which must be short but not empty, and have "
+            "no spaces, commas, '=' or control characters",
+            key ?: "");
+    int err = self && self->slot ? 0 : join();
+    struct labelled *thread = self;
+    if (!thread || !thread->slot)
+        return err;
+
+    bool fits = edit(thread, key, key_bytes, value ?: "");
+    show(thread);
+    return fits ? err
+                : fail(E2BIG, "with \"%.80s\" the thread's labels would take more than %d bytes",
+                       key, OWNPERF_LABEL_BYTES_MAX);
+}
+
+void ownperf_label_clear(void)
+{
+    struct labelled *thread = self;
+    if (!thread || !thread->length)
+        return;
+    thread->length = 0;
+    if (thread->slot)
+        show(thread);
+}
+
+void labels_snapshot(void)
+{
+    const struct labelled *thread;
+    LIST_FOREACH (thread, &in_use, link)
+        journal_keep(thread->padded, sizeof thread->padded, NULL);
+}
+
+/* Returns how many there were. */
+static int64_t forget(struct labelled_list *list)
+{
+    int64_t count = 0;
+    for (struct labelled *thread = LIST_FIRST(list), *next; thread; thread = next, count++) {
+        next = LIST_NEXT(thread, link);
+        munmap(take_ptr(thread->slot), SLOT_BYTES);
+        if (thread != self)
+            free(thread);
+    }
+    LIST_INIT(list);
+    return count;
+}
+
+int64_t labels_forget_in_child(void)
+{
+    slot_count = 0;
+    forget(&spare);
+    return -SLOT_RECORD_BYTES * forget(&in_use);
+}
+
+void labels_resume_in_child(void)
+{
+    if (self && !self->slot && self->length && claim(self) == 0)
+        show(self);
+}

@@ -1,0 +1,164 @@
+/* The mirror: a sparse memfd in which a process shows what <ownperf/runtime.h> was told.
+ *
+ * Only the process writes to it, and it never waits for a reader. Any number of collectors may
+ * read it, from any time on and even after a crash. Each copies what it wants, and then checks that
+ * this was not overwritten meanwhile. It has four parts:
+ *
+ *   the header
+ *   requests   a ring of samples and stacks, in which the newest overwrite the oldest
+ *   slots      for each thread with labels, the present ones and the latest that it had
+ *   journals   two, used in turn. Each is a snapshot of all code, functions and slots, followed
+ *              by changes. When most of it is outdated, the next generation begins in the other. */
+#pragma once
+
+#include <ownperf/runtime.h>
+#include <sys/queue.h>
+
+#include "agent/channel/session.h"
+#include "agent/ring/ring.h"
+#include "agent/runtime/ranges.h"
+
+#define MIRROR_NAME "ownperf-runtime"
+#define MIRROR_PATH "/memfd:" MIRROR_NAME       /* as /proc and perf show it */
+#define MIRROR_MAGIC UINT64_C(0x323074726e776f) /* changes with any layout here */
+
+/* The name of an abstract socket, to which a process sends the descriptor of each new mirror. */
+#define MIRROR_VARIABLE "OWNPERF_RUNTIME"
+
+/* A recorder that attaches cannot set that. It listens under this name for a process and its
+ * children. Signals: safe. */
+static inline void mirror_socket_for(char name[32], uint32_t pid)
+{
+    session_spell_number(stpcpy(name, "ownperf-attach-"), pid);
+}
+
+/* Perf tells a recorder outside the PID namespace only a thread's outer ID, and /proc forgets a
+ * thread as it ends. So a thread maps the mirror for a moment, far past its end, at an offset that
+ * spells its inner ID. Perf announces that mapping in order with the thread's samples. */
+#define THREAD_SIGN_OFFSET (UINT64_C(1) << 40)
+#define THREAD_SIGN_STEP (UINT64_C(64) << 10)
+
+enum {
+    MIRROR_HEADER_BYTES = 64 << 10, /* every offset suits the largest page size */
+    REQUESTS_OFFSET = MIRROR_HEADER_BYTES,
+    REQUESTS_BYTES = 4 << 20,
+    SLOTS_OFFSET = REQUESTS_OFFSET + REQUESTS_BYTES,
+    SLOT_BYTES = 256 << 10,
+    PAST_LABELS = 4096,
+    PAST_LABEL_BYTES = 128 << 10,
+    /* Among the watchers: one that has yet to find the mirror. */
+    WATCHER_EXPECTED = 1 << 30,
+};
+
+struct mirror {
+    struct ring_control requests; /* the writer moves the tail too */
+
+    uint64_t magic, created;
+    uint64_t journals_offset, journal_bytes;
+    uint64_t slack; /* a generation has at least this many bytes of changes */
+    uint32_t pid;   /* in its own namespace */
+    /* Requests and past labels are written only while there are any. */
+    _Atomic uint32_t watchers;
+    _Atomic uint32_t wants_signs; /* one has been outside the PID namespace */
+
+    _Alignas(128) _Atomic uint64_t published; /* the generation << 32 | its length */
+    _Atomic uint32_t begun; /* the latest generation that anything was written of */
+    _Atomic uint32_t forks; /* children that have yet to copy the present one */
+    struct journal_info {
+        _Atomic uint32_t snapshot_bytes;
+        _Atomic uint32_t length;  /* once the next has been published */
+        _Atomic uint64_t changes; /* before the snapshot */
+    } journals[2];
+    _Atomic uint32_t samples; /* ever requested */
+};
+
+/* In a snapshot a record keeps the time since which it has held. */
+enum mirror_record {
+    JOURNAL_CODE = 1, /* struct code_record: it replaces what it overlaps */
+    JOURNAL_MOVE,     /* struct move_record: so does this */
+    JOURNAL_REMOVE,   /* struct remove_record */
+    JOURNAL_FUNCTION, /* struct function_record */
+    JOURNAL_SLOT,     /* struct slot_record */
+};
+
+enum request_record {
+    /* 1 is RECORD_SAMPLE, whose `periods` here is its number, counted from 1. */
+    REQUEST_FRAMES = 2, /* struct frames_record */
+    REQUEST_TICK,       /* a bare header, after all of a tick's frames */
+    REQUEST_REFUSED,    /* a bare header, in place of frames */
+};
+
+struct code_record {
+    struct record header;
+    struct range range;
+    uint32_t line_count, step_count;
+    /* Then the lines, the steps, the name and the file. Strings end with a NUL. */
+};
+
+struct move_record {
+    struct record header;
+    uint64_t start, new_start;
+};
+
+struct remove_record {
+    struct record header;
+    struct range range;
+};
+
+struct function_record {
+    struct record header;
+    uint32_t number;
+    char text[]; /* the name and the file */
+};
+
+struct slot_record {
+    struct record header;
+    uint32_t tid;
+    uint32_t slot; /* counted from 1; 0: the thread has ended */
+};
+
+struct frames_record {
+    struct record header;
+    uint64_t entry;
+    uint32_t tid, count;
+    struct ownperf_frame frames[];
+};
+
+/* Labels are "KEY=VALUE\n" each, in order of key. */
+struct label_slot {
+    _Atomic uint32_t sequence; /* odd while the present ones change */
+    uint32_t length;
+    _Atomic uint64_t past_count;
+    _Atomic uint32_t past_bytes; /* ever written */
+    char present[OWNPERF_LABEL_BYTES_MAX];
+    struct past_labels {
+        uint64_t until;
+        uint32_t position, length;
+    } past[PAST_LABELS];
+    char past_text[PAST_LABEL_BYTES + OWNPERF_LABEL_BYTES_MAX]; /* so that none is split */
+};
+_Static_assert(sizeof(struct label_slot) <= SLOT_BYTES, "slots follow each other");
+
+/* For collectors in the same process. */
+
+struct own_watcher {
+    LIST_ENTRY(own_watcher) link;
+    /* Called by the thread of the program's that has made a mirror or set a callback. */
+    void (*notify)(struct own_watcher *self);
+};
+
+/* Between these two, a new mirror expects a watcher. */
+OWNPERF_API void ownperf_private_runtime_enter(struct own_watcher *watcher);
+OWNPERF_API void ownperf_private_runtime_leave(struct own_watcher *watcher);
+
+/* A new descriptor of the mirror, in the calling thread's table. Without a message: -ENOENT,
+ * quickly, if there is none yet. */
+OWNPERF_API int ownperf_private_runtime_open(void);
+
+/* For when the program has closed that: map a part of the mirror. NULL and errno on failure. */
+OWNPERF_API void *ownperf_private_runtime_map(uint64_t offset, size_t size);
+
+OWNPERF_API bool ownperf_private_runtime_has_callback(void);
+
+/* Call it, and have what it hands over hold from `time` on. */
+OWNPERF_API void ownperf_private_runtime_tick(uint64_t time);

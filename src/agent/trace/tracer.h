@@ -1,0 +1,71 @@
+/* A process's end of a trace session. */
+#pragma once
+
+#include <pthread.h>
+#include <signal.h>
+
+#include "agent/channel/trace_session.h"
+
+extern struct tracer {
+    /* Each session is mapped over the last, so that a late thread never finds it gone. */
+    struct trace_session *session;
+    _Atomic uint32_t generation; /* of the session that is joined; 0: none */
+    char folder[SESSION_PATH_MAX];
+    bool pid_is_foreign; /* to the collector's PID namespace */
+} tracer;
+
+/* The generation, or 0 unless events are wanted. Signals: safe. */
+static inline uint32_t tracer_recording(void)
+{
+    uint32_t generation = tracer.generation;
+    return generation && !tracer.session->stopped ? generation : 0;
+}
+
+/* Returns a descriptor, or -1 and errno. Signals: safe. */
+int tracer_open_file(const char *name, int flags);
+
+/* sparse_files.c: "sites" and "pool", without descriptors. */
+
+/* Map both, in place of an earlier session's. Needs the sites' lock, and no session joined. */
+int sparse_files_open(void);
+
+/* The bytes at that place in "sites", until the next call; or NULL. Needs the sites' lock. */
+void *sparse_site(uint64_t offset, size_t size);
+
+/* Take a slot of the pool and map its start, at `address` unless that is NULL. Returns NULL and
+ * errno on failure. Signals: safe. */
+void *sparse_slot(void *address, size_t size, uint32_t *slot);
+
+/* join.c: needs the sites' lock. */
+int tracer_join(const char *folder);
+
+/* join.c: the same for the session that the environment names, if any. */
+void tracer_join_inherited(void);
+
+/* sites.c */
+void sites_lock(void);
+void sites_unlock(void);
+
+/* Take the session's patterns, and tell it of every site. Switches none on. */
+int sites_enter_session(void);
+
+/* Switch each site to what is wanted of it now. */
+void sites_refresh(void);
+
+/* rings.c */
+
+/* Holds the rings' lock, with signals and cancellation held off. Signals: safe. */
+struct rings_guard {
+    sigset_t mask;
+    int cancellation, error;
+};
+struct rings_guard rings_lock(void);
+void rings_unlock(const struct rings_guard *guard);
+
+/* With that lock. */
+void rings_close_all(void);
+
+void rings_forget_in_child(void);
+
+/* Give the calling thread a ring in the session. Returns 0 or an errno value. Signals: safe. */
+int rings_claim(void);

@@ -1,0 +1,238 @@
+/* A profile's stacks already form a tree, of frames. Each frame stands for a function and those
+ * inlined in it, and many frames for one function. This merges that tree into one of functions,
+ * from the root down, so that a branch which is too light costs no memory. */
+#include "analysis/call_tree.h"
+
+#include "base/error.h"
+#include "base/scope.h"
+
+#define LAST_SIBLING UINT32_MAX
+
+/* Of a stack and all that go on from it. */
+struct subtree {
+    uint32_t first_child;
+    uint32_t next_sibling; /* 0: no tally passes through this stack */
+    uint64_t total;
+};
+
+/* One of the functions of a stack's innermost frame. */
+struct position {
+    uint32_t function, stack, line;
+};
+
+/* A node that is yet to be added, and the run of positions that it merges. */
+struct pending {
+    struct call call;
+    size_t first, count;
+    size_t positions_in_use; /* by it, its siblings and their ancestors' */
+    uint32_t earliest_stack;
+};
+
+struct merge {
+    const struct ownperf_profile *profile;
+    uint64_t least;
+    struct call_tree *tree;
+    struct subtree *subtrees; /* by stack */
+    uint64_t *off_cpu;        /* likewise; NULL if the profile has no waits */
+    VEC(struct position) positions;
+    VEC(struct pending) pending; /* the next to be added is last */
+};
+
+static void merge_free(struct merge *m)
+{
+    free(m->subtrees);
+    free(m->off_cpu);
+    vec_free(&m->positions);
+    vec_free(&m->pending);
+}
+
+static void add_tally(struct merge *m, const struct profile_tally *tally)
+{
+    const struct profile_stack *stacks = m->profile->stacks.at;
+    bool is_off_cpu = m->off_cpu && stacks[tally->stack].state != RUN_ON_CPU;
+    for (uint32_t stack = tally->stack;; stack = stacks[stack].parent) {
+        struct subtree *subtree = &m->subtrees[stack], *parent = &m->subtrees[stacks[stack].parent];
+        subtree->total += tally->amount.weight;
+        if (is_off_cpu)
+            m->off_cpu[stack] += tally->amount.weight;
+        if (!stack)
+            return;
+        if (!subtree->next_sibling) {
+            subtree->next_sibling = parent->first_child ?: LAST_SIBLING;
+            parent->first_child = stack;
+        }
+    }
+}
+
+static void forget_stack(struct merge *m, uint32_t stack)
+{
+    m->subtrees[stack] = (struct subtree){0};
+    if (m->off_cpu)
+        m->off_cpu[stack] = 0;
+}
+
+static void forget_tally(struct merge *m, const struct profile_tally *tally)
+{
+    for (uint32_t stack = tally->stack; m->subtrees[stack].next_sibling;
+         stack = m->profile->stacks.at[stack].parent)
+        forget_stack(m, stack);
+    forget_stack(m, 0);
+}
+
+static const struct profile_frame *frame_of(const struct merge *m, uint32_t stack)
+{
+    return &m->profile->frames.at[m->profile->stacks.at[stack].frame];
+}
+
+static int add_position(struct merge *m, uint32_t stack, uint32_t line)
+{
+    uint32_t function = m->profile->lines.at[frame_of(m, stack)->first_line + line].function;
+    return vec_push(&m->positions, (struct position){function, stack, line});
+}
+
+static int add_callees(struct merge *m, struct position at)
+{
+    if (at.line + 1 < frame_of(m, at.stack)->line_count)
+        return add_position(m, at.stack, at.line + 1);
+    int err = 0;
+    for (uint32_t child = m->subtrees[at.stack].first_child; !err && child && child != LAST_SIBLING;
+         child = m->subtrees[child].next_sibling)
+        err = add_position(m, child, 0);
+    return err;
+}
+
+static int compare_positions(const void *left, const void *right)
+{
+    const struct position *a = left, *b = right;
+    return COMPARE(a->function, b->function) ?: COMPARE(a->stack, b->stack);
+}
+
+static int compare_lightest_first(const void *left, const void *right)
+{
+    const struct pending *a = left, *b = right;
+    return COMPARE(a->call.total, b->call.total) ?: COMPARE(b->earliest_stack, a->earliest_stack);
+}
+
+/* The child of `parent` for the function at `first`, which the positions after it may share. */
+static struct pending gather_child(const struct merge *m, uint32_t parent, size_t first)
+{
+    const struct position *at = &m->positions.at[first], *end = vec_last(&m->positions) + 1;
+    struct pending child = {{at->function, parent, m->tree->calls.at[parent].depth + 1},
+                            first,
+                            .positions_in_use = m->positions.count,
+                            .earliest_stack = at->stack};
+    for (; at < end && at->function == child.call.function; at++, child.count++) {
+        child.call.total += m->subtrees[at->stack].total;
+        child.call.off_cpu += m->off_cpu ? m->off_cpu[at->stack] : 0;
+    }
+    return child;
+}
+
+/* Add the node to the tree, and its children to those that are pending. */
+static int add_node(struct merge *m, struct pending node)
+{
+    struct call_tree *tree = m->tree;
+    node.call.self = node.call.total;
+    if (node.call.depth > tree->max_depth)
+        tree->max_depth = node.call.depth;
+    int err = vec_push(&tree->calls, node.call);
+
+    size_t first = m->positions.count = node.positions_in_use, first_child = m->pending.count;
+    for (size_t i = 0; !err && i < node.count; i++)
+        err = add_callees(m, m->positions.at[node.first + i]);
+    if (err)
+        return err;
+    qsort(m->positions.at + first, m->positions.count - first, sizeof *m->positions.at,
+          compare_positions);
+
+    while (!err && first < m->positions.count) {
+        struct pending child = gather_child(m, tree->calls.count - 1, first);
+        first += child.count;
+        vec_last(&tree->calls)->self -= child.call.total;
+        if (child.call.total >= m->least || child.call.off_cpu)
+            err = vec_push(&m->pending, child);
+    }
+    if (m->pending.count > first_child)
+        qsort(m->pending.at + first_child, m->pending.count - first_child, sizeof *m->pending.at,
+              compare_lightest_first);
+    return err;
+}
+
+/* Add `top`, and below it all that add_tally() was given. */
+static int add_branch(struct merge *m, struct call top)
+{
+    top.total = m->subtrees[0].total;
+    top.off_cpu = m->off_cpu ? m->off_cpu[0] : 0;
+    m->positions.count = 0;
+    int err = vec_push(&m->positions, (struct position){0});
+    err = err ?: add_node(m, (struct pending){top, .count = 1, .positions_in_use = 1});
+    while (!err && m->pending.count)
+        err = add_node(m, m->pending.at[--m->pending.count]);
+    return err;
+}
+
+/* A tally, with what all those of its program have in common. */
+struct program_tally {
+    const struct profile_tally *tally;
+    uint32_t process, name;
+    uint64_t program_weight;
+};
+
+static int compare_heaviest_program_first(const void *left, const void *right)
+{
+    const struct program_tally *a = left, *b = right;
+    return COMPARE(b->program_weight, a->program_weight) ?: COMPARE(a->name, b->name) ?: COMPARE(a->tally, b->tally);
+}
+
+static int add_programs(struct merge *m)
+{
+    const struct ownperf_profile *p = m->profile;
+    size_t count = p->tallies.count;
+    scoped_free uint64_t *weight_by_name = calloc(p->strings.all.count, sizeof *weight_by_name);
+    scoped_free struct program_tally *all = calloc(count + 1, sizeof *all);
+    if (!weight_by_name || !all || vec_push(&m->tree->calls, (struct call){0}))
+        return fail_memory();
+    for (size_t i = 0; i < count; i++) {
+        const struct profile_tally *tally = &p->tallies.at[i];
+        uint32_t process = p->threads.at[tally->thread].process;
+        all[i] =
+            (struct program_tally){tally, process, intern_number(p->processes.at[process].name)};
+        weight_by_name[all[i].name] += tally->amount.weight;
+    }
+    for (size_t i = 0; i < count; i++)
+        all[i].program_weight = weight_by_name[all[i].name];
+    qsort(all, count, sizeof *all, compare_heaviest_program_first);
+
+    int err = 0;
+    for (size_t first = 0, end = 0; !err && first < count;) {
+        for (; end < count && all[end].name == all[first].name; end++)
+            add_tally(m, all[end].tally);
+        m->tree->calls.at[0].total += m->subtrees[0].total;
+        m->tree->calls.at[0].off_cpu += m->off_cpu ? m->off_cpu[0] : 0;
+        err = add_branch(m, (struct call){all[first].process, .depth = 1});
+        for (; first < end; first++)
+            forget_tally(m, all[first].tally);
+    }
+    return err;
+}
+
+int call_tree_build(const struct ownperf_profile *p, bool by_process, uint64_t least,
+                    struct call_tree *tree)
+{
+    *tree = (struct call_tree){0};
+    scoped(merge_free) struct merge m = {p, least, tree,
+                                         .subtrees = calloc(p->stacks.count, sizeof *m.subtrees)};
+    if (!m.subtrees ||
+        (p->waits.samples && !(m.off_cpu = calloc(p->stacks.count, sizeof *m.off_cpu))))
+        return fail_memory();
+    if (by_process)
+        return add_programs(&m);
+    vec_each (tally, &p->tallies)
+        add_tally(&m, tally);
+    return add_branch(&m, (struct call){0});
+}
+
+void call_tree_free(struct call_tree *tree)
+{
+    vec_free(&tree->calls);
+}

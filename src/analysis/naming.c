@@ -1,0 +1,354 @@
+/* What a recording leaves for later: demangling, source lines, inlined calls, and the names that
+ * only a file found now can give. */
+#include <fnmatch.h>
+#include <inttypes.h>
+#include <limits.h>
+#include <string.h>
+#include <sys/stat.h>
+
+#include "analysis/namesakes.h"
+#include "analysis/symbol_folder.h"
+#include "base/error.h"
+#include "base/progress.h"
+#include "base/scope.h"
+#include "base/shortage.h"
+#include "os/clock.h"
+#include "symbols/debug_file.h"
+#include "symbols/lines.h"
+#include "symbols/symtab.h"
+
+enum {
+    /* See OWNPERF_LOAD_FOR_SUMMARY. */
+    SUMMARY_ROWS = 5,
+    SUMMARY_LEAST_PERCENT = 1,
+};
+
+struct wanted {
+    uint32_t module, frame;
+    uint64_t address;
+};
+
+struct naming {
+    struct ownperf_profile *profile;
+    const struct ownperf_load_options *options;
+    const char **given_paths;  /* by module */
+    VEC(struct wanted) wanted; /* by module, then address */
+};
+
+/* The files of the module in hand. */
+struct sources {
+    struct elf_file program, debug;
+    struct symtab symbols;
+    struct lines lines;
+    bool wants_lines;
+    bool was_rebuilt; /* another build is at its path, and that one has debug information */
+    struct debug_search search;
+    struct namesakes functions;
+};
+
+static void sources_close(struct sources *s)
+{
+    namesakes_free(&s->functions);
+    lines_close(&s->lines);
+    symtab_free(&s->symbols);
+    elf_file_close(&s->debug);
+    elf_file_close(&s->program);
+}
+
+/* The file at the recorded path, if it is still the one that ran. */
+static void open_original(const struct ownperf_profile *p, const struct profile_module *module,
+                          struct sources *s)
+{
+    struct elf_file *file = &s->program;
+    struct stat st;
+    if (module->path[0] != '/' || !elf_file_open(file, module->path))
+        return;
+    s->was_rebuilt = strcmp(file->build_id, module->build_id) != 0;
+    if (!s->was_rebuilt &&
+        (*module->build_id || (sought(fstat(file->fd, &st) == 0) && module->kind == MODULE_ELF &&
+                               st.st_ctim.tv_sec * NS_PER_S + st.st_ctim.tv_nsec < p->unix_time)))
+        return;
+    s->was_rebuilt &= *module->build_id && lines_present(file);
+    elf_file_close(file);
+}
+
+static bool is_from_a_package(const char *path)
+{
+    return !fnmatch("/@(usr|bin|sbin|lib*)/*", path, FNM_EXTMATCH) &&
+           fnmatch("/usr/local/*", path, 0);
+}
+
+/* Why a module has no debug information, and so perhaps no names either. */
+static const char *why_absent(const struct profile_module *module, const struct sources *s)
+{
+    if (!strcmp(module->path, "[vdso]"))
+        return "It is part of the kernel";
+    if (module->kind == MODULE_UNREAD)
+        return "Its file was gone, replaced or closed to this user while it ran";
+    if (!strncmp(module->path, "/memfd:", 7) || !strncmp(module->path, "/proc/", 6))
+        return "It was loaded from memory, and has no file";
+    if (s->was_rebuilt)
+        return "Another build has taken its place";
+    if (!s->program.elf)
+        return "Its file has been deleted or replaced, or is in a container or on another machine";
+    if (elf_file_section(&s->program, ".symtab", NULL) && !is_from_a_package(module->path))
+        return "It was built without -g, or partly stripped";
+    return "It was stripped";
+}
+
+static const char *remedy(const struct profile_module *module, const struct sources *s)
+{
+    if (!strcmp(module->path, "[vdso]"))
+        return "install the kernel's debug package";
+    if (!*module->build_id)
+        return "link it with -g -Wl,--build-id and record again, since report --symbols DIR "
+               "knows a file only by its build ID";
+    if (!s->program.elf)
+        return "give report --symbols DIR with a copy of it";
+    if (is_from_a_package(module->path))
+        return s->search.download_error
+                   ? "install its debug package, or give report --symbols DIR"
+                   : "install its debug package, set DEBUGINFOD_URLS, or give report --symbols DIR";
+    return "build it with -g, or give report --symbols DIR with its unstripped or debug file";
+}
+
+static int warn(struct ownperf_profile *p, const struct profile_module *module, const char *cause)
+{
+    char text[2 * LINES_TROUBLE_MAX];
+    struct profile_warning warning = {0};
+    snprintf(text, sizeof text, "Lines or inlined calls of %.255s are missing. %s.", module->name,
+             cause);
+    if (profile_keep_text(p, &warning.topic, "debug_info") ||
+        profile_keep_text(p, &warning.text, text))
+        return -ENOMEM;
+    return vec_push(&p->warnings, warning);
+}
+
+/* Note in the module why lines are missing. Most modules never had any, so the user is told at once
+ * only where some were to be expected. */
+static int explain(struct ownperf_profile *p, struct profile_module *module,
+                   const struct sources *s)
+{
+    char text[LINES_TROUBLE_MAX + 64];
+    if (*s->lines.trouble) {
+        snprintf(text, sizeof text, "Its debug information cannot all be read: %s",
+                 s->lines.trouble);
+        return profile_keep_text(p, &module->unreadable, text) ?: warn(p, module, text);
+    }
+    if (!s->wants_lines || s->lines.file)
+        return 0;
+    snprintf(text, sizeof text, "%s%s: %s", why_absent(module, s),
+             debug_file_download_failure(&s->search), remedy(module, s));
+    int err = profile_keep_text(p, &module->absent, text);
+    return !err && s->was_rebuilt ? warn(p, module, text) : err;
+}
+
+static bool wants_lines(const struct naming *n, uint32_t module)
+{
+    if (n->options->flags & OWNPERF_LOAD_NO_DEBUG_INFO)
+        return false;
+    return !n->profile->modules.at[module].is_passed_over;
+}
+
+static int sources_open(struct naming *n, uint32_t index, bool needs_names, struct sources *s)
+{
+    const struct profile_module *module = &n->profile->modules.at[index];
+    if (!index || module->kind >= MODULE_KERNEL)
+        return 0;
+    s->wants_lines = wants_lines(n, index);
+    if (!s->wants_lines && !n->given_paths[index])
+        return 0;
+
+    s->search =
+        (struct debug_search){n->options->symbols, !(n->options->flags & OWNPERF_LOAD_FOR_SUMMARY)};
+    open_original(n->profile, module, s);
+    if (n->given_paths[index])
+        elf_file_open(&s->debug, n->given_paths[index]);
+    else if (!lines_present(&s->program) &&
+             !debug_file_by_build_id(&s->debug, module->build_id, "") &&
+             !(s->program.elf && debug_file_by_link(&s->debug, &s->program, module->path, "")))
+        debug_file_download(&s->debug, &s->search, module->build_id);
+
+    const struct elf_file *described = lines_present(&s->debug) ? &s->debug : &s->program;
+    if (s->wants_lines && lines_present(described))
+        lines_open(&s->lines, described, module->path, &s->search);
+    if (!needs_names)
+        return 0;
+    int err = symtab_add_file(&s->symbols, &s->program) ?: symtab_add_file(&s->symbols, &s->debug);
+    symtab_sort(&s->symbols);
+    return err ?: symtab_find_labels(&s->symbols, s->program.elf ? &s->program : &s->debug);
+}
+
+static const char *file_path(struct ownperf_profile *p, const struct source_place *place)
+{
+    char path[2 * PATH_MAX];
+    bool relative =
+        place->file && place->file[0] != '/' && place->folder && place->folder[0] == '/';
+    snprintf(path, sizeof path, "%s%s%s", relative ? place->folder : "", relative ? "/" : "",
+             place->file ?: "");
+    return intern_printable(&p->strings, path);
+}
+
+static int add_line(struct ownperf_profile *p, struct sources *s, struct sighting sighting,
+                    const struct source_place *place)
+{
+    uint32_t number;
+    sighting.definition = place->definition;
+    if (!(sighting.file = file_path(p, place)))
+        return fail_memory();
+    int err = namesakes_add(&s->functions, &sighting, &number);
+    return err
+               ?: vec_push(&p->lines, (struct profile_line){
+                                          number, *sighting.file ? place->line : 0, sighting.file});
+}
+
+/* The symbol of a function that was recorded without a name. */
+static const struct symbol *find_symbol(const struct sources *s, uint64_t address, uint64_t start,
+                                        bool has_start)
+{
+    return symtab_find(&s->symbols, address, start)
+               ?: has_start ? NULL
+                            : symtab_find(&s->symbols, address, 0);
+}
+
+static int name_frame(struct naming *n, struct sources *s, struct profile_frame *frame)
+{
+    struct ownperf_profile *p = n->profile;
+    const struct profile_symbol *symbol = &p->symbols.at[frame->symbol];
+    const struct profile_module *module = &p->modules.at[symbol->module];
+    uint64_t address = frame->address;
+    bool located = module->kind != MODULE_UNREAD ||
+                   elf_file_address(&s->program, address, &address) ||
+                   elf_file_address(&s->debug, address, &address);
+
+    struct sighting outermost = {symbol->name, symbol->source, symbol->aliases};
+    struct symbol_details details;
+    char offset[NAME_MAX + 32];
+    /* Where the collector knew no function, it gave each address as a start. */
+    bool has_start = symbol->start != frame->address;
+    const struct symbol *found =
+        located && !*symbol->name ? find_symbol(s, address, symbol->start, has_start) : NULL;
+    if (found) {
+        symtab_details(&s->symbols, found, &details);
+        outermost = (struct sighting){found->name, details.source, details.aliases};
+    } else if (!*symbol->name) {
+        snprintf(offset, sizeof offset, "%.255s+0x%" PRIx64, module->name, symbol->start);
+        outermost.symbol = offset;
+    } else if (module->kind == MODULE_KERNEL) {
+        /* The kernel names no source files, so only their places tell its namesakes apart. */
+        snprintf(offset, sizeof offset, "#%" PRIx64, symbol->start);
+        outermost.source = offset;
+    }
+
+    struct source_place places[INLINE_DEPTH_MAX];
+    /* A stub has no source, and learning that would take a pass over every unit. */
+    bool has_source = located && !strstr(outermost.symbol, "@plt");
+    int count = has_source ? lines_find(&s->lines, address, places) : 0;
+    if (count < 0)
+        return count;
+    if (count == 0)
+        places[count++] = (struct source_place){.file = frame->file, .line = frame->line};
+    frame->first_line = p->lines.count;
+    frame->line_count = count;
+    int err = add_line(p, s, outermost, &places[0]);
+    for (int i = 1; !err && i < count; i++)
+        err = add_line(p, s, (struct sighting){places[i].function, .is_inlined = true}, &places[i]);
+    return err;
+}
+
+static int name_module(struct naming *n, const struct wanted *first, const struct wanted *end)
+{
+    struct ownperf_profile *p = n->profile;
+    bool needs_names = false;
+    for (const struct wanted *w = first; w < end; w++)
+        needs_names |= !*p->symbols.at[p->frames.at[w->frame].symbol].name;
+
+    scoped(sources_close) struct sources sources = {.functions = {p, first->module}};
+    size_t first_line = p->lines.count;
+    shortage_take();
+    int err = sources_open(n, first->module, needs_names, &sources);
+    for (const struct wanted *w = first; !err && w < end; w++) {
+        progress_report(&n->options->progress, "finding names and lines",
+                        (double)(w - n->wanted.at), (double)n->wanted.count);
+        err = name_frame(n, &sources, &p->frames.at[w->frame]);
+    }
+    struct profile_module *module = &p->modules.at[first->module];
+    if (!err)
+        err = shortage_check(module->name);
+    if (!err)
+        err = namesakes_finish(&sources.functions, first_line);
+    return err ?: explain(p, module, &sources);
+}
+
+static int compare_wanted(const void *left, const void *right)
+{
+    const struct wanted *a = left, *b = right;
+    return COMPARE(a->module, b->module) ?: COMPARE(a->address, b->address);
+}
+
+static int find_wanted(struct naming *n)
+{
+    struct ownperf_profile *p = n->profile;
+    scoped_free bool *stack_used = calloc(p->stacks.count, sizeof *stack_used);
+    if (!stack_used)
+        return fail_memory();
+    vec_each (tally, &p->tallies)
+        stack_used[tally->stack] = true;
+    syscalls_mark_stacks(p, stack_used);
+    if (profile_cuts_spans(p))
+        memset(stack_used, true, p->stacks.count * sizeof *stack_used);
+
+    int err = 0;
+    for (size_t i = p->stacks.count - 1; !err && i > 0; i--) {
+        const struct profile_stack *stack = &p->stacks.at[i];
+        struct profile_frame *frame = &p->frames.at[stack->frame];
+        stack_used[stack->parent] |= stack_used[i];
+        if (!stack_used[i] || frame->line_count)
+            continue;
+        frame->line_count = 1;
+        err = vec_push(&n->wanted, (struct wanted){p->symbols.at[frame->symbol].module,
+                                                   stack->frame, frame->address});
+    }
+    vec_sort(&n->wanted, compare_wanted);
+    return err;
+}
+
+/* Reading libc's debug file alone takes longer than all else that `record` does in a short run. */
+static int pass_over_cold_modules(struct ownperf_profile *p)
+{
+    scoped_free uint64_t *self = calloc(p->symbols.count, sizeof *self);
+    if (!self)
+        return fail_memory();
+    vec_each (tally, &p->tallies)
+        self[p->frames.at[p->stacks.at[tally->stack].frame].symbol] += tally->amount.weight;
+    for (size_t i = 1; i < p->modules.count; i++)
+        p->modules.at[i].is_passed_over = p->modules.at[i].kind < MODULE_KERNEL;
+
+    for (int row = 0; row < SUMMARY_ROWS; row++) {
+        size_t hottest = 0;
+        for (size_t i = 1; i < p->symbols.count; i++)
+            hottest = self[i] > self[hottest] ? i : hottest;
+        if (profile_percent(p, self[hottest]) >= SUMMARY_LEAST_PERCENT)
+            p->modules.at[p->symbols.at[hottest].module].is_passed_over = false;
+        self[hottest] = 0;
+    }
+    return 0;
+}
+
+int profile_name(struct ownperf_profile *p, const struct ownperf_load_options *options)
+{
+    scoped_free const char **given_paths = calloc(p->modules.count, sizeof *given_paths);
+    if (!given_paths || (options->flags & OWNPERF_LOAD_FOR_SUMMARY && pass_over_cold_modules(p)))
+        return fail_memory();
+    struct naming n = {p, options, .given_paths = given_paths};
+    int err = (options->symbols ? symbol_folder_match(p, options->symbols, given_paths) : 0)
+                  ?: find_wanted(&n);
+
+    for (size_t first = 0, end = 0; !err && first < n.wanted.count; first = end) {
+        while (end < n.wanted.count && n.wanted.at[end].module == n.wanted.at[first].module)
+            end++;
+        err = name_module(&n, n.wanted.at + first, n.wanted.at + end);
+    }
+    vec_free(&n.wanted);
+    return err;
+}

@@ -1,0 +1,7 @@
+full_sources += files('index.c')
+
+libipt = cc.find_library('ipt', has_headers: 'intel-pt.h', required: get_option('libipt'))
+if libipt.found()
+  full_sources += files('blocks.c', 'cut.c', 'image.c', 'plan.c', 'stream.c', 'tree.c', 'walk.c')
+  full_deps += libipt
+endif

@@ -1,0 +1,232 @@
+#include <ctype.h>
+#include <string.h>
+
+#include "analysis/call_tree.h"
+#include "analysis/short_name.h"
+#include "base/error.h"
+#include "base/scope.h"
+
+/* Adds up shares by key. `stamp` tells one stack from the next. */
+struct counting {
+    struct shares *shares;
+    struct map row_by_key;
+    VEC(size_t) stamps;
+};
+
+static void counting_free(struct counting *c)
+{
+    map_free(&c->row_by_key);
+    vec_free(&c->stamps);
+}
+
+static int count(struct counting *c, uint64_t key, size_t stamp, struct share more)
+{
+    uint64_t number = map_get(&c->row_by_key, key);
+    if (!number)
+        return vec_push(&c->shares->rows, more)
+                   ?: vec_push(&c->stamps, stamp) ?: map_put(&c->row_by_key, key, c->stamps.count);
+
+    struct share *row = &c->shares->rows.at[number - 1];
+    row->self += more.self;
+    row->total += c->stamps.at[number - 1] == stamp ? 0 : more.total;
+    c->stamps.at[number - 1] = stamp;
+    return 0;
+}
+
+static int by_total(const void *left, const void *right)
+{
+    const struct share *a = left, *b = right;
+    return COMPARE(b->total, a->total) ?: COMPARE(b->self, a->self) ?: COMPARE(a->function, b->function);
+}
+
+static int by_self(const void *left, const void *right)
+{
+    return COMPARE(((const struct share *)right)->self, ((const struct share *)left)->self)
+               ?: by_total(left, right);
+}
+
+void shares_free(struct shares *shares)
+{
+    vec_free(&shares->rows);
+}
+
+/* A walk over a stack's functions, inlined ones included, from the innermost out. */
+struct climb {
+    const struct ownperf_profile *profile;
+    uint32_t stack;
+    uint32_t passed; /* lines of its frame */
+};
+
+/* NULL after the outermost. */
+static inline const struct profile_line *climb_next(struct climb *c)
+{
+    const struct ownperf_profile *p = c->profile;
+    for (; c->stack; c->stack = p->stacks.at[c->stack].parent, c->passed = 0) {
+        const struct profile_frame *frame = &p->frames.at[p->stacks.at[c->stack].frame];
+        if (c->passed < frame->line_count)
+            return &p->lines.at[frame->first_line + frame->line_count - ++c->passed];
+    }
+    return NULL;
+}
+
+int shares_by_function(const struct ownperf_profile *p, struct shares *functions)
+{
+    /* For each function, the number of the last tally that counted for it, from 1. */
+    scoped_free size_t *stamps = calloc(p->functions.count, sizeof *stamps);
+    *functions = (struct shares){0};
+    if (!stamps || vec_reserve(&functions->rows, p->functions.count))
+        return fail_memory();
+
+    struct share *rows = functions->rows.at;
+    for (uint32_t i = 0; i < p->functions.count; i++)
+        rows[functions->rows.count++] = (struct share){.function = i};
+    for (size_t number = 1; number <= p->tallies.count; number++) {
+        const struct profile_tally *tally = &p->tallies.at[number - 1];
+        uint64_t weight = tally->amount.weight, self = weight;
+        uint64_t off_cpu = p->stacks.at[tally->stack].state == RUN_ON_CPU ? 0 : weight;
+        struct climb climb = {p, .stack = tally->stack};
+        for (const struct profile_line *line; (line = climb_next(&climb)); self = 0) {
+            if (stamps[line->function] == number)
+                continue;
+            stamps[line->function] = number;
+            rows[line->function].self += self;
+            rows[line->function].total += weight;
+            rows[line->function].off_cpu += off_cpu;
+        }
+    }
+    vec_sort(&functions->rows, by_self);
+    /* Functions are also named for the sake of spans and system calls. */
+    while (functions->rows.count && !vec_last(&functions->rows)->total &&
+           !vec_last(&functions->rows)->off_cpu)
+        functions->rows.count--;
+    return 0;
+}
+
+static bool is_equal(const char *name, const char *text)
+{
+    return strcmp(name, text) == 0;
+}
+
+static bool is_alike(const char *name, const char *text)
+{
+    return strcasecmp(name, text) == 0;
+}
+
+static bool is_shown_as(const char *name, const char *text)
+{
+    char room[SHORT_NAME_MAX];
+    return is_alike(short_name(name, room), text);
+}
+
+static bool contains(const char *name, const char *text)
+{
+    return strcasestr(name, text);
+}
+
+static bool bare_name_contains(const char *name, const char *text)
+{
+    char room[SHORT_NAME_MAX];
+    return contains(bare_name(name, room), text);
+}
+
+static int find_name(const struct ownperf_profile *p, const char *given, const char **name)
+{
+    static bool (*const tests[])(const char *, const char *) = {is_equal, is_alike, is_shown_as,
+                                                                bare_name_contains, contains};
+    given += strspn(given, " \t\r\n");
+    size_t length = strlen(given);
+    while (length && isspace((unsigned char)given[length - 1]))
+        length--;
+    scoped_free char *text = strndup(given, length);
+    if (!text)
+        return fail_memory();
+
+    /* The name that several functions share, such as overloads, means them all. */
+    for (size_t i = 1; i < p->functions.count; i++)
+        if (p->functions.at[i].plain_name && is_equal(p->functions.at[i].plain_name, text))
+            *name = p->functions.at[i].plain_name;
+
+    char first[SHORT_NAME_MAX], second[SHORT_NAME_MAX];
+    for (size_t t = 0; t < COUNT_OF(tests) && !*name; t++)
+        for (size_t i = 1; i < p->functions.count; i++) {
+            const char *candidate = p->functions.at[i].name;
+            if (candidate == *name || !tests[t](candidate, text))
+                continue;
+            if (*name)
+                return fail(EINVAL, "\"%s\" matches several functions, such as %s and %s", text,
+                            short_name(*name, first), short_name(candidate, second));
+            *name = candidate;
+        }
+    return *name ? 0 : fail(ENOENT, "no sampled function is called \"%s\"", text);
+}
+
+static bool in_focus(const struct ownperf_profile *p, const struct focus *focus, uint32_t function)
+{
+    const struct profile_function *candidate = &p->functions.at[function];
+    return candidate->name == focus->name || candidate->plain_name == focus->name;
+}
+
+struct focus_counting {
+    struct counting callers, callees, lines;
+};
+
+static void focus_counting_free(struct focus_counting *c)
+{
+    counting_free(&c->callers);
+    counting_free(&c->callees);
+    counting_free(&c->lines);
+}
+
+static int count_tally(const struct ownperf_profile *p, size_t index, struct focus *focus,
+                       struct focus_counting *c)
+{
+    const struct profile_tally *tally = &p->tallies.at[index];
+    struct climb climb = {p, .stack = tally->stack};
+    const struct profile_line *callee = NULL, *line = climb_next(&climb), *caller;
+    uint64_t weight = tally->amount.weight;
+    /* The weight if this function, or its callee, is the innermost, and otherwise 0. */
+    uint64_t self = weight, callee_self = 0;
+    bool is_present = false;
+    for (; line && weight; callee = line, line = caller, callee_self = self, self = 0) {
+        caller = climb_next(&climb);
+        if (!in_focus(p, focus, line->function))
+            continue;
+        is_present = true;
+        focus->self += self;
+        int err = 0;
+        if (caller)
+            err = count(&c->callers, caller->function, index,
+                        (struct share){caller->function, NULL, self, weight});
+        if (callee && !err)
+            err = count(&c->callees, callee->function, index,
+                        (struct share){callee->function, NULL, callee_self, weight});
+        if (line->number && !err)
+            err = count(&c->lines, map_pair(intern_number(line->file), line->number), index,
+                        (struct share){line->function, line, self, weight});
+        if (err)
+            return err;
+    }
+    focus->total += is_present ? weight : 0;
+    return 0;
+}
+
+int focus_build(const struct ownperf_profile *p, const char *text, struct focus *focus)
+{
+    *focus = (struct focus){0};
+    scoped(focus_counting_free) struct focus_counting counting = {
+        {.shares = &focus->callers}, {.shares = &focus->callees}, {.shares = &focus->lines}};
+    int err = find_name(p, text, &focus->name);
+    for (size_t i = 0; !err && i < p->tallies.count; i++)
+        err = count_tally(p, i, focus, &counting);
+    vec_sort(&focus->callers.rows, by_total);
+    vec_sort(&focus->callees.rows, by_total);
+    vec_sort(&focus->lines.rows, by_total);
+    return err;
+}
+
+void focus_free(struct focus *focus)
+{
+    shares_free(&focus->callers);
+    shares_free(&focus->callees);
+    shares_free(&focus->lines);
+}

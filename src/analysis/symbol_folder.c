@@ -1,0 +1,91 @@
+#include "analysis/symbol_folder.h"
+
+#include <fts.h>
+#include <string.h>
+#include <sys/stat.h>
+
+#include "base/error.h"
+#include "base/scope.h"
+#include "base/shortage.h"
+#include "symbols/lines.h"
+
+struct match {
+    int worth; /* of the best file so far */
+    const char *impostor, *impostor_id;
+};
+
+static bool named_like(const char *file, const char *module)
+{
+    size_t length = strlen(module);
+    return !strncmp(file, module, length) &&
+           (!file[length] || !strcmp(file + length, ".debug") || !strcmp(file + length, ".dbg"));
+}
+
+static int consider(struct ownperf_profile *p, const char *path, const char **paths,
+                    struct match *matches)
+{
+    scoped(elf_file_close) struct elf_file file;
+    if (!elf_file_open(&file, path))
+        return 0;
+    int worth = 1 + !!elf_file_section(&file, ".symtab", NULL) + 2 * lines_present(&file);
+
+    for (size_t i = 1; i < p->modules.count; i++) {
+        const struct profile_module *module = &p->modules.at[i];
+        bool same = *module->build_id && !strcmp(module->build_id, file.build_id);
+        if (same && worth > matches[i].worth) {
+            matches[i].worth = worth;
+            if (!(paths[i] = intern(&p->strings, path)))
+                return fail_memory();
+        } else if (!same && named_like(basename(path), basename(module->path)) &&
+                   (!(matches[i].impostor = intern_printable(&p->strings, path)) ||
+                    !(matches[i].impostor_id = intern(&p->strings, file.build_id)))) {
+            return fail_memory();
+        }
+    }
+    return 0;
+}
+
+static int judge(const struct ownperf_profile *p, const char *folder, const struct match *matches)
+{
+    bool any = false;
+    for (size_t i = 1; i < p->modules.count; i++) {
+        const struct profile_module *module = &p->modules.at[i];
+        const struct match *m = &matches[i];
+        any |= m->worth;
+        if (m->worth || !m->impostor)
+            continue;
+        if (!*module->build_id)
+            return fail(EINVAL,
+                        "the recorded %s has no build ID, so %s cannot be matched to it. "
+                        "Link with -Wl,--build-id.",
+                        module->name, m->impostor);
+        return fail(EINVAL,
+                    "build ID mismatch: %s has %s, but the recorded %s has %s. It is from "
+                    "another build.",
+                    m->impostor, *m->impostor_id ? m->impostor_id : "none", module->name,
+                    module->build_id);
+    }
+    return any ? 0 : fail(ENOENT, "no file in %s has the build ID of a recorded module", folder);
+}
+
+int symbol_folder_match(struct ownperf_profile *p, const char *folder, const char **paths)
+{
+    scoped_free struct match *matches = calloc(p->modules.count, sizeof *matches);
+    if (!matches)
+        return fail_memory();
+    FTS *tree = access(folder, R_OK) ? NULL
+                                     : fts_open((char *[]){(char *)folder, NULL},
+                                                FTS_COMFOLLOW | FTS_PHYSICAL | FTS_NOCHDIR, NULL);
+    if (!tree)
+        return fail_errno("cannot read symbols from %s", folder);
+
+    int err = 0;
+    shortage_take();
+    for (FTSENT *entry; !err && (entry = sought(fts_read(tree)));)
+        if (entry->fts_info == FTS_F || entry->fts_info == FTS_SL)
+            err = consider(p, entry->fts_path, paths, matches);
+        else
+            shortage_note(entry->fts_errno);
+    fts_close(tree);
+    return err ?: shortage_check(folder) ?: judge(p, folder, matches);
+}

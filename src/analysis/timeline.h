@@ -1,0 +1,69 @@
+/* All that a profile's filters keep, thread by thread and with its times, played again from the
+ * recording in memory that does not grow with it. Times count from the profile's beginning, and
+ * threads are indices in the profile. */
+#pragma once
+
+#include "analysis/profile.h"
+
+/* On a CPU or off it, as its stack's `state` says. */
+struct timed_sample {
+    uint32_t thread, stack, labels;
+    uint64_t time, weight;
+    /* A wait lasted so long, up to `time`. Its weight is more if it stands for other waits too. */
+    uint64_t duration;
+    /* Its weight was spent at some time before `time`, and so belongs to no particular span. */
+    bool has_no_place;
+};
+
+/* As switch records tell it. Nothing is played for a time when the state is not known. */
+struct timed_state {
+    uint32_t thread;
+    enum run_state state;
+    uint64_t start, duration;
+};
+
+/* A span, or a tracepoint, which has `begin` and `end` alike. */
+struct timed_span {
+    uint32_t thread;
+    const char *name; /* the profile's */
+    uint64_t start, duration;
+    /* `begin` is NULL if it was lost. `end` is NULL if the span outlasted the recording. */
+    const struct traced *begin, *end;
+};
+
+struct timed_call {
+    uint32_t thread;
+    const char *name; /* the profile's */
+    uint64_t start, duration;
+    const struct profile_syscall *call;
+};
+
+struct timed_loss {
+    uint32_t thread;   /* 0: any */
+    const char *what;  /* in the plural */
+    const char *cause; /* any bytes */
+    uint64_t time, count;
+};
+
+/* Embed one in a consumer. Leave NULL what is not wanted. Each kind comes, for one thread, in the
+ * order of its ends. */
+struct timeline_consumer {
+    int (*sample)(struct timeline_consumer *self, const struct timed_sample *sample);
+    int (*state)(struct timeline_consumer *self, const struct timed_state *state);
+    int (*span)(struct timeline_consumer *self, const struct timed_span *span);
+    int (*point)(struct timeline_consumer *self, const struct timed_span *point);
+    int (*call)(struct timeline_consumer *self, const struct timed_call *call);
+    int (*loss)(struct timeline_consumer *self, const struct timed_loss *loss);
+};
+
+int timeline_play(const struct ownperf_profile *profile, struct timeline_consumer *consumer);
+
+/* The index among a span's counters of the one for its CPU time, or -1. */
+int timeline_cpu_counter(const struct traced *end);
+
+static inline uint64_t timeline_overlap(uint64_t start, uint64_t end, uint64_t from, uint64_t to)
+{
+    start = start > from ? start : from;
+    end = end < to ? end : to;
+    return end > start ? end - start : 0;
+}

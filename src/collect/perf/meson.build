@@ -1,3 +1,0 @@
-full_sources += files(
-  'access.c', 'commands.c', 'drain.c', 'engine.c', 'holes.c', 'observer.c', 'records.c', 'ring.c',
-  'running_time.c', 'self.c', 'short_tasks.c', 'system_time.c', 'threads.c', 'trigger.c')

@@ -1,0 +1,206 @@
+/* The jitdump format, as Linux's tools/perf defines it. The last record may be incomplete. */
+#include <ownperf/counters.h>
+#include <sys/param.h>
+#include <unistr.h>
+
+#include "base/cursor.h"
+#include "collect/providers/code_files.h"
+#include "os/clock.h"
+
+#define JITDUMP_MAGIC UINT32_C(0x4a695444)
+/* V8 fills the header's padding so, and adds the size of an ELF header to its lines' addresses. */
+#define V8_PADDING UINT32_C(0xdeadbeef)
+
+enum {
+    CODE_LOAD = 0,
+    CODE_MOVE = 1,
+    DEBUG_INFO = 2,
+    TIMED_BY_TICKS = 1,
+    DEBUG_INFO_MAX = 4 << 20, /* a longer one is ignored */
+};
+
+struct file_header {
+    uint32_t magic, version, size, machine, padding, pid;
+    uint64_t time, flags;
+};
+
+struct record_header {
+    uint32_t type, size;
+    uint64_t time;
+};
+
+struct load_body {
+    uint32_t pid, tid;
+    uint64_t mapped_at, start, size, index;
+};
+
+struct move_body {
+    uint32_t pid, tid;
+    uint64_t mapped_at, start, new_start, size, index;
+};
+
+struct line_entry {
+    uint64_t address;
+    uint32_t line, column;
+};
+
+/* The narrowest bracket of a few is one that no interrupt fell in. */
+struct clock_readings clocks_read(void)
+{
+    struct clock_readings best = {0};
+    for (uint64_t tries = 0, narrowest = UINT64_MAX; tries < 3; tries++) {
+        struct clock_readings r = {clock_now(), clock_read(CLOCK_MONOTONIC),
+                                   ownperf_inline_ticks()};
+        uint64_t width = clock_now() - r.time;
+        r.time += width / 2;
+        if (width < narrowest) {
+            narrowest = width;
+            best = r;
+        }
+    }
+    return best;
+}
+
+static void add_point(struct jitdump *d, struct clock_readings r)
+{
+    calibration_add(&d->calibration,
+                    (struct calibration_point){d->uses_ticks ? r.ticks : r.monotonic, r.time});
+}
+
+void jitdump_calibrate(struct jitdump *d)
+{
+    if (d->begun)
+        add_point(d, clocks_read());
+}
+
+/* All that is read was written before the latest point. */
+static uint64_t convert(struct jitdump *d, uint64_t time)
+{
+    const struct calibration_point *latest = &d->calibration.points[d->calibration.count - 1];
+    return time < latest->tick ? calibration_time(&d->calibration, time) : latest->time;
+}
+
+static struct cursor peek(struct growing_file *file, size_t size)
+{
+    const uint8_t *bytes = growing_file_peek(file, &size);
+    return cursor_over(bytes, size);
+}
+
+static bool begin(struct jitdump *d, struct growing_file *file)
+{
+    struct cursor in = peek(file, sizeof(struct file_header));
+    struct file_header header = cursor_read(&in, struct file_header);
+    d->broken = !in.overrun && (header.magic != JITDUMP_MAGIC || header.size < sizeof header);
+    if (in.overrun || d->broken)
+        return false;
+    d->uses_ticks = header.flags & TIMED_BY_TICKS;
+    d->line_shift = header.padding == V8_PADDING ? sizeof(Elf64_Ehdr) : 0;
+    add_point(d, d->earliest);
+    add_point(d, clocks_read());
+    file->offset = header.size;
+    return d->begun = true;
+}
+
+/* Node 20 writes freed memory in place of some files' names, NULs and all. */
+static bool is_sound(const struct jitdump *d, const struct cursor *rest)
+{
+    for (const char *c = d->file; *c; c++)
+        if ((unsigned char)*c < ' ')
+            return false;
+    return !rest->overrun && cursor_left(rest) < sizeof(struct line_entry) &&
+           !u8_check((const uint8_t *)d->file, strlen(d->file));
+}
+
+/* Code has one file here, that of its first line. Lines of others are left unknown. */
+static void on_debug_info(struct jitdump *d, struct output *out, struct cursor *in)
+{
+    d->described = cursor_read(in, uint64_t);
+    d->lines.count = 0;
+    *d->file = '\0';
+    bool same_file = true;
+    for (uint64_t count = cursor_read(in, uint64_t); count; count--) {
+        struct line_entry entry = cursor_read(in, struct line_entry);
+        const char *file = cursor_string(in);
+        uint64_t offset = entry.address - d->line_shift - d->described;
+        if (in->overrun)
+            break;
+        if (!*d->file)
+            strncat(d->file, file, OWNPERF_CODE_NAME_MAX);
+        if (strcmp(file, "\xff") != 0)
+            same_file = !strncmp(file, d->file, OWNPERF_CODE_NAME_MAX);
+        if (offset <= UINT32_MAX && (!d->lines.count || offset >= vec_last(&d->lines)->offset))
+            output_failed(out, vec_push(&d->lines, (struct ownperf_code_line){
+                                                       offset, same_file ? entry.line : 0}));
+    }
+    if (!is_sound(d, in))
+        d->described = 0;
+}
+
+static void on_load(struct code_files *files, struct cursor *in, uint64_t time)
+{
+    struct jitdump *d = files->jitdump;
+    struct load_body body = cursor_read(in, struct load_body);
+    char name[OWNPERF_CODE_NAME_MAX + 1] = "";
+    strncat(name, (const char *)in->at, MIN(cursor_left(in), OWNPERF_CODE_NAME_MAX));
+    bool described = d->described == body.start;
+    d->described = 0;
+    struct generated_code code = {{body.start, body.start + body.size},
+                                  time,
+                                  name,
+                                  described ? d->file : "",
+                                  d->lines.at,
+                                  .line_count = described ? d->lines.count : 0};
+    if (in->overrun || body.size > UINT32_MAX)
+        return;
+    if (*name)
+        generated_add(&files->code, &code);
+    else
+        generated_remove(&files->code, code.range, time);
+}
+
+static void on_move(struct code_files *files, struct cursor *in, uint64_t time)
+{
+    struct move_body body = cursor_read(in, struct move_body);
+    const struct generated_code *known = generated_code_at(&files->code, body.start);
+    if (known && known->range.start == body.start && !in->overrun)
+        generated_move(&files->code, body.start, body.new_start, time);
+    else if (body.size <= UINT32_MAX)
+        generated_remove(&files->code, (struct range){body.new_start, body.new_start + body.size},
+                         time);
+}
+
+/* False if what is wanted of it has not been written yet. The code itself is not. */
+static bool take(struct code_files *files, const struct record_header *header, uint64_t time)
+{
+    size_t most = header->type == DEBUG_INFO ? DEBUG_INFO_MAX : OWNPERF_CODE_NAME_MAX + 64;
+    size_t wanted = header->type <= DEBUG_INFO ? MIN(header->size, most) : sizeof *header;
+    struct cursor in = peek(&files->file, wanted);
+    if (cursor_left(&in) < wanted)
+        return false;
+    cursor_take(&in, sizeof *header);
+    if (header->type == CODE_LOAD)
+        on_load(files, &in, time);
+    else if (header->type == CODE_MOVE)
+        on_move(files, &in, time);
+    else if (header->type == DEBUG_INFO)
+        on_debug_info(files->jitdump, files->code.frames->out, &in);
+    files->file.offset += header->size;
+    return true;
+}
+
+void jitdump_read(struct code_files *files, uint64_t time)
+{
+    struct jitdump *d = files->jitdump;
+    while (!d->broken && (d->begun || begin(d, &files->file))) {
+        struct cursor in = peek(&files->file, sizeof(struct record_header));
+        struct record_header header = cursor_read(&in, struct record_header);
+        uint64_t written = convert(d, header.time);
+        if (in.overrun || written > time)
+            return;
+        /* What became of the code from here on cannot be known. */
+        if ((d->broken = header.size < sizeof header))
+            generated_clear(&files->code);
+        else if (!take(files, &header, written))
+            return;
+    }
+}

@@ -1,1 +1,0 @@
-full_sources += files('cgroup.c', 'own_cgroup.c', 'pressure.c', 'procfs.c', 'throttling.c')

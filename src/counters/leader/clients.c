@@ -1,0 +1,219 @@
+/* The leader's loop. No call in it waits for a client, and each gets one answer and no more. */
+#include <sys/epoll.h>
+#include <sys/param.h>
+
+#include "agent/resident/privileges.h"
+#include "base/scope.h"
+#include "counters/leader/leader.h"
+#include "os/clock.h"
+
+enum {
+    UPKEEP_MS = 100,
+    BATCH = 64,
+    UNSEATED_MAX = 256, /* connections of one user that have yet to ask */
+    SILENCE_MS = 5000   /* how long they may take */
+};
+
+struct client {
+    int fd; /* -1 once dropped */
+    struct ucred peer;
+    struct user *user;
+    uint64_t deadline;
+    uint64_t key; /* 0 unless seated */
+    struct seat seat;
+    LIST_ENTRY(client) link;
+};
+
+/* It is freed at the next upkeep, since the batch in hand may still name it. */
+static void drop(struct ownperf_leader *leader, struct client *client)
+{
+    if (client->fd < 0)
+        return;
+    if (client->key)
+        seats_give_up(&leader->program, client->user, client->key, &client->seat);
+    client->user->connections--;
+    epoll_ctl(leader->poller, EPOLL_CTL_DEL, client->fd, NULL);
+    close(take_fd(client->fd));
+}
+
+static void refuse(int fd, int error)
+{
+    shared_link_answer(fd, (struct shared_reply){.error = error}, NULL, NULL, 0);
+}
+
+/* A connection can outlive its thread, as when a child has inherited it. */
+static void reclaim(struct ownperf_leader *leader, struct user *user)
+{
+    struct client *client;
+    uint64_t now = clock_now();
+    if (now < user->next_reclaim)
+        return;
+    user->next_reclaim = now + UPKEEP_MS * NS_PER_MS;
+    LIST_FOREACH (client, &leader->clients, link)
+        if (client->fd >= 0 && client->user == user && client->key &&
+            !seats_in_use(&leader->program, client->key, &client->seat))
+            drop(leader, client);
+}
+
+/* A search in vain can be long, so a user gets a tenth of our time for those. */
+static pid_t find_thread(struct ownperf_leader *leader, struct client *client, pid_t theirs)
+{
+    struct user *user = client->user;
+    uint64_t start = clock_now(), spent = clock_read(CLOCK_THREAD_CPUTIME_ID);
+    if (user->searched_until > start + UPKEEP_MS * NS_PER_MS)
+        return 0;
+    pid_t ours = identity_find(&leader->identities, &client->peer, theirs);
+    if (!ours)
+        user->searched_until =
+            MAX(user->searched_until, start) + 10 * (clock_read(CLOCK_THREAD_CPUTIME_ID) - spent);
+    return ours;
+}
+
+static int seat(struct ownperf_leader *leader, struct client *client,
+                const struct shared_request *request)
+{
+    pid_t thread = find_thread(leader, client, request->thread);
+    if (!thread)
+        return -ESRCH;
+    if (client->user->seated == leader->program.slots_per_user)
+        reclaim(leader, client->user);
+    uint64_t key = map_pair(client->peer.pid, thread);
+    int err = seats_take(&leader->seats, &leader->program, client->user, key, &client->seat);
+    if (err)
+        return err;
+    client->key = key;
+    /* A thread that keeps its CPU would otherwise never be seen. */
+    if (request->cpu >= 0)
+        program_run(&leader->program, request->cpu, COMMAND_SETTLE, 0, 0, 0);
+    return 0;
+}
+
+/* Returns whether the client stays. */
+static bool answer(struct ownperf_leader *leader, struct client *client,
+                   const struct shared_request *request)
+{
+    int err = request->kind == ASK_SLOT ? seat(leader, client, request) : 0;
+    if (err) {
+        refuse(client->fd, err);
+        return false;
+    }
+    const struct shared_totals *totals =
+        request->kind == ASK_TOTALS ? scopes_sum(&leader->scopes, &leader->program) : NULL;
+    struct shared_reply reply = {.slot = client->seat.slot, .ticket = client->seat.ticket};
+    int fds[] = {leader->header_fd, client->user->array};
+    return shared_link_answer(client->fd, reply, totals, fds, client->key ? 2 : 1) && client->key;
+}
+
+static void hear(struct ownperf_leader *leader, struct client *client)
+{
+    struct shared_request request;
+    ssize_t size = recv(client->fd, &request, sizeof request, MSG_TRUNC);
+    if (size < 0 && errno == EAGAIN)
+        return;
+    bool asks = size > 0 && !client->key;
+    bool sound = size == sizeof request && request.magic == SHARED_MAGIC &&
+                 request.version == SHARED_VERSION && request.kind >= ASK_EVENTS &&
+                 request.kind <= ASK_TOTALS;
+    if (asks && !sound)
+        refuse(client->fd, -EPROTO);
+    if (!asks || !sound || !answer(leader, client, &request))
+        drop(leader, client);
+}
+
+static int watch(const struct ownperf_leader *leader, int how, int fd, uint32_t events, void *what)
+{
+    return epoll_ctl(leader->poller, how, fd, &(struct epoll_event){events, {.ptr = what}});
+}
+
+/* Takes the descriptor, unless it returns why not. */
+static int admit(struct ownperf_leader *leader, int fd)
+{
+    scoped_free struct client *client = calloc(1, sizeof *client);
+    socklen_t size = sizeof client->peer;
+    if (!client || getsockopt(fd, SOL_SOCKET, SO_PEERCRED, &client->peer, &size))
+        return -ENOMEM;
+    struct user *user = client->user = seats_user(&leader->seats, client->peer.uid);
+    if (!user || user->connections - user->seated >= UNSEATED_MAX)
+        return user ? -EDQUOT : -EUSERS;
+    if (watch(leader, EPOLL_CTL_ADD, fd, EPOLLIN, client))
+        return -ENOMEM;
+    client->fd = fd;
+    client->deadline = clock_now() + SILENCE_MS * NS_PER_MS;
+    user->connections++;
+    LIST_INSERT_HEAD(&leader->clients, client, link);
+    hear(leader, take_ptr(client));
+    return 0;
+}
+
+static void accept_some(struct ownperf_leader *leader)
+{
+    for (int i = 0; i < BATCH; i++) {
+        int fd = accept4(leader->listener.fd, NULL, NULL, SOCK_CLOEXEC | SOCK_NONBLOCK);
+        if (fd < 0) {
+            /* Out of descriptors: rather than spin, leave them waiting until the next upkeep. */
+            if (errno != EAGAIN)
+                watch(leader, EPOLL_CTL_MOD, leader->listener.fd, 0, &leader->listener);
+            return;
+        }
+        int err = admit(leader, fd);
+        if (err) {
+            /* Closing with the request unread would hide our answer behind ECONNRESET. */
+            shutdown(fd, SHUT_RD);
+            recv(fd, NULL, 0, 0);
+            refuse(fd, err);
+            close(fd);
+        }
+    }
+}
+
+static void sweep(struct ownperf_leader *leader, bool all)
+{
+    uint64_t now = clock_now();
+    for (struct client *next, *client = LIST_FIRST(&leader->clients); client; client = next) {
+        next = LIST_NEXT(client, link);
+        if (all || (!client->key && now > client->deadline))
+            drop(leader, client);
+        if (client->fd < 0) {
+            LIST_REMOVE(client, link);
+            free(client);
+        }
+    }
+}
+
+static void keep_up(struct ownperf_leader *leader)
+{
+    sweep(leader, false);
+    counters_revive(&leader->counters, &leader->program);
+    scopes_follow(&leader->scopes, &leader->program);
+    watch(leader, EPOLL_CTL_MOD, leader->listener.fd, EPOLLIN, &leader->listener);
+}
+
+int clients_prepare(struct ownperf_leader *leader)
+{
+    if ((leader->poller = epoll_create1(EPOLL_CLOEXEC)) < 0 ||
+        watch(leader, EPOLL_CTL_ADD, leader->listener.fd, EPOLLIN, &leader->listener))
+        return fail_errno("cannot wait for readers");
+    return 0;
+}
+
+void clients_serve(struct ownperf_leader *leader)
+{
+    for (uint64_t due = 0; !leader->is_stopping;) {
+        ownperf_private_privileges_look();
+        struct epoll_event events[BATCH];
+        int count = epoll_wait(leader->poller, events, BATCH, UPKEEP_MS);
+        for (int i = 0; i < count; i++) {
+            struct client *client = events[i].data.ptr;
+            if (events[i].data.ptr == &leader->listener)
+                accept_some(leader);
+            else if (client->fd >= 0)
+                hear(leader, client);
+        }
+        if (clock_now() >= due) {
+            due = clock_now() + UPKEEP_MS * NS_PER_MS * 9 / 10;
+            keep_up(leader);
+        }
+    }
+    __atomic_store_n(&leader->header->owner, 0, __ATOMIC_SEQ_CST);
+    sweep(leader, true);
+}

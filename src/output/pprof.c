@@ -1,0 +1,273 @@
+#include <string.h>
+#include <zlib.h>
+
+#include "base/error.h"
+#include "base/scope.h"
+#include "output/formats.h"
+#include "output/pprof.pb-c.h"
+#include "output/summary.h"
+
+/* Owns every part of the message. After a failed allocation all further ones fail too. */
+struct builder {
+    const struct ownperf_profile *profile;
+    Pprof__Profile message;
+    struct intern strings;
+    struct map function_by_place;
+    VEC(void *) blocks;
+    bool failed;
+};
+
+static void builder_free(struct builder *b)
+{
+    vec_each (block, &b->blocks)
+        free(*block);
+    vec_free(&b->blocks);
+    intern_free(&b->strings);
+    map_free(&b->function_by_place);
+}
+
+static void *allocate(struct builder *b, size_t count, size_t size)
+{
+    scoped_free void *block = b->failed ? NULL : reallocarray(NULL, count + 1, size);
+    b->failed = !block || vec_push(&b->blocks, block);
+    return b->failed ? NULL : take_ptr(block);
+}
+
+/* An array of pointers to as many fresh messages, which is how protobuf-c holds a list. */
+static void *messages(struct builder *b, size_t count, const ProtobufCMessageDescriptor *type)
+{
+    void **list = allocate(b, count, sizeof *list + type->sizeof_message);
+    for (size_t i = 0; list && i < count; i++) {
+        list[i] = (char *)(list + count) + i * type->sizeof_message;
+        protobuf_c_message_init(type, list[i]);
+    }
+    return list;
+}
+
+static int64_t string(struct builder *b, const char *text)
+{
+    const char *copy = intern_printable(&b->strings, text);
+    b->failed |= !copy;
+    return copy ? intern_number(copy) : 0;
+}
+
+static void add_types(struct builder *b)
+{
+    const struct ownperf_profile *p = b->profile;
+    Pprof__Profile *m = &b->message;
+    m->n_sample_types = p->waits.rate ? 4 : 2;
+    if (!(m->sample_types = messages(b, m->n_sample_types, &pprof__value_type__descriptor)))
+        return;
+    m->sample_types[0]->type = string(b, "samples");
+    m->sample_types[0]->unit = string(b, "count");
+    m->sample_types[1]->type = string(b, p->is_time ? "cpu" : p->trigger);
+    m->sample_types[1]->unit = string(b, p->unit);
+    for (size_t i = 2; i < m->n_sample_types; i++) { /* the last is shown by default */
+        m->sample_types[i]->type = string(b, i == 2 ? "off_cpu" : "wall");
+        m->sample_types[i]->unit = m->sample_types[1]->unit;
+    }
+    m->period_type = m->sample_types[m->n_sample_types - 1];
+    m->period = (int64_t)p->period;
+    m->unix_nanoseconds = (int64_t)(p->unix_time + p->from);
+    uint64_t end = p->to && p->to < p->end - p->begin ? p->to : p->end - p->begin;
+    m->duration_nanoseconds = (int64_t)(end - p->from);
+}
+
+static void add_comments(struct builder *b)
+{
+    Pprof__Profile *m = &b->message;
+    scoped_free char *text = summary_text(b->profile);
+    b->failed |= !text;
+    m->comments = allocate(b, text ? strlen(text) : 0, sizeof *m->comments);
+    for (char *rest = text, *line; m->comments && (line = strsep(&rest, "\n")) && *line;)
+        m->comments[m->n_comments++] = string(b, line);
+}
+
+/* pprof takes the first mapping for the program. Each is marked as named, so that pprof does not
+ * look for the file. */
+static void add_mappings(struct builder *b)
+{
+    const struct ownperf_profile *p = b->profile;
+    Pprof__Profile *m = &b->message;
+    m->mappings = messages(b, m->n_mappings = p->modules.count - 1, &pprof__mapping__descriptor);
+    for (size_t i = 0; m->mappings && i < m->n_mappings; i++) {
+        const struct profile_module *module = &p->modules.at[i + 1];
+        Pprof__Mapping *mapping = m->mappings[i];
+        mapping->id = i + 1;
+        mapping->limit = UINT64_C(1) << 40;
+        mapping->file = string(b, module->path);
+        mapping->build_id = string(b, module->build_id);
+        mapping->has_functions = true;
+        if (p->processes.count > 1 && !strncmp(module->name, p->processes.at[1].name, 15)) {
+            m->mappings[i] = m->mappings[0];
+            m->mappings[0] = mapping;
+        }
+    }
+}
+
+/* In pprof a line takes its file from its function. */
+static uint64_t function_id(struct builder *b, const struct profile_line *line)
+{
+    Pprof__Profile *m = &b->message;
+    uint64_t key = map_pair(line->function, intern_number(line->file));
+    uint64_t id = map_get(&b->function_by_place, key);
+    if (id)
+        return id;
+
+    const struct profile_function *from = &b->profile->functions.at[line->function];
+    Pprof__Function *function = m->functions[m->n_functions++];
+    function->id = m->n_functions;
+    function->name = string(b, from->name);
+    /* Where the two are equal, pprof strips what look like template arguments. */
+    function->symbol = from->symbol == from->name ? 0 : string(b, from->symbol);
+    function->file = string(b, line->file);
+    b->failed |= map_put(&b->function_by_place, key, function->id) != 0;
+    return function->id;
+}
+
+static void add_locations(struct builder *b)
+{
+    const struct ownperf_profile *p = b->profile;
+    Pprof__Profile *m = &b->message;
+    m->functions = messages(b, p->lines.count, &pprof__function__descriptor);
+    m->locations = messages(b, p->frames.count, &pprof__location__descriptor);
+    Pprof__Line **lines = messages(b, p->lines.count, &pprof__line__descriptor);
+    for (size_t i = 1; lines && i < p->frames.count; i++) {
+        const struct profile_frame *frame = &p->frames.at[i];
+        if (!frame->line_count)
+            continue;
+        Pprof__Location *location = m->locations[m->n_locations++];
+        location->id = i;
+        location->mapping = p->symbols.at[frame->symbol].module;
+        location->address = frame->address;
+        location->lines = lines + frame->first_line;
+        for (uint32_t j = frame->line_count; j--;) {
+            const struct profile_line *from = &p->lines.at[frame->first_line + j];
+            Pprof__Line *line = location->lines[location->n_lines++];
+            line->function = function_id(b, from);
+            line->number = from->number;
+        }
+    }
+}
+
+enum {
+    LABELS = 4
+};
+
+static const char *const own_keys[LABELS] = {"process", "thread", "pid", "tid"};
+
+static void fill_labels(struct builder *b, const struct profile_thread *thread,
+                        Pprof__Label **labels)
+{
+    const struct profile_process *process = &b->profile->processes.at[thread->process];
+    for (int i = 0; i < LABELS; i++)
+        labels[i]->key = string(b, own_keys[i]);
+    labels[0]->text = string(b, process->name);
+    labels[1]->text = string(b, thread->name);
+    labels[2]->number = process->pid;
+    labels[3]->number = thread->tid;
+}
+
+static bool is_own_key(const char *key)
+{
+    for (int i = 0; i < LABELS; i++)
+        if (!strcmp(key, own_keys[i]))
+            return true;
+    return false;
+}
+
+/* The program's labels, as `all` of the profile has them. */
+static Pprof__Label **program_labels(struct builder *b)
+{
+    const struct labels *from = &b->profile->labels;
+    Pprof__Label **labels = messages(b, from->all.count, &pprof__label__descriptor);
+    for (size_t i = 0; labels && i < from->all.count; i++) {
+        const struct profile_label *label = &from->all.at[i];
+        char apart[32];
+        snprintf(apart, sizeof apart, "label.%.20s", label->key);
+        labels[i]->key = string(b, is_own_key(label->key) ? apart : label->key);
+        labels[i]->text = string(b, label->value);
+    }
+    return labels;
+}
+
+static void append_labels(struct builder *b, Pprof__Sample *sample, Pprof__Label **more,
+                          size_t count)
+{
+    Pprof__Label **all = count ? allocate(b, sample->n_labels + count, sizeof *all) : NULL;
+    if (!all)
+        return;
+    memcpy(mempcpy(all, sample->labels, sample->n_labels * sizeof *all), more, count * sizeof *all);
+    sample->labels = all;
+    sample->n_labels += count;
+}
+
+static void add_samples(struct builder *b)
+{
+    const struct ownperf_profile *p = b->profile;
+    Pprof__Profile *m = &b->message;
+    m->samples = messages(b, m->n_samples = p->tallies.count, &pprof__sample__descriptor);
+    Pprof__Label **labels = messages(b, LABELS * p->threads.count, &pprof__label__descriptor);
+    for (size_t i = 1; labels && i < p->threads.count; i++)
+        fill_labels(b, &p->threads.at[i], labels + LABELS * i);
+
+    Pprof__Label **given = program_labels(b);
+    for (size_t i = 0; labels && given && i < m->n_samples; i++) {
+        const struct profile_tally *tally = &p->tallies.at[i];
+        Pprof__Sample *sample = m->samples[i];
+        size_t depth = 0;
+        for (uint32_t s = tally->stack; s; s = p->stacks.at[s].parent)
+            depth++;
+        if (!(sample->values = allocate(b, 4 + depth, sizeof(int64_t))))
+            return;
+        int64_t weight = (int64_t)tally->amount.weight;
+        int64_t on_cpu = p->stacks.at[tally->stack].state == RUN_ON_CPU ? weight : 0;
+        int64_t values[] = {(int64_t)tally->amount.samples, on_cpu, weight - on_cpu, weight};
+        sample->n_values = m->n_sample_types;
+        sample->locations = mempcpy(sample->values, values, sizeof values);
+        for (uint32_t s = tally->stack; s; s = p->stacks.at[s].parent)
+            sample->locations[sample->n_locations++] = p->stacks.at[s].frame;
+        sample->labels = labels + LABELS * tally->thread;
+        sample->n_labels = LABELS;
+        const struct label_set *set = &p->labels.sets.at[tally->labels];
+        append_labels(b, sample, given + set->first, set->count);
+    }
+}
+
+static int write_gzip(const uint8_t *data, size_t size, FILE *out)
+{
+    z_stream z = {.next_in = (Bytef *)data, .avail_in = size};
+    if (size > UINT32_MAX)
+        return fail(EFBIG, "the profile is too large for pprof: filter it by time or thread");
+    if (deflateInit2(&z, Z_DEFAULT_COMPRESSION, Z_DEFLATED, 16 + MAX_WBITS, 8, Z_DEFAULT_STRATEGY))
+        return fail_memory();
+    for (int result = Z_OK; result == Z_OK;) {
+        uint8_t chunk[16 << 10];
+        z.next_out = chunk;
+        z.avail_out = sizeof chunk;
+        result = deflate(&z, Z_FINISH);
+        fwrite(chunk, 1, sizeof chunk - z.avail_out, out);
+    }
+    deflateEnd(&z);
+    return 0;
+}
+
+int export_pprof(const struct ownperf_profile *profile, FILE *out)
+{
+    scoped(builder_free) struct builder b = {profile, .message = PPROF__PROFILE__INIT};
+    Pprof__Profile *m = &b.message;
+    string(&b, "");
+    add_types(&b);
+    add_comments(&b);
+    add_mappings(&b);
+    add_locations(&b);
+    add_samples(&b);
+
+    m->strings = allocate(&b, b.strings.all.count, sizeof *m->strings);
+    if (!m->strings)
+        return fail_memory();
+    vec_each (entry, &b.strings.all)
+        m->strings[m->n_strings++] = (*entry)->text;
+    uint8_t *packed = allocate(&b, pprof__profile__get_packed_size(m), 1);
+    return packed ? write_gzip(packed, pprof__profile__pack(m, packed), out) : fail_memory();
+}

@@ -1,0 +1,101 @@
+#include "output/syscall_text.h"
+
+#include <inttypes.h>
+#include <string.h>
+
+#include "base/scope.h"
+
+enum {
+    FIRST_RESTART = 512
+};
+
+int64_t syscall_argument(const struct ownperf_profile *p, const struct profile_syscall *call,
+                         size_t index)
+{
+    enum syscall_type type = p->syscalls.names.at[call->name].parameters[index].type;
+    int64_t bits = (int64_t)call->arguments[index];
+    return type == SYSCALL_INT ? (int32_t)bits : type == SYSCALL_UNSIGNED ? (uint32_t)bits : bits;
+}
+
+const char *syscall_error(const struct profile_syscall *call)
+{
+    /* The kernel's own, for a call that a signal interrupted. The program never sees them. */
+    static const char *const restarts[] = {"ERESTARTSYS", "ERESTARTNOINTR", "ERESTARTNOHAND", NULL,
+                                           "ERESTART_RESTARTBLOCK"};
+    if (!syscall_failed(call->flags, call->result))
+        return NULL;
+    size_t restart = -call->result - FIRST_RESTART;
+    return restart < COUNT_OF(restarts) ? restarts[restart] : strerrorname_np((int)-call->result);
+}
+
+const char *syscall_state(uint8_t flags)
+{
+    return flags & SYSCALL_END_LOST     ? "end_lost"
+           : flags & SYSCALL_UNFINISHED ? "unfinished"
+           : flags & SYSCALL_NO_RETURN  ? "no_return"
+           : flags & SYSCALL_NO_START   ? "no_start"
+                                        : "whole";
+}
+
+/* Where the type does not say, a large number is taken for an address. */
+static int put_number(char *at, enum syscall_type type, int64_t value)
+{
+    if (value && (type == SYSCALL_POINTER || (type == SYSCALL_WORD && value > UINT32_MAX)))
+        return sprintf(at, "%#" PRIx64, value);
+    return sprintf(at, "%" PRId64, value);
+}
+
+static void put_outcome(char *at, const struct profile_syscall *call)
+{
+    if (!syscall_returned(call->flags))
+        stpcpy(at, call->flags & SYSCALL_END_LOST     ? "? (its end was lost)"
+                   : call->flags & SYSCALL_UNFINISHED ? "? (unfinished)"
+                                                      : "? (never returned)");
+    else if (syscall_error(call))
+        stpcpy(at, syscall_error(call));
+    else
+        put_number(at, SYSCALL_WORD, call->result);
+}
+
+const char *syscall_format(const struct ownperf_profile *p, const struct profile_syscall *call,
+                           char text[SYSCALL_TEXT_MAX])
+{
+    const struct syscall_name *name = &p->syscalls.names.at[call->name];
+    char *at = stpcpy(stpcpy(text, name->name), call->flags & SYSCALL_NO_START ? "(..." : "(");
+    for (size_t i = 0; i < call->argument_count; i++) {
+        at = stpcpy(stpcpy(stpcpy(at, i ? ", " : ""), name->parameters[i].name), "=");
+        at += put_number(at, name->parameters[i].type, syscall_argument(p, call, i));
+    }
+    put_outcome(stpcpy(at, ") = "), call);
+    return text;
+}
+
+const char *stack_next(struct stack_walk *walk)
+{
+    const struct ownperf_profile *p = walk->profile;
+    for (; walk->stack; walk->stack = p->stacks.at[walk->stack].parent, walk->lines_done = 0) {
+        const struct profile_frame *frame = &p->frames.at[p->stacks.at[walk->stack].frame];
+        if (walk->lines_done < frame->line_count) {
+            uint32_t line = frame->first_line + frame->line_count - ++walk->lines_done;
+            return p->functions.at[p->lines.at[line].function].name;
+        }
+    }
+    return NULL;
+}
+
+struct stack_walk kernel_walk(const struct ownperf_profile *p, uint32_t stack, bool waiting)
+{
+    struct stack_walk walk = {p, stack}, ahead = walk;
+    for (const char *name; waiting && (name = stack_next(&ahead)); walk = ahead) {
+        name += strspn(name, "_");
+        if (strncmp(name, "schedule", 8) != 0 && strncmp(name, "io_schedule", 11) != 0)
+            break;
+    }
+    return walk;
+}
+
+const char *kernel_function(const struct ownperf_profile *p, uint32_t stack, bool waiting)
+{
+    struct stack_walk walk = kernel_walk(p, stack, waiting);
+    return stack_next(&walk) ?: "[kernel]";
+}

@@ -1,0 +1,39 @@
+#include "output/thread_samples.h"
+
+#include "base/error.h"
+#include "output/json_stream.h"
+
+static int on_sample(struct timeline_consumer *self, const struct timed_sample *sample)
+{
+    struct thread_samples *s = (struct thread_samples *)self;
+    struct sample_list *list = &s->threads[sample->thread];
+    uint32_t top = s->under_threads ? paths_child(&s->paths, 0, sample->thread, sample->thread) : 0;
+    struct listed_sample listed = {paths_of_stack(&s->paths, top, sample->stack), sample->weight};
+    list->weight += sample->weight;
+    return s->paths.error ?: vec_push(&list->samples, listed);
+}
+
+int thread_samples_build(const struct ownperf_profile *p, bool apart, struct thread_samples *s)
+{
+    size_t sampled = 0;
+    vec_each (thread, &p->threads)
+        sampled += thread->kept.weight > 0;
+    *s = (struct thread_samples){{on_sample}, {p}, .under_threads = apart && sampled > 1};
+    if (!(s->threads = calloc(p->threads.count + 1, sizeof *s->threads)))
+        return fail_memory();
+    return paths_start(&s->paths) ?: timeline_play(p, &s->consumer);
+}
+
+void thread_samples_free(struct thread_samples *s)
+{
+    for (size_t i = 0; s->threads && i < s->paths.profile->threads.count; i++)
+        vec_free(&s->threads[i].samples);
+    free(s->threads);
+    paths_free(&s->paths);
+}
+
+void thread_samples_put_name(const struct ownperf_profile *p, uint32_t thread, FILE *out)
+{
+    put_escaped(out, p->threads.at[thread].name);
+    fprintf(out, " (thread %u)", p->threads.at[thread].tid);
+}

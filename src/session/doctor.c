@@ -1,0 +1,267 @@
+/* Each check tries the real thing, as far as it can without a program to record. */
+#include <ownperf/doctor.h>
+#include <ownperf/shared.h>
+#include <string.h>
+#include <sys/resource.h>
+#include <sys/statvfs.h>
+
+#include "agent/counters/shared_link.h"
+#include "base/scope.h"
+#include "collect/host.h"
+#include "counters/leader/check.h"
+#include "os/perf_access.h"
+#include "os/sys.h"
+#include "output/pt/decode.h"
+#include "sources/perf/engine.h"
+#include "sources/pt/observer.h"
+#include "sources/pt/pmu.h"
+#include "sources/syscalls/tracefs.h"
+#include "symbols/debug_file.h"
+
+struct note {
+    char detail[ERROR_TEXT_MAX];
+    char remedy[256];
+};
+
+#define SAY(field, ...) snprintf(note->field, sizeof note->field, __VA_ARGS__)
+
+static enum ownperf_verdict denied(struct note *note, const char *consequence)
+{
+    struct denial denial = perf_denial(perf_probe(false));
+    SAY(detail, "%s; %s", denial.cause, consequence);
+    SAY(remedy, "%s", denial.remedy);
+    return OWNPERF_VERDICT_UNAVAILABLE;
+}
+
+static enum ownperf_verdict check_perf(struct note *note)
+{
+    long limit = 0;
+    if (perf_probe(false))
+        return denied(note, "record uses the timer engine instead");
+    sys_read_long("/proc/sys/kernel/perf_event_max_sample_rate", &limit);
+    if (limit >= OWNPERF_RATE_MAX) {
+        SAY(detail, "samples any program at up to %d Hz", OWNPERF_RATE_MAX);
+        return OWNPERF_VERDICT_WORKS;
+    }
+    SAY(detail, "samples any program, but the kernel throttles rates above %ld Hz", limit);
+    SAY(remedy, "sudo sysctl kernel.perf_event_max_sample_rate=100000");
+    return OWNPERF_VERDICT_LIMITED;
+}
+
+static enum ownperf_verdict check_timer(struct note *note)
+{
+    char library[PATH_MAX];
+    struct statvfs space;
+    scoped(host_close) struct host host;
+    if (host_open(&host) || host_find_preload(&host, library) || fstatvfs(host.folder, &space)) {
+        SAY(detail, "%s", ownperf_error());
+        SAY(remedy, host.session ? "install ownperf again" : "set TMPDIR to a writable directory");
+        return OWNPERF_VERDICT_UNAVAILABLE;
+    }
+
+    unsigned long long free_mib = space.f_bavail * space.f_frsize >> 20;
+    SAY(detail, "samples dynamically linked programs at up to %u Hz, the kernel's tick",
+        timer_tick_rate());
+    if (free_mib >= 32)
+        return OWNPERF_VERDICT_WORKS;
+    SAY(detail, "only %llu MiB are free for rings in %.*s", free_mib,
+        (int)(basename(host.path) - host.path - 1), host.path);
+    SAY(remedy, "make room there, or start the container with --shm-size=64m");
+    return OWNPERF_VERDICT_LIMITED;
+}
+
+static enum ownperf_verdict check_attach(struct note *note)
+{
+    struct rlimit files = {0};
+    if (perf_probe(false))
+        return denied(note, "start the program under `ownperf record --` instead");
+    getrlimit(RLIMIT_NOFILE, &files);
+    unsigned long long threads = files.rlim_max / sysconf(_SC_NPROCESSORS_ONLN);
+    SAY(detail, "%s processes of up to about %llu threads", geteuid() ? "your own" : "all",
+        threads);
+    if (threads >= 1000)
+        return OWNPERF_VERDICT_WORKS;
+    SAY(remedy, "raise the hard limit: `nofile` in /etc/security/limits.conf");
+    return OWNPERF_VERDICT_LIMITED;
+}
+
+static enum ownperf_verdict check_rings(struct note *note)
+{
+    if (perf_probe(false))
+        return denied(note, "the timer engine needs none");
+
+    struct engine_request request = {.options.rate = 999, .pid = getpid()};
+    struct collector *collector = collector_new();
+    struct engine *engine = NULL;
+    int err = collector ? perf_engine_open(&request, collector, &engine) : fail_memory();
+    collector_free(collector);
+    SAY(remedy, "ulimit -l 65536, or sudo sysctl kernel.perf_event_mlock_kb=4100");
+    if (err) {
+        SAY(detail, "%s", ownperf_error());
+        return OWNPERF_VERDICT_UNAVAILABLE;
+    }
+
+    unsigned long long size = ((struct perf_engine *)engine)->cpus.at[0].ring.size;
+    unsigned stack = engine->begin.begin.stack_bytes;
+    engine->close(engine);
+    SAY(detail, "%llu KiB a CPU, which hold %llu ms of %u KiB stacks at 999 Hz", size >> 10,
+        size / stack, (stack + 512) >> 10);
+    return size >= 1 << 20 ? OWNPERF_VERDICT_WORKS : OWNPERF_VERDICT_LIMITED;
+}
+
+static enum ownperf_verdict check_kernel_frames(struct note *note)
+{
+    if (perf_probe(false))
+        return denied(note, "system time is charged to the function that made the call");
+    if (perf_probe(true)) {
+        SAY(detail, "system time goes to the function that made the call, without the kernel's "
+                    "functions; in static and Go programs it is a row of its thread");
+        SAY(remedy, "sudo sysctl kernel.perf_event_paranoid=1, or run as root");
+        return OWNPERF_VERDICT_UNAVAILABLE;
+    }
+
+    scoped(kernel_symbols_free) struct kernel_symbols kernel = {0};
+    if (kernel_symbols_read(&kernel) == 0 && kernel.table.symbols.count) {
+        SAY(detail, "system time is sampled, with the kernel's functions");
+        return OWNPERF_VERDICT_WORKS;
+    }
+    SAY(detail, "system time is sampled, but /proc/kallsyms hides the functions");
+    SAY(remedy, "sudo sysctl kernel.kptr_restrict=0");
+    return OWNPERF_VERDICT_LIMITED;
+}
+
+static enum ownperf_verdict check_pt(struct note *note)
+{
+    const char *remedy;
+    if (pt_check(&remedy)) {
+        SAY(detail, "%s, so --kernel-trace samples instead; " PT_UNTRIED, ownperf_error());
+        SAY(remedy, "%s", remedy);
+        return OWNPERF_VERDICT_UNAVAILABLE;
+    }
+    SAY(detail, "the event opens and the kernel's code can be read, but " PT_UNTRIED);
+    SAY(remedy, "try it: ownperf record --kernel-trace=pt -- true; ownperf decode");
+    return OWNPERF_VERDICT_LIMITED;
+}
+
+static enum ownperf_verdict check_decoding(struct note *note)
+{
+    if (pt_decode_check()) {
+        SAY(detail, "ownperf was built without libipt");
+        SAY(remedy, "install libipt, and build with -Dlibipt=enabled");
+        return OWNPERF_VERDICT_UNAVAILABLE;
+    }
+    SAY(detail, "decodes Intel PT that was recorded on any machine");
+    return OWNPERF_VERDICT_WORKS;
+}
+
+static enum ownperf_verdict check_debuginfod(struct note *note)
+{
+    const char *servers = getenv("DEBUGINFOD_URLS"), *lack = debug_file_cannot_download();
+    if (lack) {
+        SAY(detail, "%s", lack);
+        SAY(remedy, "install libdebuginfod, and build with -Ddebuginfod=enabled");
+    } else if (!servers || !*servers) {
+        SAY(detail, "no server is set, so stripped system libraries show offsets for names");
+        SAY(remedy, "set DEBUGINFOD_URLS to your distribution's server, or install debug packages");
+    } else {
+        SAY(detail, "report and export fetch names and lines from %s", servers);
+        return OWNPERF_VERDICT_WORKS;
+    }
+    return OWNPERF_VERDICT_UNAVAILABLE;
+}
+
+static enum ownperf_verdict check_hardware(struct note *note)
+{
+    struct ownperf_counters *counters;
+    struct ownperf_event_info info = {.size = sizeof info};
+    int err = ownperf_counters_open("instructions:u", NULL, &counters)
+                  ?: ownperf_counters_describe(counters, 0, &info);
+    ownperf_counters_close(counters);
+    if (err == -EACCES && perf_probe(false))
+        return denied(note, "only shared counters can reach the PMU");
+    if (err == -ENOENT) {
+        SAY(detail, "this machine exposes none, as is usual in a VM; software events work");
+        SAY(remedy, "use bare metal, or turn on the hypervisor's virtual PMU");
+    } else if (err) {
+        SAY(detail, "%s", ownperf_error());
+    } else if (info.path == OWNPERF_PATH_INSTRUCTION) {
+        SAY(detail, "a thread reads its own with no system call");
+        return OWNPERF_VERDICT_WORKS;
+    } else {
+        SAY(detail, "they count, but each read takes a system call");
+        SAY(remedy, "sudo sysctl kernel.perf_user_access=1 (arm64), or write 1 to the PMU's rdpmc "
+                    "file (x86-64); on mixed cores, see OWNPERF_COUNTERS_NO_SYSTEM_CALLS");
+    }
+    return err ? OWNPERF_VERDICT_UNAVAILABLE : OWNPERF_VERDICT_LIMITED;
+}
+
+static enum ownperf_verdict check_syscalls(struct note *note)
+{
+    if (!tracefs_check()) {
+        SAY(detail, "--syscalls and --kernel-trace=samples work");
+        return OWNPERF_VERDICT_WORKS;
+    }
+    SAY(detail, "%s", ownperf_error());
+    for (char *end; (end = strchr(note->detail, '\n'));)
+        *end = ' ';
+    return OWNPERF_VERDICT_UNAVAILABLE;
+}
+
+static int list_shared(void *context, const struct ownperf_shared_total *total)
+{
+    struct note *note = context;
+    size_t used = strlen(note->detail);
+    if (!total->cgroup)
+        snprintf(note->detail + used, sizeof note->detail - used, "%s %s", total->event ? "," : "",
+                 total->info->name);
+    return 0;
+}
+
+static enum ownperf_verdict check_shared(struct note *note)
+{
+    const char *path = shared_default_path();
+    SAY(detail, "the leader at %s counts", path);
+    int err = ownperf_shared_visit(path, NULL, list_shared, note);
+    if (!err)
+        return OWNPERF_VERDICT_WORKS;
+    if (err == -ENOTCONN && !leader_check()) {
+        SAY(detail, "no leader is at %s, but this user and kernel can run one", path);
+        SAY(remedy, "ownperf share -e EVENTS, or systemctl start ownperf-share");
+        return OWNPERF_VERDICT_LIMITED;
+    }
+    if (err == -ENOTCONN)
+        SAY(detail, "no leader is at %s; %s", path, ownperf_error());
+    else
+        SAY(detail, "%s", ownperf_error());
+    return OWNPERF_VERDICT_UNAVAILABLE;
+}
+
+int ownperf_doctor_visit(int (*visit)(void *context, const struct ownperf_finding *finding),
+                         void *context)
+{
+    static const struct {
+        const char *feature;
+        enum ownperf_verdict (*check)(struct note *note);
+    } checks[] = {
+        {"perf engine", check_perf},
+        {"timer engine", check_timer},
+        {"attaching (-p)", check_attach},
+        {"perf rings", check_rings},
+        {"kernel frames", check_kernel_frames},
+        {"system calls", check_syscalls},
+        {"Intel PT", check_pt},
+        {"decode", check_decoding},
+        {"debuginfod", check_debuginfod},
+        {"hardware counters", check_hardware},
+        {"shared counters", check_shared},
+    };
+    int result = 0;
+    for (size_t i = 0; !result && i < COUNT_OF(checks); i++) {
+        struct note note = {"", ""};
+        struct ownperf_finding found = {sizeof found, checks[i].feature, checks[i].check(&note),
+                                        note.detail};
+        found.remedy = found.verdict == OWNPERF_VERDICT_WORKS ? "" : note.remedy;
+        result = visit(context, &found);
+    }
+    return result;
+}

@@ -1,0 +1,205 @@
+/* Starting and stopping a profile. */
+#include <inttypes.h>
+
+#include "base/options.h"
+#include "base/scope.h"
+#include "session/live/live_profile.h"
+#include "session/live/own_recordings.h"
+
+enum {
+    KNOWN_FLAGS = OWNPERF_PROFILE_DEBUG_INFO | OWNPERF_PROFILE_WALL,
+    LOG_MAX = 256 << 20,
+};
+
+#define PERIOD_MIN (10 * NS_PER_MS)
+
+static int keep_event(struct consumer *self, const struct event *e)
+{
+    struct live_profile *live = (struct live_profile *)self;
+    if (e->kind != EVENT_END && live->log.bytes.count > LOG_MAX) {
+        live->overflow += e->kind == EVENT_SAMPLE || e->kind == EVENT_WAIT;
+        return 0;
+    }
+    int err = 0;
+    if (live->overflow) {
+        struct event lost = {
+            EVENT_LOST, e->time,
+            .lost = {"the profile had reached 256 MiB: use continuous mode", live->overflow}};
+        live->overflow = 0;
+        err = event_log_add(&live->log, &lost);
+    }
+    return err ?: event_log_add(&live->log, e);
+}
+
+int live_profile_add_up(const struct live_profile *live, struct event_log *log,
+                        struct ownperf_profile *p)
+{
+    struct ownperf_load_options options = {sizeof options};
+    if (!(live->options.flags & OWNPERF_PROFILE_DEBUG_INFO))
+        options.flags = OWNPERF_LOAD_NO_DEBUG_INFO;
+    int err = reader_adopt(log, &p->reader)
+                  ?: (live->title ? profile_keep_text(p, &p->title, live->title) : 0)
+                  ?: profile_fill(p, "the profile", &options);
+    p->unusable = err ? "it could not be finished when it was stopped" : NULL;
+    return err;
+}
+
+static int check_options(const struct ownperf_profile_options *o)
+{
+    if (options_check_flags(o->flags, KNOWN_FLAGS))
+        return -EINVAL;
+    if (o->rate < 0 || o->rate > OWNPERF_RATE_MAX)
+        return fail(EINVAL, "the rate must be from 1 to %d Hz, not %d", OWNPERF_RATE_MAX, o->rate);
+    if (!o->period != !o->deliver)
+        return fail(EINVAL, "continuous mode needs both `period` and `deliver`");
+    if (o->period && o->period < PERIOD_MIN)
+        return fail(EINVAL, "the period is in nanoseconds, and must be 10 ms or more, not %" PRIu64,
+                    o->period);
+    if (o->recording && (o->engine || o->event || o->stack_bytes))
+        return fail(EINVAL, "a profile that is taken from a recording has that recording's engine, "
+                            "event and stack size: leave them unset");
+    return 0;
+}
+
+static int join_recording(void *argument)
+{
+    struct live_profile *live = argument;
+    return recorder_join(live->options.recording, &live->tap);
+}
+
+static int leave_recording(void *argument)
+{
+    struct live_profile *live = argument;
+    recorder_leave(live->options.recording, &live->tap);
+    return 0;
+}
+
+static int join_given(struct live_profile *live)
+{
+    struct ownperf_recording *r = live->options.recording;
+    int32_t rate = r->request.options.rate;
+    if (r->recorder != live->pid)
+        return fail(ECHILD, "the recording belongs to the process that started it, %d",
+                    r->recorder);
+    if (!rate)
+        return fail(EINVAL, "the recording does not sample. Give it a rate.");
+    if (live->options.rate > rate)
+        return fail(EINVAL, "the recording samples at %d Hz, so its profiles can have no more",
+                    rate);
+    live->tap.cpu_only = !(live->options.flags & OWNPERF_PROFILE_WALL);
+    if (!live->tap.cpu_only && !(r->request.options.flags & OWNPERF_RECORDING_WALL))
+        return fail(
+            EINVAL,
+            "the recording does not sample waits. Start it with OWNPERF_RECORDING_WALL (--wall).");
+
+    live->tap.rate = live->options.rate;
+    int err = recorder_call(r, join_recording, live);
+    if (!err) {
+        r->users++;
+        live->recording = r;
+    }
+    return err;
+}
+
+static int join_own(struct live_profile *live)
+{
+    const struct ownperf_profile_options *o = &live->options;
+    struct ownperf_recording_options wanted = {sizeof wanted, .engine = o->engine,
+                                               .rate = o->rate ?: DEFAULT_RATE, .event = o->event,
+                                               .stack_bytes = o->stack_bytes};
+    wanted.flags = o->flags & OWNPERF_PROFILE_WALL ? OWNPERF_RECORDING_WALL : 0;
+    live->tap.rate = wanted.rate;
+    return own_recordings_join(&wanted, &live->tap, &live->recording);
+}
+
+static void leave(struct live_profile *live)
+{
+    struct ownperf_recording *r = take_ptr(live->recording);
+    if (r && !live->options.recording) {
+        own_recordings_leave(r, &live->tap);
+    } else if (r) {
+        recorder_call(r, leave_recording, live);
+        recorder_release(r);
+    }
+}
+
+/* In a forked child it may have been in the middle of a change, and is left as it is. */
+static void abandon(struct live_profile *live)
+{
+    if (live->pid != getpid())
+        return;
+    int cancellation;
+    pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancellation);
+    periods_stop(live);
+    leave(live);
+    event_log_free(&live->log);
+    free(live->title);
+    free(live);
+    pthread_setcancelstate(cancellation, NULL);
+}
+
+static int begin(struct ownperf_profile *p, const char *title,
+                 const struct ownperf_profile_options *options)
+{
+    struct live_profile *live = p->live = calloc(1, sizeof *live);
+    if (!live)
+        return fail_memory();
+    p->abandon = abandon;
+    p->unusable = "it is still being taken. Call ownperf_profile_stop() first.";
+    live->consumer.accept = keep_event;
+    live->pid = getpid();
+    live->tap.consumer = &live->consumer;
+    live->tap.samples_only = true;
+    if (title && *title && !(live->title = strdup(title)))
+        return fail_memory();
+    return options_copy(&live->options, sizeof live->options, options)
+               ?: check_options(&live->options)
+               ?: (live->options.recording ? join_given(live) : join_own(live))
+               ?: live->options.period ? periods_start(live) : 0;
+}
+
+int ownperf_profile_start(const char *title, const struct ownperf_profile_options *options,
+                          struct ownperf_profile **profile)
+{
+    int cancellation;
+    struct ownperf_profile *p = NULL;
+    pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancellation);
+    int err = profile_new(&p) ?: begin(p, title, options);
+    if (err)
+        ownperf_profile_free(take_ptr(p));
+    *profile = p;
+    pthread_setcancelstate(cancellation, NULL);
+    return err;
+}
+
+static int end(struct ownperf_profile *p, struct live_profile *live)
+{
+    struct output early = {0};
+    output_failed(&early, periods_stop(live));
+    leave(live);
+    if (live->tap.out.error)
+        output_failed(&early, fail(-live->tap.out.error, "%s", live->tap.out.message));
+    int err = live_profile_add_up(live, &live->log, p);
+    return early.error ? fail(-early.error, "the profile ended early: %s", early.message) : err;
+}
+
+int ownperf_profile_stop(struct ownperf_profile *p)
+{
+    if (!p || !p->live)
+        return 0;
+    if (p->live->pid != getpid())
+        return fail(ECHILD,
+                    "the profile belongs to process %d, which started it. Free it, and "
+                    "start another.",
+                    p->live->pid);
+    if (periods_is_caller(p->live))
+        return fail(EDEADLK, "a profile cannot be stopped by its own `deliver`");
+
+    int cancellation;
+    pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancellation);
+    struct live_profile *live = take_ptr(p->live);
+    int err = end(p, live);
+    abandon(live);
+    pthread_setcancelstate(cancellation, NULL);
+    return err;
+}

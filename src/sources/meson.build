@@ -1,0 +1,7 @@
+subdir('perf')
+subdir('pt')
+subdir('scheduler')
+subdir('syscalls')
+subdir('timer')
+subdir('trace')
+subdir('wall')

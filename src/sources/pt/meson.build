@@ -1,0 +1,1 @@
+full_sources += files('budget.c', 'buffer.c', 'capture.c', 'kernel_copy.c', 'observer.c', 'pmu.c')

@@ -1,0 +1,1 @@
+full_sources += files('pressure.c', 'throttling.c')

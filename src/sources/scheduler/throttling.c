@@ -1,0 +1,65 @@
+#include "sources/scheduler/throttling.h"
+
+#include "os/clock.h"
+
+/* A launcher moves a process to its cgroup early, so searches start often and become rare. */
+enum {
+    EAGER_SEARCHES = 4
+};
+#define SEARCH_INTERVAL (5 * NS_PER_S)
+
+static void emit(struct output *out, const struct cgroup_limit *limit,
+                 struct cgroup_throttling more)
+{
+    EMIT(out, EVENT_THROTTLING,
+         .throttling = {limit->name, limit->quota, limit->period, more.periods, more.throttled,
+                        more.time});
+}
+
+static void report(const struct throttling *t, struct output *out, struct followed_cgroup *cgroup)
+{
+    struct cgroup_throttling now, last = cgroup->last;
+    if (!cgroup_read_throttling(&t->mount, cgroup->limit.name, &now))
+        return;
+    cgroup->last = now;
+    /* They go back if the cgroup was made anew. */
+    if (now.periods < last.periods || now.throttled < last.throttled || now.time < last.time)
+        last = (struct cgroup_throttling){0};
+    if (now.periods > last.periods || now.time > last.time)
+        emit(out, &cgroup->limit,
+             (struct cgroup_throttling){now.periods - last.periods, now.throttled - last.throttled,
+                                        now.time - last.time});
+}
+
+static void search(struct throttling *t, struct output *out, pid_t pid)
+{
+    struct cgroup_limit limits[CGROUP_LIMITS_MAX];
+    struct followed_cgroup found[CGROUP_LIMITS_MAX];
+    int count = cgroup_find_limits(&t->mount, pid, limits), kept = 0;
+    if (count < 0)
+        return;
+    for (int i = 0; i < count; i++) {
+        int known = 0;
+        while (known < t->count && strcmp(t->cgroups[known].limit.name, limits[i].name) != 0)
+            known++;
+        found[kept].limit = limits[i];
+        if (known < t->count)
+            found[kept++].last = t->cgroups[known].last;
+        else if (cgroup_read_throttling(&t->mount, limits[i].name, &found[kept].last))
+            emit(out, &found[kept++].limit, (struct cgroup_throttling){0});
+    }
+    memcpy(t->cgroups, found, kept * sizeof *found);
+    t->count = kept;
+}
+
+void throttling_report(struct throttling *t, struct output *out, pid_t pid)
+{
+    if (!t->searches)
+        cgroup_find_mount(&t->mount, "cpu");
+    for (int i = 0; i < t->count; i++)
+        report(t, out, &t->cgroups[i]);
+    if (out->time < t->next_search)
+        return;
+    search(t, out, pid);
+    t->next_search = out->time + (++t->searches < EAGER_SEARCHES ? 0 : SEARCH_INTERVAL);
+}

@@ -1,0 +1,248 @@
+#include "sources/timer/lockstep.h"
+
+#include "base/scope.h"
+#include "os/clock.h"
+#include "os/sys.h"
+
+enum {
+    SPAN_BYTES = 8 << 10, /* of the stack, within which the slots lie */
+    TRIES_MAX = 1000,     /* to look, in one watch */
+    /* Squares of standard deviations: for looking more often, and for a warning. */
+    SUSPICIOUS = 6,
+    CERTAIN = 30,
+};
+
+#define START_TIME (40 * NS_PER_MS)   /* in which a program's stack is not yet typical */
+#define WATCH_TIME (3 * NS_PER_S / 2) /* unless there is a suspicion */
+#define REST_TIME (10 * NS_PER_S)     /* after a suspicion that came to nothing */
+#define LOOK_INTERVAL (3 * NS_PER_MS) /* the least */
+#define LOOK_TIME (NS_PER_MS / 10)    /* that one takes, at most */
+#define LEAST_BIAS 0.1
+
+static bool read_task_file(const struct lockstep_watch *w, const char *name, char *text,
+                           size_t size)
+{
+    char path[64];
+    snprintf(path, sizeof path, "/proc/%u/task/%u/%s", w->pid, w->tid, name);
+    return sys_read_file(path, text, size) > 0;
+}
+
+static struct scheduled parse_scheduled(char *text)
+{
+    struct scheduled figures = {.time = clock_now()};
+    figures.ran = strtoull(text, &text, 10);
+    figures.waited = strtoull(text, &text, 10);
+    figures.turns = strtoull(text, &text, 10);
+    return figures;
+}
+
+static bool read_scheduled(const struct lockstep_watch *w, struct scheduled *out)
+{
+    char text[96];
+    if (!read_task_file(w, "schedstat", text, sizeof text))
+        return false;
+    *out = parse_scheduled(text);
+    return true;
+}
+
+/* On a CPU that we share, a look is fair if our wake-up stopped the thread at once. That is sure
+ * if we have not had to wait since the last look, and the thread has had all the other time. */
+static bool was_stopped_by_us(struct lockstep_watch *w, const struct scheduled *before)
+{
+    char text[96];
+    if (sys_read_file("/proc/thread-self/schedstat", text, sizeof text) <= 0)
+        return false;
+    struct scheduled own_before = w->own;
+    w->own = parse_scheduled(text);
+    uint64_t elapsed = w->latest.time - before->time;
+    uint64_t used = w->latest.ran - before->ran + w->own.ran - own_before.ran;
+    return before->time && w->own.waited - own_before.waited < LOOK_TIME &&
+           used > elapsed - elapsed / 20;
+}
+
+static bool read_word(const struct stack_copy *stack, uint64_t address, uint64_t *word)
+{
+    uint64_t offset = address - stack->address;
+    if (stack->size < sizeof *word || offset > stack->size - sizeof *word)
+        return false;
+    memcpy(word, (const uint8_t *)stack->bytes + offset, sizeof *word);
+    return true;
+}
+
+static uint32_t slots_seen(const struct lockstep_watch *w, const struct stack_copy *stack)
+{
+    uint32_t seen = 0;
+    for (uint32_t i = 0; i < w->slot_count; i++) {
+        uint64_t word;
+        if (read_word(stack, w->slots[i].address, &word) && word == w->slots[i].value)
+            seen |= UINT32_C(1) << i;
+    }
+    return seen;
+}
+
+static void begin_watch(struct lockstep_watch *w, const struct capture *capture, uint64_t time)
+{
+    const struct thread *thread = capture->thread;
+    *w = (struct lockstep_watch){thread->process->pid, thread->tid, .began = time};
+    memcpy(w->name, thread->name, sizeof w->name);
+    uint64_t first = capture->registers[REGISTER_SP] & ~UINT64_C(7), word;
+    for (uint64_t at = first; at - first < SPAN_BYTES && w->slot_count < LOCKSTEP_SLOTS &&
+                              read_word(&capture->stack, at, &word);
+         at += sizeof word)
+        if (code_map_find(&thread->process->code, code_address(word), time))
+            w->slots[w->slot_count++] = (struct lockstep_slot){at, word};
+}
+
+static bool has_warned(const struct lockstep *l, uint32_t pid)
+{
+    for (uint32_t i = 0; i < l->warning_count; i++)
+        if (l->warned[i] == pid)
+            return true;
+    return l->warning_count == LOCKSTEP_WARNINGS;
+}
+
+void lockstep_see_sample(struct lockstep *l, const struct capture *capture, uint64_t time)
+{
+    struct lockstep_watch *w = &l->watch;
+    if (!l->next_watch)
+        l->next_watch = time + START_TIME;
+    if (w->tid == capture->thread->tid)
+        w->recent[w->samples++ % LOCKSTEP_LAG] = slots_seen(w, &capture->stack);
+    else if (!w->tid && time >= l->next_watch && !has_warned(l, capture->thread->process->pid))
+        begin_watch(w, capture, time);
+}
+
+/* How often it has left a CPU. */
+static bool read_switches(const struct lockstep_watch *w, uint64_t *switches)
+{
+    static const char key[] = "voluntary_ctxt_switches:"; /* and the same with "non" */
+    char text[4096];
+    if (!read_task_file(w, "status", text, sizeof text))
+        return false;
+    *switches = 0;
+    for (const char *at = text; (at = strstr(at, key)); at++)
+        *switches += strtoull(at + strlen(key), NULL, 10);
+    return strstr(text, key);
+}
+
+/* Returns false if the thread is gone, or its memory is closed to us. */
+static bool take_look(struct lockstep_watch *w)
+{
+    if (w->samples < LOCKSTEP_LAG || w->samples == w->samples_at_look)
+        return true;
+    struct scheduled before = w->latest;
+    char path[32];
+    snprintf(path, sizeof path, "/proc/%u/mem", w->tid);
+    scoped_fd int memory = sys_open(path);
+    if (memory < 0 || !w->slot_count || !read_scheduled(w, &w->latest))
+        return false;
+    if (!w->at_start.turns)
+        w->at_start = w->latest;
+
+    uint8_t bytes[SPAN_BYTES];
+    uint64_t first = w->slots[0].address, switches;
+    size_t size = w->slots[w->slot_count - 1].address + sizeof(uint64_t) - first;
+    if (pread(memory, bytes, size, (off_t)first) != (ssize_t)size || !read_switches(w, &switches))
+        return false;
+    /* It was on a CPU throughout only if it had got one more often than it has now left one. Off
+     * the CPU it stands where it sleeps or the scheduler stopped it, which is no fair look. */
+    bool ran_throughout = w->latest.turns > switches;
+    if (!was_stopped_by_us(w, &before) && !ran_throughout)
+        return true;
+
+    /* It is paired with a recent sample, so that the program's phases affect both alike. The very
+     * latest would not do: a sample that a long gap follows is the latest for longer. */
+    uint32_t sampled = w->recent[w->samples % LOCKSTEP_LAG];
+    uint32_t looked = slots_seen(w, &(struct stack_copy){first, bytes, size});
+    for (uint32_t i = 0; i < w->slot_count; i++) {
+        w->slots[i].both += (sampled & looked) >> i & 1;
+        w->slots[i].only_sample += (sampled & ~looked) >> i & 1;
+        w->slots[i].only_look += (~sampled & looked) >> i & 1;
+    }
+    w->samples_at_look = w->samples;
+    w->looks++;
+    return true;
+}
+
+/* McNemar's test of whether samples see the slot more often than looks do, by more than `excused`
+ * pairs. Only that way round, since a look also sees stale words below the stack pointer. */
+static bool is_significant(const struct lockstep_slot *slot, double excused, double threshold)
+{
+    double excess = (double)slot->only_sample - slot->only_look - excused;
+    return excess > 0 && excess * excess >= threshold * (slot->only_sample + slot->only_look);
+}
+
+static bool is_suspicious(const struct lockstep_watch *w)
+{
+    for (const struct lockstep_slot *slot = w->slots; slot < w->slots + w->slot_count; slot++) {
+        bool one_sided = slot->only_sample >= 2 && !slot->only_look;
+        bool is_large = (double)slot->only_sample - slot->only_look >= LEAST_BIAS * w->looks / 2;
+        if (is_large && (one_sided || is_significant(slot, 0, SUSPICIOUS)))
+            return true;
+    }
+    return false;
+}
+
+/* The part of the thread's time that looks cannot see, since it is at the end of a turn. */
+static double unseen_part(const struct lockstep_watch *w)
+{
+    uint64_t ran = w->latest.ran - w->at_start.ran, turns = w->latest.turns - w->at_start.turns;
+    return ran ? (double)(turns * LOOK_TIME) / (double)ran : 1;
+}
+
+static const struct lockstep_slot *find_bias(const struct lockstep_watch *w)
+{
+    for (const struct lockstep_slot *slot = w->slots; slot < w->slots + w->slot_count; slot++)
+        if (is_significant(slot, unseen_part(w) * w->looks, CERTAIN) &&
+            slot->only_sample - slot->only_look >= LEAST_BIAS * w->looks)
+            return slot;
+    return NULL;
+}
+
+static void warn(const struct lockstep_watch *w, const struct lockstep_slot *slot,
+                 struct output *out)
+{
+    char text[320];
+    snprintf(text, sizeof text,
+             "The shares of thread %s (%u) are biased, because it works in step with the kernel's "
+             "tick. A call that was on its stack at %u %% of the ticks was there %u %% of the time "
+             "between them. Use the perf engine, or else --engine paced.",
+             w->name, w->tid, 100 * (slot->both + slot->only_sample) / w->looks,
+             100 * (slot->both + slot->only_look) / w->looks);
+    EMIT(out, EVENT_WARNING, .warning = {w->pid, w->tid, "in_step", text});
+}
+
+/* Returns whether the watch goes on. */
+static bool continue_watch(struct lockstep *l, struct output *out, uint64_t now)
+{
+    struct lockstep_watch *w = &l->watch;
+    if (!take_look(w))
+        return false;
+
+    const struct lockstep_slot *biased = find_bias(w);
+    if (biased) {
+        warn(w, biased, out);
+        l->warned[l->warning_count++] = w->pid;
+        return false;
+    }
+    if (++w->tries == TRIES_MAX) {
+        l->next_watch = now + REST_TIME;
+        return false;
+    }
+    return now - w->began < WATCH_TIME || is_suspicious(w);
+}
+
+uint64_t lockstep_look(struct lockstep *l, struct output *out)
+{
+    struct lockstep_watch *w = &l->watch;
+    uint64_t now = clock_now();
+    if (w->tid && now >= l->next_look) {
+        l->next_look = now + LOOK_INTERVAL;
+        if (!continue_watch(l, out, now))
+            w->tid = 0;
+    }
+    if (!w->tid || !is_suspicious(w))
+        return UINT64_MAX;
+    /* At random, or our looks could be in step too. */
+    return LOOK_INTERVAL + now * UINT64_C(0x9e3779b97f4a7c15) % (4 * NS_PER_MS);
+}
