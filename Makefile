@@ -12,7 +12,7 @@ define build
 	@ninja -C build
 endef
 
-.PHONY: all demo test guest test-vm test-x86-vm test-packages soak fuzz bench clean
+.PHONY: all demo check test guest test-vm test-x86-vm test-packages soak fuzz bench clean
 .PHONY: test-sanitizers test-asan test-tsan
 
 all:
@@ -22,6 +22,11 @@ all:
 demo: all
 	@scripts/setup demo
 	@scripts/demo
+
+check:
+	@scripts/setup build test
+	$(call build,-Dtests=true)
+	@$(PYTHON) -m pytest -q -m 'quick and not live' $(TESTS)
 
 test:
 	@scripts/setup build demo test

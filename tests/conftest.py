@@ -58,6 +58,11 @@ def pytest_configure(config):
         config.pluginmanager.register(sanitizers.Sanitized())
 
 
+def pytest_itemcollected(item):
+    if "browser" in item.fixturenames:
+        item.add_marker("live")
+
+
 def pytest_collection_modifyitems(items):
     """The guest takes longest, so it goes first. Builds use every CPU, so they go last."""
     order = {"test_guest.py": -1, "test_packages.py": 1}

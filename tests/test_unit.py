@@ -2,6 +2,8 @@
 import pytest
 from support import BUILD, run
 
+pytestmark = pytest.mark.quick
+
 PROGRAMS = sorted(str(path.relative_to(BUILD)) for path in BUILD.glob("tests/**/test-*")
                   if path.is_file())
 assert PROGRAMS, "the tests are not built: run `make test`"

@@ -9,6 +9,8 @@ import pytest
 from support import ROOT, run
 from support.composing import MS, Composition
 
+pytestmark = pytest.mark.quick
+
 WORK = {"main;parse": 500, "main;render": 300, "main;log": 200}
 PASS, REGRESSION, UNCLEAR = 0, 1, 3
 
@@ -107,6 +109,7 @@ def test_an_incomplete_recording_never_passes(tool, built, side, damage):
     assert not json.loads(tool("diff", "old", "new", "--json").stdout)[side]["complete"]
 
 
+@pytest.mark.live
 @pytest.mark.parametrize("ending, status", [("exit 7", 7), ("kill -KILL $$", 137)])
 def test_a_run_that_failed_early_never_passes(user, programs, ending, status):
     user.record(programs / "split", 200, flags=["-o", "old"])
@@ -116,6 +119,7 @@ def test_a_run_that_failed_early_never_passes(user, programs, ending, status):
     assert f"with status 0, then {status}" in result.stdout
 
 
+@pytest.mark.live
 def test_a_recording_in_pieces_is_compared_whole(user, programs):
     for name, length in [("old", 250), ("new", 650)]:
         user.record(programs / "split", length, flags=["-o", name, "--rotate", "100ms"])
@@ -163,6 +167,7 @@ def test_overloads_are_matched_apart_and_a_changed_signature_still_matches(gate)
         "main": (0, 0)}
 
 
+@pytest.mark.live
 def test_a_rebuild_in_place_makes_no_inlined_function_new(user):
     source = Path("app.c")
     for version, name in enumerate(["old", "new"]):

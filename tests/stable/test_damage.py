@@ -10,6 +10,8 @@ import pytest
 import sample
 from support import run
 
+pytestmark = pytest.mark.quick
+
 FIRST_PACKET = 72  # of a trace stream: it is empty, so a cut there leaves only whole packets
 
 HARMS = {

@@ -12,6 +12,8 @@ import sample
 from support import ROOT, run
 from support.serving import pprof_top
 
+pytestmark = pytest.mark.quick
+
 FIRST = sample.STORED / "1/recording"
 each_format = pytest.mark.parametrize("stored", sorted(sample.STORED.iterdir()),
                                       ids=lambda path: path.name)

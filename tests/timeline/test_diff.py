@@ -8,6 +8,8 @@ import pytest
 from support.composing import MS, Composition
 from support.pages import Page
 
+pytestmark = pytest.mark.quick
+
 BASE = {"main;parse;scan": 600, "main;render": 300, "main;log": 100}
 
 
@@ -146,6 +148,7 @@ def test_failures_are_not_regressions(tool, built):
         assert said in tool("diff", *arguments, status=2).stderr
 
 
+@pytest.mark.live
 def test_real_runs(auto, programs, built):
     for directory, length in [("first", 250), ("second", 250), ("longer", 1200)]:
         auto.record(programs / "split", length, flags=["-o", directory])

@@ -7,6 +7,8 @@ from support import ROOT, UNPRIVILEGED, run
 from support.composing import Composition
 from support.profiler import wait_until
 
+pytestmark = pytest.mark.quick
+
 SPEEDSCOPE = ROOT / "viewer/node_modules/speedscope/dist/release"
 FORMATS = ["out.cpuprofile", "out.speedscope.json"]
 ODD = 'operator"" <a\\b>'
@@ -74,6 +76,7 @@ def test_a_profile_from_memory_keeps_its_title(speedscope, open_page, built):
     page.browser.get_log("browser")
 
 
+@pytest.mark.live
 def test_a_cpuprofile_is_consistent_and_may_be_empty(auto, programs):
     for flags in (["-F", "999"], ["-F", "0"]):
         auto.record(programs / "split", 200, flags=flags)

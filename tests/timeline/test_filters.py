@@ -6,6 +6,8 @@ import pytest
 from support import run
 from support.composing import MS, Composition, three_faults
 
+pytestmark = pytest.mark.quick
+
 
 def slow(tool, *arguments):
     return tool.report("--slow=request", "-n", 100, *arguments)["slow_spans"][0]

@@ -5,6 +5,8 @@ from pathlib import Path
 import pytest
 from support.composing import MS, PID, Composition
 
+pytestmark = pytest.mark.quick
+
 ON_CPU, BLOCKED = 1, 3
 
 

@@ -8,6 +8,8 @@ from support.composing import BLOCKED, MS, PREEMPTED, RUNNING, Composition, thre
 from support.profiler import Profiler, perf_allowed
 from support.syscalls import syscall_tracer
 
+pytestmark = pytest.mark.quick
+
 
 def group(tool, *arguments, name="request"):
     return tool.report("--no-debug-info", f"--slow={name}", *arguments)["slow_spans"][0]
@@ -98,6 +100,7 @@ def names(span, cause):
     return (found["state"], found["function"], found["syscall"]) == cause
 
 
+@pytest.mark.live
 @pytest.mark.parametrize("way", ["perf", "timer", "syscalls"])
 def test_the_example_s_three_faults_are_named(ownperf, built, scratch, way):
     if way == "perf" and not perf_allowed(ownperf, *UNPRIVILEGED):

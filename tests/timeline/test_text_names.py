@@ -2,6 +2,8 @@
 import pytest
 from support.composing import Composition
 
+pytestmark = pytest.mark.quick
+
 LONG = "x" * 100
 SHOWN = {
     "Short<a<b<c> > >::run": "Short<a<b<c> > >::run",
