@@ -9,7 +9,8 @@ subdir('trace')
 # Sampling by signals leans on glibc's loader and threads.
 if has_glibc
   stateless_sources += files('channel/library.c', 'channel/sampled_thread.c')
-  subdir('resident')
+  core_sources += files('privileges.c')
+  subdir('builtin')
 endif
 if get_option('command')
   subdir('preload')

@@ -6,7 +6,7 @@
 #include <string.h>
 #include <sys/resource.h>
 
-#include "agent/resident/privileges.h"
+#include "agent/privileges.h"
 #include "base/error.h"
 #include "base/scope.h"
 #include "os/clock.h"

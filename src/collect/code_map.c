@@ -3,7 +3,7 @@
 #include <fnmatch.h>
 #include <string.h>
 
-#include "agent/runtime/mirror.h"
+#include "agent/runtime/protocol.h"
 #include "base/error.h"
 #include "base/search.h"
 
@@ -136,8 +136,8 @@ int code_map_add(struct code_map *map, const struct code *code, uint64_t time)
     if (!is_anonymous(code->path) && !(mapping.origin = origin_new(code, time)))
         return fail_memory();
     if (mapping.origin)
-        map->has_signs |=
-            !strcmp(mapping.origin->path, MIRROR_PATH) || code_map_is_jitdump(mapping.origin->path);
+        map->has_signs |= !strcmp(mapping.origin->path, RUNTIME_FILE_PATH) ||
+                          code_map_is_jitdump(mapping.origin->path);
     insert(map, first_after(map, code->start), mapping);
     return 0;
 }

@@ -38,7 +38,7 @@ static void remove_abandoned(const char *base)
             st.st_uid != geteuid())
             continue;
         /* A recorder gives the file its size only once it has the lock. */
-        snprintf(path, sizeof path, "%s/" SESSION_FILE, entry->d_name);
+        snprintf(path, sizeof path, "%s/" CHANNEL_CONTROL_FILE, entry->d_name);
         scoped_fd int fd = openat(dirfd(dir), path, O_RDONLY | O_CLOEXEC);
         if (fd >= 0 && fstat(fd, &st) == 0 && st.st_size && flock(fd, LOCK_SH | LOCK_NB) == 0)
             remove_folder(dirfd(dir), entry->d_name);
@@ -62,7 +62,7 @@ static int make_folder(struct host *host)
 
 void *host_map_new(int fd, size_t size)
 {
-    if (!session_file_may_reach(size))
+    if (!channel_file_may_reach(size))
         errno = EFBIG;
     else if (fd >= 0 && TEMP_FAILURE_RETRY(fallocate(fd, 0, 0, (off_t)size)) == 0) {
         void *memory = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
@@ -81,12 +81,12 @@ int host_open(struct host *host)
     host->folder = open(host->path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
     if (host->folder >= 0)
         host->lock =
-            openat(host->folder, SESSION_FILE, O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
+            openat(host->folder, CHANNEL_CONTROL_FILE, O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
     if (host->lock >= 0 && flock(host->lock, LOCK_EX) == 0)
         host->session = host_map_new(host->lock, sizeof *host->session);
     if (!host->session)
         return fail_errno("cannot share memory through %s", host->path);
-    host->session->magic = SESSION_MAGIC;
+    host->session->magic = CHANNEL_MAGIC;
     return 0;
 }
 
@@ -104,7 +104,7 @@ static bool map_segment(struct host *host, struct guest *guest)
     struct segment header;
     struct stat st;
     if (fd < 0 || pread(fd, &header, sizeof header, (off_t)guest->mapped) != sizeof header ||
-        header.magic != SESSION_MAGIC || fstat(fd, &st))
+        header.magic != CHANNEL_MAGIC || fstat(fd, &st))
         return false;
 
     uint64_t page = getpagesize(), size = header.ring_bytes;

@@ -3,7 +3,7 @@
 
 #include <limits.h>
 
-#include "agent/channel/session.h"
+#include "agent/channel/protocol.h"
 #include "base/vec.h"
 
 /* A process may die between taking a number and making its file. */
@@ -25,9 +25,9 @@ struct guest {
 };
 
 struct host {
-    char path[SESSION_PATH_MAX];
+    char path[CHANNEL_PATH_MAX];
     int folder, lock;
-    struct session *session;
+    struct channel_control *session;
     uint32_t numbers_seen;
     uint64_t bytes; /* of all guests' rings */
     VEC(struct guest *) guests;

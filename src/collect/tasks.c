@@ -2,7 +2,7 @@
 
 #include <signal.h>
 
-#include "agent/channel/session.h"
+#include "agent/channel/protocol.h"
 #include "base/scope.h"
 #include "collect/providers/runtimes.h"
 #include "os/clock.h"

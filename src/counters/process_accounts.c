@@ -21,7 +21,7 @@ struct family_member {
     uint64_t start_time; /* tells it from a later process of that ID */
     bool is_excluded;    /* it is older than the counting, or descends from one that is */
     bool is_orphan, has_ended;
-    struct accounts own, children;
+    struct kernel_usage own, children;
     VEC(struct thread_switches) threads;
     uint64_t ended_switches; /* of its threads that are gone */
 };
@@ -71,7 +71,7 @@ static bool read_switches(pid_t process, pid_t thread, uint64_t *switches)
     return true;
 }
 
-static void add(struct accounts *sum, struct accounts more)
+static void add(struct kernel_usage *sum, struct kernel_usage more)
 {
     sum->cpu_ns += more.cpu_ns;
     sum->switches += more.switches;
@@ -79,18 +79,19 @@ static void add(struct accounts *sum, struct accounts more)
     sum->major_faults += more.major_faults;
 }
 
-static struct accounts excess(struct accounts a, struct accounts b)
+static struct kernel_usage excess(struct kernel_usage a, struct kernel_usage b)
 {
-    return (struct accounts){a.cpu_ns - MIN(a.cpu_ns, b.cpu_ns),
-                             a.switches - MIN(a.switches, b.switches),
-                             a.minor_faults - MIN(a.minor_faults, b.minor_faults),
-                             a.major_faults - MIN(a.major_faults, b.major_faults)};
+    return (struct kernel_usage){a.cpu_ns - MIN(a.cpu_ns, b.cpu_ns),
+                                 a.switches - MIN(a.switches, b.switches),
+                                 a.minor_faults - MIN(a.minor_faults, b.minor_faults),
+                                 a.major_faults - MIN(a.major_faults, b.major_faults)};
 }
 
 /* Raise each figure to what it is `now`, and add the rise to `sum` unless that is NULL. */
-static void raise_to(struct accounts *figures, struct accounts now, struct accounts *sum)
+static void raise_to(struct kernel_usage *figures, struct kernel_usage now,
+                     struct kernel_usage *sum)
 {
-    struct accounts rise = excess(now, *figures);
+    struct kernel_usage rise = excess(now, *figures);
     add(figures, rise);
     if (sum)
         add(sum, rise);
@@ -142,7 +143,7 @@ static int update_threads(struct process_accounts *accounts, struct family_membe
         }
     vec_free(&member->threads);
     member->threads = now;
-    raise_to(&member->own, (struct accounts){.switches = member->ended_switches + live},
+    raise_to(&member->own, (struct kernel_usage){.switches = member->ended_switches + live},
              &accounts->own);
     return 0;
 }
@@ -150,7 +151,7 @@ static int update_threads(struct process_accounts *accounts, struct family_membe
 struct process_stat {
     pid_t parent;
     uint64_t start_time, ignored_signals;
-    struct accounts own, children;
+    struct kernel_usage own, children;
 };
 
 /* False if the process is gone. */
@@ -286,8 +287,8 @@ int process_accounts_update(struct process_accounts *accounts)
     struct family_member *first = accounts->family.at;
     accounts->gap |= first->has_ended && !is_final;
     if (is_final) {
-        struct accounts final = {clock_from_timeval(usage.ru_utime) +
-                                 clock_from_timeval(usage.ru_stime)};
+        struct kernel_usage final = {clock_from_timeval(usage.ru_utime) +
+                                     clock_from_timeval(usage.ru_stime)};
         accounting_take_usage(&final, &usage);
         raise_to(&first->children, excess(final, first->own), &accounts->children);
         if (accounts->family.count == 1)
@@ -298,7 +299,7 @@ int process_accounts_update(struct process_accounts *accounts)
     /* A child has gone into nobody's count, as with SA_NOCLDWAIT, which /proc does not show. */
     accounts->gap |= faults_due > accounts->children.minor_faults;
 
-    struct accounts totals = accounts->own;
+    struct kernel_usage totals = accounts->own;
     add(&totals, excess(accounts->children, accounts->ended));
     raise_to(&accounts->totals, totals, NULL);
     return 0;

@@ -21,15 +21,15 @@ bool process_final_usage(pid_t process, struct rusage *usage);
 /* Set `process` and zero the rest. */
 struct process_accounts {
     pid_t process;
-    struct accounts totals; /* over its whole life; they never go back */
-    bool gap;               /* something is known to be left out */
-    bool switches_gap;      /* the same, for switches alone */
-    bool complete;          /* it has ended, and its parent has had the final figures */
+    struct kernel_usage totals; /* over its whole life; they never go back */
+    bool gap;                   /* something is known to be left out */
+    bool switches_gap;          /* the same, for switches alone */
+    bool complete;              /* it has ended, and its parent has had the final figures */
 
     bool started;
-    VEC(struct family_member) family; /* the process itself, then the descendants that live */
-    struct accounts own, children;    /* the sums of all readings */
-    struct accounts ended;            /* as last read of those that a parent should have counted */
+    VEC(struct family_member) family;  /* the process itself, then the descendants that live */
+    struct kernel_usage own, children; /* the sums of all readings */
+    struct kernel_usage ended;         /* as last read of those that a parent should have counted */
 };
 
 int process_accounts_update(struct process_accounts *accounts);

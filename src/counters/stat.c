@@ -34,7 +34,7 @@ struct ownperf_stat {
     struct plan plan;
     VEC(struct counted_thread) threads;
     struct process_accounts accounts;
-    struct accounts at_start;
+    struct kernel_usage at_start;
     struct ownperf_stat_value values[OWNPERF_EVENTS_MAX];
 };
 

@@ -5,18 +5,18 @@
 
 #include "sources/trace/state.h"
 
-static struct trace_session *_Atomic target;
+static struct trace_control *_Atomic target;
 static _Atomic int handlers_running;
 
 /* As a target, this stands for the session that the process itself has joined. */
-#define JOINED ((struct trace_session *)&handlers_running)
+#define JOINED ((struct trace_control *)&handlers_running)
 
 /* Ordering: counted before the target is read, so that stopping can wait until none has it. */
 static void ask(int number)
 {
     (void)number;
     handlers_running++;
-    struct trace_session *session = target;
+    struct trace_control *session = target;
     if (session == JOINED)
         ownperf_trace_snapshot();
     else if (session)
@@ -29,14 +29,14 @@ static bool is_fault(int number)
     return number == SIGSEGV || number == SIGBUS || number == SIGFPE || number == SIGILL;
 }
 
-int snapshot_signal_start(int number, struct trace_session *session)
+int snapshot_signal_start(int number, struct trace_control *session)
 {
     struct sigaction old, ours = {.sa_handler = ask, .sa_flags = SA_RESTART};
     if (sigaction(number, NULL, &old) || number == SIGKILL || number == SIGSTOP || is_fault(number))
         return fail(EINVAL, "signal %d cannot ask for a snapshot: choose one such as SIGUSR1",
                     number);
 
-    struct trace_session *none = NULL;
+    struct trace_control *none = NULL;
     bool is_free = old.sa_handler == SIG_DFL || old.sa_handler == SIG_IGN || old.sa_handler == ask;
     if (!is_free || !atomic_compare_exchange_strong(&target, &none, session ?: JOINED))
         return fail(EBUSY,

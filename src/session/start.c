@@ -4,7 +4,7 @@
 
 #include "agent/channel/program.h"
 #include "agent/own_thread.h"
-#include "agent/resident/privileges.h"
+#include "agent/privileges.h"
 #include "base/options.h"
 #include "base/scope.h"
 #include "base/shortage.h"

@@ -1,7 +1,7 @@
 /* The ends of a recording: ownperf_recording_stop(), exit() and fork(). */
 #include <sys/socket.h>
 
-#include "agent/channel/trace_session.h"
+#include "agent/trace/protocol.h"
 #include "os/ended.h"
 #include "os/fork.h"
 #include "session/recorder.h"

@@ -4,7 +4,7 @@
 #include <ownperf/recording.h>
 #include <signal.h>
 
-#include "agent/channel/trace_session.h"
+#include "agent/trace/protocol.h"
 #include "base/scope.h"
 #include "os/variables.h"
 #include "recording/access.h"

@@ -6,7 +6,7 @@
 #include <sys/param.h>
 
 #include "agent/own_thread.h"
-#include "agent/resident/privileges.h"
+#include "agent/privileges.h"
 #include "collect/output.h"
 #include "os/clock.h"
 
@@ -107,7 +107,7 @@ static uint64_t time_after(uint64_t now, uint64_t wait)
 /* Returns when the next look is due. */
 static uint64_t look_at_privileges(const struct worker *w, uint64_t now)
 {
-    uint64_t wait = ownperf_private_privileges_look();
+    uint64_t wait = ownperf_private_privileges_poll();
     return time_after(now, w->looks_often && wait != UINT64_MAX ? MIN(wait, OFTEN) : wait);
 }
 

@@ -25,7 +25,7 @@ struct writer_link {
 
     struct checked_fd socket;
     pid_t starter, keeper;
-    char trace_folder[SESSION_PATH_MAX];
+    char trace_folder[CHANNEL_PATH_MAX];
     struct writer_control *control;
     void *membership; /* the mapping that holds the lock, or NULL */
     uint32_t request; /* the value of `answered` that ends our wait */
@@ -155,7 +155,7 @@ void writer_link_hang_up(struct writer_link *link)
 /* NULL and errno on failure. */
 static void *map_control(const struct writer_link *link, bool with_lock)
 {
-    char path[SESSION_PATH_MAX + sizeof CONTROL_FILE];
+    char path[CHANNEL_PATH_MAX + sizeof CONTROL_FILE];
     snprintf(path, sizeof path, "%s/" CONTROL_FILE, link->trace_folder);
     scoped_fd int fd = open(path, O_RDWR | O_CLOEXEC);
     if (fd < 0 || (with_lock && flock(fd, LOCK_SH | LOCK_NB)))
@@ -205,7 +205,7 @@ static int become_member(struct writer_link *link)
     int err = receive_reply(link, &reply);
     if (err)
         return err;
-    snprintf(link->trace_folder, sizeof link->trace_folder, "%.*s", SESSION_PATH_MAX - 1,
+    snprintf(link->trace_folder, sizeof link->trace_folder, "%.*s", CHANNEL_PATH_MAX - 1,
              reply.text);
     if (!(link->control = map_control(link, false)) ||
         !(link->membership = map_control(link, true)))

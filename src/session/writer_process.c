@@ -337,7 +337,7 @@ static void run(struct writer_process *w)
 
 static int open_control(struct writer_process *w)
 {
-    char path[SESSION_PATH_MAX + sizeof CONTROL_FILE];
+    char path[CHANNEL_PATH_MAX + sizeof CONTROL_FILE];
     snprintf(path, sizeof path, "%s/" CONTROL_FILE, tracing_folder(w->recording->tracing));
     w->control_fd = open(path, O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
     if (!(w->control = host_map_new(w->control_fd, sizeof *w->control)))

@@ -21,7 +21,7 @@
 #include <ownperf/recording.h>
 #include <pthread.h>
 
-#include "agent/channel/trace_session.h"
+#include "agent/trace/protocol.h"
 
 #define WRITER_NAME "ownperf-writer"
 #define CONTROL_FILE "control" /* in the trace session's folder */

@@ -7,7 +7,7 @@
 #include <stdbool.h>
 #include <string.h>
 
-#include "agent/resident/privileges.h"
+#include "agent/privileges.h"
 #include "base/scope.h"
 #include "base/vec.h"
 

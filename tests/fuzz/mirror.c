@@ -52,7 +52,7 @@ static void put_labels(struct label_slot *slot, struct cursor in)
 
 static void act(struct program *p, struct part part)
 {
-    struct mirror *m = (void *)p->memory;
+    struct runtime_file *m = (void *)p->memory;
     uint8_t *journal = p->memory + JOURNALS_OFFSET + p->generation % 2 * JOURNAL_BYTES;
     if (part.tag == JOURNAL) {
         p->length += put_record(journal + p->length, part.bytes);
@@ -80,8 +80,13 @@ static bool run(struct cursor input)
     CHECK(!ftruncate(fd, MIRROR_BYTES) && !fcntl(fd, F_ADD_SEALS, F_SEAL_SHRINK));
     struct program p = {mmap(NULL, MIRROR_BYTES, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0), 1};
     CHECK(p.memory != MAP_FAILED);
-    *(struct mirror *)p.memory = (struct mirror){
-        .magic = MIRROR_MAGIC, clock_now(), JOURNALS_OFFSET, JOURNAL_BYTES, 4096, PID, .begun = 1};
+    *(struct runtime_file *)p.memory = (struct runtime_file){.magic = RUNTIME_FILE_MAGIC,
+                                                             clock_now(),
+                                                             JOURNALS_OFFSET,
+                                                             JOURNAL_BYTES,
+                                                             4096,
+                                                             PID,
+                                                             .begun = 1};
 
     for (struct part part; next_part(&input, &part); machine_pass_time(NS_PER_MS)) {
         act(&p, part);
@@ -140,7 +145,7 @@ static void sow(void)
     SEED_PART(JOURNAL, struct move_record, {.type = JOURNAL_MOVE}, CODE, 2 * CODE);
     seed_sample(SAMPLE, 2 * CODE);
     SEED_PART(JOURNAL, struct remove_record, {.type = JOURNAL_REMOVE}, {CODE, 3 * CODE});
-    SEED_PART(IN_HEADER, uint16_t, offsetof(struct mirror, requests.tail));
+    SEED_PART(IN_HEADER, uint16_t, offsetof(struct runtime_file, requests.tail));
     SEED_MORE(uint64_t, 16);
     SEED_PART(IN_SLOT, uint16_t, offsetof(struct label_slot, past_count));
     SEED_MORE(uint64_t, 2);

@@ -32,8 +32,8 @@ static void publish(struct timer_engine *timer, struct channel *ch)
     const struct beginning *b = &ch->beginning;
     char name[16];
     int64_t page = getpagesize(), ring_bytes = MAX(page, (int64_t)sizeof ch->records);
-    session_spell_number(name, ch->count - 1);
-    struct segment segment = {SESSION_MAGIC,         ring_bytes + b->more_ring,
+    channel_format_number(name, ch->count - 1);
+    struct segment segment = {CHANNEL_MAGIC,         ring_bytes + b->more_ring,
                               b->pid_namespace,      b->has_next,
                               .dropped = b->dropped, {ch->used + b->more_head, b->tail}};
     scoped_fd int fd = openat(timer->host.folder, name, O_RDWR | O_CREAT | O_EXCL, 0600);
@@ -64,7 +64,7 @@ static void drain(struct timer_engine *timer, struct collector *c)
 
 static bool run(struct cursor input)
 {
-    static struct session session;
+    static struct channel_control session;
     static struct channel ch;
     struct collecting c = collecting_begin();
     CHECK(!mkdir("session", 0700));

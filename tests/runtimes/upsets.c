@@ -60,7 +60,7 @@ static void check_failed_fork(void)
 
 static void check_child(const struct runtime *r)
 {
-    uint32_t watchers = mirror->watchers;
+    uint32_t watchers = mirror->readers;
     pid_t child = fork();
     if (child == 0) {
         char line[512], inode[32];
@@ -68,11 +68,11 @@ static void check_child(const struct runtime *r)
         CHECK(fcntl(r->reader->fd, F_GETFD) < 0 && fcntl(r->files.file.fd, F_GETFD) < 0);
         snprintf(inode, sizeof inode, " %ju ", (uintmax_t)r->reader->identity.st_ino);
         for (FILE *maps = fopen("/proc/self/maps", "r"); fgets(line, sizeof line, maps);)
-            CHECK(!strstr(line, inode) || !strstr(line, MIRROR_PATH));
+            CHECK(!strstr(line, inode) || !strstr(line, RUNTIME_FILE_PATH));
         _exit(0);
     }
     reap(child);
-    CHECK_EQ(mirror->watchers, watchers);
+    CHECK_EQ(mirror->readers, watchers);
 }
 
 static void write_map(const char *mode, const char *text)

@@ -31,7 +31,7 @@ HANDLERS = {
     "cli/supervise.c": ("ownperf", ["on_stop", "pass_on", "do_nothing"]),
     "session/start.c": ("libownperf.so", []),  # it only has a command ignore a signal
     "session/snapshot_signal.c": ("libownperf.so", ["ask"]),
-    "agent/resident/handler.c": ("libownperf-core.so", ["on_signal"]),
+    "agent/builtin/handler.c": ("libownperf-core.so", ["on_signal"]),
     "agent/preload/filter_check.c": ("libownperf-preload.so", []),  # it only names the call
     "agent/preload/signal_stack.c": ("libownperf-preload.so", ["run_program_handler"]),
     "agent/preload/system_calls.c": ("libownperf-preload.so", []),  # it only names the call

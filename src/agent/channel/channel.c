@@ -14,7 +14,7 @@
 #include "os/clock.h"
 
 enum {
-    FILE_PATH_MAX = SESSION_PATH_MAX + 16,
+    FILE_PATH_MAX = CHANNEL_PATH_MAX + 16,
     /* So much of a ring is reserved page by page, and then the rest at once. */
     GRADUAL_BYTES = 64 << 10,
     SPARE_TRIES = 3,
@@ -29,7 +29,7 @@ uint64_t own_pid_namespace(void)
 static int open_session(const char *folder)
 {
     char path[FILE_PATH_MAX];
-    strcpy(stpcpy(path, folder), "/" SESSION_FILE);
+    strcpy(stpcpy(path, folder), "/" CHANNEL_CONTROL_FILE);
     return open(path, O_RDWR | O_CLOEXEC);
 }
 
@@ -38,13 +38,13 @@ static bool collector_lives(int session_fd)
     return flock(session_fd, LOCK_SH | LOCK_NB) != 0;
 }
 
-bool session_lives(const char *folder)
+bool channel_collector_is_alive(const char *folder)
 {
     scoped_fd int fd = open_session(folder);
     return fd >= 0 && collector_lives(fd);
 }
 
-bool session_file_may_reach(uint64_t size)
+bool channel_file_may_reach(uint64_t size)
 {
     struct rlimit limit;
     return getrlimit(RLIMIT_FSIZE, &limit) || size <= limit.rlim_cur;
@@ -56,14 +56,14 @@ bool channel_join(struct channel *channel, const char *folder)
     if (strlen(folder) >= sizeof channel->folder)
         return false;
     scoped_fd int fd = open_session(folder);
-    if (fd < 0 || fstat(fd, &st) || st.st_size != sizeof(struct session))
+    if (fd < 0 || fstat(fd, &st) || st.st_size != sizeof(struct channel_control))
         return false;
 
-    struct session *session =
+    struct channel_control *session =
         mmap(NULL, sizeof *session, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
     if (session == MAP_FAILED)
         return false;
-    if (session->magic != SESSION_MAGIC) {
+    if (session->magic != CHANNEL_MAGIC) {
         munmap(session, sizeof *session);
         return false;
     }
@@ -88,7 +88,7 @@ enum session_state channel_session_state(const struct channel *channel)
 
 static void own_file_path(const struct channel *channel, char path[FILE_PATH_MAX])
 {
-    session_spell_number(stpcpy(stpcpy(path, channel->folder), "/"), channel->number);
+    channel_format_number(stpcpy(stpcpy(path, channel->folder), "/"), channel->number);
 }
 
 /* Beside perf events most processes write next to nothing, so a ring gets only its first page of
@@ -103,7 +103,7 @@ static void publish_segment(struct channel *channel, struct segment *segment, si
     uint32_t count = channel->ring_count;
     size_t page = getpagesize();
     segment->ring_bytes = ring_bytes;
-    segment->magic = SESSION_MAGIC;
+    segment->magic = CHANNEL_MAGIC;
     if (count)
         channel->rings[count - 1].segment->has_next = true;
     channel->rings[count] =
@@ -119,7 +119,7 @@ static void publish_segment(struct channel *channel, struct segment *segment, si
 static int create_file(struct channel *channel)
 {
     size_t ring_bytes = channel->session->ring_bytes, size = getpagesize() + ring_bytes;
-    if (!session_file_may_reach(size))
+    if (!channel_file_may_reach(size))
         return EFBIG;
 
     char path[FILE_PATH_MAX];
@@ -165,7 +165,7 @@ static bool take_spare(struct channel *channel, _Atomic uint32_t *slot, uint32_t
 
 static bool find_spare(struct channel *channel)
 {
-    for (unsigned i = 0, tries = 0; i < SESSION_SPARES && tries < SPARE_TRIES; i++) {
+    for (unsigned i = 0, tries = 0; i < CHANNEL_SPARES && tries < SPARE_TRIES; i++) {
         _Atomic uint32_t *slot = &channel->session->spares[i];
         uint32_t offer = *slot;
         if (offer && take_spare(channel, slot, offer))
@@ -175,11 +175,11 @@ static bool find_spare(struct channel *channel)
     return false;
 }
 
-void session_report_failure(struct session *session, uint32_t pid, uint32_t parent,
+void channel_report_failure(struct channel_control *session, uint32_t pid, uint32_t parent,
                             const char name[NAME_SIZE], int error)
 {
     uint32_t index = session->failure_count++;
-    struct session_failure *failure = &session->failures[index % SESSION_FAILURES];
+    struct channel_failure *failure = &session->failures[index % CHANNEL_FAILURES];
     failure->pid = pid;
     failure->parent = parent;
     failure->error = error;
@@ -202,7 +202,7 @@ bool channel_open(struct channel *channel)
     if (error) {
         char name[NAME_SIZE] = "";
         prctl(PR_GET_NAME, name);
-        session_report_failure(channel->session, getpid(), getppid(), name, error);
+        channel_report_failure(channel->session, getpid(), getppid(), name, error);
     }
     return !error;
 }
@@ -242,7 +242,7 @@ bool channel_grow(struct channel *channel, size_t ring_bytes)
 {
     size_t size = getpagesize() + ring_bytes;
     if (!channel->ring_count || channel->ring_count == CHANNEL_RINGS_MAX ||
-        !session_file_may_reach(channel->file_size + size))
+        !channel_file_may_reach(channel->file_size + size))
         return false;
     /* The collector does these two in the other order, so one of us sees the other. */
     channel->rings[0].segment->may_grow = true;

@@ -1,7 +1,7 @@
 /* A process's end of a session. Nothing here allocates from the heap or keeps a descriptor. */
 #pragma once
 
-#include "agent/channel/session.h"
+#include "agent/channel/protocol.h"
 
 struct channel_ring {
     struct segment *segment;
@@ -13,8 +13,8 @@ struct channel_ring {
 
 /* A zeroed one is closed. */
 struct channel {
-    struct session *session;
-    char folder[SESSION_PATH_MAX];
+    struct channel_control *session;
+    char folder[CHANNEL_PATH_MAX];
     uint32_t owner; /* of the folder */
     uint32_t number;
     uint64_t file_size;
@@ -53,14 +53,14 @@ void channel_send(struct channel *channel, enum record_type type, const struct t
                   const char *command);
 
 /* Tell the collector of a process that has no channel. It makes no system call. */
-void session_report_failure(struct session *session, uint32_t pid, uint32_t parent,
+void channel_report_failure(struct channel_control *session, uint32_t pid, uint32_t parent,
                             const char name[NAME_SIZE], int error);
 
 /* Whether the folder's collector is still there. */
-bool session_lives(const char *folder);
+bool channel_collector_is_alive(const char *folder);
 
 /* Growing a file past the process's limit would raise SIGXFSZ. Signals: safe. */
-bool session_file_may_reach(uint64_t size);
+bool channel_file_may_reach(uint64_t size);
 
 /* What tells PID namespaces apart, or 0. */
 uint64_t own_pid_namespace(void);

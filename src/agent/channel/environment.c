@@ -4,7 +4,7 @@
 #include "agent/channel/program.h"
 
 #define PRELOAD "LD_PRELOAD="
-#define SESSION SESSION_VARIABLE "="
+#define SESSION CHANNEL_VARIABLE "="
 #define ANY_PLATFORM "${PLATFORM}"
 
 enum {
@@ -37,7 +37,7 @@ size_t environment_room(char *const envp[], const char *library)
     struct survey found = survey(envp);
     size_t text = sizeof PRELOAD + strlen(found.preloads) + 2 + strlen(library) +
                   sizeof PLATFORMS_FOLDER + PLATFORM_MAX + sizeof PRELOAD_NAME + sizeof SESSION +
-                  SESSION_PATH_MAX;
+                  CHANNEL_PATH_MAX;
     return found.count + 3 + text / sizeof(char *) + 1;
 }
 

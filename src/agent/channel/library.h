@@ -3,7 +3,7 @@
 
 #include <link.h>
 
-#include "agent/channel/session.h"
+#include "agent/channel/protocol.h"
 
 static inline bool library_is_code(const ElfW(Phdr) * segment)
 {

@@ -4,7 +4,7 @@
 
 #include <limits.h>
 
-#include "agent/channel/session.h"
+#include "agent/channel/protocol.h"
 
 #define PRELOAD_NAME "libownperf-preload.so"
 

@@ -1,7 +1,7 @@
 /* Interrupting a thread, and copying its registers and stack into a ring. */
 #pragma once
 
-#include "agent/channel/session.h"
+#include "agent/channel/protocol.h"
 
 enum {
     /* What is copied of a stack whose end is unknown, or when no ring has room for more. */

@@ -5,12 +5,12 @@
 
 #include "agent/counters/event.h"
 
-struct accounts {
+struct kernel_usage {
     uint64_t cpu_ns, switches, minor_faults, major_faults;
 };
 
 /* Leaves the CPU time alone, which the clocks give more finely. */
-static inline void accounting_take_usage(struct accounts *accounts, const struct rusage *usage)
+static inline void accounting_take_usage(struct kernel_usage *accounts, const struct rusage *usage)
 {
     accounts->switches = usage->ru_nvcsw + usage->ru_nivcsw;
     accounts->minor_faults = usage->ru_minflt;
@@ -32,7 +32,7 @@ static inline bool accounting_covers(const struct named_event *event)
     return accounting_knows(event) && info.user && info.kernel;
 }
 
-static inline uint64_t accounting_value(const struct accounts *accounts,
+static inline uint64_t accounting_value(const struct kernel_usage *accounts,
                                         const struct named_event *event)
 {
     switch (event->on[0].attr.config) {

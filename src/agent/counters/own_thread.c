@@ -11,7 +11,7 @@ struct own_thread {
     volatile bool reading; /* a signal handler that finds this set must change no state */
     uint32_t by_instruction;
     struct on_cpu watch;
-    struct accounts at_start;
+    struct kernel_usage at_start;
     struct event_fd fds[PLAN_MEMBERS_MAX];
     const struct perf_event_mmap_page *pages[PLAN_MEMBERS_MAX];
     struct estimate estimates[OWNPERF_EVENTS_MAX];
@@ -49,7 +49,8 @@ static __attribute__((cold)) int fail_read(int code)
     return code;
 }
 
-static int read_accounts(const struct own_counters *own, uint32_t events, struct accounts *accounts)
+static int read_accounts(const struct own_counters *own, uint32_t events,
+                         struct kernel_usage *accounts)
 {
     bool clock = false, counts = false;
     EACH_EVENT (event, events)
@@ -70,7 +71,7 @@ static int read_accounted(struct own_thread *thread, uint32_t events, bool neste
 {
     const struct own_counters *own = own_of(thread);
     uint32_t lock = on_cpu_lock(&thread->watch);
-    struct accounts accounts = {0};
+    struct kernel_usage accounts = {0};
     int err = read_accounts(own, events, &accounts);
     EACH_EVENT (event, err ? 0 : events) {
         uint64_t value = accounting_value(&accounts, &own->events[event]) -

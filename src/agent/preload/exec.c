@@ -40,8 +40,8 @@ static void report(const struct launch *launch, pid_t pid, pid_t parent, enum un
 static bool names_other_session(char *const envp[])
 {
     for (; envp && *envp; envp++)
-        if (!strncmp(*envp, SESSION_VARIABLE "=", sizeof SESSION_VARIABLE))
-            return strcmp(*envp + sizeof SESSION_VARIABLE, process.channel.folder) != 0;
+        if (!strncmp(*envp, CHANNEL_VARIABLE "=", sizeof CHANNEL_VARIABLE))
+            return strcmp(*envp + sizeof CHANNEL_VARIABLE, process.channel.folder) != 0;
     return false;
 }
 

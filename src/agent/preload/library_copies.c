@@ -56,11 +56,11 @@ static bool reserve(uint64_t size)
 static void copy_library(void *argument)
 {
     const struct code_range *library = argument;
-    char path[SESSION_PATH_MAX + 64];
+    char path[CHANNEL_PATH_MAX + 64];
     struct stat st;
     spell_copy_path(path, library);
     if (!access(path, F_OK) || stat(library->path, &st) || !S_ISREG(st.st_mode) ||
-        st.st_size < SELFMAG || !session_file_may_reach(st.st_size) || !reserve(st.st_size))
+        st.st_size < SELFMAG || !channel_file_may_reach(st.st_size) || !reserve(st.st_size))
         return;
     scoped_fd int from = open(library->path, O_RDONLY | O_NONBLOCK | O_CLOEXEC);
     scoped_fd int to = from < 0 ? -1 : open(path, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
@@ -75,7 +75,7 @@ static void copy_library(void *argument)
 
 static bool may_copy(void)
 {
-    const struct session *session = process.channel.session;
+    const struct channel_control *session = process.channel.session;
     return process.sampling && !session->stopped && !seccomp_confines();
 }
 

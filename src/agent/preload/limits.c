@@ -18,7 +18,7 @@ void error_set(const char *format, ...)
 
 void limits_start(void)
 {
-    const struct session *session = process.channel.session;
+    const struct channel_control *session = process.channel.session;
     if (*session->threads)
         patterns_parse(session->threads, &names);
     limited = names || session->limits_cpus;
@@ -32,7 +32,7 @@ struct question {
 static void answer(void *argument)
 {
     struct question *question = argument;
-    const struct session *session = process.channel.session;
+    const struct channel_control *session = process.channel.session;
     const cpu_set_t *cpus = session->limits_cpus ? &session->cpus : NULL;
     question->allowed = sample_limits_allow(question->tid, names, cpus);
 }
@@ -50,7 +50,7 @@ bool limits_allow_thread(pid_t tid)
 
 bool limits_allow_this_cpu(void)
 {
-    const struct session *session = process.channel.session;
+    const struct channel_control *session = process.channel.session;
     return !session->limits_cpus || CPU_ISSET(sched_getcpu(), &session->cpus);
 }
 

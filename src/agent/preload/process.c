@@ -189,17 +189,17 @@ static enum unsampled why_unfit(const struct status *status)
 
 static bool join_session(void)
 {
-    const char *folder = secure_getenv(SESSION_VARIABLE);
+    const char *folder = secure_getenv(CHANNEL_VARIABLE);
     if (!folder || !channel_join(&process.channel, folder))
         return false;
 
-    struct session *session = process.channel.session;
+    struct channel_control *session = process.channel.session;
     struct status status = read_status();
     seccomp_note_filters(status.filters);
     uint32_t harmful = session->harmful_filters;
     if (status.filters > session->harmless_filters || (harmful && status.filters >= harmful)) {
         seccomp_confine_process();
-        session_report_failure(session, status.pid, status.parent, status.name, 0);
+        channel_report_failure(session, status.pid, status.parent, status.name, 0);
         return false;
     }
 

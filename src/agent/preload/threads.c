@@ -102,7 +102,7 @@ static bool await_pokes(struct thread *thread, bool on)
 {
     if (atomic_exchange(&thread->awaits_pokes, on) == on)
         return false;
-    *session_paced_count(process.channel.session, thread->tid) += on ? 1 : -1;
+    *channel_paced_count(process.channel.session, thread->tid) += on ? 1 : -1;
     return true;
 }
 
@@ -150,7 +150,7 @@ bool threads_is_suspended(void)
 
 static void create_timer(struct thread *thread)
 {
-    const struct session *session = process.channel.session;
+    const struct channel_control *session = process.channel.session;
     if (session->system_time_only) {
         uint64_t now = sample_system_time(thread->tid);
         thread->system_time = (struct system_time){.seen = now, .charged = now};
@@ -461,7 +461,7 @@ void threads_sample(const siginfo_t *info, const ucontext_t *context)
     }
     channel->rings[0].segment->signalled_tid = thread->tid;
 
-    const struct session *session = channel->session;
+    const struct channel_control *session = channel->session;
     struct sample sample = {.tid = thread->tid, .red_zone = RED_ZONE_BYTES};
     if (session->system_time_only)
         sample.periods = sample_system_periods(&thread->system_time, sample.tid, session->period);

@@ -17,7 +17,7 @@ enum {
 #define FORK_PATIENCE NS_PER_S
 
 static struct journal {
-    struct mirror *mirror; /* NULL: closed */
+    struct runtime_file *mirror; /* NULL: closed */
     struct area {
         uint8_t *bytes;
         size_t mapped, populated;
@@ -94,7 +94,7 @@ static void publish(void)
  * room for it, it is empty, and all code is forgotten. */
 static int begin_generation(const uint8_t *previous)
 {
-    struct mirror *m = journal.mirror;
+    struct runtime_file *m = journal.mirror;
     int err = make_room(area_of(journal.generation + 1), live);
     m->journals[journal.generation % 2].length = journal.length;
     journal.generation += err || journal.behind ? 3 : 1;
@@ -175,7 +175,7 @@ static void unmap(const struct journal *j)
             munmap(j->areas[i].bytes, j->areas[i].mapped);
 }
 
-int journal_open(struct mirror *made, void *first, void *second, size_t mapped)
+int journal_open(struct runtime_file *made, void *first, void *second, size_t mapped)
 {
     journal = (struct journal){
         made, {{first, mapped}, {second, mapped}}, .most = made->journal_bytes, DEFAULT_SLACK};

@@ -47,7 +47,7 @@ static void remember_present(struct label_slot *slot)
 static void show(const struct labelled *thread)
 {
     struct label_slot *slot = thread->slot;
-    if (atomic_load_explicit(&mirror->watchers, memory_order_relaxed))
+    if (atomic_load_explicit(&mirror->readers, memory_order_relaxed))
         remember_present(slot);
     uint32_t sequence = atomic_load_explicit(&slot->sequence, memory_order_relaxed);
     atomic_store_explicit(&slot->sequence, sequence + 1, memory_order_release);

@@ -1,7 +1,7 @@
 /* The process's end of its mirror. */
 #pragma once
 
-#include "agent/runtime/mirror.h"
+#include "agent/runtime/protocol.h"
 
 /* mirror.c */
 
@@ -13,7 +13,7 @@ int runtime_lock(void);
 void runtime_unlock(const int *guard);
 
 /* NULL until it is first needed, and again after fork. */
-extern struct mirror *_Atomic mirror;
+extern struct runtime_file *_Atomic mirror;
 
 /* Without the lock: whether a collector may be reading, or would be if there were a mirror. */
 bool runtime_may_be_watched(void);
@@ -24,7 +24,7 @@ void runtime_wake_watchers(void);
 /* Make the mirror unless it is there. */
 int mirror_open(void);
 
-/* Before the calling thread's ID goes into the mirror: see THREAD_SIGN_OFFSET. */
+/* Before the calling thread's ID goes into the mirror: see THREAD_MARKER_OFFSET. */
 void mirror_sign_thread(void);
 
 /* NULL and errno on failure. */
@@ -33,7 +33,7 @@ void *mirror_map(uint64_t offset, size_t size);
 /* journal.c */
 
 /* Map the journals of a mirror that is being made, and publish the first snapshot. */
-int journal_open(struct mirror *made, void *first, void *second, size_t mapped);
+int journal_open(struct runtime_file *made, void *first, void *second, size_t mapped);
 
 /* Tell of a change that has been made to the private state, and that makes a snapshot `growth`
  * bytes longer. On failure readers forget everything until a later change succeeds. */

@@ -12,7 +12,7 @@ struct tracer tracer;
 
 int tracer_open_file(const char *name, int flags)
 {
-    char path[SESSION_PATH_MAX + 16];
+    char path[CHANNEL_PATH_MAX + 16];
     strcpy(stpcpy(stpcpy(path, tracer.folder), "/"), name);
     return open(path, flags | O_RDWR | O_CLOEXEC, 0600);
 }
@@ -21,7 +21,7 @@ static int map_session(const char *folder)
 {
     struct stat st;
     errno = ENOENT;
-    if (strlen(folder) >= sizeof tracer.folder || !session_lives(folder))
+    if (strlen(folder) >= sizeof tracer.folder || !channel_collector_is_alive(folder))
         return errno == ENOENT ? fail(ENOENT, "the recording has ended")
                                : fail_errno("cannot open %s", folder);
     strcpy(tracer.folder, folder);
@@ -57,7 +57,7 @@ static void tracer_leave(void)
 int tracer_join(const char *folder)
 {
     static uint32_t generations;
-    if (tracer_recording() && session_lives(tracer.folder))
+    if (tracer_recording() && channel_collector_is_alive(tracer.folder))
         return fail(EBUSY, "this process's tracepoints are being recorded already. Stop that "
                            "recording, or run without --trace and OWNPERF_TRACE. `ownperf serve` "
                            "takes them unless it is given --trace '!*'.");

@@ -126,7 +126,7 @@ static void touch(void *memory, size_t bytes)
 static void *map_new_file(void *address, size_t bytes)
 {
     char name[16];
-    if (!session_file_may_reach(bytes)) {
+    if (!channel_file_may_reach(bytes)) {
         errno = EFBIG;
         return NULL;
     }
@@ -157,7 +157,7 @@ static bool take_from_budget(size_t bytes, uint32_t share)
 
 static int make_ring(uint32_t ring_bytes, uint32_t share, struct mapping **made)
 {
-    struct trace_session *session = tracer.session;
+    struct trace_control *session = tracer.session;
     size_t bytes = ring_file_bytes(ring_bytes);
     struct mapping *m = find_place(bytes);
     if (!m || !take_from_budget(bytes, share))

@@ -88,7 +88,7 @@ static void *map_from_pool(void *address, uint64_t offset, size_t size)
 
 void *sparse_slot(void *address, size_t size, uint32_t *slot)
 {
-    struct trace_session *session = tracer.session;
+    struct trace_control *session = tracer.session;
     uint32_t count = pool ? MIN(session->slot_count, POOL_SLOTS_MAX) : 0;
     for (*slot = 0; *slot < count; ++*slot) {
         if (!atomic_compare_exchange_strong(&session->slots[*slot], &(uint8_t){SLOT_FREE},

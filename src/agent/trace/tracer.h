@@ -4,13 +4,13 @@
 #include <pthread.h>
 #include <signal.h>
 
-#include "agent/channel/trace_session.h"
+#include "agent/trace/protocol.h"
 
 extern struct tracer {
     /* Each session is mapped over the last, so that a late thread never finds it gone. */
-    struct trace_session *session;
+    struct trace_control *session;
     _Atomic uint32_t generation; /* of the session that is joined; 0: none */
-    char folder[SESSION_PATH_MAX];
+    char folder[CHANNEL_PATH_MAX];
     bool pid_is_foreign; /* to the collector's PID namespace */
 } tracer;
 

@@ -44,7 +44,7 @@ static void notice_end(struct ownperf_inline_site *site)
         __atomic_store_n(&site->on, UINT32_MAX, __ATOMIC_SEQ_CST);
 }
 
-static struct chunk_policy policy(const struct trace_session *session)
+static struct chunk_policy policy(const struct trace_control *session)
 {
     uint32_t asked = session->snapshots_asked;
     return (struct chunk_policy){session->overwrite, asked == session->snapshots_taken ? 0 : asked};

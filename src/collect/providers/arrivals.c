@@ -37,12 +37,13 @@ int runtimes_listen(struct runtimes *all, char ***envp)
     uint64_t unique;
     if (getrandom(&unique, sizeof unique, GRND_NONBLOCK) < 0)
         unique = clock_now();
-    snprintf(all->variable, sizeof all->variable, MIRROR_VARIABLE "=ownperf-%016" PRIx64, unique);
-    if (!open_listener(all, all->variable + sizeof MIRROR_VARIABLE))
+    snprintf(all->variable, sizeof all->variable, RUNTIME_SOCKET_VARIABLE "=ownperf-%016" PRIx64,
+             unique);
+    if (!open_listener(all, all->variable + sizeof RUNTIME_SOCKET_VARIABLE))
         return 0;
     size_t count = 0;
     for (char **entry = *envp; *entry; entry++)
-        if (strncmp(*entry, MIRROR_VARIABLE "=", sizeof MIRROR_VARIABLE) != 0)
+        if (strncmp(*entry, RUNTIME_SOCKET_VARIABLE "=", sizeof RUNTIME_SOCKET_VARIABLE) != 0)
             (*envp)[count++] = *entry;
     char **larger = reallocarray(*envp, count + 2, sizeof *larger);
     if (!larger)
@@ -211,7 +212,7 @@ uint64_t arrivals_deliver(struct collector *c, uint64_t time)
 /* Returns a descriptor or a negative errno value. */
 static int open_through_proc(uint32_t pid, uint64_t inode)
 {
-    char path[32], target[sizeof MIRROR_PATH];
+    char path[32], target[sizeof RUNTIME_FILE_PATH];
     snprintf(path, sizeof path, "/proc/%u/fd", pid);
     scoped_dir DIR *dir = opendir(path);
     if (!dir)
@@ -219,7 +220,7 @@ static int open_through_proc(uint32_t pid, uint64_t inode)
     for (struct dirent *entry; (entry = readdir(dir));) {
         struct stat st;
         if (readlinkat(dirfd(dir), entry->d_name, target, sizeof target) != sizeof target ||
-            memcmp(target, MIRROR_PATH " ", sizeof target) != 0 ||
+            memcmp(target, RUNTIME_FILE_PATH " ", sizeof target) != 0 ||
             fstatat(dirfd(dir), entry->d_name, &st, 0) || (inode && st.st_ino != inode))
             continue;
         int fd = openat(dirfd(dir), entry->d_name, O_RDWR | O_CLOEXEC);
@@ -230,7 +231,7 @@ static int open_through_proc(uint32_t pid, uint64_t inode)
 
 static int find_beacon(void *found, const struct code *code)
 {
-    *(bool *)found |= !strncmp(code->path, MIRROR_PATH, strlen(MIRROR_PATH));
+    *(bool *)found |= !strncmp(code->path, RUNTIME_FILE_PATH, strlen(RUNTIME_FILE_PATH));
     return 0;
 }
 
@@ -244,7 +245,7 @@ void runtimes_attach(struct runtimes *all, uint32_t pid)
 {
     char name[32];
     bool has_mirror = false;
-    mirror_socket_for(name, inner_id(pid));
+    runtime_socket_name(name, inner_id(pid));
     if (!open_listener(all, name) && is_shortage(errno))
         all->attach_error = errno;
     proc_visit_code(pid, find_beacon, &has_mirror);
@@ -259,7 +260,7 @@ void runtimes_attach(struct runtimes *all, uint32_t pid)
         all->attach_error = EBADF;
 }
 
-static void on_news_from_program(struct own_watcher *self)
+static void on_news_from_program(struct runtime_subscriber *self)
 {
     struct runtimes *all = (struct runtimes *)((char *)self - offsetof(struct runtimes, own));
     runtimes_start_callback(all);
@@ -271,7 +272,7 @@ void runtimes_watch_self(struct runtimes *all, void (*wake)(void *context), void
     all->wake = wake;
     all->wake_context = context;
     all->own.notify = on_news_from_program;
-    ownperf_private_runtime_enter(&all->own);
+    ownperf_private_runtime_subscribe(&all->own);
     all->watches_self = true;
     all->due = 0;
     all->found_own = add_own(collector_of(all)) == 0;
@@ -304,7 +305,7 @@ void arrivals_search(struct collector *c, struct process *process)
     vec_each (mapping, &process->code.mappings) {
         const struct origin *origin = mapping->origin;
         struct runtime *r;
-        if (origin && !strcmp(origin->path, MIRROR_PATH))
+        if (origin && !strcmp(origin->path, RUNTIME_FILE_PATH))
             fetch_mirror(c, process, origin);
         else if (origin && code_map_is_jitdump(origin->path) && (r = runtime_of(c, process)))
             code_files_use_jitdump(&r->files, process, origin, &c->runtimes.earliest);

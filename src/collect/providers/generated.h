@@ -4,7 +4,7 @@
  * sampled, and its frame is named anew, or loses its name, when news from before then arrives. */
 #pragma once
 
-#include "agent/runtime/mirror.h"
+#include "agent/runtime/protocol.h"
 #include "collect/frames.h"
 
 struct generated_code {

@@ -23,7 +23,7 @@ static void *map_part(const struct mirror_reader *r, uint64_t offset, size_t siz
     return memory;
 }
 
-static void take_layout(struct mirror_reader *r, const struct mirror *m)
+static void take_layout(struct mirror_reader *r, const struct runtime_file *m)
 {
     r->created = MIN(m->created, clock_now());
     r->journals_offset = m->journals_offset;
@@ -35,8 +35,8 @@ static void take_layout(struct mirror_reader *r, const struct mirror *m)
 static void start_watching(struct mirror_reader *r)
 {
     /* If others were watching, what it has kept for them serves us too. */
-    uint32_t before = r->mirror->watchers++;
-    r->mirror->watchers &= ~WATCHER_EXPECTED;
+    uint32_t before = r->mirror->readers++;
+    r->mirror->readers &= ~READER_EXPECTED;
     r->watched_since = before ? 0 : clock_now();
     r->position = r->mirror->requests.tail;
 }
@@ -44,15 +44,15 @@ static void start_watching(struct mirror_reader *r)
 static bool take_header(struct mirror_reader *r)
 {
     struct stat st;
-    struct mirror m;
+    struct runtime_file m;
     int seals = fcntl(r->fd, F_GET_SEALS);
     if (seals < 0 || !(seals & F_SEAL_SHRINK) || fstat(r->fd, &st) ||
-        pread(r->fd, &m, sizeof m, 0) != sizeof m || m.magic != MIRROR_MAGIC ||
+        pread(r->fd, &m, sizeof m, 0) != sizeof m || m.magic != RUNTIME_FILE_MAGIC ||
         m.journals_offset < SLOTS_OFFSET || m.journals_offset > (uint64_t)st.st_size)
         return false;
     r->identity = st;
     take_layout(r, &m);
-    return (r->mirror = map_part(r, 0, MIRROR_HEADER_BYTES, PROT_READ | PROT_WRITE));
+    return (r->mirror = map_part(r, 0, RUNTIME_FILE_HEADER_BYTES, PROT_READ | PROT_WRITE));
 }
 
 struct mirror_reader *mirror_reader_open(int fd)
@@ -75,7 +75,7 @@ struct mirror_reader *mirror_reader_open_own(void)
     if (!r)
         return NULL;
     r->fd = -1;
-    if (!(r->mirror = map_part(r, 0, MIRROR_HEADER_BYTES, PROT_READ | PROT_WRITE)))
+    if (!(r->mirror = map_part(r, 0, RUNTIME_FILE_HEADER_BYTES, PROT_READ | PROT_WRITE)))
         return NULL;
     take_layout(r, r->mirror);
     start_watching(r);
@@ -95,8 +95,8 @@ void mirror_reader_close(struct mirror_reader *r)
 {
     if (!r)
         return;
-    r->mirror->watchers--;
-    munmap(r->mirror, MIRROR_HEADER_BYTES);
+    r->mirror->readers--;
+    munmap(r->mirror, RUNTIME_FILE_HEADER_BYTES);
     if (r->ring)
         munmap(r->ring, REQUESTS_BYTES);
     vec_each (slot, &r->slots)

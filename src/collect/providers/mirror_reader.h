@@ -3,14 +3,14 @@
 
 #include <sys/stat.h>
 
-#include "agent/runtime/mirror.h"
+#include "agent/runtime/protocol.h"
 #include "base/cursor.h"
 #include "base/vec.h"
 
 struct mirror_reader {
     int fd; /* -1: it is this process's mirror, and is read through mappings alone */
     struct stat identity;
-    struct mirror *mirror;
+    struct runtime_file *mirror;
     uint64_t created, journals_offset, journal_bytes, slack;
     uint32_t pid;
     uint64_t watched_since; /* past labels are known from then on */

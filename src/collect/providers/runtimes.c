@@ -214,7 +214,7 @@ void runtimes_stop_watching_self(struct collector *c)
     struct runtimes *all = &c->runtimes;
     if (!all->watches_self)
         return;
-    ownperf_private_runtime_leave(&all->own);
+    ownperf_private_runtime_unsubscribe(&all->own);
     all->watches_self = false;
     all->callback_is_started = false;
     sampler_remove(&all->callback_sampler, &all->callback_job);

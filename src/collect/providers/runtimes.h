@@ -30,7 +30,7 @@ struct runtimes {
     bool listens, watches_self, found_own;
     bool is_deaf; /* it could not, so what is not found in /proc never comes */
     int listener;
-    struct own_watcher own;
+    struct runtime_subscriber own;
     void (*wake)(void *context);
     void *wake_context;
     char variable[64];
@@ -90,7 +90,7 @@ void runtimes_close(struct collector *collector);
 /* In a forked child, while the collector may have been at work: close its descriptors. */
 void runtimes_forsake(const struct runtimes *runtimes);
 
-/* True if this mapping by the thread was only a sign: see THREAD_SIGN_OFFSET. */
+/* True if this mapping by the thread was only a sign: see THREAD_MARKER_OFFSET. */
 bool runtime_take_sign(struct thread *thread, const struct code *code);
 
 /* The process has ended, or runs another program. */

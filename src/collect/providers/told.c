@@ -32,7 +32,7 @@ static void forget_what_changes(struct runtime *r)
 static void learn_inner_tids(struct runtime *r)
 {
     struct thread *thread;
-    r->reader->mirror->wants_signs = true;
+    r->reader->mirror->wants_thread_markers = true;
     LIST_FOREACH (thread, &r->process->threads, link)
         told_tid(r, thread);
 }
@@ -144,10 +144,10 @@ void told_advance(struct runtime *r)
 
 bool runtime_take_sign(struct thread *thread, const struct code *code)
 {
-    if (code->offset < THREAD_SIGN_OFFSET ||
-        strncmp(code->path, MIRROR_PATH, strlen(MIRROR_PATH)) != 0)
+    if (code->offset < THREAD_MARKER_OFFSET ||
+        strncmp(code->path, RUNTIME_FILE_PATH, strlen(RUNTIME_FILE_PATH)) != 0)
         return false;
-    thread->inner_tid = (code->offset - THREAD_SIGN_OFFSET) / THREAD_SIGN_STEP;
+    thread->inner_tid = (code->offset - THREAD_MARKER_OFFSET) / THREAD_MARKER_STEP;
     return true;
 }
 

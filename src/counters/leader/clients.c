@@ -2,7 +2,7 @@
 #include <sys/epoll.h>
 #include <sys/param.h>
 
-#include "agent/resident/privileges.h"
+#include "agent/privileges.h"
 #include "base/scope.h"
 #include "counters/leader/leader.h"
 #include "os/clock.h"
@@ -199,7 +199,7 @@ int clients_prepare(struct ownperf_leader *leader)
 void clients_serve(struct ownperf_leader *leader)
 {
     for (uint64_t due = 0; !leader->is_stopping;) {
-        ownperf_private_privileges_look();
+        ownperf_private_privileges_poll();
         struct epoll_event events[BATCH];
         int count = epoll_wait(leader->poller, events, BATCH, UPKEEP_MS);
         for (int i = 0; i < count; i++) {

@@ -1,6 +1,6 @@
 #include "sources/perf/commands.h"
 
-#include "agent/channel/session.h"
+#include "agent/channel/protocol.h"
 #include "os/clock.h"
 
 enum {

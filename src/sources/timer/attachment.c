@@ -6,7 +6,7 @@
 #include <poll.h>
 #include <string.h>
 
-#include "agent/resident/attach.h"
+#include "agent/builtin/attach.h"
 #include "base/scope.h"
 
 enum {
@@ -55,7 +55,7 @@ static int ask(int fd, int memory_fd, const char *trace_folder)
 {
     struct attach_message m;
     attach_message_init(&m);
-    m.request.magic = SESSION_MAGIC;
+    m.request.magic = CHANNEL_MAGIC;
     if (trace_folder) {
         strcpy(m.request.trace_folder, trace_folder);
         m.header.msg_controllen = 0;

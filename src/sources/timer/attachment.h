@@ -1,4 +1,4 @@
-/* A recorder's connection to a program that runs with OWNPERF_ATTACH=1: agent/resident/attach.h. */
+/* A recorder's connection to a program that runs with OWNPERF_ATTACH=1: agent/builtin/attach.h. */
 #pragma once
 
 #include <stdbool.h>

@@ -116,7 +116,7 @@ static void count_drops(struct timer_engine *timer, struct collector *c)
              .lost = {"the program's ring was full, or it was loading a library", count});
 }
 
-static void report_failure(struct collector *c, const struct session_failure *failure)
+static void report_failure(struct collector *c, const struct channel_failure *failure)
 {
     char reason[160], name[NAME_SIZE] = "";
     uint32_t pid = failure->pid % PID_LIMIT;
@@ -136,16 +136,16 @@ static void report_failure(struct collector *c, const struct session_failure *fa
 
 static void report_failures(struct timer_engine *timer, struct collector *c)
 {
-    const struct session *session = timer->host.session;
+    const struct channel_control *session = timer->host.session;
     uint32_t count = session->failure_count;
-    if (count - timer->failures_seen > SESSION_FAILURES) {
-        timer->failures_seen = count - SESSION_FAILURES;
+    if (count - timer->failures_seen > CHANNEL_FAILURES) {
+        timer->failures_seen = count - CHANNEL_FAILURES;
         EMIT(&c->out, EVENT_UNSAMPLED,
              .unsampled = {0, 0, "more processes could not share memory than are listed"});
     }
     for (; timer->failures_seen != count; timer->failures_seen++) {
-        const struct session_failure *failure =
-            &session->failures[timer->failures_seen % SESSION_FAILURES];
+        const struct channel_failure *failure =
+            &session->failures[timer->failures_seen % CHANNEL_FAILURES];
         if (failure->number != timer->failures_seen + 1)
             break;
         report_failure(c, failure);
@@ -285,7 +285,7 @@ uint32_t timer_ring_bytes(const struct ownperf_recording_options *options)
 void timer_configure(struct timer_engine *timer, const struct engine_request *request)
 {
     const struct ownperf_recording_options *options = &request->options;
-    struct session *session = timer->host.session;
+    struct channel_control *session = timer->host.session;
     uint64_t rate = options->rate;
     session->period = rate ? NS_PER_S / rate : 0;
     session->stack_bytes = options->stack_bytes ?: OWNPERF_STACK_BYTES_MAX;
@@ -314,7 +314,7 @@ static int set_up(struct timer_engine *timer, const struct engine_request *reque
     if (err)
         return err;
     timer_configure(timer, request);
-    struct session *session = timer->host.session;
+    struct channel_control *session = timer->host.session;
     session->harmless_filters = own_harmless_filters();
     if (!request->options.stack_bytes)
         session->stack_bytes = timer->engine.begin.begin.stack_bytes = SAMPLE_STACK_WHOLE;

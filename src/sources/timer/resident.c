@@ -1,12 +1,12 @@
 /* The timer engine for a process that is running already: the caller, or one that lets us attach.
- * Its half in the program is core/resident/, and its records are those of the preloaded sampler. */
+ * Its half in the program is agent/builtin/, and its records are those of the preloaded sampler. */
 #include <fcntl.h>
 #include <sys/mman.h>
 
+#include "agent/builtin/sampler.h"
 #include "agent/channel/channel.h"
 #include "agent/channel/sample.h"
 #include "agent/own_thread.h"
-#include "agent/resident/resident.h"
 #include "base/scope.h"
 #include "sources/timer/attachment.h"
 #include "sources/timer/engine.h"
@@ -21,10 +21,10 @@
 struct resident_engine {
     struct timer_engine timer;
     struct guest guest;
-    struct resident_memory *memory;
+    struct builtin_memory *memory;
     size_t bytes;
 
-    struct resident *resident; /* in the caller */
+    struct builtin_sampler *resident; /* in the caller */
     struct attachment attachment;
     uint64_t ended_at; /* when the attached program hung up */
     bool end_told;
@@ -61,7 +61,7 @@ static uint64_t drain(struct engine *self, struct collector *c)
 {
     struct resident_engine *e = (struct resident_engine *)self;
     if (e->resident)
-        ownperf_private_resident_tend(e->resident);
+        ownperf_private_builtin_scan(e->resident);
     else
         attachment_tend(&e->attachment);
     uint64_t wait = take_records(e, c, e->attachment.ended);
@@ -82,7 +82,7 @@ static void start(struct engine *self, struct collector *c)
 
 static void stop_sampling(struct resident_engine *e)
 {
-    ownperf_private_resident_stop(take_ptr(e->resident));
+    ownperf_private_builtin_stop(take_ptr(e->resident));
     attachment_close(&e->attachment);
 }
 
@@ -107,14 +107,14 @@ static void forsake(struct engine *self)
 {
     struct resident_engine *e = (struct resident_engine *)self;
     if (e->resident)
-        ownperf_private_resident_forsake(e->resident);
+        ownperf_private_builtin_close_in_child(e->resident);
 }
 
 static void poke(struct engine *self, uint32_t pid, uint32_t tid)
 {
     struct resident_engine *e = (struct resident_engine *)self;
     if (e->resident)
-        ownperf_private_resident_poke(e->resident, tid);
+        ownperf_private_builtin_interrupt(e->resident, tid);
     else if (pid == e->guest.pid)
         paced_poke_attached(e->attachment.fd, tid);
 }
@@ -123,10 +123,10 @@ static void poke(struct engine *self, uint32_t pid, uint32_t tid)
 static int map_memory(struct resident_engine *e, const struct engine_request *request, int fd)
 {
     uint32_t ring_bytes = timer_ring_bytes(&request->options);
-    uint32_t rings = RESIDENT_RING_SAMPLES + timer_ring_count(request);
+    uint32_t rings = BUILTIN_RING_SAMPLES + timer_ring_count(request);
     rings = rings < CHANNEL_RINGS_MAX ? rings : CHANNEL_RINGS_MAX;
-    e->bytes = resident_bytes(rings, ring_bytes);
-    if (fd >= 0 && !session_file_may_reach(e->bytes))
+    e->bytes = builtin_bytes(rings, ring_bytes);
+    if (fd >= 0 && !channel_file_may_reach(e->bytes))
         return fail(EFBIG, "cannot share memory with the program: see `ulimit -f`");
     if (fd >= 0 && (ftruncate(fd, (off_t)e->bytes) ||
                     fcntl(fd, F_ADD_SEALS, F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_SEAL)))
@@ -139,18 +139,18 @@ static int map_memory(struct resident_engine *e, const struct engine_request *re
     madvise(e->memory = memory, e->bytes, MADV_DONTFORK);
     madvise(memory, e->bytes, MADV_NOHUGEPAGE);
 
-    e->timer.host.session = &e->memory->session;
+    e->timer.host.session = &e->memory->control;
     timer_configure(&e->timer, request);
     if (!request->options.stack_bytes)
-        e->memory->session.stack_bytes = e->timer.engine.begin.begin.stack_bytes =
+        e->memory->control.stack_bytes = e->timer.engine.begin.begin.stack_bytes =
             SAMPLE_STACK_WHOLE;
-    e->memory->session.rings_max = rings;
-    e->memory->session.magic = SESSION_MAGIC;
+    e->memory->control.rings_max = rings;
+    e->memory->control.magic = CHANNEL_MAGIC;
     e->guest.pid = request->pid;
-    e->guest.first = &e->memory->segments[RESIDENT_RING_SAMPLES];
+    e->guest.first = &e->memory->segments[BUILTIN_RING_SAMPLES];
     for (; e->guest.ring_count < rings; e->guest.ring_count++)
         e->guest.rings[e->guest.ring_count] =
-            resident_ring(e->memory, e->guest.ring_count, ring_bytes);
+            builtin_ring(e->memory, e->guest.ring_count, ring_bytes);
     return vec_push(&e->timer.host.guests, &e->guest);
 }
 
@@ -158,8 +158,8 @@ static int set_up(struct resident_engine *e, const struct engine_request *reques
 {
     if (request->pid == getpid())
         return map_memory(e, request, -1)
-                   ?: ownperf_private_resident_start(e->memory, e->bytes, own_thread_is,
-                                                     &e->resident);
+                   ?: ownperf_private_builtin_start(e->memory, e->bytes, own_thread_is,
+                                                    &e->resident);
     scoped_fd int fd = memfd_create("ownperf-samples", MFD_CLOEXEC | MFD_ALLOW_SEALING);
     if (fd < 0)
         return fail_errno("cannot share memory with the program");

@@ -62,10 +62,10 @@ static bool is_fit(const struct guest *guest, uint32_t least_bytes)
 
 uint64_t spares_renew(struct spares *spares, struct host *host, uint64_t now)
 {
-    struct session *session = host->session;
+    struct channel_control *session = host->session;
     uint32_t least_bytes = session->ring_bytes;
     uint64_t bytes = 0;
-    for (size_t i = 0; i < SESSION_SPARES; i++) {
+    for (size_t i = 0; i < CHANNEL_SPARES; i++) {
         struct spare *spare = &spares->slots[i];
         if (spare->guest && review(spare, &session->spares[i], least_bytes, now))
             bytes += ring_size(spare->guest);
@@ -75,9 +75,9 @@ uint64_t spares_renew(struct spares *spares, struct host *host, uint64_t now)
 
     size_t next = 0;
     vec_each (guest, &host->guests) {
-        while (next < SESSION_SPARES && spares->slots[next].guest)
+        while (next < CHANNEL_SPARES && spares->slots[next].guest)
             next++;
-        if (next == SESSION_SPARES || bytes >= SPARE_BYTES_MAX)
+        if (next == CHANNEL_SPARES || bytes >= SPARE_BYTES_MAX)
             break;
         if (!is_fit(*guest, least_bytes) || !empty_channel(*guest))
             continue;

@@ -8,7 +8,7 @@ struct spares {
     struct spare {
         struct guest *guest; /* NULL: the slot is free */
         uint64_t offered_at;
-    } slots[SESSION_SPARES];
+    } slots[CHANNEL_SPARES];
 };
 
 /* Withdraw the spares that nobody wants, and offer those of the guests that are `done` and fit.

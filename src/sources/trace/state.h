@@ -1,7 +1,7 @@
 /* What the parts of tracing.h share. Any byte that a program can write may be wrong. */
 #pragma once
 
-#include "agent/channel/trace_session.h"
+#include "agent/trace/protocol.h"
 #include "base/intern.h"
 #include "collect/host.h"
 #include "os/calibration.h"
@@ -34,8 +34,8 @@ struct tracing {
     const struct ownperf_recording_options *options;
     struct output *out;
     struct host host;
-    struct trace_session *session;
-    char variable[sizeof TRACE_VARIABLE + SESSION_PATH_MAX];
+    struct trace_control *session;
+    char variable[sizeof TRACE_VARIABLE + CHANNEL_PATH_MAX];
     bool handles_signal, mappings_hold_locks;
 
     VEC(struct traced_ring) rings;

@@ -53,7 +53,7 @@ static int check_sizes(const struct ownperf_recording_options *o)
 
 static void configure(struct tracing *t, struct ownperf_recording_options *o)
 {
-    struct trace_session *session = t->session;
+    struct trace_control *session = t->session;
     struct statvfs fs;
     session->ring_share = o->buffer_bytes ? 1 : DEFAULT_SHARE;
     o->buffer_bytes = roundup(o->buffer_bytes ?: DEFAULT_BUFFER, TRACE_RING_MIN);
@@ -74,7 +74,7 @@ static void configure(struct tracing *t, struct ownperf_recording_options *o)
 /* Growing a file past the process's limit would raise SIGXFSZ. */
 static int size_sparse_files(struct tracing *t)
 {
-    struct trace_session *session = t->session;
+    struct trace_control *session = t->session;
     struct rlimit limit = {RLIM_INFINITY};
     getrlimit(RLIMIT_FSIZE, &limit);
     session->sites_room = MIN(limit.rlim_cur, SITES_BYTES_MAX);

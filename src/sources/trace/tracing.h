@@ -7,7 +7,7 @@
 #include "recording/writer.h"
 
 struct tracing;
-struct trace_session;
+struct trace_control;
 
 /* Check the options, fill in their defaults, and make the session. Call tracing_close() whether or
  * not this succeeds. Every function here accepts NULL for a recording that does not trace. */
@@ -39,5 +39,5 @@ void tracing_announce_threads(struct tracing *tracing);
 void tracing_stop(struct tracing *tracing);
 
 /* snapshot_signal.c. A NULL session is the one that the process has joined. */
-int snapshot_signal_start(int number, struct trace_session *session);
+int snapshot_signal_start(int number, struct trace_control *session);
 void snapshot_signal_stop(void);

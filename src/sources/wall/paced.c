@@ -16,10 +16,10 @@ enum {
 
 void paced_poke_preloaded(struct engine *self, uint32_t pid, uint32_t tid)
 {
-    struct session *session = ((struct timer_engine *)self)->host.session;
+    struct channel_control *session = ((struct timer_engine *)self)->host.session;
     siginfo_t info = {.si_signo = PACED_SIGNAL, .si_code = SI_QUEUE};
     info.si_value.sival_int = PACED_VALUE;
-    if (*session_paced_count(session, tid))
+    if (*channel_paced_count(session, tid))
         syscall(SYS_rt_tgsigqueueinfo, pid, tid, PACED_SIGNAL, &info);
 }
 

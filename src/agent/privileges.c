@@ -1,5 +1,5 @@
 /* Signals: all but entering and leaving may run in the handler, and so makes only system calls. */
-#include "agent/resident/privileges.h"
+#include "agent/privileges.h"
 
 #include <fcntl.h>
 #include <linux/capability.h>
@@ -10,7 +10,7 @@
 #include <sys/prctl.h>
 #include <sys/syscall.h>
 
-#include "agent/resident/state.h"
+#include "agent/builtin/state.h"
 #include "base/scope.h"
 #include "os/clock.h"
 
@@ -71,10 +71,10 @@ bool ownperf_private_privileges_held(void)
 
 static bool send_message(pid_t tid, enum message message)
 {
-    siginfo_t info = {.si_signo = RESIDENT_SIGNAL, .si_code = SI_QUEUE};
+    siginfo_t info = {.si_signo = BUILTIN_SIGNAL, .si_code = SI_QUEUE};
     info.si_pid = getpid();
     info.si_value.sival_int = message;
-    return syscall(SYS_rt_tgsigqueueinfo, getpid(), tid, RESIDENT_SIGNAL, &info) == 0;
+    return syscall(SYS_rt_tgsigqueueinfo, getpid(), tid, BUILTIN_SIGNAL, &info) == 0;
 }
 
 static int open_status(void)
@@ -266,7 +266,7 @@ void privileges_on_signal(const siginfo_t *info)
 /* libc would not touch this signal. */
 static void mask_set_id(int how)
 {
-    uint64_t set = UINT64_C(1) << (RESIDENT_SIGNAL - 1);
+    uint64_t set = UINT64_C(1) << (BUILTIN_SIGNAL - 1);
     syscall(SYS_rt_sigprocmask, how, &set, NULL, sizeof set);
 }
 
@@ -291,7 +291,7 @@ static bool first_has_changed(void)
     return before && digest != before;
 }
 
-uint64_t ownperf_private_privileges_look(void)
+uint64_t ownperf_private_privileges_poll(void)
 {
     if (!self.follows)
         return UINT64_MAX;

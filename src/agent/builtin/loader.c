@@ -7,8 +7,8 @@
 #include <pthread.h>
 #include <sys/auxv.h>
 
+#include "agent/builtin/state.h"
 #include "agent/channel/library.h"
-#include "agent/resident/state.h"
 #include "os/clock.h"
 #include "os/fork.h"
 
@@ -39,7 +39,7 @@ void loader_restart_in_child(void)
 }
 
 struct look {
-    struct resident *resident;
+    struct builtin_sampler *resident;
     struct loader found;
     size_t first;   /* to tell of */
     size_t trusted; /* those before this one have been in place since the last look */
@@ -114,7 +114,7 @@ static int visit(struct dl_phdr_info *info, size_t size, void *argument)
     return 0;
 }
 
-int loader_tend(struct resident *r, uint64_t now)
+int loader_tend(struct builtin_sampler *r, uint64_t now)
 {
     struct look look = {r};
     pthread_mutex_lock(&gate);

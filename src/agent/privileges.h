@@ -25,7 +25,7 @@ OWNPERF_API void ownperf_private_privileges_keep_file(void);
 /* Look, if that is due or the first thread's capabilities have changed, and tell our other threads
  * of a change. Returns how many nanoseconds may pass before the next call, which is also due when
  * a wait has ended with EINTR; UINT64_MAX once there is nothing left to give up. */
-OWNPERF_API uint64_t ownperf_private_privileges_look(void);
+OWNPERF_API uint64_t ownperf_private_privileges_poll(void);
 
 /* For the handler of glibc's set-ID signal, in any thread, before glibc's own. */
 void privileges_on_signal(const siginfo_t *info);

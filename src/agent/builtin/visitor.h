@@ -1,15 +1,15 @@
 /* The program's end of a recorder's connection. */
 #pragma once
 
-#include "agent/resident/resident.h"
+#include "agent/builtin/sampler.h"
 #include "os/descriptors.h"
 
 /* A zeroed one, with its descriptor, awaits the request. */
 struct visitor {
     struct checked_fd socket;
-    struct resident_memory *memory;
+    struct builtin_memory *memory;
     size_t bytes;
-    struct resident *resident;
+    struct builtin_sampler *resident;
     bool traces;
 };
 

@@ -14,15 +14,15 @@
 #include "base/patterns.h"
 #include "os/registers.h"
 
-#define SESSION_VARIABLE "OWNPERF_SESSION"
-#define SESSION_FILE "session"
-#define SESSION_MAGIC UINT64_C(0x343073736e776f) /* changes with any layout below */
+#define CHANNEL_VARIABLE "OWNPERF_SESSION"
+#define CHANNEL_CONTROL_FILE "session"
+#define CHANNEL_MAGIC UINT64_C(0x343073736e776f) /* changes with any layout below */
 
 enum {
-    SESSION_PATH_MAX = 256,
-    SESSION_FAILURES = 128,
-    SESSION_SPARES = 128,
-    SESSION_PACED_COUNTS = 8192,
+    CHANNEL_PATH_MAX = 256,
+    CHANNEL_FAILURES = 128,
+    CHANNEL_SPARES = 128,
+    CHANNEL_PACED_COUNTS = 8192,
     CHANNEL_RINGS_MAX = 64,
     COMMAND_MAX = 4096,
     NAME_SIZE = 16, /* of a thread's name, with its NUL */
@@ -37,7 +37,7 @@ enum {
 };
 
 /* As files are named. Signals: safe. */
-static inline void session_spell_number(char *at, uint32_t number)
+static inline void channel_format_number(char *at, uint32_t number)
 {
     for (int shift = 28; shift >= 0; shift -= 4)
         *at++ = "0123456789abcdef"[number >> shift & 15];
@@ -45,7 +45,7 @@ static inline void session_spell_number(char *at, uint32_t number)
 }
 
 /* The collector holds an exclusive flock on this file for as long as it lives. */
-struct session {
+struct channel_control {
     uint64_t magic;
     uint64_t period; /* nanoseconds of CPU time between samples; 0: none */
     uint32_t stack_bytes;
@@ -56,7 +56,7 @@ struct session {
     _Atomic uint64_t copied_bytes; /* of libraries, into the folder */
 
     /* The number of a spare channel plus 1, or 0. Whoever changes it to 0 has the channel. */
-    _Atomic uint32_t spares[SESSION_SPARES];
+    _Atomic uint32_t spares[CHANNEL_SPARES];
 
     /* Which threads to sample, and where. */
     char threads[PATTERNS_TEXT_MAX]; /* "": all */
@@ -70,25 +70,25 @@ struct session {
 
     /* Processes that could not make a channel. The latest overwrite the oldest. */
     _Atomic uint32_t failure_count;
-    struct session_failure {
+    struct channel_failure {
         _Atomic uint32_t number; /* counted from 1; stored last */
         uint32_t pid, parent;
         int32_t error; /* 0: it did not try, for fear of its seccomp filter */
         char name[NAME_SIZE];
-    } failures[SESSION_FAILURES];
+    } failures[CHANNEL_FAILURES];
 
     /* Perf events take the samples in user mode and follow the mappings. We add only the ticks that
      * fall in the kernel. */
     bool system_time_only;
 
     bool paced; /* no timer runs: a thread takes a sample when it is poked */
-    _Atomic uint16_t paced_counts[SESSION_PACED_COUNTS];
+    _Atomic uint16_t paced_counts[CHANNEL_PACED_COUNTS];
 };
 
 /* Of the threads that await PACED_SIGNAL, among those whose IDs share the count with this one. */
-static inline _Atomic uint16_t *session_paced_count(struct session *session, uint32_t tid)
+static inline _Atomic uint16_t *channel_paced_count(struct channel_control *session, uint32_t tid)
 {
-    return &session->paced_counts[tid % SESSION_PACED_COUNTS];
+    return &session->paced_counts[tid % CHANNEL_PACED_COUNTS];
 }
 
 struct segment {

@@ -1,12 +1,12 @@
-#include "agent/resident/visitor.h"
+#include "agent/builtin/visitor.h"
 
 #include <fcntl.h>
 #include <sys/mman.h>
 #include <sys/prctl.h>
 #include <sys/stat.h>
 
-#include "agent/channel/trace_session.h"
-#include "agent/resident/attach.h"
+#include "agent/builtin/attach.h"
+#include "agent/trace/protocol.h"
 #include "base/scope.h"
 
 static bool reply(int fd, int error)
@@ -51,7 +51,7 @@ static int start_sampling(struct visitor *v, int fd)
     int seals = fcntl(fd, F_GET_SEALS);
     /* Memory that could shrink could fault the program. */
     if (seals < 0 || !(seals & F_SEAL_SHRINK) || fstat(fd, &st) ||
-        st.st_size < RESIDENT_HEADER_BYTES)
+        st.st_size < BUILTIN_HEADER_BYTES)
         return fail(EPROTO, "the recorder is another version of ownperf");
     void *memory = mmap(NULL, st.st_size, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
     if (memory == MAP_FAILED)
@@ -59,7 +59,7 @@ static int start_sampling(struct visitor *v, int fd)
     v->memory = memory;
     v->bytes = st.st_size;
     madvise(memory, v->bytes, MADV_DONTFORK);
-    return ownperf_private_resident_start(v->memory, v->bytes, is_caller, &v->resident);
+    return ownperf_private_builtin_start(v->memory, v->bytes, is_caller, &v->resident);
 }
 
 static int start_tracing(struct visitor *v, const char *folder)
@@ -89,7 +89,7 @@ static bool take_request(struct visitor *v)
     scope_close(&fds[1]);
     scoped_fd int fd = fds[0];
     m.request.trace_folder[sizeof m.request.trace_folder - 1] = '\0';
-    if (size != sizeof m.request || m.request.magic != SESSION_MAGIC)
+    if (size != sizeof m.request || m.request.magic != CHANNEL_MAGIC)
         return reply(v->socket.fd, fail(EPROTO, "it has another version of ownperf"));
     return reply(v->socket.fd, *m.request.trace_folder ? start_tracing(v, m.request.trace_folder)
                                                        : start_sampling(v, fd));
@@ -104,17 +104,17 @@ bool visitor_serve(struct visitor *v)
     /* A thread's ID is a poke, which has no answer. */
     ssize_t size = recv(v->socket.fd, &tid, sizeof tid, MSG_DONTWAIT);
     if (size == sizeof tid && v->resident)
-        ownperf_private_resident_poke(v->resident, tid);
+        ownperf_private_builtin_interrupt(v->resident, tid);
     if (size != 1)
         return size == sizeof tid;
     if (v->resident)
-        ownperf_private_resident_tend(v->resident);
+        ownperf_private_builtin_scan(v->resident);
     return send(v->socket.fd, &byte, 1, MSG_NOSIGNAL | MSG_DONTWAIT) == 1;
 }
 
 void visitor_dismiss(struct visitor *v)
 {
-    ownperf_private_resident_stop(v->resident);
+    ownperf_private_builtin_stop(v->resident);
     if (v->memory)
         munmap(v->memory, v->bytes);
     if (v->traces)

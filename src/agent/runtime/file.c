@@ -18,10 +18,10 @@
 #define FILE_BYTES_MAX (UINT64_C(16) << 30)
 #define FILE_BYTES_MIN (UINT64_C(8) << 20)
 
-struct mirror *_Atomic mirror;
+struct runtime_file *_Atomic mirror;
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
-static LIST_HEAD(, own_watcher) own_list;
+static LIST_HEAD(, runtime_subscriber) own_list;
 static _Atomic uint32_t own_watchers;
 static _Atomic bool tried;           /* to make a mirror */
 static bool followed;                /* a recorder in another process watched the parent */
@@ -44,13 +44,13 @@ void runtime_unlock(const int *guard)
 
 bool runtime_may_be_watched(void)
 {
-    const struct mirror *m = mirror;
-    return m ? m->watchers || own_watchers : own_watchers || !tried;
+    const struct runtime_file *m = mirror;
+    return m ? m->readers || own_watchers : own_watchers || !tried;
 }
 
 void runtime_wake_watchers(void)
 {
-    struct own_watcher *watcher;
+    struct runtime_subscriber *watcher;
     int cancellation;
     pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancellation);
     LIST_FOREACH (watcher, &own_list, link)
@@ -70,7 +70,7 @@ void *mirror_map(uint64_t offset, size_t size)
     if (fd >= 0)
         return map_part(fd, offset, size);
     munlock(mirror,
-            MIRROR_HEADER_BYTES); /* after mlockall(), all before the part would be filled */
+            RUNTIME_FILE_HEADER_BYTES); /* after mlockall(), all before the part would be filled */
     /* An old size of 0 maps the same file once more. */
     char *again = mremap(mirror, 0, offset + size, MREMAP_MAYMOVE);
     if (again == MAP_FAILED)
@@ -87,10 +87,10 @@ void *ownperf_private_runtime_map(uint64_t offset, size_t size)
 
 void mirror_sign_thread(void)
 {
-    if (has_signed || !(seen_from_outside || mirror->wants_signs) || !mirror->watchers)
+    if (has_signed || !(seen_from_outside || mirror->wants_thread_markers) || !mirror->readers)
         return;
     int saved = errno, fd = checked_fd_get(&descriptor);
-    off_t offset = (off_t)(THREAD_SIGN_OFFSET + gettid() * THREAD_SIGN_STEP);
+    off_t offset = (off_t)(THREAD_MARKER_OFFSET + gettid() * THREAD_MARKER_STEP);
     void *sign =
         fd < 0 ? MAP_FAILED : mmap(NULL, 1, PROT_READ | PROT_EXEC, MAP_PRIVATE, fd, offset);
     if (sign != MAP_FAILED)
@@ -134,9 +134,10 @@ static bool send_to(const char *name, int fd)
 static bool send_to_recorder(int fd)
 {
     char own[32], parents[32];
-    mirror_socket_for(own, getpid());
-    mirror_socket_for(parents, getppid());
-    return send_to(secure_getenv(MIRROR_VARIABLE), fd) || send_to(own, fd) || send_to(parents, fd);
+    runtime_socket_name(own, getpid());
+    runtime_socket_name(parents, getppid());
+    return send_to(secure_getenv(RUNTIME_SOCKET_VARIABLE), fd) || send_to(own, fd) ||
+           send_to(parents, fd);
 }
 
 /* Growing a file past the process's limit would raise SIGXFSZ. */
@@ -150,22 +151,22 @@ static uint64_t choose_size(void)
 /* Sealed, so that a reader's mapping cannot fault. */
 static int make_file(uint64_t size)
 {
-    scoped_fd int fd = memfd_create(MIRROR_NAME, MFD_CLOEXEC | MFD_ALLOW_SEALING);
+    scoped_fd int fd = memfd_create(RUNTIME_FILE_NAME, MFD_CLOEXEC | MFD_ALLOW_SEALING);
     if (fd < 0 || ftruncate(fd, (off_t)size) || fcntl(fd, F_ADD_SEALS, F_SEAL_SHRINK))
         return -1;
     return fd > STDERR_FILENO ? take_fd(fd) : fcntl(fd, F_DUPFD_CLOEXEC, STDERR_FILENO + 1);
 }
 
-static int fill(struct mirror *m, int fd, uint64_t size)
+static int fill(struct runtime_file *m, int fd, uint64_t size)
 {
     m->created = clock_now();
     m->journal_bytes = size / 8;
     m->journals_offset = size - 2 * m->journal_bytes;
     m->pid = getpid();
-    m->magic = MIRROR_MAGIC;
-    return journal_open(m, map_part(fd, m->journals_offset, MIRROR_HEADER_BYTES),
-                        map_part(fd, size - m->journal_bytes, MIRROR_HEADER_BYTES),
-                        MIRROR_HEADER_BYTES);
+    m->magic = RUNTIME_FILE_MAGIC;
+    return journal_open(m, map_part(fd, m->journals_offset, RUNTIME_FILE_HEADER_BYTES),
+                        map_part(fd, size - m->journal_bytes, RUNTIME_FILE_HEADER_BYTES),
+                        RUNTIME_FILE_HEADER_BYTES);
 }
 
 static int make(bool expected)
@@ -174,19 +175,19 @@ static int make(bool expected)
     if (!size)
         return fail(EFBIG, "cannot share code and labels with a profiler: raise `ulimit -f` to 8M");
     scoped_fd int fd = make_file(size);
-    struct mirror *m = fd < 0 ? NULL : map_part(fd, 0, MIRROR_HEADER_BYTES);
+    struct runtime_file *m = fd < 0 ? NULL : map_part(fd, 0, RUNTIME_FILE_HEADER_BYTES);
     if (!m)
         return fail_errno("cannot make the memory that shares code and labels with a profiler");
     int err = fill(m, fd, size);
     if (err) {
-        munmap(m, MIRROR_HEADER_BYTES);
+        munmap(m, RUNTIME_FILE_HEADER_BYTES);
         return err;
     }
 
     /* Set first, since the recorder may clear it at once. */
-    m->watchers = WATCHER_EXPECTED;
+    m->readers = READER_EXPECTED;
     if (!send_to_recorder(fd) && !expected)
-        m->watchers &= ~WATCHER_EXPECTED;
+        m->readers &= ~READER_EXPECTED;
     /* Only executable mappings are announced to a recorder that has attached. This one lies past
      * the end of the file, so nothing can run there. */
     beacon = mmap(NULL, 1, PROT_READ | PROT_EXEC, MAP_PRIVATE, fd, (off_t)size);
@@ -221,22 +222,22 @@ static void after_fork(void)
 }
 
 /* A child may run the code without ever calling us, so it gets its mirror at once. */
-static void replace_parents(struct mirror *parents)
+static void replace_parents(struct runtime_file *parents)
 {
     munmap(beacon, 1);
     checked_fd_close(&descriptor);
     if (journal_pass_to_child(labels_forget_in_child(), mirror_open) == 0)
         labels_resume_in_child();
-    munmap(parents, MIRROR_HEADER_BYTES);
+    munmap(parents, RUNTIME_FILE_HEADER_BYTES);
 }
 
 static void in_child(void)
 {
-    struct mirror *parents = atomic_exchange(&mirror, NULL);
+    struct runtime_file *parents = atomic_exchange(&mirror, NULL);
     int cancellation;
     pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancellation);
-    followed = parents && parents->watchers > own_watchers;
-    seen_from_outside |= parents && parents->wants_signs;
+    followed = parents && parents->readers > own_watchers;
+    seen_from_outside |= parents && parents->wants_thread_markers;
     own_watchers = 0;
     tried = false;
     has_signed = false;
@@ -253,14 +254,14 @@ __attribute__((constructor(FORK_ORDER_CORE))) static void follow_forks(void)
     fork_follow(before_fork, after_fork, in_child);
 }
 
-void ownperf_private_runtime_enter(struct own_watcher *watcher)
+void ownperf_private_runtime_subscribe(struct runtime_subscriber *watcher)
 {
     RUNTIME_LOCKED();
     LIST_INSERT_HEAD(&own_list, watcher, link);
     own_watchers++;
 }
 
-void ownperf_private_runtime_leave(struct own_watcher *watcher)
+void ownperf_private_runtime_unsubscribe(struct runtime_subscriber *watcher)
 {
     RUNTIME_LOCKED();
     LIST_REMOVE(watcher, link);

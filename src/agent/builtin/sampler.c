@@ -1,5 +1,5 @@
-#include "agent/resident/privileges.h"
-#include "agent/resident/state.h"
+#include "agent/builtin/state.h"
+#include "agent/privileges.h"
 #include "base/error.h"
 #include "base/scope.h"
 #include "os/clock.h"
@@ -21,26 +21,26 @@ __attribute__((constructor(FORK_ORDER_CORE))) static void follow_forks(void)
     fork_follow(loader_before_fork, loader_after_fork, restart_in_child);
 }
 
-static int take_rings(struct resident *r, size_t bytes)
+static int take_rings(struct builtin_sampler *r, size_t bytes)
 {
-    struct resident_memory *memory = r->memory;
-    uint32_t count = memory->session.rings_max, size = memory->session.ring_bytes;
-    if (memory->session.magic != SESSION_MAGIC || count <= RESIDENT_RING_SAMPLES ||
+    struct builtin_memory *memory = r->memory;
+    uint32_t count = memory->control.rings_max, size = memory->control.ring_bytes;
+    if (memory->control.magic != CHANNEL_MAGIC || count <= BUILTIN_RING_SAMPLES ||
         count > CHANNEL_RINGS_MAX || size < RING_MIN || size & (size - 1) ||
-        resident_bytes(count, size) > bytes)
+        builtin_bytes(count, size) > bytes)
         return fail(EPROTO, "the recorder is another version of ownperf");
 
-    r->libraries = resident_ring(memory, RESIDENT_RING_LIBRARIES, size);
-    r->news = resident_ring(memory, RESIDENT_RING_THREADS, size);
-    for (uint32_t i = RESIDENT_RING_SAMPLES; i < count; i++)
+    r->libraries = builtin_ring(memory, BUILTIN_RING_LIBRARIES, size);
+    r->news = builtin_ring(memory, BUILTIN_RING_THREADS, size);
+    for (uint32_t i = BUILTIN_RING_SAMPLES; i < count; i++)
         r->samples.rings[r->samples.ring_count++] =
-            (struct channel_ring){&memory->segments[i], resident_ring(memory, i, size)};
+            (struct channel_ring){&memory->segments[i], builtin_ring(memory, i, size)};
     return 0;
 }
 
-static int take_settings(struct resident *r)
+static int take_settings(struct builtin_sampler *r)
 {
-    const struct session *session = &r->memory->session;
+    const struct channel_control *session = &r->memory->control;
     r->period = session->period;
     r->paced = session->paced;
     r->system_time_only = session->system_time_only;
@@ -53,7 +53,7 @@ static int take_settings(struct resident *r)
     return names ? patterns_parse(names, &r->names) : fail_memory();
 }
 
-static void release(struct resident *r)
+static void release(struct builtin_sampler *r)
 {
     timers_stop(r);
     handler_leave(r);
@@ -61,7 +61,7 @@ static void release(struct resident *r)
     free(r);
 }
 
-static int begin(struct resident *r, size_t bytes)
+static int begin(struct builtin_sampler *r, size_t bytes)
 {
     int err = take_rings(r, bytes) ?: take_settings(r) ?: handler_enter(r);
     if (err)
@@ -72,11 +72,11 @@ static int begin(struct resident *r, size_t bytes)
     return timers_start(r);
 }
 
-int ownperf_private_resident_start(struct resident_memory *memory, size_t bytes,
-                                   bool (*is_ours)(uint32_t tid), struct resident **resident)
+int ownperf_private_builtin_start(struct builtin_memory *memory, size_t bytes,
+                                  bool (*is_ours)(uint32_t tid), struct builtin_sampler **resident)
 {
     static _Atomic uint32_t started;
-    struct resident *r = calloc(1, sizeof *r);
+    struct builtin_sampler *r = calloc(1, sizeof *r);
     if (!r)
         return fail_memory();
     r->memory = memory;
@@ -91,7 +91,7 @@ int ownperf_private_resident_start(struct resident_memory *memory, size_t bytes,
     return err;
 }
 
-static void move_horizon(struct resident *r)
+static void move_horizon(struct builtin_sampler *r)
 {
     uint64_t now = clock_now();
     int changed = loader_tend(r, now);
@@ -100,14 +100,14 @@ static void move_horizon(struct resident *r)
         r->memory->horizon = now;
 }
 
-void ownperf_private_resident_tend(struct resident *r)
+void ownperf_private_builtin_scan(struct builtin_sampler *r)
 {
     handler_ensure();
     r->memory->changes += timers_tend(r);
     move_horizon(r);
 }
 
-void ownperf_private_resident_stop(struct resident *r)
+void ownperf_private_builtin_stop(struct builtin_sampler *r)
 {
     if (!r)
         return;
@@ -117,7 +117,7 @@ void ownperf_private_resident_stop(struct resident *r)
     release(r);
 }
 
-void ownperf_private_resident_forsake(struct resident *r)
+void ownperf_private_builtin_close_in_child(struct builtin_sampler *r)
 {
     checked_fd_close(&r->timers.folder);
 }

@@ -4,14 +4,14 @@
 #include <pthread.h>
 #include <signal.h>
 
+#include "agent/builtin/sampler.h"
 #include "agent/channel/channel.h"
-#include "agent/resident/resident.h"
 #include "os/descriptors.h"
 
 /* glibc keeps this signal for setuid() in threaded programs, and so lets no program block it, wait
  * for it, or replace its handler: just what the preloaded sampler has stand-ins for. Ours come only
  * from timers, whose pending signals the kernel discards at exec. */
-#define RESIDENT_SIGNAL (__SIGRTMIN + 1)
+#define BUILTIN_SIGNAL (__SIGRTMIN + 1)
 
 struct timed_thread {
     uint32_t tid;
@@ -35,8 +35,8 @@ struct loader {
     uint64_t checked;
 };
 
-struct resident {
-    struct resident_memory *memory;
+struct builtin_sampler {
+    struct builtin_memory *memory;
     bool (*is_ours)(uint32_t tid);
     void *slot;      /* the value that its signals carry */
     uint32_t number; /* unlike any before it */
@@ -56,8 +56,8 @@ struct resident {
 };
 
 /* handler.c */
-int handler_enter(struct resident *resident);
-void handler_leave(struct resident *resident);
+int handler_enter(struct builtin_sampler *resident);
+void handler_leave(struct builtin_sampler *resident);
 void handler_restart_in_child(void);
 /* Install it only for privileges_on_signal(), if the program is not built with TSan or MSan. */
 void handler_wrap_set_id(void);
@@ -65,16 +65,16 @@ void handler_wrap_set_id(void);
 bool handler_ensure(void);
 
 /* timers.c */
-int timers_start(struct resident *resident);
+int timers_start(struct builtin_sampler *resident);
 /* Returns whether any thread was new. */
-bool timers_tend(struct resident *resident);
-void timers_stop(struct resident *resident);
+bool timers_tend(struct builtin_sampler *resident);
+void timers_stop(struct builtin_sampler *resident);
 
 /* loader.c */
 
 /* Tell of what has changed since the last call. `now` is from before this one. Returns 1 if
  * anything had, 0 if not, and -1 if the collector could not be told. */
-int loader_tend(struct resident *resident, uint64_t now);
+int loader_tend(struct builtin_sampler *resident, uint64_t now);
 void loader_before_fork(void);
 void loader_after_fork(void);
 void loader_restart_in_child(void);

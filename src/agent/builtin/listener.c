@@ -5,10 +5,10 @@
 #include <signal.h>
 #include <sys/param.h>
 
-#include "agent/resident/attach.h"
-#include "agent/resident/privileges.h"
-#include "agent/resident/state.h"
-#include "agent/resident/visitor.h"
+#include "agent/builtin/attach.h"
+#include "agent/builtin/state.h"
+#include "agent/builtin/visitor.h"
+#include "agent/privileges.h"
 #include "base/scope.h"
 #include "os/clock.h"
 #include "os/cpus.h"
@@ -66,7 +66,7 @@ static int wait_for_visitors(struct pollfd *polls)
     polls[0] = (struct pollfd){listener.socket.fd, .events = POLLIN};
     for (size_t i = 0; i < listener.count; i++)
         polls[1 + i] = (struct pollfd){listener.visitors[i].socket.fd, .events = POLLIN};
-    uint64_t wait = ownperf_private_privileges_look();
+    uint64_t wait = ownperf_private_privileges_poll();
     if (listener.shares_descriptors)
         wait = MIN(wait, REOPEN_INTERVAL);
     struct timespec timeout = clock_timespec(wait);
@@ -152,7 +152,7 @@ static void restart_in_child(void)
         for (struct visitor *v = listener.visitors; v < listener.visitors + listener.count; v++) {
             checked_fd_close(&v->socket);
             if (v->resident)
-                ownperf_private_resident_forsake(v->resident);
+                ownperf_private_builtin_close_in_child(v->resident);
         }
     }
     /* The child may change its user or close all descriptors at once. */

@@ -1,8 +1,8 @@
 /* A CPU-time timer for every thread that /proc lists. */
 #include <sys/syscall.h>
 
+#include "agent/builtin/state.h"
 #include "agent/channel/sample.h"
-#include "agent/resident/state.h"
 #include "base/error.h"
 #include "base/scope.h"
 #include "os/clock.h"
@@ -15,7 +15,8 @@ enum {
 
 #define REVIEW_INTERVAL (200 * NS_PER_MS)
 
-static void tell(struct resident *r, enum record_type type, uint32_t tid, enum unsampled reason)
+static void tell(struct builtin_sampler *r, enum record_type type, uint32_t tid,
+                 enum unsampled reason)
 {
     struct task_record *record = ring_reserve(&r->news, sizeof *record);
     if (!record) {
@@ -33,13 +34,13 @@ static void stop_timer(struct timed_thread *thread)
     thread->timer = -1;
 }
 
-static void start_timer(struct resident *r, struct timed_thread *thread)
+static void start_timer(struct builtin_sampler *r, struct timed_thread *thread)
 {
     if (r->system_time_only)
-        thread->timer = sample_tick_timer_start(thread->tid, RESIDENT_SIGNAL, r->slot);
+        thread->timer = sample_tick_timer_start(thread->tid, BUILTIN_SIGNAL, r->slot);
     else
         thread->timer =
-            sample_timer_start(thread->tid, RESIDENT_SIGNAL, r->slot, r->paced ? 0 : r->period);
+            sample_timer_start(thread->tid, BUILTIN_SIGNAL, r->slot, r->paced ? 0 : r->period);
     /* The other cause is that the thread has ended. */
     if (thread->timer < 0 && errno != EINVAL && !thread->refused) {
         thread->refused = true;
@@ -48,7 +49,7 @@ static void start_timer(struct resident *r, struct timed_thread *thread)
 }
 
 /* Even a timer that never fires would keep the tick going on a nohz_full core. */
-static void review(struct resident *r, struct timed_thread *thread)
+static void review(struct builtin_sampler *r, struct timed_thread *thread)
 {
     if (!r->period || r->is_ours(thread->tid) ||
         !sample_limits_allow(thread->tid, r->names, r->limits_cpus ? &r->cpus : NULL))
@@ -63,7 +64,7 @@ static int compare_threads(const void *left, const void *right)
     return (a->tid > b->tid) - (a->tid < b->tid);
 }
 
-static void add(struct resident *r, uint32_t tid)
+static void add(struct builtin_sampler *r, uint32_t tid)
 {
     struct timers *t = &r->timers;
     if (t->count == t->room) {
@@ -79,7 +80,7 @@ static void add(struct resident *r, uint32_t tid)
     review(r, &t->threads[t->count++]);
 }
 
-static void sweep(struct resident *r)
+static void sweep(struct builtin_sampler *r)
 {
     struct timers *t = &r->timers;
     size_t kept = 0;
@@ -107,7 +108,7 @@ static uint32_t tid_of(const struct dirent64 *entry)
 }
 
 /* Returns whether any thread was new. */
-static bool scan(struct resident *r)
+static bool scan(struct builtin_sampler *r)
 {
     struct timers *t = &r->timers;
     _Alignas(struct dirent64) char buffer[4096];
@@ -139,7 +140,7 @@ static bool list_has_changed(const struct timers *t)
     return size <= 0 || size != entry->d_reclen || tid_of(entry) != t->newest;
 }
 
-bool timers_tend(struct resident *r)
+bool timers_tend(struct builtin_sampler *r)
 {
     struct timers *t = &r->timers;
     uint64_t now = clock_now();
@@ -162,7 +163,7 @@ bool timers_tend(struct resident *r)
 }
 
 /* A timer that is set to a time long past fires at once. */
-void ownperf_private_resident_poke(struct resident *r, uint32_t tid)
+void ownperf_private_builtin_interrupt(struct builtin_sampler *r, uint32_t tid)
 {
     struct timers *t = &r->timers;
     if (!r->paced || pthread_mutex_trylock(&t->lock))
@@ -175,7 +176,7 @@ void ownperf_private_resident_poke(struct resident *r, uint32_t tid)
     pthread_mutex_unlock(&t->lock);
 }
 
-int timers_start(struct resident *r)
+int timers_start(struct builtin_sampler *r)
 {
     struct timers *t = &r->timers;
     int fd = sys_open("/proc/self/task");
@@ -195,7 +196,7 @@ int timers_start(struct resident *r)
                          "namespace. Mount a new one.");
 }
 
-void timers_stop(struct resident *r)
+void timers_stop(struct builtin_sampler *r)
 {
     struct timers *t = &r->timers;
     for (size_t i = 0; i < t->count; i++)

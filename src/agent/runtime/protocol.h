@@ -14,43 +14,43 @@
 #include <ownperf/runtime.h>
 #include <sys/queue.h>
 
-#include "agent/channel/session.h"
+#include "agent/channel/protocol.h"
 #include "agent/ring/ring.h"
 #include "agent/runtime/ranges.h"
 
-#define MIRROR_NAME "ownperf-runtime"
-#define MIRROR_PATH "/memfd:" MIRROR_NAME       /* as /proc and perf show it */
-#define MIRROR_MAGIC UINT64_C(0x323074726e776f) /* changes with any layout here */
+#define RUNTIME_FILE_NAME "ownperf-runtime"
+#define RUNTIME_FILE_PATH "/memfd:" RUNTIME_FILE_NAME /* as /proc and perf show it */
+#define RUNTIME_FILE_MAGIC UINT64_C(0x323074726e776f) /* changes with any layout here */
 
 /* The name of an abstract socket, to which a process sends the descriptor of each new mirror. */
-#define MIRROR_VARIABLE "OWNPERF_RUNTIME"
+#define RUNTIME_SOCKET_VARIABLE "OWNPERF_RUNTIME"
 
 /* A recorder that attaches cannot set that. It listens under this name for a process and its
  * children. Signals: safe. */
-static inline void mirror_socket_for(char name[32], uint32_t pid)
+static inline void runtime_socket_name(char name[32], uint32_t pid)
 {
-    session_spell_number(stpcpy(name, "ownperf-attach-"), pid);
+    channel_format_number(stpcpy(name, "ownperf-attach-"), pid);
 }
 
 /* Perf tells a recorder outside the PID namespace only a thread's outer ID, and /proc forgets a
  * thread as it ends. So a thread maps the mirror for a moment, far past its end, at an offset that
  * spells its inner ID. Perf announces that mapping in order with the thread's samples. */
-#define THREAD_SIGN_OFFSET (UINT64_C(1) << 40)
-#define THREAD_SIGN_STEP (UINT64_C(64) << 10)
+#define THREAD_MARKER_OFFSET (UINT64_C(1) << 40)
+#define THREAD_MARKER_STEP (UINT64_C(64) << 10)
 
 enum {
-    MIRROR_HEADER_BYTES = 64 << 10, /* every offset suits the largest page size */
-    REQUESTS_OFFSET = MIRROR_HEADER_BYTES,
+    RUNTIME_FILE_HEADER_BYTES = 64 << 10, /* every offset suits the largest page size */
+    REQUESTS_OFFSET = RUNTIME_FILE_HEADER_BYTES,
     REQUESTS_BYTES = 4 << 20,
     SLOTS_OFFSET = REQUESTS_OFFSET + REQUESTS_BYTES,
     SLOT_BYTES = 256 << 10,
     PAST_LABELS = 4096,
     PAST_LABEL_BYTES = 128 << 10,
-    /* Among the watchers: one that has yet to find the mirror. */
-    WATCHER_EXPECTED = 1 << 30,
+    /* Among the readers: one that has yet to find the mirror. */
+    READER_EXPECTED = 1 << 30,
 };
 
-struct mirror {
+struct runtime_file {
     struct ring_control requests; /* the writer moves the tail too */
 
     uint64_t magic, created;
@@ -58,8 +58,8 @@ struct mirror {
     uint64_t slack; /* a generation has at least this many bytes of changes */
     uint32_t pid;   /* in its own namespace */
     /* Requests and past labels are written only while there are any. */
-    _Atomic uint32_t watchers;
-    _Atomic uint32_t wants_signs; /* one has been outside the PID namespace */
+    _Atomic uint32_t readers;
+    _Atomic uint32_t wants_thread_markers; /* one has been outside the PID namespace */
 
     _Alignas(128) _Atomic uint64_t published; /* the generation << 32 | its length */
     _Atomic uint32_t begun; /* the latest generation that anything was written of */
@@ -141,15 +141,15 @@ _Static_assert(sizeof(struct label_slot) <= SLOT_BYTES, "slots follow each other
 
 /* For collectors in the same process. */
 
-struct own_watcher {
-    LIST_ENTRY(own_watcher) link;
+struct runtime_subscriber {
+    LIST_ENTRY(runtime_subscriber) link;
     /* Called by the thread of the program's that has made a mirror or set a callback. */
-    void (*notify)(struct own_watcher *self);
+    void (*notify)(struct runtime_subscriber *self);
 };
 
 /* Between these two, a new mirror expects a watcher. */
-OWNPERF_API void ownperf_private_runtime_enter(struct own_watcher *watcher);
-OWNPERF_API void ownperf_private_runtime_leave(struct own_watcher *watcher);
+OWNPERF_API void ownperf_private_runtime_subscribe(struct runtime_subscriber *watcher);
+OWNPERF_API void ownperf_private_runtime_unsubscribe(struct runtime_subscriber *watcher);
 
 /* A new descriptor of the mirror, in the calling thread's table. Without a message: -ENOENT,
  * quickly, if there is none yet. */

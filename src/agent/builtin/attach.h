@@ -15,10 +15,10 @@
 
 #define ATTACH_VARIABLE "OWNPERF_ATTACH"
 
-/* With a descriptor for a struct resident_memory, or else with a folder. */
+/* With a descriptor for a struct builtin_memory, or else with a folder. */
 struct attach_request {
-    uint64_t magic; /* SESSION_MAGIC */
-    char trace_folder[SESSION_PATH_MAX];
+    uint64_t magic; /* CHANNEL_MAGIC */
+    char trace_folder[CHANNEL_PATH_MAX];
 };
 
 struct attach_reply {

@@ -16,7 +16,7 @@
 #include <sys/un.h>
 #include <unistd.h>
 
-#include "agent/channel/session.h"
+#include "agent/channel/protocol.h"
 #include "agent/ring/chunks.h"
 #include "base/error.h"
 #include "base/patterns.h"
@@ -48,7 +48,7 @@ enum pool_slot_state {
     SLOT_SEEN, /* by the collector, which frees it in the end */
 };
 
-struct trace_session {
+struct trace_control {
     uint64_t magic;
     uint32_t ring_bytes;
     uint32_t ring_share; /* a new ring takes at most this fraction of the memory that is left */
@@ -128,7 +128,7 @@ static inline size_t ring_file_bytes(uint32_t ring_bytes)
 
 static inline void ring_file_name(char name[16], uint32_t number)
 {
-    session_spell_number(stpcpy(name, "ring-"), number);
+    channel_format_number(stpcpy(name, "ring-"), number);
 }
 
 /* Send every further event of the ring's thread through the library. */

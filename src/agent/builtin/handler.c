@@ -5,9 +5,9 @@
 #include <sys/prctl.h>
 #include <sys/syscall.h>
 
+#include "agent/builtin/state.h"
 #include "agent/channel/sample.h"
-#include "agent/resident/privileges.h"
-#include "agent/resident/state.h"
+#include "agent/privileges.h"
 #include "base/error.h"
 #include "base/scope.h"
 #include "os/clock.h"
@@ -21,7 +21,7 @@ enum {
 };
 
 static struct slot {
-    _Alignas(64) struct resident *_Atomic resident;
+    _Alignas(64) struct builtin_sampler *_Atomic resident;
     _Atomic uint32_t writers;
 } slots[SLOTS];
 
@@ -77,7 +77,7 @@ static const struct stack_bounds *find_bounds(uintptr_t sp)
 }
 
 /* A thread's first signal only notes its system time so far. */
-static uint32_t system_periods(const struct resident *r, const struct slot *slot)
+static uint32_t system_periods(const struct builtin_sampler *r, const struct slot *slot)
 {
     size_t i = (slot - slots) % SYSTEM_TIMERS;
     if (self.system[i].resident == r->number)
@@ -89,7 +89,7 @@ static uint32_t system_periods(const struct resident *r, const struct slot *slot
 }
 
 /* A deep stack is copied whole only while that leaves room for some short copies. */
-static struct channel_ring *claim_ring(struct resident *r, int cpu, struct sample *sample,
+static struct channel_ring *claim_ring(struct builtin_sampler *r, int cpu, struct sample *sample,
                                        size_t size)
 {
     struct channel_ring *ring = NULL;
@@ -98,7 +98,7 @@ static struct channel_ring *claim_ring(struct resident *r, int cpu, struct sampl
     return ring ?: channel_claim(&r->samples, cpu, sample_shorten(sample));
 }
 
-static void take_sample(struct resident *r, const siginfo_t *info, const ucontext_t *context)
+static void take_sample(struct builtin_sampler *r, const siginfo_t *info, const ucontext_t *context)
 {
     int cpu = sched_getcpu();
     if (r->limits_cpus && !CPU_ISSET(cpu, &r->cpus))
@@ -138,7 +138,7 @@ static void on_signal(int number, siginfo_t *info, void *context)
     }
     int saved = errno;
     slot->writers++;
-    struct resident *r = slot->resident;
+    struct builtin_sampler *r = slot->resident;
     if (r)
         take_sample(r, info, context);
     slot->writers--;
@@ -147,7 +147,7 @@ static void on_signal(int number, siginfo_t *info, void *context)
 
 static bool read_action(struct raw_action *action)
 {
-    return syscall(SYS_rt_sigaction, RESIDENT_SIGNAL, NULL, action, KERNEL_MASK_BYTES) == 0 &&
+    return syscall(SYS_rt_sigaction, BUILTIN_SIGNAL, NULL, action, KERNEL_MASK_BYTES) == 0 &&
            action->flags & SA_SIGINFO;
 }
 
@@ -164,7 +164,7 @@ static void replace_action(void)
     }
     our_action = (struct raw_action){on_signal, libc_action.flags | SA_ONSTACK | SA_RESTART,
                                      libc_action.restorer, UINT64_MAX};
-    if (syscall(SYS_rt_sigaction, RESIDENT_SIGNAL, &our_action, NULL, KERNEL_MASK_BYTES))
+    if (syscall(SYS_rt_sigaction, BUILTIN_SIGNAL, &our_action, NULL, KERNEL_MASK_BYTES))
         install_error = errno;
     is_installed = !install_error;
 }
@@ -202,10 +202,10 @@ bool handler_ensure(void)
     if (!is_installed)
         return false;
     return read_action(&action) ||
-           syscall(SYS_rt_sigaction, RESIDENT_SIGNAL, &our_action, NULL, KERNEL_MASK_BYTES) == 0;
+           syscall(SYS_rt_sigaction, BUILTIN_SIGNAL, &our_action, NULL, KERNEL_MASK_BYTES) == 0;
 }
 
-int handler_enter(struct resident *r)
+int handler_enter(struct builtin_sampler *r)
 {
     static pthread_once_t measured = PTHREAD_ONCE_INIT;
     /* Their stand-ins for libc must not be entered from a handler that they do not know of. */
@@ -219,14 +219,14 @@ int handler_enter(struct resident *r)
         return fail(code, "the timer engine cannot have its signal: %s",
                     code == ENOTSUP ? "it needs glibc" : strerror(code));
     for (struct slot *slot = slots; slot < slots + SLOTS; slot++)
-        if (atomic_compare_exchange_strong(&slot->resident, &(struct resident *){NULL}, r)) {
+        if (atomic_compare_exchange_strong(&slot->resident, &(struct builtin_sampler *){NULL}, r)) {
             r->slot = slot;
             return 0;
         }
     return fail(EBUSY, "the timer engine is at work %d times in this process already", SLOTS);
 }
 
-void handler_leave(struct resident *r)
+void handler_leave(struct builtin_sampler *r)
 {
     struct slot *slot = take_ptr(r->slot);
     if (!slot)

@@ -1,2 +1,0 @@
-core_sources += files('handler.c', 'listener.c', 'loader.c', 'privileges.c', 'resident.c',
-                      'timers.c', 'visitor.c')
