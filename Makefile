@@ -13,7 +13,7 @@ define build
 endef
 
 .PHONY: all demo check test guest test-vm test-x86-vm test-packages soak fuzz bench clean
-.PHONY: test-sanitizers test-asan test-tsan
+.PHONY: test-extra test-sanitizers test-asan test-tsan
 
 all:
 	@scripts/setup build
@@ -32,6 +32,12 @@ test:
 	@scripts/setup build demo test
 	$(call build,-Dtests=true)
 	@$(PYTHON) -m pytest -q -n $(JOBS) --dist loadfile $(TESTS)
+
+test-extra:
+	@scripts/setup lint vm
+	@scripts/fetch-perfetto
+	@test -d viewer/node_modules/speedscope || npm --prefix viewer ci --loglevel=error
+	@OWNPERF_EXTRA=1 $(MAKE) --no-print-directory test TESTS='-m extra'
 
 test-sanitizers: test-asan test-tsan
 

@@ -61,10 +61,16 @@ def pytest_configure(config):
 def pytest_itemcollected(item):
     if "browser" in item.fixturenames:
         item.add_marker("live")
+    if "speedscope" in item.fixturenames:
+        item.add_marker("extra")
 
 
-def pytest_collection_modifyitems(items):
-    """The guest takes longest, so it goes first. Builds use every CPU, so they go last."""
+def pytest_collection_modifyitems(config, items):
+    if not os.environ.get("OWNPERF_EXTRA"):
+        extra = [item for item in items if item.get_closest_marker("extra")]
+        config.hook.pytest_deselected(items=extra)
+        items[:] = [item for item in items if item not in extra]
+    # The guest takes longest, so it goes first. Builds use every CPU, so they go last.
     order = {"test_guest.py": -1, "test_packages.py": 1}
     items.sort(key=lambda item: order.get(item.path.name, 0))
 

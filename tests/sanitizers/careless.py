@@ -10,15 +10,12 @@ def test_ignores(fault):
     run(*UNPRIVILEGED, os.environ["CANARY"], fault, status=None, env={"PATH": os.environ["PATH"]})
 
 
-@pytest.mark.parametrize("runs", ["once", "always"])
-def test_fails(runs):
-    again = os.path.exists(runs)
-    open(runs, "w").close()
-    assert again and runs == "once"
+def test_would_pass_a_second_time():
+    has_run = os.path.exists("ran")
+    open("ran", "w").close()
+    assert has_run
 
 
-def test_has_a_report_once():
-    if not os.path.exists("reported"):
-        open("reported", "w").close()
-        for fault in ("overrun", "race"):
-            run(os.environ["CANARY"], fault, status=None)
+@pytest.mark.timing
+def test_is_left_out():
+    pytest.fail("a test of timing ran under a sanitizer")

@@ -20,7 +20,6 @@ def test_each_report_fails_the_run(built, scratch):
                env={**os.environ, "OWNPERF_BUILD": str(BUILD), "PYTEST_ADDOPTS": "",
                     "CANARY": str(built / "tests/sanitizers/canary")}, timeout=600).stdout
     assert set(re.findall(r"^FAILED \S+::(\S+)", said, re.MULTILINE)) == {
-        "test_fails[always]", "test_has_a_report_once",
+        "test_would_pass_a_second_time",
         *(f"test_ignores[{fault}]" for fault in EXPECTED[SANITIZERS])}, said
     assert all(report in said for report in EXPECTED[SANITIZERS].values()), said
-    assert re.findall(r"SECOND RUN \S+::(\S+)", said) == ["test_fails[once]"]

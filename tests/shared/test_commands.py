@@ -174,6 +174,7 @@ def test_the_environment_names_the_socket(host, ownperf, monkeypatch):
     assert str(host.socket) in run(ownperf, "share", "-e", "cs", status=1).stderr
 
 
+@pytest.mark.extra
 def test_systemd_accepts_the_unit(host, ownperf, scratch):
     if not shutil.which("systemd-analyze"):
         pytest.skip("systemd-analyze is missing")

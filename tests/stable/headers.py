@@ -22,7 +22,7 @@ NUMBERS = [*re.findall(r"^ +(OWNPERF_\w+)", ENUMS, re.M),
            *re.findall(r"^#define (OWNPERF_\w+) (?:\d|U?INT)", TEXT, re.M)]
 STRINGS = re.findall(r'^#define (OWNPERF_\w+) "', TEXT, re.M)
 
-COMPILERS = ["cc", "aarch64-linux-gnu-gcc"]
+COMPILERS = ["cc", pytest.param("aarch64-linux-gnu-gcc", marks=pytest.mark.extra)]
 PRELUDE = """
 #include <ownperf/ownperf.h>
 #define AT(type, field) offsetof(struct type, field)

@@ -1,5 +1,6 @@
-"""What pytest does besides when the build has sanitizers. A report from any process fails the test
-that started it, whatever that test makes of the process's exit status and output."""
+"""The pytest plugin for a build with sanitizers. It chooses the tests to run. A report from any
+process fails the test that started it, even if the test ignores that process's status and output.
+"""
 import json
 import os
 import re
@@ -9,7 +10,6 @@ import tempfile
 from pathlib import Path
 
 import pytest
-from _pytest.runner import runtestprotocol
 from support import BUILD, ROOT
 
 
@@ -32,7 +32,6 @@ OPTIONS = {
 # Lines that tell of no fault. Anything else that a runtime writes is a report.
 REMARKS = re.compile(r"^.*(ASan doesn't fully support makecontext|Sanitizer failed to allocate 0x"
                      r"|was not suspended\. False leaks are possible).*\n", re.MULTILINE)
-REPORTED = "a sanitizer reported:"
 
 
 def listed(name, test):
@@ -40,10 +39,13 @@ def listed(name, test):
     return any(re.search(line, test) for line in lines if line and not line.startswith("#"))
 
 
-def is_wanted(test):
-    return not listed("left-out.txt", test) and (SANITIZERS != "thread"
-                                                 or listed("threaded.txt", test)
-                                                 and not listed("left-out-of-tsan.txt", test))
+def is_wanted(item):
+    """Instrumented code is many times slower, so a test of timing proves nothing about it."""
+    if item.get_closest_marker("timing") or listed("left-out.txt", item.nodeid):
+        return False
+    if SANITIZERS != "thread":
+        return True
+    return listed("threaded.txt", item.nodeid) and not listed("left-out-of-tsan.txt", item.nodeid)
 
 
 class Sanitized:
@@ -79,35 +81,15 @@ class Sanitized:
         return SANITIZERS == "thread" and collection_path.name == "fuzz" or None
 
     def pytest_collection_modifyitems(self, config, items):
-        config.hook.pytest_deselected(items=[item for item in items if not is_wanted(item.nodeid)])
-        items[:] = [item for item in items if is_wanted(item.nodeid)]
+        config.hook.pytest_deselected(items=[item for item in items if not is_wanted(item)])
+        items[:] = [item for item in items if is_wanted(item)]
 
     @pytest.hookimpl(hookwrapper=True)
     def pytest_runtest_makereport(self):
         result = (yield).get_result()
         if reports := self.take_reports():
-            result.longrepr = f"{REPORTED}\n{reports}{result.longreprtext}"
+            result.longrepr = f"a sanitizer reported:\n{reports}{result.longreprtext}"
             result.outcome = "failed"
-
-    def pytest_runtest_protocol(self, item, nextitem):
-        """Instrumented code is slow, so a test that fails without a report gets a second run."""
-        item.ihook.pytest_runtest_logstart(nodeid=item.nodeid, location=item.location)
-        results = runtestprotocol(item, log=False, nextitem=nextitem)
-        failures = [result.longreprtext for result in results if result.failed]
-        if failures and not any(text.startswith(REPORTED) for text in failures):
-            item.session._setupstate.teardown_exact(None)  # fixtures keep what they measured
-            item.user_properties.append(("first run", failures[0]))
-            results = runtestprotocol(item, log=False, nextitem=nextitem)
-        for result in results:
-            item.ihook.pytest_runtest_logreport(report=result)
-        item.ihook.pytest_runtest_logfinish(nodeid=item.nodeid, location=item.location)
-        return True
-
-    def pytest_terminal_summary(self, terminalreporter):
-        for result in terminalreporter.stats.get("passed", []):
-            if failure := dict(result.user_properties).get("first run"):
-                why = "".join(re.findall(r"^E .*\n", failure, re.MULTILINE)[:5])
-                terminalreporter.write_line(f"PASSED ON ITS SECOND RUN {result.nodeid}\n{why}")
 
     def pytest_unconfigure(self):
         self.patches.undo()

@@ -41,14 +41,22 @@ def test_a_pattern_that_matches_nothing_is_explained(record, tool):
     assert "No tracepoints were found" in tool.record("true", flags=["--trace", "*"]).stderr
 
 
-def test_perfetto_opens_the_export(record, tool):
+def export_spans(record, tool):
     record("emit", "spans", 2000, flags=["-F", "999"])
     tool("export", "-o", "out.trace.json")
-    report = tool.report()
+    return tool.report()
+
+
+def test_the_export_has_every_sample_and_span(record, tool):
+    report = export_spans(record, tool)
     events = json.loads(Path("out.trace.json").read_text())["traceEvents"]
     assert sum(event.get("cat") == "sample" for event in events) == report["samples"] > 0
     assert sum(event["ph"] == "X" for event in events) == 4004
 
+
+@pytest.mark.extra
+def test_perfetto_opens_the_export(record, tool):
+    report = export_spans(record, tool)
     engines = list(ROOT.glob("build-perfetto/**/engine_bundle.js"))
     if not engines or not shutil.which("node"):
         pytest.skip("Perfetto's trace processor is not installed: scripts/fetch-perfetto, and node")
