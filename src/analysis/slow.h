@@ -1,12 +1,23 @@
-/* Where the time of the slowest spans went, beside that of typical spans of the same name. */
+/* Why spans were slow: where the time of the slowest ones went, beside that of typical ones.
+ *
+ * group      all the spans of one name
+ * examined   one of the spans that were chosen for a closer look
+ * breakdown  an examined span's time by state, stack, system call and inner span
+ * typical    the sum of the breakdowns of a group's spans nearest the median
+ * excess     what a span has of something beyond the mean of the typical ones
+ * cause      what took most of a slow span's excess time
+ *
+ * Reports and the HTML page only show what is worked out here. docs/slow-spans.md has the rules. */
 #pragma once
+
+#include <stdio.h>
 
 #include "analysis/paths.h"
 #include "analysis/timeline.h"
 
 enum {
-    SLOW_EXAMINED = 100, /* of each name, unless more are asked for */
-    SLOW_FACTOR = 2,     /* a span is slow if it takes this many times the median */
+    SLOW_EXAMINED = 100, /* spans of each name, unless more are asked for */
+    SLOW_FACTOR = 2,     /* a span is slow if it takes over this many times the median */
 };
 
 /* How the time on and off the CPU is known, from the worst way to the best. */
@@ -18,63 +29,67 @@ enum time_source {
 };
 
 enum part_kind {
-    PART_STACK,   /* `key` is a node of the paths */
-    PART_CALL,    /* the rest have a name, and its number for a key */
-    PART_SPAN,    /* one inside */
-    PART_COUNTER, /* `amount` is not time */
+    PART_STACK,
+    PART_CALL,
+    PART_SPAN,    /* a span inside the examined one */
+    PART_COUNTER, /* its amount is not time */
+    PART_KINDS
 };
 
+/* One row of a breakdown. */
 struct span_part {
     enum part_kind kind;
     enum run_state state; /* of a stack */
-    uint32_t key;
-    const char *name;
+    uint32_t key;         /* a stack's node in the paths, or else the number of the name */
+    const char *name;     /* NULL for a stack */
     uint64_t count, amount;
-    uint64_t off_cpu; /* of calls */
+    uint64_t off_cpu; /* of a system call's amount */
 };
 
-/* The sums over one span, or over the typical ones of a name. */
-struct span_account {
+/* Sums over `spans` spans: one, or the typical ones. */
+struct span_breakdown {
     uint32_t spans;
     enum time_source source;
     uint64_t duration, on_cpu;
-    uint64_t preempted; /* a part of the time off the CPU; by switches, or else samples */
+    uint64_t preempted; /* a part of the time off the CPU, by switch records or else by samples */
     uint64_t in_calls;
     bool inexact_counters;
     VEC(struct span_part) parts; /* by kind, then largest first */
 };
 
-/* What took most of the time that a span has over a typical one. */
 struct span_cause {
-    enum run_state state;  /* RUN_UNKNOWN if nothing tells. RUN_BLOCKED: or perhaps preempted. */
-    bool preempted_longer; /* than that took, and so perhaps because of it */
+    enum run_state state;  /* RUN_UNKNOWN if nothing tells. RUN_BLOCKED may include preemption. */
+    bool preempted_longer; /* the excess of preemption is greater still than that of `state` */
     /* Each may be NULL. `through` is the system library's function that `function` called. */
     const char *call, *function, *through, *span;
 };
 
+/* An examined span. */
 struct slow_span {
     uint32_t thread;
     uint64_t start;
+    uint64_t number;          /* how many spans timeline_play() gives before it */
+    uint64_t score;           /* by which it was chosen */
     struct traced begin, end; /* with no shape if missing. They own their fields. */
-    struct span_account account;
-    struct span_cause cause;
+    union {
+        struct span_breakdown breakdown, account;
+    };
+    struct span_cause cause; /* only if it is slow */
     bool is_slow;
-
-    /* For finding them: */
-    uint64_t score, last_end, exact[RUN_STATES], sampled[RUN_STATES];
 };
 
+/* The spans with the highest scores. */
 struct span_choice {
-    VEC(struct slow_span) best; /* highest score first */
+    VEC(struct slow_span) best; /* highest first */
     size_t wanted;
-    uint64_t least_score;
+    uint64_t least_score; /* a span must beat this to be a candidate */
 };
 
 struct slow_group {
     const struct trace_row *row;
     uint64_t median, slow_count;
     struct span_choice slowest, near_median;
-    struct span_account typical;
+    struct span_breakdown typical;
 };
 
 struct slow_spans {
@@ -83,30 +98,45 @@ struct slow_spans {
     VEC(struct slow_group) groups; /* by total time */
 };
 
-/* Examine the `count` slowest of the spans that match `name`, or of the first `names` if that is
- * NULL.
- */
+/* Examine the `count` slowest spans of each group whose name matches the glob `name`. If that is
+ * NULL, take the first `names` groups. Free `slow` after a failure too. */
 int slow_spans_find(const struct ownperf_profile *profile, const char *name, size_t names,
                     size_t count, struct slow_spans *slow);
 void slow_spans_free(struct slow_spans *slow);
 
-/* slow_accounts.c: fill in the accounts of the chosen spans. */
-int slow_spans_account(struct slow_spans *slow);
-
-/* slow_causes.c */
+/* The two steps that follow the choice of spans. */
+int slow_spans_break_down(struct slow_spans *slow);
 int slow_spans_explain(struct slow_spans *slow);
 
-/* slow_causes.c: the innermost node of a path that is not in the C library, the kernel or their
- * like, and in *through the one that it called, or 0. */
+/* The innermost node of a path that is not in the C library, the kernel or their like. *through
+ * becomes the node that it called, or 0. */
 uint32_t slow_own_node(const struct paths *paths, uint32_t leaf, uint32_t *through);
 
-static inline bool account_knows_preempted(const struct ownperf_profile *p,
-                                           const struct span_account *account)
+/* Whether one of a span's times makes up a good part of what made it slow. `usual` is the same
+ * time in `typical`. */
+bool slow_stands_out(const struct slow_span *span, uint64_t time,
+                     const struct span_breakdown *typical, uint64_t usual);
+
+/* A slow span's cause in words that hold for all the spans which share it, and the same with what
+ * is particular to this span. Neither ends the line. */
+void slow_cause_print(const struct slow_span *span, FILE *out);
+void slow_why_print(const struct slow_span *span, FILE *out);
+
+/* The part with this name, which is one of the profile's strings. An empty part if it has none. */
+struct span_part breakdown_part(const struct span_breakdown *breakdown, enum part_kind kind,
+                                const char *name);
+
+static inline bool breakdown_knows_preempted(const struct ownperf_profile *p,
+                                             const struct span_breakdown *breakdown)
 {
-    return account->source == SOURCE_SWITCHES || (account->source && p->waits.rate);
+    return breakdown->source == SOURCE_SWITCHES || (breakdown->source && p->waits.rate);
 }
 
-static inline double account_mean(const struct span_account *account, uint64_t sum)
+static inline double breakdown_mean(const struct span_breakdown *breakdown, uint64_t sum)
 {
-    return account->spans ? (double)sum / account->spans : 0;
+    return breakdown->spans ? (double)sum / breakdown->spans : 0;
 }
+
+#define span_account span_breakdown
+#define account_mean breakdown_mean
+#define account_knows_preempted breakdown_knows_preempted

@@ -1,193 +1,212 @@
-/* Crediting samples, states, system calls and inner spans to the chosen spans that they meet. */
+/* Filling in the breakdowns: each sample, state, system call and inner span is credited to the
+ * examined spans of its thread that it overlaps. */
+#include <sys/param.h>
+
 #include "analysis/slow.h"
 #include "base/error.h"
 #include "base/scope.h"
+#include "base/search.h"
 
-/* A span, and the account that takes its parts: its own, or its name's typical one. */
+/* An examined span, while the recording is played. */
 struct entry {
     struct slow_span *span;
-    struct span_account *account;
-    uint32_t number; /* of the account */
-    uint32_t thread; /* under whatever name */
+    struct span_breakdown *breakdown; /* takes its parts: its own, or its group's typical one */
+    uint32_t breakdown_number;
+    uint32_t thread;            /* the same under all of the thread's names */
+    uint64_t subtree_end;       /* see note_subtree_ends() */
+    uint64_t exact[RUN_STATES]; /* by switch records */
+    uint64_t sampled_on_cpu;
 };
 
-struct accounting {
+struct builder {
     struct timeline_consumer consumer;
     struct slow_spans *slow;
-    VEC(struct entry) entries; /* by thread, then by start */
-    size_t *first_of_thread;
-    uint64_t *last_on_cpu; /* by thread: the time of its latest sample on a CPU */
-    struct map part_by_key[PART_COUNTER + 1];
+    VEC(struct entry) entries;          /* by thread, then by start */
+    size_t *first_of_thread;            /* where each thread's entries begin */
+    uint64_t *last_on_cpu;              /* by thread: the time of its latest sample */
+    struct map part_by_key[PART_KINDS]; /* its index plus one */
 };
 
 /* Something that a thread did. An instant has a duration of 0. */
-struct stretch {
+struct activity {
     uint32_t thread;
     uint64_t start, duration;
-    int (*credit)(struct accounting *a, const struct entry *entry, const struct stretch *stretch,
-                  uint64_t overlap);
+    int (*credit)(struct builder *b, struct entry *entry, const void *what, uint64_t overlap);
     const void *what;
 };
 
-static void accounting_free(struct accounting *a)
+static void builder_free(struct builder *b)
 {
-    vec_free(&a->entries);
-    free(a->first_of_thread);
-    free(a->last_on_cpu);
-    for (size_t i = 0; i < COUNT_OF(a->part_by_key); i++)
-        map_free(&a->part_by_key[i]);
+    vec_free(&b->entries);
+    free(b->first_of_thread);
+    free(b->last_on_cpu);
+    for (int kind = 0; kind < PART_KINDS; kind++)
+        map_free(&b->part_by_key[kind]);
 }
 
 static uint64_t end_of(const struct slow_span *span)
 {
-    return span->start + span->account.duration;
+    return span->start + span->breakdown.duration;
 }
 
-/* A sorted run of entries is a search tree rooted at its middle. Each root notes the latest end. */
-static uint64_t note_last_ends(const struct entry *entries, size_t count)
+/* The CPU time that so many samples stand for, on average. */
+static uint64_t sampling_periods(const struct ownperf_profile *p, unsigned count)
+{
+    return count * p->all.weight / p->all.samples;
+}
+
+/* A thread's entries are an interval tree: the middle one of a sorted run is its root, and notes
+ * the latest end in the run. Returns that end. */
+static uint64_t note_subtree_ends(struct entry *entries, size_t count)
 {
     if (!count)
         return 0;
-    size_t middle = count / 2;
-    uint64_t left = note_last_ends(entries, middle), last = end_of(entries[middle].span);
-    uint64_t right = note_last_ends(entries + middle + 1, count - middle - 1);
-    last = left > last ? left : last;
-    return entries[middle].span->last_end = right > last ? right : last;
+    struct entry *root = &entries[count / 2];
+    uint64_t left = note_subtree_ends(entries, count / 2);
+    uint64_t right = note_subtree_ends(root + 1, count - count / 2 - 1);
+    root->subtree_end = MAX(MAX(left, right), end_of(root->span));
+    return root->subtree_end;
 }
 
-static int meet(struct accounting *a, const struct entry *entries, size_t count,
-                const struct stretch *s)
+static int credit_tree(struct builder *b, struct entry *entries, size_t count,
+                       const struct activity *a)
 {
-    size_t middle = count / 2;
-    if (!count || entries[middle].span->last_end <= s->start)
+    struct entry *root = &entries[count / 2];
+    if (!count || root->subtree_end <= a->start)
         return 0;
-    const struct slow_span *span = entries[middle].span;
-    uint64_t end = s->start + (s->duration ?: 1);
-    int err = meet(a, entries, middle, s);
-    if (err || span->start >= end)
+    uint64_t end = a->start + (a->duration ?: 1);
+    int err = credit_tree(b, entries, count / 2, a);
+    if (err || root->span->start >= end)
         return err;
-    uint64_t overlap = timeline_overlap(s->start, end, span->start, end_of(span));
-    err = overlap ? s->credit(a, &entries[middle], s, overlap) : 0;
-    return err ?: meet(a, entries + middle + 1, count - middle - 1, s);
+    uint64_t overlap = timeline_overlap(a->start, end, root->span->start, end_of(root->span));
+    if (overlap && (err = a->credit(b, root, a->what, overlap)))
+        return err;
+    return credit_tree(b, root + 1, count - count / 2 - 1, a);
 }
 
-static int spread(struct timeline_consumer *self, struct stretch s)
+static int credit_spans(struct timeline_consumer *self, struct activity a)
 {
-    struct accounting *a = (struct accounting *)self;
-    const size_t *first = &a->first_of_thread[profile_first_entry(a->slow->profile, s.thread)];
-    return meet(a, a->entries.at + first[0], first[1] - first[0], &s);
+    struct builder *b = (struct builder *)self;
+    const size_t *first = &b->first_of_thread[profile_first_entry(b->slow->profile, a.thread)];
+    return credit_tree(b, b->entries.at + first[0], first[1] - first[0], &a);
 }
 
-static int add_part(struct accounting *a, const struct entry *entry, struct span_part more)
+static int add_part(struct builder *b, const struct entry *entry, struct span_part more)
 {
-    struct map *known = &a->part_by_key[more.kind];
-    more.key = more.name ? intern_number(more.name) : more.key;
+    if (more.name)
+        more.key = intern_number(more.name);
     more.count = 1;
-    uint64_t key = map_pair(entry->number, more.key << 3 | more.state),
-             number = map_get(known, key);
-    if (!number)
-        return vec_push(&entry->account->parts, more)
-                   ?: map_put(known, key, entry->account->parts.count);
-    struct span_part *part = &entry->account->parts.at[number - 1];
+    struct map *known = &b->part_by_key[more.kind];
+    uint64_t key = map_pair(entry->breakdown_number, more.key << 3 | more.state);
+    uint64_t number = map_get(known, key);
+    if (!number) {
+        int err = vec_push(&entry->breakdown->parts, more);
+        return err ?: map_put(known, key, entry->breakdown->parts.count);
+    }
+    struct span_part *part = &entry->breakdown->parts.at[number - 1];
     part->count++;
     part->amount += more.amount;
     part->off_cpu += more.off_cpu;
     return 0;
 }
 
-static int add_stack(struct accounting *a, const struct entry *entry, uint32_t stack,
+static int add_stack(struct builder *b, const struct entry *entry, uint32_t stack,
                      enum run_state state, uint64_t amount)
 {
-    uint32_t node = paths_of_stack(&a->slow->paths, 0, stack);
-    return a->slow->paths.error
-               ?: add_part(a, entry, (struct span_part){PART_STACK, state, node, .amount = amount});
+    uint32_t node = paths_of_stack(&b->slow->paths, 0, stack);
+    if (b->slow->paths.error)
+        return b->slow->paths.error;
+    return add_part(b, entry, (struct span_part){PART_STACK, state, node, .amount = amount});
 }
 
-static int credit_sample(struct accounting *a, const struct entry *entry, const struct stretch *s,
-                         uint64_t overlap)
+static int credit_sample(struct builder *b, struct entry *entry, const void *what, uint64_t overlap)
 {
-    const struct timed_sample *sample = s->what;
-    const struct ownperf_profile *p = a->slow->profile;
-    enum run_state state = p->stacks.at[sample->stack].state;
+    const struct timed_sample *sample = what;
+    const struct ownperf_profile *p = b->slow->profile;
     uint64_t amount = sample->weight;
-    if (state != RUN_ON_CPU)
-        amount = (uint64_t)((unsigned __int128)amount * overlap / sample->duration);
+    (void)overlap;
     /* A sample that came very late stands mostly for time before the span. */
-    if (state == RUN_ON_CPU && p->is_time) {
-        uint64_t most = sample->time - entry->span->start + 2 * p->all.weight / p->all.samples;
-        amount = amount < most ? amount : most;
-    }
-    entry->span->sampled[state] += amount;
-    /* A wait's stack ends in a marker, which `state` stands for. */
-    uint32_t stack = state == RUN_ON_CPU ? sample->stack : p->stacks.at[sample->stack].parent;
-    /* Preemption borrows the stack of the latest sample, which may be from before the span. */
-    if (state == RUN_PREEMPTED && a->last_on_cpu[entry->thread] < entry->span->start &&
-        reader_format(p->reader) > 1)
+    if (p->is_time)
+        amount = MIN(amount, sample->time - entry->span->start + sampling_periods(p, 2));
+    entry->sampled_on_cpu += amount;
+    return add_stack(b, entry, sample->stack, RUN_ON_CPU, amount);
+}
+
+static int credit_wait(struct builder *b, struct entry *entry, const void *what, uint64_t overlap)
+{
+    const struct timed_sample *wait = what;
+    const struct ownperf_profile *p = b->slow->profile;
+    enum run_state state = p->stacks.at[wait->stack].state;
+    /* A wait's stack ends in a marker, which the part's state stands for. */
+    uint32_t stack = p->stacks.at[wait->stack].parent;
+    /* A stack from outside the span says nothing of it. Format 1 keeps its figures. */
+    if (state == RUN_PREEMPTED && reader_format(p->reader) > 1 &&
+        b->last_on_cpu[entry->thread] < entry->span->start)
         stack = 0;
-    return add_stack(a, entry, stack, state, amount);
+    return add_stack(b, entry, stack, state,
+                     (uint64_t)((unsigned __int128)wait->weight * overlap / wait->duration));
 }
 
 static int on_sample(struct timeline_consumer *self, const struct timed_sample *sample)
 {
-    struct accounting *a = (struct accounting *)self;
-    const struct ownperf_profile *p = a->slow->profile;
+    struct builder *b = (struct builder *)self;
     if (sample->has_no_place)
         return 0;
-    if (p->stacks.at[sample->stack].state == RUN_ON_CPU)
-        a->last_on_cpu[profile_first_entry(p, sample->thread)] = sample->time;
-    return spread(self, (struct stretch){sample->thread, sample->time - sample->duration,
-                                         sample->duration, credit_sample, sample});
+    if (!sample->duration)
+        b->last_on_cpu[profile_first_entry(b->slow->profile, sample->thread)] = sample->time;
+    return credit_spans(
+        self, (struct activity){sample->thread, sample->time - sample->duration, sample->duration,
+                                sample->duration ? credit_wait : credit_sample, sample});
 }
 
-static int credit_state(struct accounting *a, const struct entry *entry, const struct stretch *s,
-                        uint64_t overlap)
+static int credit_state(struct builder *b, struct entry *entry, const void *what, uint64_t overlap)
 {
-    (void)a;
-    entry->span->exact[((const struct timed_state *)s->what)->state] += overlap;
+    const struct timed_state *state = what;
+    (void)b;
+    entry->exact[state->state] += overlap;
     return 0;
 }
 
 static int on_state(struct timeline_consumer *self, const struct timed_state *state)
 {
-    return spread(
-        self, (struct stretch){state->thread, state->start, state->duration, credit_state, state});
+    return credit_spans(
+        self, (struct activity){state->thread, state->start, state->duration, credit_state, state});
 }
 
-static int credit_call(struct accounting *a, const struct entry *entry, const struct stretch *s,
-                       uint64_t overlap)
+static int credit_call(struct builder *b, struct entry *entry, const void *what, uint64_t overlap)
 {
-    const struct timed_call *timed = s->what;
-    uint64_t off_cpu = timed->call->off_cpu < overlap ? timed->call->off_cpu : overlap;
-    entry->account->in_calls += overlap;
+    const struct timed_call *timed = what;
+    uint64_t off_cpu = MIN(timed->call->off_cpu, overlap);
+    entry->breakdown->in_calls += overlap;
     int err = add_part(
-        a, entry,
+        b, entry,
         (struct span_part){PART_CALL, .name = timed->name, .amount = overlap, .off_cpu = off_cpu});
     /* Without samples of waits, a call's own stack tells where the thread waited. */
-    if (!err && timed->call->stack && off_cpu && !a->slow->profile->waits.rate)
-        err = add_stack(a, entry, timed->call->stack, RUN_BLOCKED, off_cpu);
+    if (!err && timed->call->stack && off_cpu && !b->slow->profile->waits.rate)
+        err = add_stack(b, entry, timed->call->stack, RUN_BLOCKED, off_cpu);
     return err;
 }
 
 static int on_call(struct timeline_consumer *self, const struct timed_call *call)
 {
-    return spread(self,
-                  (struct stretch){call->thread, call->start, call->duration, credit_call, call});
+    return credit_spans(
+        self, (struct activity){call->thread, call->start, call->duration, credit_call, call});
 }
 
-static int credit_span(struct accounting *a, const struct entry *entry, const struct stretch *s,
-                       uint64_t overlap)
+static int credit_inner_span(struct builder *b, struct entry *entry, const void *what,
+                             uint64_t overlap)
 {
-    const struct timed_span *inner = s->what;
-    if (overlap < inner->duration || inner->duration >= entry->span->account.duration)
+    const struct timed_span *inner = what;
+    if (overlap < inner->duration || inner->duration >= entry->span->breakdown.duration)
         return 0;
-    return add_part(a, entry,
+    return add_part(b, entry,
                     (struct span_part){PART_SPAN, .name = inner->name, .amount = overlap});
 }
 
 static int on_span(struct timeline_consumer *self, const struct timed_span *span)
 {
-    return spread(self,
-                  (struct stretch){span->thread, span->start, span->duration, credit_span, span});
+    return credit_spans(self, (struct activity){span->thread, span->start, span->duration,
+                                                credit_inner_span, span});
 }
 
 static int compare_entries(const void *left, const void *right)
@@ -196,91 +215,104 @@ static int compare_entries(const void *left, const void *right)
     return COMPARE(a->thread, b->thread) ?: COMPARE(a->span->start, b->span->start);
 }
 
-static int make_index(struct accounting *a)
+static int index_spans(struct builder *b)
 {
-    size_t threads = a->slow->profile->threads.count;
-    int err = vec_reserve(&a->entries, 1);
-    vec_each (g, &a->slow->groups) {
+    const struct ownperf_profile *p = b->slow->profile;
+    size_t count = 1;
+    vec_each (g, &b->slow->groups)
+        count += g->slowest.best.count + g->near_median.best.count;
+    b->first_of_thread = calloc(p->threads.count + 1, sizeof *b->first_of_thread);
+    b->last_on_cpu = calloc(p->threads.count, sizeof *b->last_on_cpu);
+    if (!b->first_of_thread || !b->last_on_cpu || vec_reserve(&b->entries, count))
+        return fail_memory();
+
+    uint32_t number = 0;
+    vec_each (g, &b->slow->groups) {
         vec_each (span, &g->slowest.best)
-            err = err
-                      ?: vec_push(&a->entries,
-                                  (struct entry){span, &span->account, .number = a->entries.count});
-        uint32_t number = a->entries.count;
+            b->entries.at[b->entries.count++] = (struct entry){span, &span->breakdown, number++};
         vec_each (span, &g->near_median.best)
-            err = err ?: vec_push(&a->entries, (struct entry){span, &g->typical, .number = number});
+            b->entries.at[b->entries.count++] = (struct entry){span, &g->typical, number};
+        number++;
     }
-    if (err || !(a->first_of_thread = calloc(threads + 1, sizeof *a->first_of_thread)))
-        return fail_memory();
-
-    if (!(a->last_on_cpu = calloc(threads, sizeof *a->last_on_cpu)))
-        return fail_memory();
-
-    vec_each (entry, &a->entries)
-        entry->thread = profile_first_entry(a->slow->profile, entry->span->thread);
-    vec_sort(&a->entries, compare_entries);
-    vec_each (entry, &a->entries)
-        a->first_of_thread[entry->thread + 1]++;
-    for (size_t *first = a->first_of_thread; first < a->first_of_thread + threads; first++) {
-        note_last_ends(a->entries.at + first[0], first[1]);
+    vec_each (entry, &b->entries) {
+        entry->thread = profile_first_entry(p, entry->span->thread);
+        b->first_of_thread[entry->thread + 1]++;
+    }
+    vec_sort(&b->entries, compare_entries);
+    /* Each thread's count becomes the place where the next thread's entries begin. */
+    for (size_t thread = 0; thread < p->threads.count; thread++) {
+        size_t *first = &b->first_of_thread[thread];
+        note_subtree_ends(b->entries.at + first[0], first[1]);
         first[1] += first[0];
     }
     return 0;
 }
 
-static int add_counters(struct accounting *a, const struct entry *entry)
+static int add_counters(struct builder *b, const struct entry *entry)
 {
     const struct traced *end = &entry->span->end;
     if (!end->shape || !end->shape->counter_count)
         return 0;
-    entry->account->inexact_counters |= traced_counter_flags(end) != 0;
+    entry->breakdown->inexact_counters |= traced_counter_flags(end) != 0;
+    if (traced_counter_flags(end) & OWNPERF_UNREAD)
+        return 0;
     int err = 0;
-    for (size_t i = 0; i < end->shape->counter_count; i++)
-        if (!err && !(traced_counter_flags(end) & OWNPERF_UNREAD))
-            err = add_part(
-                a, entry,
-                (struct span_part){PART_COUNTER,
-                                   .name = traces_counter_name(a->slow->profile, end->shape, i),
-                                   .amount = traced_counter(end, i)});
+    for (size_t i = 0; !err && i < end->shape->counter_count; i++) {
+        struct span_part part = {PART_COUNTER,
+                                 .name = traces_counter_name(b->slow->profile, end->shape, i),
+                                 .amount = traced_counter(end, i)};
+        err = add_part(b, entry, part);
+    }
     return err;
 }
 
 /* The span's time on the CPU, by the best source that covers all of it. */
-static enum time_source find_cpu_time(const struct ownperf_profile *p, const struct slow_span *span,
+static enum time_source find_cpu_time(const struct ownperf_profile *p, const struct entry *entry,
                                       uint64_t *time)
 {
+    const struct slow_span *span = entry->span;
     uint64_t known =
-        span->exact[RUN_ON_CPU] + span->exact[RUN_PREEMPTED] + span->exact[RUN_BLOCKED];
-    int counter = span->end.shape ? timeline_cpu_counter(&span->end) : -1;
-    if (known && known >= span->account.duration - span->account.duration / 100) {
-        *time = span->exact[RUN_ON_CPU];
+        entry->exact[RUN_ON_CPU] + entry->exact[RUN_PREEMPTED] + entry->exact[RUN_BLOCKED];
+    if (known && known >= span->breakdown.duration - span->breakdown.duration / 100) {
+        *time = entry->exact[RUN_ON_CPU];
         return SOURCE_SWITCHES;
     }
-    *time = counter >= 0 ? traced_counter(&span->end, counter) : span->sampled[RUN_ON_CPU];
-    return counter >= 0                   ? SOURCE_COUNTER
-           : p->is_time && p->all.samples ? SOURCE_SAMPLES
-                                          : SOURCE_NONE;
+    int counter = span->end.shape ? timeline_cpu_counter(&span->end) : -1;
+    if (counter >= 0) {
+        *time = traced_counter(&span->end, counter);
+        return SOURCE_COUNTER;
+    }
+    *time = entry->sampled_on_cpu;
+    return p->is_time && p->all.samples ? SOURCE_SAMPLES : SOURCE_NONE;
 }
 
-static int settle_entry(struct accounting *a, const struct entry *entry)
+/* Add the span's own times and counters to its breakdown. A typical one has the worst source of
+ * its spans. */
+static int finish_entry(struct builder *b, const struct entry *entry)
 {
-    struct span_account *sum = entry->account;
+    struct span_breakdown *sum = entry->breakdown;
     uint64_t on_cpu;
-    enum time_source source = find_cpu_time(a->slow->profile, entry->span, &on_cpu);
-    bool own = sum == &entry->span->account;
-    sum->source = own || !sum->spans || source < sum->source ? source : sum->source;
-    sum->spans += !own;
-    sum->duration += own ? 0 : entry->span->account.duration;
+    enum time_source source = find_cpu_time(b->slow->profile, entry, &on_cpu);
+    if (sum == &entry->span->breakdown) {
+        sum->source = source;
+    } else {
+        sum->source = sum->spans++ ? MIN(sum->source, source) : source;
+        sum->duration += entry->span->breakdown.duration;
+    }
     sum->on_cpu += on_cpu;
-    sum->preempted += entry->span->exact[RUN_PREEMPTED];
-    return add_counters(a, entry);
+    sum->preempted += entry->exact[RUN_PREEMPTED];
+    return add_counters(b, entry);
 }
 
+/* Counters stay in the order of their names' numbers, since their amounts have no common unit. */
 static int compare_parts(const void *left, const void *right)
 {
     const struct span_part *a = left, *b = right;
-    return COMPARE(a->kind, b->kind)
-               ?: (a->kind == PART_COUNTER ? 0 : COMPARE(b->amount, a->amount))
-               ?: COMPARE(a->key, b->key);
+    if (a->kind != b->kind)
+        return COMPARE(a->kind, b->kind);
+    if (a->kind != PART_COUNTER && a->amount != b->amount)
+        return COMPARE(b->amount, a->amount);
+    return COMPARE(a->key, b->key);
 }
 
 static bool is_timed_stack(const struct ownperf_profile *p, const struct span_part *part)
@@ -288,67 +320,81 @@ static bool is_timed_stack(const struct ownperf_profile *p, const struct span_pa
     return part->kind == PART_STACK && (p->is_time || part->state != RUN_ON_CPU);
 }
 
-/* Each stack's time is an estimate, and together they may claim more than there was. */
-static void fit_stacks(const struct ownperf_profile *p, struct span_account *account)
+/* Each stack's time is an estimate. Scale them down if together they claim more than there was. */
+static void fit_stacks(const struct ownperf_profile *p, struct span_breakdown *breakdown)
 {
     uint64_t sum = 0, by_state[RUN_STATES] = {0};
-    vec_each (part, &account->parts)
+    vec_each (part, &breakdown->parts)
         sum += is_timed_stack(p, part) ? part->amount : 0;
-    vec_each (part, &account->parts) {
+    vec_each (part, &breakdown->parts) {
         if (!is_timed_stack(p, part))
             continue;
-        if (sum > account->duration)
+        if (sum > breakdown->duration)
             part->amount =
-                (uint64_t)((double)part->amount * (double)account->duration / (double)sum);
+                (uint64_t)((double)part->amount * (double)breakdown->duration / (double)sum);
         by_state[part->state] += part->amount;
     }
-    if (account->source == SOURCE_SAMPLES && sum > account->duration)
-        account->on_cpu = by_state[RUN_ON_CPU];
-    if (account->source != SOURCE_SWITCHES)
-        account->preempted = by_state[RUN_PREEMPTED];
+    if (breakdown->source == SOURCE_SAMPLES && sum > breakdown->duration)
+        breakdown->on_cpu = by_state[RUN_ON_CPU];
+    if (breakdown->source != SOURCE_SWITCHES)
+        breakdown->preempted = by_state[RUN_PREEMPTED];
 }
 
-/* A short wait's weight is also that of others like it, which may lie outside the span. */
-static void fit_waits(struct span_account *account, enum run_state state, uint64_t exact)
+/* A short wait's weight includes that of unseen waits like it, which may lie outside the span.
+ * Scale a state's stacks down to its exact time. */
+static void fit_waits(struct span_breakdown *breakdown, enum run_state state, uint64_t exact)
 {
     uint64_t sum = 0;
-    vec_each (part, &account->parts)
+    vec_each (part, &breakdown->parts)
         sum += part->kind == PART_STACK && part->state == state ? part->amount : 0;
-    vec_each (part, &account->parts)
+    vec_each (part, &breakdown->parts)
         if (sum > exact && part->kind == PART_STACK && part->state == state)
             part->amount = (uint64_t)((unsigned __int128)part->amount * exact / sum);
 }
 
-static void settle_account(const struct ownperf_profile *p, struct span_account *account)
+static void finish_breakdown(const struct ownperf_profile *p, struct span_breakdown *b)
 {
-    if (account->source == SOURCE_SWITCHES && reader_format(p->reader) > 1) {
-        fit_waits(account, RUN_PREEMPTED, account->preempted);
-        fit_waits(account, RUN_BLOCKED, account->duration - account->on_cpu - account->preempted);
+    if (b->source == SOURCE_SWITCHES && reader_format(p->reader) > 1) {
+        fit_waits(b, RUN_PREEMPTED, b->preempted);
+        fit_waits(b, RUN_BLOCKED, b->duration - b->on_cpu - b->preempted);
     }
-    fit_stacks(p, account);
+    fit_stacks(p, b);
     /* Samples say nothing of a time that is too short to expect a few of them. */
-    if (account->source == SOURCE_SAMPLES && account->duration < 3 * p->all.weight / p->all.samples)
-        account->source = SOURCE_NONE;
-    if (account->on_cpu > account->duration)
-        account->on_cpu = account->duration;
-    if (account->preempted > account->duration - account->on_cpu)
-        account->preempted = account->duration - account->on_cpu;
-    vec_sort(&account->parts, compare_parts);
+    if (b->source == SOURCE_SAMPLES && b->duration < sampling_periods(p, 3))
+        b->source = SOURCE_NONE;
+    b->on_cpu = MIN(b->on_cpu, b->duration);
+    b->preempted = MIN(b->preempted, b->duration - b->on_cpu);
+    vec_sort(&b->parts, compare_parts);
 }
 
-int slow_spans_account(struct slow_spans *slow)
+int slow_spans_break_down(struct slow_spans *slow)
 {
-    scoped(accounting_free) struct accounting a = {
+    scoped(builder_free) struct builder b = {
         {.sample = on_sample, .state = on_state, .span = on_span, .call = on_call}, slow};
+    int err = paths_start(&slow->paths);
+    if (err || (err = index_spans(&b)))
+        return err;
     /* A span that the filters keep is explained from all that happened in it. */
     struct ownperf_profile whole = profile_widened(slow->profile);
-    int err = make_index(&a) ?: timeline_play(&whole, &a.consumer);
-    vec_each (entry, &a.entries)
-        err = err ?: settle_entry(&a, entry);
+    if ((err = timeline_play(&whole, &b.consumer)))
+        return err;
+    vec_each (entry, &b.entries)
+        if ((err = finish_entry(&b, entry)))
+            return err;
     vec_each (g, &slow->groups) {
         vec_each (span, &g->slowest.best)
-            settle_account(slow->profile, &span->account);
-        settle_account(slow->profile, &g->typical);
+            finish_breakdown(slow->profile, &span->breakdown);
+        finish_breakdown(slow->profile, &g->typical);
     }
-    return err;
+    return 0;
+}
+
+struct span_part breakdown_part(const struct span_breakdown *breakdown, enum part_kind kind,
+                                const char *name)
+{
+    size_t first = count_leading(i, breakdown->parts.count, breakdown->parts.at[i].kind < kind);
+    for (size_t i = first; i < breakdown->parts.count; i++)
+        if (breakdown->parts.at[i].kind == kind && breakdown->parts.at[i].name == name)
+            return breakdown->parts.at[i];
+    return (struct span_part){kind};
 }

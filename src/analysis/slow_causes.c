@@ -1,10 +1,22 @@
-/* Naming what a slow span did more of than a typical one. A name is given only to what accounts
- * for a good part of the difference. */
+/* Naming what a slow span did more of than a typical one. Only what makes up a good part of the
+ * excess is named. */
 #include "analysis/slow.h"
 #include "base/error.h"
 #include "base/scope.h"
 
 #define GOOD_PART 0.3
+
+/* Time by the function that slow_own_node() gives. Both tables are zero between uses. */
+struct function_times {
+    double (*typical)[RUN_STATES]; /* of the group in hand */
+    double *own;                   /* of the span in hand, in the state that is its cause */
+};
+
+static void function_times_free(struct function_times *times)
+{
+    free(times->typical);
+    free(times->own);
+}
 
 /* Code that waits, copies or allocates on behalf of its caller. */
 static bool is_system_code(const struct ownperf_profile *p, uint32_t function)
@@ -31,64 +43,70 @@ uint32_t slow_own_node(const struct paths *paths, uint32_t leaf, uint32_t *throu
     return leaf;
 }
 
-static uint32_t own_function(const struct paths *paths, uint32_t leaf, uint32_t *through)
+/* The same for a part that is a stack, with functions in place of nodes. */
+static uint32_t own_function(const struct slow_spans *slow, const struct span_part *stack,
+                             uint32_t *through)
 {
-    uint32_t node = slow_own_node(paths, leaf, through);
-    *through = paths->nodes.at[*through].function;
-    return paths->nodes.at[node].function;
+    uint32_t node = slow_own_node(&slow->paths, stack->key, through);
+    *through = slow->paths.nodes.at[*through].function;
+    return slow->paths.nodes.at[node].function;
 }
 
-static double excess(const struct span_account *slow, uint64_t amount,
-                     const struct span_account *typical, uint64_t typical_amount)
+static double excess(uint64_t amount, const struct span_breakdown *typical, uint64_t usual)
 {
-    return account_mean(slow, amount) - account_mean(typical, typical_amount);
+    return (double)amount - breakdown_mean(typical, usual);
 }
 
-/* `by_function` is zero before and after. */
-static void blame_function(const struct slow_spans *all, const struct span_account *typical,
-                           struct slow_span *span, double least, double *by_function)
+bool slow_stands_out(const struct slow_span *span, uint64_t time,
+                     const struct span_breakdown *typical, uint64_t usual)
 {
-    const struct span_account *accounts[] = {&span->account, typical};
-    const struct profile_function *functions = all->profile->functions.at;
+    double in_all = excess(span->breakdown.duration, typical, typical->duration);
+    return span->is_slow && excess(time, typical, usual) > GOOD_PART * in_all;
+}
+
+/* Name the function with the greatest excess, if that is above `least`. */
+static void blame_function(const struct slow_spans *slow, struct function_times *times,
+                           struct slow_span *span, double least)
+{
+    const struct profile_function *functions = slow->profile->functions.at;
+    struct span_cause *cause = &span->cause;
     uint32_t through;
-    for (int i = 0; i < 2; i++)
-        vec_each (part, &accounts[i]->parts)
-            if (part->kind == PART_STACK && part->state == span->cause.state)
-                by_function[own_function(&all->paths, part->key, &through)] +=
-                    (i ? -1 : 1) * account_mean(accounts[i], part->amount);
-    for (int i = 0; i < 2; i++)
-        vec_each (part, &accounts[i]->parts) {
-            if (part->kind != PART_STACK || part->state != span->cause.state)
-                continue;
-            uint32_t function = own_function(&all->paths, part->key, &through);
-            if (function && by_function[function] > least) {
-                least = by_function[function];
-                span->cause.function = functions[function].name;
-                span->cause.through = through ? functions[through].name : NULL;
-            }
-            by_function[function] = 0;
+    vec_each (part, &span->breakdown.parts)
+        if (part->kind == PART_STACK && part->state == cause->state)
+            times->own[own_function(slow, part, &through)] += (double)part->amount;
+    /* A function's heaviest stack comes first, and so gives `through`. */
+    vec_each (part, &span->breakdown.parts) {
+        if (part->kind != PART_STACK || part->state != cause->state)
+            continue;
+        uint32_t function = own_function(slow, part, &through);
+        double more = times->own[function] - times->typical[function][cause->state];
+        times->own[function] = 0;
+        if (function && more > least) {
+            least = more;
+            cause->function = functions[function].name;
+            cause->through = through ? functions[through].name : NULL;
         }
+    }
 }
 
-static uint64_t amount_in(const struct span_part *part, enum run_state state)
+/* Only a system call's time can be divided by state. */
+static uint64_t amount_in(struct span_part part, enum run_state state)
 {
-    if (part->kind != PART_CALL || state == RUN_UNKNOWN)
-        return part->amount;
-    return state == RUN_ON_CPU ? part->amount - part->off_cpu : part->off_cpu;
+    if (part.kind != PART_CALL || state == RUN_UNKNOWN)
+        return part.amount;
+    return state == RUN_ON_CPU ? part.amount - part.off_cpu : part.off_cpu;
 }
 
-static const char *blame_name(const struct span_account *typical, const struct slow_span *span,
+/* The system call or inner span with the greatest excess, or NULL if none is above `least`. */
+static const char *blame_part(const struct span_breakdown *typical, const struct slow_span *span,
                               enum part_kind kind, double least)
 {
     const char *name = NULL;
-    vec_each (part, &span->account.parts) {
+    vec_each (part, &span->breakdown.parts) {
         if (part->kind != kind)
             continue;
-        uint64_t usual = 0;
-        vec_each (other, &typical->parts)
-            if (other->kind == kind && other->name == part->name)
-                usual = amount_in(other, span->cause.state);
-        double more = excess(&span->account, amount_in(part, span->cause.state), typical, usual);
+        uint64_t usual = amount_in(breakdown_part(typical, kind, part->name), span->cause.state);
+        double more = excess(amount_in(*part, span->cause.state), typical, usual);
         if (more > least) {
             least = more;
             name = part->name;
@@ -97,53 +115,112 @@ static const char *blame_name(const struct span_account *typical, const struct s
     return name;
 }
 
-/* Returns the state's part of the excess. */
-static double blame_state(const struct span_account *typical, struct slow_span *span)
+static uint64_t time_blocked(const struct span_breakdown *breakdown)
 {
-    const struct span_account *own = &span->account;
+    return breakdown->duration - breakdown->on_cpu - breakdown->preempted;
+}
+
+/* Set the cause's state, and return the excess in it. */
+static double blame_state(const struct span_breakdown *typical, struct slow_span *span)
+{
+    const struct span_breakdown *own = &span->breakdown;
     if (own->source == SOURCE_NONE)
-        return excess(own, own->duration, typical, typical->duration);
-    uint64_t off_cpu = own->duration - own->on_cpu, preempted = own->preempted;
+        return excess(own->duration, typical, typical->duration);
     double more[RUN_STATES] = {
-        [RUN_ON_CPU] = excess(own, own->on_cpu, typical, typical->on_cpu),
-        [RUN_PREEMPTED] = excess(own, preempted, typical, typical->preempted),
-        [RUN_BLOCKED] =
-            excess(own, off_cpu - preempted, typical, typical->duration - typical->on_cpu) +
-            account_mean(typical, typical->preempted),
+        [RUN_ON_CPU] = excess(own->on_cpu, typical, typical->on_cpu),
+        [RUN_PREEMPTED] = excess(own->preempted, typical, typical->preempted),
+        [RUN_BLOCKED] = excess(time_blocked(own), typical, time_blocked(typical)),
     };
     enum run_state most = more[RUN_ON_CPU] >= more[RUN_BLOCKED] ? RUN_ON_CPU : RUN_BLOCKED;
     /* On a busy machine more work brings more preemption, so what would make the span slow by
      * itself comes first. */
-    bool suffices = more[most] > (SLOW_FACTOR - 1) * account_mean(typical, typical->duration) &&
+    bool suffices = more[most] > (SLOW_FACTOR - 1) * breakdown_mean(typical, typical->duration) &&
                     more[most] > more[RUN_PREEMPTED] / 10;
     span->cause.state = suffices || more[most] >= more[RUN_PREEMPTED] ? most : RUN_PREEMPTED;
     span->cause.preempted_longer = more[RUN_PREEMPTED] > more[span->cause.state];
     return more[span->cause.state];
 }
 
-static void explain(const struct slow_spans *all, const struct span_account *typical,
-                    struct slow_span *span, double *by_function)
+static void explain_span(const struct slow_spans *slow, const struct span_breakdown *typical,
+                         struct function_times *times, struct slow_span *span)
 {
     struct span_cause *cause = &span->cause;
     double least = GOOD_PART * blame_state(typical, span);
     if (cause->state == RUN_PREEMPTED)
         return;
     /* Weights that are not time cannot be held against a time. */
-    if (all->profile->is_time || cause->state != RUN_ON_CPU)
-        blame_function(all, typical, span, least, by_function);
-    cause->call = blame_name(typical, span, PART_CALL, least);
-    cause->span =
-        cause->function || cause->call ? NULL : blame_name(typical, span, PART_SPAN, least);
+    if (slow->profile->is_time || cause->state != RUN_ON_CPU)
+        blame_function(slow, times, span, least);
+    cause->call = blame_part(typical, span, PART_CALL, least);
+    if (!cause->function && !cause->call)
+        cause->span = blame_part(typical, span, PART_SPAN, least);
+}
+
+static void explain_group(const struct slow_spans *slow, struct slow_group *g,
+                          struct function_times *times)
+{
+    uint32_t through;
+    vec_each (part, &g->typical.parts)
+        if (part->kind == PART_STACK)
+            times->typical[own_function(slow, part, &through)][part->state] +=
+                breakdown_mean(&g->typical, part->amount);
+    vec_each (span, &g->slowest.best) {
+        span->is_slow = span->breakdown.duration > SLOW_FACTOR * g->median;
+        if (span->is_slow)
+            explain_span(slow, &g->typical, times, span);
+    }
+    vec_each (part, &g->typical.parts)
+        if (part->kind == PART_STACK)
+            times->typical[own_function(slow, part, &through)][part->state] = 0;
 }
 
 int slow_spans_explain(struct slow_spans *slow)
 {
-    scoped_free double *by_function = calloc(slow->profile->functions.count, sizeof *by_function);
-    if (!by_function)
+    size_t functions = slow->profile->functions.count;
+    scoped(function_times_free) struct function_times times = {
+        calloc(functions, sizeof *times.typical), calloc(functions, sizeof *times.own)};
+    if (!times.typical || !times.own)
         return fail_memory();
     vec_each (g, &slow->groups)
-        vec_each (span, &g->slowest.best)
-            if ((span->is_slow = span->account.duration > SLOW_FACTOR * g->median))
-                explain(slow, &g->typical, span, by_function);
+        explain_group(slow, g, &times);
     return 0;
+}
+
+static const char *state_words(const struct slow_span *span)
+{
+    switch (span->cause.state) {
+    case RUN_UNKNOWN:
+        return "not known";
+    case RUN_ON_CPU:
+        return "on a CPU";
+    case RUN_PREEMPTED:
+        return "preempted: waiting for a CPU";
+    default:
+        if (span->breakdown.source == SOURCE_SWITCHES || span->cause.function)
+            return "waiting";
+        if (span->breakdown.source == SOURCE_COUNTER)
+            return "waiting or preempted";
+        return "not sampled: waiting, preempted or in the kernel";
+    }
+}
+
+void slow_cause_print(const struct slow_span *span, FILE *out)
+{
+    const struct span_cause *c = &span->cause;
+    fputs(state_words(span), out);
+    if (c->call)
+        fprintf(out, ", in the system call %s", c->call);
+    if (c->function)
+        fprintf(out, ", in %s", c->function);
+    if (c->through)
+        fprintf(out, " (through %s)", c->through);
+    if (c->span)
+        fprintf(out, ", in the span %s", c->span);
+}
+
+void slow_why_print(const struct slow_span *span, FILE *out)
+{
+    slow_cause_print(span, out);
+    if (span->cause.preempted_longer)
+        fputs("; preempted for longer still", out);
 }

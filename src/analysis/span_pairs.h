@@ -1,4 +1,5 @@
-/* Playing the traced events that the filters keep, with each span's end joined to its beginning. */
+/* Playing the traced events that the filters keep. A span is recorded as two events, its beginning
+ * and its end, which are paired here. */
 #pragma once
 
 #include "analysis/profile.h"
@@ -13,6 +14,9 @@ struct span_consumer {
 };
 
 int span_pairs_play(const struct ownperf_profile *profile, struct span_consumer *consumer);
+
+/* Keep an event beyond the call that gave it. The caller frees the copy's `fields`. */
+int span_event_copy(struct traced *copy, const struct traced *event);
 
 /* span_filter.c: call it once, after profile_select() and before the others. */
 int span_filter_prepare(struct ownperf_profile *profile);
