@@ -25,3 +25,8 @@ int error_set_errno(const char *format, ...)
     error_set("%s: %s", what, strerror(code));
     return code;
 }
+
+int fail_reading(int err, const char *what)
+{
+    return err ? fail(-err, "cannot read %s: %s", what, strerror(-err)) : 0;
+}

@@ -3,13 +3,7 @@
  * asks afterwards. The note is the calling thread's. */
 #pragma once
 
-#include <errno.h>
-#include <stdbool.h>
-
-static inline bool is_shortage(int code)
-{
-    return code == ENOMEM || code == EMFILE || code == ENFILE;
-}
+#include "base/error.h"
 
 /* After a call that failed. */
 void shortage_note(int code);

@@ -1,4 +1,4 @@
-stateless_sources += files('cpus.c', 'read.c', 'sys.c', 'variables.c')
+stateless_sources += files('cpus.c', 'machine.c', 'procfs.c', 'sys.c', 'variables.c')
 full_sources += files(
-  'calibration.c', 'cgroup.c', 'own_cgroup.c', 'perf_access.c', 'perf_buffer.c', 'perf_ring.c',
-  'probe.c', 'procfs.c')
+  'calibration.c', 'cgroup.c', 'own_cgroup.c', 'perf_access.c', 'perf_ring.c',
+  'probe.c', 'process.c')

@@ -22,6 +22,8 @@
         .__u.__i = { PTHREAD_MUTEX_RECURSIVE } \
     }
 
+#define dirent64 dirent
+#define getdents64 getdents
 #define getcontext(context) (errno = ENOSYS, -1)
 #define rawmemchr(bytes, wanted) memchr(bytes, wanted, __PTRDIFF_MAX__)
 #define tgkill(pid, tid, signal) syscall(SYS_tgkill, pid, tid, signal)

@@ -5,11 +5,7 @@
 #include <stddef.h>
 #include <stdint.h>
 
-/* The scheduler's totals. For a thread that is on a CPU, `cpu` lags by up to a kernel tick. */
-struct run_counts {
-    uint64_t cpu, queued; /* nanoseconds on a CPU, and in line for one */
-    uint64_t turns;       /* on a CPU */
-};
+#include "os/procfs.h"
 
 enum sighting {
     SEEN_NOTHING, /* of interest: a zombie, or one of the kernel's workers */

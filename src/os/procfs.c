@@ -1,172 +1,226 @@
+/* The readers of /proc that also run inside the profiled program, even in its signal handlers.
+ * They use no allocator and no stdio. */
 #include "os/procfs.h"
 
-#include <inttypes.h>
-#include <limits.h>
 #include <string.h>
+#include <sys/stat.h>
 
+#include "base/error.h"
 #include "base/scope.h"
-#include "base/shortage.h"
 #include "os/clock.h"
 #include "os/sys.h"
 
-enum {
-    STAT_MAX = 1024,
-    PF_EXITING = 0x4, /* among a task's flags */
-    PF_FORKNOEXEC = 0x40,
-};
-
-static int open_entry(uint32_t pid, const char *name)
+/* These two of sys.h are apart from sys.c, so that a test which wraps sys_open() redirects them. */
+ssize_t sys_read_file(const char *path, char *buffer, size_t size)
 {
-    char path[64];
-    snprintf(path, sizeof path, "/proc/%u/%s", pid, name);
-    return sys_open(path);
-}
+    scoped_fd int fd = sys_open(path);
+    if (fd < 0)
+        return fd;
 
-static ssize_t read_entry(uint32_t pid, const char *name, char *out, size_t size)
-{
-    char path[96];
-    snprintf(path, sizeof path, "/proc/%u/%s", pid, name);
-    return sys_read_file(path, out, size);
-}
-
-struct code_visit {
-    int (*visit)(void *context, const struct code *code);
-    void *context;
-};
-
-/* Returns 1 if the thread has any code, which ends the search. */
-static int visit_code_of(void *context, uint32_t tid)
-{
-    const struct code_visit *v = context;
-    scoped_file FILE *maps = file_from_fd(open_entry(tid, "maps"), "r");
-    if (!maps)
-        return 0;
-
-    int err = 0, found = 0;
-    for (char line[PATH_MAX + 128]; !err && fgets(line, sizeof line, maps);) {
-        struct code code = {0};
-        int path = 0;
-        line[strcspn(line, "\n")] = '\0';
-        if (sscanf(line, "%" SCNx64 "-%" SCNx64 " %*2cx%*c %" SCNx64 " %*s %" SCNu64 " %n",
-                   &code.start, &code.end, &code.offset, &code.inode, &path) != 4)
-            continue;
-        code.path = line + path;
-        found = 1;
-        err = v->visit(v->context, &code);
+    size_t used = 0;
+    while (used < size - 1) {
+        ssize_t got = read(fd, buffer + used, size - 1 - used);
+        if (got < 0 && errno != EINTR)
+            return -errno;
+        if (got == 0)
+            break;
+        used += got > 0 ? got : 0;
     }
-    return err ?: found;
+    buffer[used] = '\0';
+    return (ssize_t)used;
 }
 
-int proc_visit_code(uint32_t pid, int (*visit)(void *context, const struct code *code),
-                    void *context)
+int sys_read_long(const char *path, long *value)
 {
-    /* The first thread may have ended before the others. */
-    int result = proc_visit_threads(pid, visit_code_of, &(struct code_visit){visit, context});
-    return result < 0 ? result : 0;
+    char text[19] = "";
+    ssize_t length = sys_read_file(path, text, sizeof text);
+    if (length < 0)
+        return (int)length;
+
+    bool is_negative = text[0] == '-';
+    const char *digits = text + is_negative;
+    if (*digits < '0' || *digits > '9')
+        return -EINVAL;
+    long magnitude = (long)proc_take_number(&digits, 10);
+    *value = is_negative ? -magnitude : magnitude;
+    return 0;
 }
 
-bool proc_mapping_at(uint32_t tid, uint64_t address, uint64_t *start, uint64_t *end)
+/* Returns the new end of the text. */
+static char *append_number(char *end, uint32_t number)
 {
-    scoped_file FILE *maps = file_from_fd(open_entry(tid, "maps"), "r");
-    while (maps && fscanf(maps, "%" SCNx64 "-%" SCNx64 "%*[^\n]", start, end) == 2)
-        if (address >= *start && address < *end)
-            return true;
-    return false;
+    char digits[16] = "", *first = digits + sizeof digits - 1;
+    do
+        *--first = (char)('0' + number % 10);
+    while (number /= 10);
+    return stpcpy(end, first);
 }
 
-int proc_visit_threads(uint32_t pid, int (*visit)(void *context, uint32_t tid), void *context)
+char *proc_path(char path[PROC_PATH_MAX], uint32_t pid, uint32_t tid, const char *name)
 {
-    scoped_dir DIR *tasks = sought(dir_from_fd(open_entry(pid, "task")));
-    if (!tasks)
-        return 0;
-
-    int err = 0;
-    for (struct dirent *entry; !err && (entry = sought(readdir(tasks)));)
-        if (entry->d_name[0] != '.')
-            err = visit(context, strtoul(entry->d_name, NULL, 10));
-    return err;
+    char *end = stpcpy(path, "/proc/");
+    if (pid == PROC_SELF)
+        end = stpcpy(end, "self");
+    else if (pid == PROC_THREAD_SELF)
+        end = stpcpy(end, "thread-self");
+    else
+        end = append_number(end, pid);
+    if (tid != PROC_WHOLE)
+        end = append_number(stpcpy(end, "/task/"), tid);
+    strcpy(stpcpy(end, "/"), name);
+    return path;
 }
 
-bool proc_thread_name(uint32_t pid, uint32_t tid, char name[16])
+char *proc_descriptor_path(char path[PROC_PATH_MAX], uint32_t pid, int fd)
 {
-    char entry[32], text[32];
-    snprintf(entry, sizeof entry, "task/%u/comm", tid);
-    ssize_t length = read_entry(pid, entry, text, sizeof text);
-    if (length < 1 || length > 16)
+    proc_path(path, pid, PROC_WHOLE, "fd/");
+    append_number(path + strlen(path), fd);
+    return path;
+}
+
+int proc_open(uint32_t pid, uint32_t tid, const char *name)
+{
+    char path[PROC_PATH_MAX];
+    return sys_open(proc_path(path, pid, tid, name));
+}
+
+ssize_t proc_read(uint32_t pid, uint32_t tid, const char *name, char *text, size_t size)
+{
+    char path[PROC_PATH_MAX];
+    return sys_read_file(proc_path(path, pid, tid, name), text, size);
+}
+
+uint64_t proc_take_number(const char **text, unsigned base)
+{
+    const char *at = *text;
+    uint64_t number = 0;
+    while (*at == ' ' || *at == '\t')
+        at++;
+    for (;; at++) {
+        if (*at >= '0' && *at <= '9')
+            number = number * base + (*at - '0');
+        else if (base == 16 && *at >= 'a' && *at <= 'f')
+            number = number * base + (*at - 'a' + 10);
+        else
+            break;
+    }
+    *text = at;
+    return number;
+}
+
+/* The line of groups can take hundreds of kilobytes, and most of what we need comes after it. */
+int proc_read_status(uint32_t pid, uint32_t tid, char text[PROC_STATUS_MAX])
+{
+    enum {
+        COLUMNS_KEPT = 320 /* enough for an ID in each of 32 nested PID namespaces */
+    };
+    *text = '\0';
+    scoped_fd int fd = proc_open(pid, tid, "status");
+    if (fd < 0)
+        return fd;
+
+    char chunk[2048];
+    size_t used = 0, column = 0;
+    ssize_t got;
+    while ((got = TEMP_FAILURE_RETRY(read(fd, chunk, sizeof chunk))) > 0)
+        for (ssize_t i = 0; i < got && used < PROC_STATUS_MAX - 1; i++) {
+            column = chunk[i] == '\n' ? 0 : column + 1;
+            if (column <= COLUMNS_KEPT)
+                text[used++] = chunk[i];
+        }
+    text[got < 0 ? 0 : used] = '\0';
+    return got < 0 ? -errno : 0;
+}
+
+const char *proc_status_field(const char *status, const char *key)
+{
+    size_t length = strlen(key);
+    for (const char *at = status; (at = strstr(at, key)); at++)
+        if ((at == status || at[-1] == '\n') && at[length] == ':')
+            return at + length + 1 + (at[length + 1] == '\t');
+    return "";
+}
+
+uint64_t proc_status_number(const char *status, const char *key)
+{
+    const char *value = proc_status_field(status, key);
+    return proc_take_number(&value, 10);
+}
+
+/* The line has an ID for each namespace, from that of /proc inwards. */
+uint32_t proc_status_inner_id(const char *status, bool *is_nested)
+{
+    const char *ids = proc_status_field(status, "NSpid");
+    uint32_t id = proc_take_number(&ids, 10);
+    if (is_nested)
+        *is_nested = *ids == '\t';
+    while (*ids == '\t')
+        id = proc_take_number(&ids, 10);
+    return id;
+}
+
+bool proc_thread_name(uint32_t pid, uint32_t tid, char name[PROC_NAME_SIZE])
+{
+    char text[2 * PROC_NAME_SIZE];
+    ssize_t length = proc_read(pid, tid, "comm", text, sizeof text);
+    if (length < 1 || length > PROC_NAME_SIZE)
         return false;
-    *(char *)mempcpy(name, text, length - 1) = '\0';
+    *(char *)mempcpy(name, text, length - 1) = '\0'; /* without the line break */
     return true;
 }
 
-ssize_t proc_command(uint32_t pid, char *out, size_t size)
+int proc_visit_folder(int folder, proc_visit_fn *visit, void *context)
 {
-    return read_entry(pid, "cmdline", out, size);
+    _Alignas(struct dirent64) char entries[4096];
+    ssize_t size;
+    while ((size = getdents64(folder, (void *)entries, sizeof entries)) > 0)
+        for (ssize_t at = 0; at < size;) {
+            const struct dirent64 *entry = (const void *)(entries + at);
+            const char *name = entry->d_name;
+            int result = *name == '.' ? 0 : visit(context, proc_take_number(&name, 10));
+            if (result)
+                return result;
+            at += entry->d_reclen;
+        }
+    return size < 0 && is_shortage(errno) ? -errno : 0;
 }
 
-bool proc_status(uint32_t pid, const char *key, long *value)
+int proc_visit_threads(uint32_t pid, proc_visit_fn *visit, void *context)
 {
-    char text[4096], pattern[32];
-    int length = snprintf(pattern, sizeof pattern, "\n%s:", key);
-    const char *line =
-        read_entry(pid, "status", text, sizeof text) > 0 ? strstr(text, pattern) : NULL;
-    if (line)
-        *value = strtol(line + length, NULL, 10);
-    return line;
+    scoped_fd int folder = proc_open(pid, PROC_WHOLE, "task");
+    if (folder < 0)
+        return is_shortage(-folder) ? folder : 0;
+    return proc_visit_folder(folder, visit, context);
 }
 
-bool proc_own_time(uint32_t pid, uint64_t *nanoseconds)
+/* The folder has a link for each thread, and two more. */
+int proc_count_threads(uint32_t pid)
 {
-    clockid_t clock;
-    return clock_getcpuclockid((pid_t)pid, &clock) == 0 && (*nanoseconds = clock_read(clock));
+    char path[PROC_PATH_MAX];
+    struct stat st;
+    if (stat(proc_path(path, pid, PROC_WHOLE, "task"), &st))
+        return -errno;
+    return st.st_nlink > 2 ? (int)st.st_nlink - 2 : 0;
 }
 
-bool proc_thread_time(uint32_t pid, uint32_t tid, uint64_t *nanoseconds)
+uint64_t proc_own_pid_namespace(void)
 {
-    char entry[48], text[96];
-    snprintf(entry, sizeof entry, "task/%u/schedstat", tid);
-    return read_entry(pid, entry, text, sizeof text) > 0 &&
-           sscanf(text, "%" SCNu64, nanoseconds) == 1;
+    struct stat st;
+    return stat("/proc/self/ns/pid", &st) ? 0 : st.st_ino;
 }
 
-/* The fields from the state on. The name before them, in parentheses, may hold anything. */
-static const char *read_stat(uint32_t pid, const char *entry, char text[STAT_MAX])
+/* The line is "monotonic SECONDS NANOSECONDS", and only the seconds may be negative. */
+uint64_t proc_own_clock_offset(void)
 {
-    return read_entry(pid, entry, text, STAT_MAX) > 0 ? strrchr(text, ')') : NULL;
-}
-
-static bool read_flags(uint32_t pid, const char *entry, unsigned *flags)
-{
-    char text[STAT_MAX];
-    const char *fields = read_stat(pid, entry, text);
-    return fields && sscanf(fields, ") %*s %*s %*s %*s %*s %*s %u", flags) == 1;
-}
-
-bool proc_is_bare_fork(uint32_t pid)
-{
-    unsigned flags;
-    return read_flags(pid, "stat", &flags) && flags & PF_FORKNOEXEC;
-}
-
-bool proc_thread_lives(uint32_t pid, uint32_t tid)
-{
-    char entry[32];
-    unsigned flags;
-    snprintf(entry, sizeof entry, "task/%u/stat", tid);
-    return read_flags(pid, entry, &flags) && !(flags & PF_EXITING);
-}
-
-bool proc_times(uint32_t pid, struct proc_times *times)
-{
-    char text[STAT_MAX];
-    uint64_t system, children_user, children_system, tick = NS_PER_S / sysconf(_SC_CLK_TCK);
-    const char *fields = read_stat(pid, "stat", text);
-    if (!fields || sscanf(fields,
-                          ") %*s %" SCNu32 " %*s %*s %*s %*s %*s %*s %*s %*s %*s %*s %" SCNu64
-                          " %" SCNu64 " %" SCNu64,
-                          &times->parent, &system, &children_user, &children_system) != 4)
-        return false;
-    times->own.system = system * tick;
-    times->children.total = (children_user + children_system) * tick;
-    times->children.system = children_system * tick;
-    return proc_own_time(pid, &times->own.total);
+    char text[256] = "";
+    sys_read_file("/proc/self/timens_offsets", text, sizeof text);
+    const char *at = strstr(text, "monotonic");
+    if (!at)
+        return 0;
+    at += strlen("monotonic");
+    at += strspn(at, " ");
+    bool is_negative = *at == '-';
+    at += is_negative;
+    uint64_t seconds = proc_take_number(&at, 10);
+    return (is_negative ? -seconds : seconds) * NS_PER_S + proc_take_number(&at, 10);
 }

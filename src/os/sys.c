@@ -2,6 +2,8 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <sys/ioctl.h>
+#include <sys/mman.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
@@ -15,4 +17,23 @@ int sys_open(const char *path)
 {
     int fd = open(path, O_RDONLY | O_CLOEXEC);
     return fd < 0 ? -errno : fd;
+}
+
+int sys_perf_map(int fd, size_t size, off_t offset, void **memory)
+{
+    void *mapped = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_SHARED, fd, offset);
+    if (mapped == MAP_FAILED)
+        return -errno;
+    *memory = mapped;
+    return 0;
+}
+
+void sys_perf_unmap(void *memory, size_t size)
+{
+    munmap(memory, size);
+}
+
+int sys_perf_control(int fd, unsigned long request)
+{
+    return ioctl(fd, request, 0) ? -errno : 0;
 }
