@@ -14,7 +14,6 @@
 #include <unistd.h>
 
 #include "../base/memory_stream.h"
-#include "../base/shortage.h"
 #include "cli.h"
 #include "peer.h"
 
@@ -132,7 +131,7 @@ static int screen_user(struct http_request *request)
 {
     uid_t user;
     bool is_known = peer_user(socket_of(request), &user);
-    if (!is_known && (is_shortage(errno) || errno == ENOBUFS))
+    if (!is_known && (errno == ENOMEM || errno == EMFILE || errno == ENFILE || errno == ENOBUFS))
         return http_refuse(request, MHD_HTTP_INTERNAL_SERVER_ERROR,
                            "Cannot tell who is asking: %m");
     if (!is_known)
