@@ -58,6 +58,11 @@ void collector_begin(struct collector *c, struct consumer *consumer, struct even
     frames_begin(&c->frames, &c->out);
 }
 
+void collector_set_rate(struct collector *c, const struct event *begin)
+{
+    runtimes_begin(&c->runtimes, begin);
+}
+
 static void walk(struct collector *c, const struct capture *capture)
 {
     unwind(&c->cache, frames_space(&c->frames, capture->thread->process), capture->registers,
@@ -69,7 +74,7 @@ static void walk(struct collector *c, const struct capture *capture)
  * would give it wrong names. Generated code gives none, so it counts from the sample on. */
 static bool find_generated_code(struct collector *c, struct process *process)
 {
-    if (c->tasks.coverage.engine_knows_threads) /* which is the perf engine */
+    if (c->tasks.reported & REPORTS_MAPPINGS)
         return false;
     tasks_look_for_code_of(&c->tasks, process, clock_now());
 

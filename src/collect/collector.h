@@ -3,6 +3,7 @@
 
 #include "collect/frames.h"
 #include "collect/outer_frames.h"
+#include "collect/provider.h"
 #include "collect/providers/runtimes.h"
 #include "collect/sampler.h"
 #include "collect/stacks.h"
@@ -42,9 +43,14 @@ void collector_reset(struct collector *collector);
 /* Emit the first events. */
 void collector_begin(struct collector *collector, struct consumer *consumer, struct event *begin);
 
+/* Sampling goes on at the rate and period of this EVENT_BEGIN, which is not emitted. */
+void collector_set_rate(struct collector *collector, const struct event *begin);
+
 /* Times never go back: a record that comes late takes the time of the one before. */
 static inline void collector_set_time(struct collector *collector, uint64_t time)
 {
+    if (collector->tasks.coverage.engine_knows_threads)
+        collector->tasks.reported = REPORTS_THREADS | REPORTS_MAPPINGS;
     struct interleaved *other = collector->tasks.interleaved;
     if (other && other->due <= time)
         other->catch_up(other, time);

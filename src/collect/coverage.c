@@ -4,7 +4,8 @@
 
 #include "agent/own_thread.h"
 #include "base/patterns.h"
-#include "collect/engine.h"
+#include "collect/collector.h"
+#include "os/clock.h"
 
 /* A clock that is read from outside lags by up to a kernel tick, and so do timers' samples. */
 #define TICK_SLACK (20 * NS_PER_MS)
@@ -206,6 +207,12 @@ void coverage_count_late(struct tasks *tasks, struct process *process, uint64_t 
         process->coverage.balance -= (int64_t)weight;
 }
 
+void coverage_count_system_time(struct tasks *tasks, struct process *process, uint64_t weight)
+{
+    process->coverage.system_sampled += weight;
+    tasks->coverage.system_covered += weight;
+}
+
 void coverage_thread_begins(struct tasks *tasks, struct thread *thread)
 {
     struct process_coverage *process = &thread->process->coverage;
@@ -310,10 +317,10 @@ uint64_t coverage_process_ends(struct tasks *tasks, struct process *process, uin
     if (!coverage->collector || coverage->only_pid)
         return cpu_time;
     /* The clock of a process that only ever had one thread is that thread's. */
-    if (!own->threads_seen && !coverage->engine_knows_threads)
+    if (!own->threads_seen && !(tasks->reported & REPORTS_THREADS))
         tasks_thread(tasks, process, process->pid);
     struct thread *first = LIST_FIRST(&process->threads);
-    if (first && own->threads_seen == 1 && coverage->engine_knows_threads)
+    if (first && own->threads_seen == 1 && tasks->reported & REPORTS_THREADS)
         first->cpu_time = MAX(first->cpu_time, cpu_time);
     while (!LIST_EMPTY(&process->threads))
         tasks_thread_exit(tasks, LIST_FIRST(&process->threads));
@@ -370,7 +377,7 @@ static void decay(int64_t *balance)
 
 static void read_thread_clocks(struct tasks *tasks, struct process *process)
 {
-    if (!tasks->coverage.engine_knows_threads)
+    if (!(tasks->reported & REPORTS_THREADS))
         proc_visit_threads(process->pid, add_unseen_thread, &(struct listing){tasks, process});
     for (struct thread *thread = LIST_FIRST(&process->threads), *next; thread; thread = next) {
         next = LIST_NEXT(thread, link);
@@ -450,7 +457,6 @@ void coverage_settle(struct tasks *tasks, bool all)
     struct coverage *coverage = &tasks->coverage;
     if (!coverage->collector)
         return;
-    coverage->period = NS_PER_S / coverage->request->options.rate;
 
     /* The clocks are ahead of the samples by the time since the drain. */
     int64_t slack = slack_of(coverage) + (int64_t)(clock_now() - tasks->out->time);
@@ -494,27 +500,29 @@ static int note_clock_at_start(void *context, uint32_t tid)
     return map_put(&baseline->coverage->clocks_at_start, tid, clock);
 }
 
-void coverage_start(struct collector *c, const struct engine_request *request,
-                    const struct event *begin)
+void coverage_start(struct collector *c, const struct coverage_options *options)
 {
     struct coverage *coverage = &c->tasks.coverage;
-    const struct ownperf_recording_options *options = &request->options;
-    if (!begin->begin.period || strcmp(begin->begin.unit, UNIT_NANOSECONDS) != 0 || options->cpus ||
-        request->only_tid)
-        return;
     if (options->threads &&
         output_failed(&c->out, patterns_parse(options->threads, &coverage->threads)))
         return;
     coverage->collector = c;
-    coverage->request = request;
     coverage->own_pid = getpid();
-    coverage->period = begin->begin.period;
+    coverage->period = options->period;
     coverage->last_settled = c->out.time;
-    coverage->only_pid = request->for_profiles ? request->pid : 0;
-    coverage->awaits_clocks = request->running && !strcmp(begin->begin.engine, "perf");
-    if (request->running && !coverage->awaits_clocks)
-        output_failed(&c->out, proc_visit_threads(request->pid, note_clock_at_start,
-                                                  &(struct baseline){coverage, request->pid}));
+    coverage->only_pid = options->only_pid;
+}
+
+void coverage_set_period(struct collector *c, uint64_t period)
+{
+    c->tasks.coverage.period = period ?: c->tasks.coverage.period;
+}
+
+void coverage_process_was_running(struct collector *c, uint32_t pid)
+{
+    struct baseline baseline = {&c->tasks.coverage, pid};
+    if (c->tasks.coverage.collector)
+        output_failed(&c->out, proc_visit_threads(pid, note_clock_at_start, &baseline));
 }
 
 void coverage_thread_was_running(struct coverage *coverage, struct thread *thread)

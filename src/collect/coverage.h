@@ -14,7 +14,6 @@
 #include "base/map.h"
 
 struct collector;
-struct engine_request;
 struct process;
 struct tasks;
 struct thread;
@@ -42,7 +41,8 @@ struct ended_unread {
 
 struct process_coverage {
     int64_t balance;
-    uint64_t system_paid;     /* of the system time in its account */
+    uint64_t system_paid; /* of the system time in its account */
+    uint64_t system_sampled;
     uint64_t clocks_of_ended; /* the sum over its threads that have ended */
     bool has_seen_child;
     bool is_noted_as_ended;
@@ -62,20 +62,20 @@ enum coverage_marker {
 
 /* A zeroed one is switched off. */
 struct coverage {
-    struct collector *collector;          /* NULL: off */
-    const struct engine_request *request; /* whose rate follows that of a program's profiles */
+    struct collector *collector; /* NULL: off */
     uint64_t period;
     uint32_t only_pid;        /* of a program's own profiles, which leave our threads out; or 0 */
     struct patterns *threads; /* if only some are sampled, only they are accounted for */
 
     /* The engine sets these. */
-    bool engine_knows_threads; /* it tells of the start and end of each */
+    bool engine_knows_threads;
     bool skips_system_time;
     bool samples_short_tasks; /* as fairly as long ones, so they leave no remainder of their own */
     uint64_t last_loss;       /* when it last lost samples, or was throttled */
 
     int64_t balance;
     uint64_t total, last_settled;
+    uint64_t system_covered;
     uint64_t total_at_all; /* when all was last settled */
     struct ended_unread processes;
     bool awaits_clocks;         /* see coverage_thread_was_running() */
@@ -87,12 +87,19 @@ struct coverage {
     } markers[COVERAGE_MARKERS];
 };
 
-struct event;
+struct coverage_options {
+    uint64_t period;     /* of sampling, in nanoseconds */
+    const char *threads; /* patterns for the names of the threads that are sampled; NULL: all */
+    uint32_t only_pid;   /* see struct coverage */
+};
 
-/* Before the first process is added. `request` must outlive it. It stays off unless weights are CPU
- * time on all CPUs. */
-void coverage_start(struct collector *collector, const struct engine_request *request,
-                    const struct event *begin);
+/* Switch it on, before the first process is added. That makes sense only if samples weigh CPU time
+ * and are taken on all CPUs. */
+void coverage_start(struct collector *collector, const struct coverage_options *options);
+void coverage_set_period(struct collector *collector, uint64_t period);
+
+/* Leave out the CPU time that the process's threads had before the recording. */
+void coverage_process_was_running(struct collector *collector, uint32_t pid);
 
 /* Leave out the CPU time that the thread had before the recording. The perf engine lists a running
  * process's threads anyway, so it calls this for each, and then clears `awaits_clocks`. */
@@ -107,6 +114,9 @@ void coverage_free(struct coverage *coverage);
 void coverage_count(struct tasks *tasks, struct thread *thread, uint64_t weight);
 /* The same for a thread that has ended. `process` is NULL if that has too. */
 void coverage_count_late(struct tasks *tasks, struct process *process, uint64_t weight);
+
+/* Besides, for a sample that is known to stand for time in the kernel. */
+void coverage_count_system_time(struct tasks *tasks, struct process *process, uint64_t weight);
 
 /* From a switch record, at the output's time. */
 void coverage_switch(struct tasks *tasks, struct thread *thread, bool is_on_cpu);

@@ -17,6 +17,8 @@ void tasks_thread_exit(struct tasks *tasks, struct thread *thread)
     coverage_thread_ends(tasks, thread);
     if (tasks->interleaved)
         tasks->interleaved->thread_ends(tasks->interleaved, thread);
+    if (tasks->on_thread_exit)
+        tasks->on_thread_exit(tasks->on_thread_exit_context, thread);
     map_remove(&tasks->by_tid, thread->tid);
     LIST_REMOVE(thread, link);
     free(thread->off_cpu);
@@ -151,8 +153,8 @@ struct thread *tasks_thread(struct tasks *tasks, struct process *process, uint32
 
 bool tasks_is_ours(const struct thread *thread)
 {
-    static const char *const jobs[] = {"attach", "collect", "control", "deliver",
-                                       "leader", "relief",  "sample"};
+    static const char *const jobs[] = {"assist",  "attach", "collect", "control",
+                                       "deliver", "leader", "relief",  "sample"};
     if (thread->tid == thread->process->pid || strncmp(thread->name, "ownperf-", 8) != 0)
         return false;
     for (size_t i = 0; i < COUNT_OF(jobs); i++)
@@ -178,6 +180,13 @@ void tasks_rename(struct tasks *tasks, struct thread *thread, const char *name)
         thread->announced = false;
         tasks_announce(tasks, thread);
     }
+}
+
+void tasks_map_code(struct tasks *tasks, struct process *process, struct thread *thread,
+                    const struct code *code)
+{
+    if (!thread || !runtime_take_sign(thread, code))
+        output_failed(tasks->out, code_map_add(&process->code, code, tasks->out->time));
 }
 
 struct maps_reading {

@@ -4,9 +4,23 @@
 #include <sys/queue.h>
 
 #include "base/map.h"
+#include "collect/code_map.h"
 #include "collect/coverage.h"
 #include "collect/cpu_ledger.h"
 #include "collect/output.h"
+
+/* The kernel's IDs of processes and threads are below this. A source that cannot learn the real ID
+ * of a task in another PID namespace adds a multiple of it to the ID that the task has there. */
+enum {
+    ID_LIMIT = 1 << 22,
+    PID_LIMIT = ID_LIMIT,
+};
+
+/* What the sources report as it happens. The collector has to look for the rest. */
+enum {
+    REPORTS_THREADS = 1,  /* the start and end of each */
+    REPORTS_MAPPINGS = 2, /* each executable one, a JIT's too */
+};
 
 struct process;
 struct thread;
@@ -70,6 +84,10 @@ struct tasks {
     struct map by_pid, by_tid;
     struct map run_states; /* by thread: the CPU and state of its latest switch event, as a pair */
     struct interleaved *interleaved; /* or NULL */
+    unsigned reported;               /* REPORTS_THREADS, REPORTS_MAPPINGS */
+    /* NULL, or called just before a thread is freed. */
+    void (*on_thread_exit)(void *context, struct thread *thread);
+    void *on_thread_exit_context;
     /* NULL, or an engine's own count for cpu_ledger_at_least(), which may be 0. */
     uint64_t (*least_total)(void *context);
     void *least_total_context;
@@ -104,6 +122,10 @@ void tasks_rename(struct tasks *tasks, struct thread *thread, const char *name);
 bool tasks_is_ours(const struct thread *thread);
 void tasks_announce(struct tasks *tasks, struct thread *thread);
 void tasks_thread_exit(struct tasks *tasks, struct thread *thread);
+
+/* The process has mapped code, at the output's time. `thread` did so, or is NULL if unknown. */
+void tasks_map_code(struct tasks *tasks, struct process *process, struct thread *thread,
+                    const struct code *code);
 
 /* Add the code that /proc shows and the map lacks, valid from `time`. Returns whether any was. */
 bool tasks_read_maps(struct tasks *tasks, struct process *process, uint64_t time);

@@ -201,6 +201,7 @@ int recorder_retune(struct ownperf_recording *r, int32_t rate)
             open_idle(r);
     }
     start_again(r);
-    runtimes_begin(&r->collector->runtimes, &r->engine->begin);
+    collector_set_rate(r->collector, &r->engine->begin);
+    coverage_set_period(r->collector, r->engine->begin.begin.period);
     return refusal.error ? fail(-refusal.error, "%s", refusal.message) : 0;
 }

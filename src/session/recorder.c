@@ -116,7 +116,16 @@ int recorder_begin(struct ownperf_recording *r, const char *name, const char *ar
     tell_of_limit(&c->out, "threads", r->request.options.threads);
     tell_of_limit(&c->out, "CPUs", r->request.options.cpus);
     tracing_start(r->tracing);
-    coverage_start(c, &r->request, &r->engine->begin);
+    const struct event *begin = &r->engine->begin;
+    if (begin->begin.period && !strcmp(begin->begin.unit, UNIT_NANOSECONDS) && !o->cpus &&
+        !r->request.only_tid) {
+        coverage_start(
+            c, &(struct coverage_options){begin->begin.period, o->threads, r->hub.only_pid});
+        c->tasks.coverage.awaits_clocks =
+            r->request.running && !strcmp(begin->begin.engine, "perf");
+        if (r->request.running && !c->tasks.coverage.awaits_clocks)
+            coverage_process_was_running(c, pid);
+    }
 
     struct process *process = tasks_fork(&c->tasks, pid, 0);
     if (process) {

@@ -11,7 +11,7 @@
 #include "base/scope.h"
 #include "base/shortage.h"
 #include "collect/providers/runtime.h"
-#include "sources/timer/engine.h"
+#include "os/clock.h"
 
 enum {
     WAITING_MAX = 4096 /* anyone can connect */

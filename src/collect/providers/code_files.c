@@ -8,8 +8,8 @@
 
 #include "base/scope.h"
 #include "base/shortage.h"
+#include "os/clock.h"
 #include "os/sys.h"
-#include "sources/timer/engine.h"
 
 enum {
     WINDOW_BYTES = 64 << 10,

@@ -2,7 +2,7 @@
 #include <sys/param.h>
 
 #include "collect/providers/runtime.h"
-#include "sources/timer/engine.h"
+#include "os/clock.h"
 
 enum {
     HANDED_FRAMES_MAX = 4 << 20 /* at one tick */

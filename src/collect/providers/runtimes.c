@@ -1,5 +1,6 @@
 #include <sys/param.h>
 
+#include "collect/providers/list.h"
 #include "collect/providers/runtime.h"
 #include "os/clock.h"
 
@@ -228,4 +229,65 @@ void runtimes_close(struct collector *c)
     LIST_FOREACH (process, &c->tasks.processes, link)
         runtime_end(process);
     arrivals_close(&c->runtimes);
+}
+
+int providers_add_all(struct collector *c)
+{
+    (void)c;
+    return 0;
+}
+
+int providers_prepare_command(struct collector *c, char ***envp)
+{
+    return runtimes_listen(&c->runtimes, envp);
+}
+
+void providers_attach(struct collector *c, uint32_t pid)
+{
+    runtimes_attach(&c->runtimes, pid);
+}
+
+void providers_observe_self(struct collector *c, void (*wake)(void *context), void *context)
+{
+    runtimes_watch_self(&c->runtimes, wake, context);
+}
+
+void providers_start_threads(struct collector *c)
+{
+    runtimes_start_callback(&c->runtimes);
+}
+
+void providers_leave_self(struct collector *c)
+{
+    runtimes_stop_watching_self(c);
+}
+
+int providers_fd(const struct collector *c, size_t index)
+{
+    return index ? -1 : runtimes_fd(&c->runtimes);
+}
+
+uint64_t providers_drain(struct collector *c)
+{
+    return runtimes_drain(c);
+}
+
+void providers_settle(struct collector *c)
+{
+    runtimes_settle(c);
+}
+
+void providers_close_in_child(struct collector *c)
+{
+    runtimes_forsake(&c->runtimes);
+}
+
+void providers_advance(struct collector *c, struct process *process)
+{
+    runtime_advance(c, process);
+}
+
+const char *providers_labels(struct collector *c, struct thread *thread)
+{
+    return runtime_labels(c, thread);
 }

@@ -3,7 +3,7 @@
 
 #include "base/scope.h"
 #include "collect/providers/runtime.h"
-#include "sources/timer/engine.h"
+#include "os/clock.h"
 
 #define TID_UNKNOWN UINT32_MAX
 

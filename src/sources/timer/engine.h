@@ -6,11 +6,6 @@
 #include "sources/timer/lockstep.h"
 #include "sources/timer/spares.h"
 
-/* A process in another PID namespace gets a number above all real ones. */
-enum {
-    PID_LIMIT = 1 << 22
-};
-
 /* A ring, and its oldest record. */
 struct source {
     struct guest *guest;
