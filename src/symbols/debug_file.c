@@ -6,8 +6,8 @@
 #include <string.h>
 #include <zlib.h>
 
+#include "base/error.h"
 #include "base/scope.h"
-#include "base/shortage.h"
 
 #if HAVE_DEBUGINFOD
 #include <dlfcn.h>
@@ -16,7 +16,7 @@
 
 static bool open_matching(struct elf_file *debug, const char *path, const char *build_id)
 {
-    if (elf_file_open(debug, path) && strcmp(debug->build_id, build_id) == 0)
+    if (elf_file_try(debug, path) && strcmp(debug->build_id, build_id) == 0)
         return true;
     elf_file_close(debug);
     return false;
@@ -33,15 +33,15 @@ bool debug_file_by_build_id(struct elf_file *debug, const char *build_id, const 
            (*root && open_matching(debug, path + strlen(root), build_id));
 }
 
-static uint32_t checksum(int fd)
+static uint32_t checksum(struct elf_file *file)
 {
     uint8_t buffer[16 << 10];
     uint32_t crc = 0;
     ssize_t got;
-    for (off_t at = 0; (got = pread(fd, buffer, sizeof buffer, at)) > 0; at += got)
+    for (off_t at = 0; (got = pread(file->fd, buffer, sizeof buffer, at)) > 0; at += got)
         crc = crc32_z(crc, buffer, got);
     if (got < 0)
-        shortage_note(errno);
+        keep_shortage(&file->error, errno);
     return crc;
 }
 
@@ -53,7 +53,7 @@ bool debug_file_by_link(struct elf_file *debug, const struct elf_file *file, con
     } places[] = {{"", ""}, {"", ".debug/"}, {DEBUG_ROOT, ""}};
 
     GElf_Word crc;
-    const char *name = sought(dwelf_elf_gnu_debuglink(file->elf, &crc));
+    const char *name = try_lookup(&debug->error, dwelf_elf_gnu_debuglink(file->elf, &crc));
     for (size_t i = 0; name && i < COUNT_OF(places); i++) {
         char candidate[2 * PATH_MAX];
         snprintf(candidate, sizeof candidate, "%s%s%.*s%s%s", root, places[i].before,
@@ -61,8 +61,7 @@ bool debug_file_by_link(struct elf_file *debug, const struct elf_file *file, con
         if (!open_matching(debug, candidate, file->build_id))
             continue;
         /* The link may well name a file like the stripped one itself. */
-        if (elf_file_section(debug, ".symtab", NULL) &&
-            (*file->build_id || checksum(debug->fd) == crc))
+        if (elf_file_section(debug, ".symtab", NULL) && (*file->build_id || checksum(debug) == crc))
             return true;
         elf_file_close(debug);
     }
@@ -71,19 +70,27 @@ bool debug_file_by_link(struct elf_file *debug, const struct elf_file *file, con
 
 bool debug_file_embedded(struct elf_file *debug, const struct elf_file *file)
 {
-    Elf_Data *packed = elf_file_data(file, ".gnu_debugdata");
-    for (size_t room = packed ? 16 * packed->d_size : 0; room && room < 1 << 30; room *= 4) {
-        scoped_free uint8_t *image = sought(malloc(room));
+    Elf_Data *packed = elf_file_data(file, ".gnu_debugdata", &debug->error);
+    if (!packed)
+        return false;
+
+    /* The unpacked size is not stated, so try again with more room until it fits. */
+    for (size_t room = 16 * packed->d_size; room && room < 1 << 30; room *= 4) {
+        scoped_free uint8_t *image = malloc(room);
         uint64_t memory_limit = 256 << 20;
         size_t read = 0, size = 0;
-        if (!image)
-            break;
-        lzma_ret result = lzma_stream_buffer_decode(&memory_limit, 0, NULL, packed->d_buf, &read,
-                                                    packed->d_size, image, &size, room);
-        if (result == LZMA_OK)
-            return elf_file_adopt(debug, take_ptr(image), size);
+        lzma_ret result = LZMA_MEM_ERROR;
+        if (image)
+            result = lzma_stream_buffer_decode(&memory_limit, 0, NULL, packed->d_buf, &read,
+                                               packed->d_size, image, &size, room);
+        if (result == LZMA_OK) {
+            int earlier = debug->error;
+            bool is_open = elf_file_adopt(debug, take_ptr(image), size);
+            keep_shortage(&debug->error, -earlier);
+            return is_open;
+        }
         if (result == LZMA_MEM_ERROR)
-            shortage_note(ENOMEM);
+            keep_shortage(&debug->error, ENOMEM);
         if (result != LZMA_BUF_ERROR)
             break;
     }
@@ -102,6 +109,7 @@ const char *debug_file_cannot_download(void)
     return client_library() ? NULL : "libdebuginfod is not installed";
 }
 
+/* Returns 0 or an errno value. */
 static int download(const char *build_id, char **path)
 {
     void *library = client_library();

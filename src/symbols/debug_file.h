@@ -1,5 +1,7 @@
-/* Finding the separate file that holds a stripped file's symbols and debug information. Each
- * function checks that what it found belongs to that file, and returns whether it opened one. */
+/* Finding the separate file that holds a stripped file's symbols and debug information.
+ *
+ * Each search takes a closed `debug`, checks that what it finds belongs to the stripped file, and
+ * returns whether it opened one. A shortage stays in debug->error, also through later searches. */
 #pragma once
 
 #include "symbols/elf_file.h"
@@ -33,5 +35,5 @@ bool debug_file_download(struct elf_file *debug, struct debug_search *search, co
 /* How the last download failed, to follow a clause: ", and ...". "" if none was tried. */
 const char *debug_file_download_failure(const struct debug_search *search);
 
-/* Why that can never work here, or NULL. */
+/* Why no download can work on this machine or with this build, or NULL. */
 const char *debug_file_cannot_download(void);

@@ -89,7 +89,8 @@ static void run_long_cpp(struct job *job, size_t length)
 
 /* The last resort, for a template that is too much for libiberty: the names before its first
  * argument. Each is mangled as its length and its letters. */
-static int outline(const char *symbol, int options, demangle_callbackref add, void *context)
+static int demangle_outer_names(const char *symbol, int options, demangle_callbackref add,
+                                void *context)
 {
     const char *at = symbol + strlen("_Z"), *separator = "";
     (void)options;
@@ -164,7 +165,7 @@ char *demangle(const char *symbol)
     char *regions = strchr(bare, '\0');
     if (!run(&job, rust_demangle_callback) && is_cpp(bare)) {
         demangle_cpp(&job);
-        job.is_done = job.is_done || run(&job, outline);
+        job.is_done = job.is_done || run(&job, demangle_outer_names);
         if (job.is_done)
             keep_regions(regions = strchrnul(bare, '.'));
     }

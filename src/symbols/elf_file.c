@@ -5,8 +5,9 @@
 #include <string.h>
 #include <sys/stat.h>
 
+#include "base/error.h"
 #include "base/scope.h"
-#include "base/shortage.h"
+#include "os/procfs.h"
 
 void build_id_format(char text[BUILD_ID_TEXT], const uint8_t *bytes, size_t size)
 {
@@ -18,20 +19,33 @@ void build_id_format(char text[BUILD_ID_TEXT], const uint8_t *bytes, size_t size
     *text = '\0';
 }
 
-static bool finish_opening(struct elf_file *file)
+/* libelf reads each table at its first use. With these read, no later look at a segment or at a
+ * section's header can fail. */
+static void read_headers(struct elf_file *file)
 {
-    if (!file->elf || elf_kind(file->elf) != ELF_K_ELF) {
-        elf_file_close(file);
-        return false;
-    }
     const void *id = NULL;
     ssize_t size;
-    sought((size = dwelf_elf_gnu_build_id(file->elf, &id)) > 0);
+    try_lookup(&file->error, (size = dwelf_elf_gnu_build_id(file->elf, &id)) > 0);
     build_id_format(file->build_id, id, size > 0 ? size : 0);
 
-    GElf_Phdr first;
-    sought(gelf_getphdr(file->elf, 0, &first)); /* loads them all */
-    return true;
+    GElf_Phdr segment;
+    GElf_Shdr section;
+    size_t names;
+    try_lookup(&file->error, gelf_getphdr(file->elf, 0, &segment));
+    if (try_lookup(&file->error, elf_getshdrstrndx(file->elf, &names) == 0) &&
+        try_lookup(&file->error, gelf_getshdr(elf_getscn(file->elf, names), &section)))
+        try_lookup(&file->error, elf_strptr(file->elf, names, 0));
+}
+
+static bool finish_opening(struct elf_file *file)
+{
+    bool is_elf = file->elf && elf_kind(file->elf) == ELF_K_ELF;
+    if (is_elf)
+        read_headers(file);
+    if (is_elf && !file->error)
+        return true;
+    elf_file_close(file);
+    return false;
 }
 
 bool elf_file_open(struct elf_file *file, const char *path)
@@ -39,30 +53,48 @@ bool elf_file_open(struct elf_file *file, const char *path)
     struct stat st;
     *file = (struct elf_file){0};
     /* Merely opening a device or a FIFO can block or have effects. */
-    if (!sought(stat(path, &st) == 0) || !S_ISREG(st.st_mode))
+    if (!try_lookup(&file->error, stat(path, &st) == 0) || !S_ISREG(st.st_mode))
         return false;
-    if (!sought((file->fd = open(path, O_RDONLY | O_NONBLOCK | O_CLOEXEC)) >= 0))
+    file->fd = open(path, O_RDONLY | O_NONBLOCK | O_CLOEXEC);
+    if (file->fd < 0) {
+        keep_shortage(&file->error, errno);
         return false;
+    }
     file->has_fd = true;
     elf_version(EV_CURRENT);
-    file->elf = sought(elf_begin(file->fd, ELF_C_READ, NULL));
+    file->elf = try_lookup(&file->error, elf_begin(file->fd, ELF_C_READ, NULL));
     return finish_opening(file);
+}
+
+bool elf_file_try(struct elf_file *file, const char *path)
+{
+    int earlier = file->error;
+    bool is_open = elf_file_open(file, path);
+    keep_shortage(&file->error, -earlier);
+    return is_open;
 }
 
 bool elf_file_adopt(struct elf_file *file, void *image, size_t size)
 {
     elf_version(EV_CURRENT);
-    *file = (struct elf_file){image ? sought(elf_memory(image, size)) : NULL, .image = image, size};
+    *file = (struct elf_file){.image = image, .image_size = size};
+    if (image)
+        file->elf = try_lookup(&file->error, elf_memory(image, size));
     return finish_opening(file);
 }
 
-void elf_file_path(const struct elf_file *file, char path[PATH_MAX])
+int elf_file_path(const struct elf_file *file, char path[PATH_MAX])
 {
-    char link[48];
-    snprintf(link, sizeof link, "/proc/thread-self/fd/%d", file->fd);
-    ssize_t length = 0;
-    sought(file->has_fd && (length = readlink(link, path, PATH_MAX - 1)) > 0);
-    path[length > 0 ? length : 0] = '\0';
+    char link[PROC_PATH_MAX];
+    *path = '\0';
+    if (!file->has_fd)
+        return 0;
+    proc_descriptor_path(link, PROC_THREAD_SELF, file->fd);
+    ssize_t length = readlink(link, path, PATH_MAX - 1);
+    if (length < 0)
+        return is_shortage(errno) ? -errno : 0;
+    path[length] = '\0';
+    return 0;
 }
 
 void elf_file_done_reading(struct elf_file *file)
@@ -79,7 +111,7 @@ void elf_file_close(struct elf_file *file)
     elf_file_done_reading(file);
     elf_end(file->elf);
     free(file->image);
-    *file = (struct elf_file){0};
+    *file = (struct elf_file){.error = file->error};
 }
 
 Elf_Scn *elf_file_section(const struct elf_file *file, const char *name, GElf_Shdr *header)
@@ -87,22 +119,22 @@ Elf_Scn *elf_file_section(const struct elf_file *file, const char *name, GElf_Sh
     GElf_Shdr unwanted;
     size_t names;
     header = header ?: &unwanted;
-    if (!file->elf || !sought(elf_getshdrstrndx(file->elf, &names) == 0))
+    if (!file->elf || elf_getshdrstrndx(file->elf, &names))
         return NULL;
     for (Elf_Scn *section = NULL; (section = elf_nextscn(file->elf, section));) {
-        if (!sought(gelf_getshdr(section, header)) || header->sh_type == SHT_NOBITS)
+        if (!gelf_getshdr(section, header) || header->sh_type == SHT_NOBITS)
             continue;
-        const char *found = sought(elf_strptr(file->elf, names, header->sh_name));
+        const char *found = elf_strptr(file->elf, names, header->sh_name);
         if (found && strcmp(found, name) == 0)
             return section;
     }
     return NULL;
 }
 
-Elf_Data *elf_file_data(const struct elf_file *file, const char *name)
+Elf_Data *elf_file_data(const struct elf_file *file, const char *name, int *err)
 {
     Elf_Scn *section = elf_file_section(file, name, NULL);
-    Elf_Data *data = sought(elf_getdata(section, NULL));
+    Elf_Data *data = try_lookup(err, elf_getdata(section, NULL));
     return data && data->d_buf ? data : NULL;
 }
 

@@ -1,5 +1,7 @@
 #include "symbols/go_table.h"
 
+#include "base/error.h"
+
 #define MAGIC_GO_1_18 0xfffffff0
 #define MAGIC_GO_1_20 0xfffffff1
 
@@ -39,10 +41,10 @@ static struct index_entry entry_at(const struct go_table *t, uint64_t i)
     return cursor_read(&in, struct index_entry);
 }
 
-/* Since Go 1.26 the header leaves this out. */
-static uint64_t text_of_module(const struct elf_file *file)
+/* The address of the code, which the header leaves out since Go 1.26. */
+static uint64_t text_of_module(const struct elf_file *file, int *err)
 {
-    Elf_Data *data = elf_file_data(file, ".go.module");
+    Elf_Data *data = elf_file_data(file, ".go.module", err);
     if (!data)
         return 0;
     struct cursor in = cursor_over(data->d_buf, data->d_size);
@@ -50,7 +52,8 @@ static uint64_t text_of_module(const struct elf_file *file)
     return cursor_read(&in, uint64_t);
 }
 
-static bool read_header(struct go_table *table, const struct elf_file *file, struct cursor in)
+static bool read_header(struct go_table *table, const struct elf_file *file, struct cursor in,
+                        int *err)
 {
     struct go_table t = {in.at, cursor_left(&in)};
     struct header h = cursor_read(&in, struct header);
@@ -59,7 +62,7 @@ static bool read_header(struct go_table *table, const struct elf_file *file, str
         h.function_count >= (t.size - h.functions) / sizeof(struct index_entry))
         return false;
 
-    t.text = h.text ?: text_of_module(file);
+    t.text = h.text ?: text_of_module(file, err);
     t.function_count = h.function_count;
     t.names = h.names;
     t.steps = h.steps;
@@ -75,23 +78,23 @@ static bool read_header(struct go_table *table, const struct elf_file *file, str
     return true;
 }
 
-void go_table_open(struct go_table *table, const struct elf_file *file)
+int go_table_open(struct go_table *table, const struct elf_file *file)
 {
+    int err = 0;
     *table = (struct go_table){0};
-    Elf_Data *data =
-        elf_file_data(file, ".gopclntab") ?: elf_file_data(file, ".data.rel.ro.gopclntab");
+    Elf_Data *data = elf_file_data(file, ".gopclntab", &err);
+    if (!data)
+        data = elf_file_data(file, ".data.rel.ro.gopclntab", &err);
     if (data) {
-        read_header(table, file, cursor_over(data->d_buf, data->d_size));
-        return;
+        read_header(table, file, cursor_over(data->d_buf, data->d_size), &err);
+    } else if (elf_file_section(file, ".go.buildinfo", NULL) &&
+               (data = elf_file_data(file, ".data.rel.ro", &err))) {
+        /* In a position-independent program, the C linker merges the table with other data. */
+        struct cursor in = cursor_over(data->d_buf, data->d_size);
+        while (!in.overrun && !read_header(table, file, in, &err))
+            cursor_take(&in, sizeof(uint64_t));
     }
-
-    /* In a position-independent program, the C linker merges it with other data. */
-    if (!elf_file_section(file, ".go.buildinfo", NULL) ||
-        !(data = elf_file_data(file, ".data.rel.ro")))
-        return;
-    struct cursor in = cursor_over(data->d_buf, data->d_size);
-    while (!in.overrun && !read_header(table, file, in))
-        cursor_take(&in, sizeof(uint64_t));
+    return fail_reading(err, "Go's table of functions");
 }
 
 static uint32_t read_varint(struct cursor *in)

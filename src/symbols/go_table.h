@@ -23,8 +23,9 @@ struct go_function {
     bool is_root, switches_stacks;
 };
 
-/* Reads all that it needs at once, so the file's descriptor may then be closed. */
-void go_table_open(struct go_table *table, const struct elf_file *file);
+/* The table is empty unless this is a Go program. It reads all that it needs at once,
+ * so the file's descriptor may then be closed. */
+int go_table_open(struct go_table *table, const struct elf_file *file);
 
 /* False if no Go function holds the address. */
 bool go_table_find(const struct go_table *table, uint64_t address, struct go_function *function);

@@ -9,8 +9,7 @@
 #include "base/cursor.h"
 #include "base/error.h"
 #include "base/scope.h"
-#include "base/shortage.h"
-#include "os/sys.h"
+#include "os/machine.h"
 #include "symbols/cache.h"
 
 /* The file gives no sizes, so a function ends where the next symbol begins. A gap wider than
@@ -24,7 +23,8 @@ enum {
     ENTRY_LAYOUT = 1, /* of an entry in the cache; it changes with the structures below */
 };
 
-/* Until all are read and `names` has stopped moving, `name` is an offset into it. */
+/* A line is "ADDRESS TYPE NAME [MODULE]". While `names` may still be reallocated, a symbol's `name`
+ * holds an offset into it. */
 static int add_line(struct kernel_symbols *kernel, const char *line)
 {
     char *rest;
@@ -50,7 +50,7 @@ static int add_line(struct kernel_symbols *kernel, const char *line)
 
 static int read_kallsyms(struct kernel_symbols *kernel)
 {
-    scoped_file FILE *file = file_from_fd(sys_open("/proc/kallsyms"), "r");
+    scoped_file FILE *file = file_from_fd(machine_open(MACHINE_KERNEL_SYMBOLS), "r");
     int err = file ? kernel_symbols_parse(kernel, file) : 0;
     bool is_cut = file ? ferror(file) : is_shortage(errno);
     return !err && is_cut ? fail_errno("cannot read /proc/kallsyms") : err;
@@ -59,7 +59,7 @@ static int read_kallsyms(struct kernel_symbols *kernel)
 /* Each of the next two adds to a checksum of what the kernel's symbols depend on, or fails. */
 static bool sum_modules(uint32_t *sum)
 {
-    scoped_file FILE *modules = file_from_fd(sys_open("/proc/modules"), "r");
+    scoped_file FILE *modules = file_from_fd(machine_open(MACHINE_KERNEL_MODULES), "r");
     if (!modules)
         return errno == ENOENT;
     /* Between a module's size and its address stands who uses it, which changes. */
@@ -92,8 +92,8 @@ static bool sum_bpf_objects(uint32_t *sum, enum bpf_cmd get_next_id)
 static bool name_cache_entry(char name[ENTRY_NAME_SIZE])
 {
     char boot[64], start[1024];
-    ssize_t length = sys_read_file("/proc/kallsyms", start, sizeof start);
-    if (length <= 0 || sys_read_file("/proc/sys/kernel/random/boot_id", boot, sizeof boot) <= 0)
+    ssize_t length = machine_read(MACHINE_KERNEL_SYMBOLS, start, sizeof start);
+    if (length <= 0 || machine_read(MACHINE_BOOT_ID, boot, sizeof boot) <= 0)
         return false;
     uint32_t sum = libdeflate_crc32(ENTRY_LAYOUT, start, length);
     if (!sum_modules(&sum) || !sum_bpf_objects(&sum, BPF_PROG_GET_NEXT_ID) ||
@@ -129,7 +129,7 @@ static void write_entry(const struct kernel_symbols *kernel, const char *name)
     cache_write(name, entry, size);
 }
 
-/* The whole entry becomes `names`, and ends with a NUL. */
+/* The whole entry is kept as `names`. cache_read() puts a NUL after it, so every name ends. */
 static bool read_entry(struct kernel_symbols *kernel, const char *name)
 {
     size_t size;

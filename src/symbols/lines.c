@@ -8,7 +8,6 @@
 
 #include "base/error.h"
 #include "base/scope.h"
-#include "base/shortage.h"
 #include "symbols/die.h"
 #include "symbols/supplement.h"
 
@@ -67,26 +66,47 @@ static void note_damage(struct lines *lines)
     note_trouble(lines, "libdw finds it damaged (%s)", dwarf_errmsg(-1));
 }
 
+/* Returns whether the sections were read. */
+static bool read_sections(struct lines *lines, struct debug_sections *sections,
+                          const struct elf_file *file, const char *path)
+{
+    const char *cause;
+    int err = debug_sections_read(sections, file, "", &cause);
+    if (err == -EBADMSG)
+        note_trouble(lines, "in %s, %s", path, cause);
+    keep_shortage(&lines->error, -err);
+    return !err;
+}
+
+static bool open_view(struct lines *lines, struct dwarf_view *view,
+                      const struct debug_sections *sections, const struct elf_file *file)
+{
+    if (dwarf_view_open(view, sections, file))
+        return true;
+    note_damage(lines);
+    keep_shortage(&lines->error, -view->file.error);
+    return false;
+}
+
 static void open_supplement(struct lines *lines, struct debug_search *search)
 {
     struct supplement_link link;
-    scoped(elf_file_close) struct elf_file file = {0};
-    if (!supplement_link_read(lines->file, &link))
+    int needs_one = supplement_link_read(lines->file, &link);
+    keep_shortage(&lines->error, -needs_one);
+    if (needs_one <= 0)
         return;
+
+    scoped(elf_file_close) struct elf_file file = {0};
     if (!supplement_open(&file, &link, lines->folder, search)) {
         note_trouble(lines,
                      "dwz moved part of it to %s, which is missing or from another build%s. Give "
                      "--symbols a directory that holds that file",
                      link.path, debug_file_download_failure(search));
-        return;
-    }
-    const char *cause = debug_sections_read(&lines->shared_sections, &file, "");
-    if (cause)
-        note_trouble(lines, "in %s, %s", link.path, cause);
-    else if (dwarf_view_open(&lines->shared, &lines->shared_sections, &file))
+    } else if (read_sections(lines, &lines->shared_sections, &file, link.path) &&
+               open_view(lines, &lines->shared, &lines->shared_sections, &file)) {
         dwarf_setalt(lines->view.dwarf, lines->shared.dwarf);
-    else
-        note_damage(lines);
+    }
+    keep_shortage(&lines->error, -file.error);
 }
 
 /* A package is named for its program. `own_path` is that of the file with the skeletons. */
@@ -111,26 +131,28 @@ static void open_package(struct lines *lines, const char *path, const char *own_
     }
 }
 
-void lines_open(struct lines *lines, const struct elf_file *file, const char *path,
-                struct debug_search *search)
+static int check_shortage(const struct lines *lines)
+{
+    return fail_reading(lines->error ?: lines->split.error, "debug information");
+}
+
+int lines_open(struct lines *lines, const struct elf_file *file, const char *path,
+               struct debug_search *search)
 {
     char own_path[PATH_MAX];
     *lines = (struct lines){file};
-    elf_file_path(file, own_path);
+    lines->error = elf_file_path(file, own_path);
     snprintf(lines->folder, sizeof lines->folder, "%.*s", (int)(basename(own_path) - own_path),
              own_path);
 
-    const char *cause = debug_sections_read(&lines->sections, file, "");
-    if (cause) {
-        note_trouble(lines, "in %s, %s", own_path, cause);
-    } else if (!dwarf_view_open(&lines->view, &lines->sections, file)) {
-        note_damage(lines);
-    } else {
+    if (read_sections(lines, &lines->sections, file, own_path) &&
+        open_view(lines, &lines->view, &lines->sections, file)) {
         open_supplement(lines, search);
-        /* Every split unit keeps its addresses there. */
+        /* Without that section there are no split units, which keep their addresses in it. */
         if (lines->sections.bytes[DEBUG_ADDR].at)
             open_package(lines, path, own_path, search->folder);
     }
+    return check_shortage(lines);
 }
 
 void lines_close(struct lines *lines)
@@ -153,7 +175,8 @@ static int index_units(struct lines *lines)
     uint8_t type;
     int err = 0, end = 0;
     lines->units_indexed = true;
-    while (!err && sought(!(end = dwarf_get_units(dwarf, unit, &unit, NULL, &type, &die, NULL))))
+    while (!err && try_lookup(&lines->error, !(end = dwarf_get_units(dwarf, unit, &unit, NULL,
+                                                                     &type, &die, NULL))))
         if (type == DW_UT_compile || type == DW_UT_skeleton)
             err = index_add(lines, &lines->units, &die);
     if (end < 0)
@@ -186,8 +209,9 @@ static int index_functions(struct lines *lines, Dwarf_Die *parent, int depth)
     for (int end = dwarf_child(parent, &die); !end && !err; end = dwarf_siblingof(&die, &die))
         switch (dwarf_tag(&die)) {
         case DW_TAG_subprogram:
-            err = index_add(lines, &lines->functions, &die)
-                      ?: index_functions(lines, &die, depth + 1);
+            err = index_add(lines, &lines->functions, &die);
+            if (!err)
+                err = index_functions(lines, &die, depth + 1);
             break;
         case DW_TAG_namespace:
         case DW_TAG_module:
@@ -210,7 +234,7 @@ static Dwarf_Die *open_split_unit(struct lines *lines, Dwarf_Die *unit)
     split_close_unit(&lines->split);
     if (!name)
         return unit;
-    /* It knows entries by their addresses, which the next split unit may reuse. */
+    /* `nesting` knows entries by their addresses in memory, which the next split unit may reuse. */
     nesting_free(&lines->nesting);
     if (split_open_unit(&lines->split, unit, lines->file, &lines->sections, lines->folder, &cause))
         return &lines->split.unit;
@@ -270,7 +294,7 @@ static const char *file_of(struct lines *lines, Dwarf_Die *die, int name, Dwarf_
         *unit = lines->unit;
     else if (!dwarf_cu_die(attribute.cu, unit, NULL, NULL, NULL, NULL, NULL, NULL))
         return NULL;
-    if (!sought(!dwarf_getsrcfiles(unit, &files, NULL)))
+    if (!try_lookup(&lines->error, !dwarf_getsrcfiles(unit, &files, NULL)))
         return NULL;
     return dwarf_filesrc(files, number, NULL, NULL);
 }
@@ -348,9 +372,10 @@ static int find_places(struct lines *lines, uint64_t address, struct source_plac
 
     Dwarf_Lines *table;
     size_t rows;
-    if (dwarf_hasattr(&unit, DW_AT_stmt_list) && !sought(!dwarf_getsrclines(&unit, &table, &rows)))
+    if (dwarf_hasattr(&unit, DW_AT_stmt_list) &&
+        !try_lookup(&lines->error, !dwarf_getsrclines(&unit, &table, &rows)))
         note_damage(lines);
-    Dwarf_Line *line = sought(dwarf_getsrc_die(&unit, address));
+    Dwarf_Line *line = try_lookup(&lines->error, dwarf_getsrc_die(&unit, address));
     if (line) {
         places[count - 1].file = dwarf_linesrc(line, NULL, NULL);
         dwarf_lineno(line, &places[count - 1].line);
@@ -368,5 +393,7 @@ int lines_find(struct lines *lines, uint64_t address, struct source_place places
     else
         result = find_places(lines, address, places);
     dwarf_out_of_memory = NULL;
-    return result;
+    if (result < 0)
+        return result;
+    return check_shortage(lines) ?: result;
 }

@@ -1,4 +1,5 @@
-/* Source lines and inlined calls, from DWARF. */
+/* Source lines and inlined calls, from DWARF. A DIE is one of its entries, and a unit is the tree
+ * of entries of one source file. */
 #pragma once
 
 #include <limits.h>
@@ -45,7 +46,7 @@ struct die_index {
 /* A zeroed one knows nothing. */
 struct lines {
     const struct elf_file *file;
-    char folder[PATH_MAX]; /* that it is in */
+    char folder[PATH_MAX]; /* that `file` is in */
     struct debug_sections sections, shared_sections;
     struct dwarf_view view, shared; /* the latter of the supplementary file */
     struct split split;
@@ -58,13 +59,15 @@ struct lines {
     struct nesting nesting;
 
     char trouble[LINES_TROUBLE_MAX]; /* the first thing that could not be read and why, or "" */
+    int error;                       /* the first shortage, which every later call returns; or 0 */
 };
 
 bool lines_present(const struct elf_file *file);
 
-/* `file` has the debug information of the program or library at `path`, and must stay open. */
-void lines_open(struct lines *lines, const struct elf_file *file, const char *path,
-                struct debug_search *search);
+/* `file` has the debug information of the program or library at `path`, and must stay open.
+ * Damage is no failure, but goes into `trouble`. `lines` must be closed either way. */
+int lines_open(struct lines *lines, const struct elf_file *file, const char *path,
+               struct debug_search *search);
 void lines_close(struct lines *lines);
 
 /* Fills in the function that holds the address and those inlined there, outermost first, and

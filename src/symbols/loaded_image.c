@@ -4,8 +4,8 @@
 #include <string.h>
 
 #include "base/cursor.h"
+#include "base/error.h"
 #include "base/scope.h"
-#include "base/shortage.h"
 
 enum {
     SEGMENTS_MAX = 32,
@@ -28,12 +28,15 @@ static const char section_names[SECTION_NOTES][16] = {
     [SECTION_VERSIONS] = ".gnu.version",
 };
 
+/* What is appended to the segments. */
 struct trailer {
     Elf64_Shdr sections[SECTIONS];
     char names[sizeof section_names];
 };
 
 struct image {
+    int memory; /* the descriptor to read from */
+    int *error; /* where a shortage is kept */
     Elf64_Ehdr header;
     Elf64_Phdr segments[SEGMENTS_MAX];
     uint64_t bias; /* what the loader has added to the file's addresses */
@@ -41,9 +44,10 @@ struct image {
     size_t size; /* without the trailer */
 };
 
-static bool read_memory(int memory, void *out, size_t size, uint64_t address)
+static bool read_memory(const struct image *image, void *out, size_t size, uint64_t address)
 {
-    return sought(pread(memory, out, size, (off_t)address) == (ssize_t)size);
+    return try_lookup(image->error,
+                      pread(image->memory, out, size, (off_t)address) == (ssize_t)size);
 }
 
 /* A writable segment holds the program's data, of which only the dynamic section is needed. */
@@ -54,13 +58,13 @@ static bool is_wanted(const Elf64_Phdr *segment)
     return segment->p_type == PT_DYNAMIC;
 }
 
-static bool read_headers(struct image *image, int memory, uint64_t base)
+static bool read_headers(struct image *image, uint64_t base)
 {
     Elf64_Ehdr *header = &image->header;
-    if (!read_memory(memory, header, sizeof *header, base) ||
+    if (!read_memory(image, header, sizeof *header, base) ||
         memcmp(header->e_ident, ELFMAG, SELFMAG) != 0 || header->e_ident[EI_CLASS] != ELFCLASS64 ||
         header->e_ident[EI_DATA] != ELFDATA2LSB || header->e_phnum > SEGMENTS_MAX ||
-        !read_memory(memory, image->segments, header->e_phnum * sizeof *image->segments,
+        !read_memory(image, image->segments, header->e_phnum * sizeof *image->segments,
                      base + header->e_phoff))
         return false;
 
@@ -118,7 +122,7 @@ static uint64_t count_symbols(const struct image *image, struct cursor dynamic, 
     return symbols && end != UINT64_MAX ? (end - symbols) / sizeof(Elf64_Sym) : 0;
 }
 
-/* It stays empty unless it lies within the image. */
+/* The section stays empty unless it lies within the image. */
 static void describe_section(const struct image *image, struct trailer *trailer, int index,
                              Elf64_Shdr section)
 {
@@ -174,18 +178,18 @@ static void add_sections(struct image *image)
 
 bool loaded_image_read(struct elf_file *file, int memory, uint64_t base)
 {
-    struct image image = {0};
+    struct image image = {memory, &file->error};
     *file = (struct elf_file){0};
-    if (!read_headers(&image, memory, base))
+    if (!read_headers(&image, base))
         return false;
     size_t size = image.size + sizeof(struct trailer);
-    scoped_free uint8_t *bytes = image.bytes = sought(calloc(1, size));
+    scoped_free uint8_t *bytes = image.bytes = try_lookup(&file->error, calloc(1, size));
     if (!bytes)
         return false;
 
     for (int i = 0; i < image.header.e_phnum; i++) {
         const Elf64_Phdr *segment = &image.segments[i];
-        if (is_wanted(segment) && !read_memory(memory, bytes + segment->p_offset, segment->p_filesz,
+        if (is_wanted(segment) && !read_memory(&image, bytes + segment->p_offset, segment->p_filesz,
                                                image.bias + segment->p_vaddr))
             return false;
     }

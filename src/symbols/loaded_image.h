@@ -7,5 +7,5 @@
 #include "symbols/elf_file.h"
 
 /* `memory` is open on /proc/PID/mem, and `base` is the address of the library's ELF header. The
- * image has each segment at its offset in the file. */
+ * image has each segment at its offset in the file. It fails as elf_file_open() does. */
 bool loaded_image_read(struct elf_file *file, int memory, uint64_t base);

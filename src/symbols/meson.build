@@ -1,7 +1,7 @@
 full_sources += files(
-  'cache.c', 'debug_file.c', 'demangle.c', 'die.c', 'elf_file.c', 'go_table.c', 'kernel.c',
-  'labels.c', 'lines.c', 'loaded_image.c', 'nesting.c', 'plt.c', 'sections.c', 'split.c',
-  'supplement.c', 'symtab.c')
+  'asm_labels.c', 'cache.c', 'debug_file.c', 'demangle.c', 'die.c', 'elf_file.c',
+  'go_table.c', 'kernel.c', 'lines.c', 'loaded_image.c', 'nesting.c', 'plt.c',
+  'sections.c', 'split.c', 'supplement.c', 'symtab.c')
 
 debuginfod = cc.has_header('elfutils/debuginfod.h', required: get_option('debuginfod'))
 demangle_h = cc.has_header('libiberty/demangle.h') ? 'libiberty/demangle.h' : 'demangle.h'

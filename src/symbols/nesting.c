@@ -21,8 +21,8 @@ static Dwarf_Die declaration_of(Dwarf_Die die)
     return die;
 }
 
-/* Entries know no parent, but each lies after it and before the parent's next sibling. Returns the
- * number of those between the unit and the entry, outermost first. */
+/* An entry has no link to its parent, but lies after it and before the parent's next sibling.
+ * Returns the number of those between the unit and the entry, outermost first. */
 static int find_ancestors(Dwarf_Die *die, Dwarf_Die ancestors[NESTING_MAX])
 {
     Dwarf_Die parent, child;
@@ -51,7 +51,9 @@ static const char *scope_name(Dwarf_Die *scope, const char *member)
     case DW_TAG_class_type:
     case DW_TAG_structure_type:
     case DW_TAG_union_type:
-        return name ?: strstr(member, "operator()") == member ? "{lambda}" : "{unnamed type}";
+        if (name)
+            return name;
+        return strstr(member, "operator()") == member ? "{lambda}" : "{unnamed type}";
     case DW_TAG_subprogram:
         return name;
     default:
@@ -59,7 +61,7 @@ static const char *scope_name(Dwarf_Die *scope, const char *member)
     }
 }
 
-static int prefix(struct nesting *s, Dwarf_Die die, int depth, const char **name)
+static int prepend_scopes(struct nesting *s, Dwarf_Die die, int depth, const char **name)
 {
     Dwarf_Die ancestors[NESTING_MAX];
     for (int i = find_ancestors(&die, ancestors); i--;) {
@@ -72,7 +74,7 @@ static int prefix(struct nesting *s, Dwarf_Die die, int depth, const char **name
         if (longer && !(*name = intern(&s->names, longer)))
             return fail_memory();
         if (dwarf_tag(&ancestors[i]) == DW_TAG_subprogram && depth < NESTING_MAX)
-            return prefix(s, declaration_of(ancestors[i]), depth + 1, name);
+            return prepend_scopes(s, declaration_of(ancestors[i]), depth + 1, name);
     }
     return 0;
 }
@@ -96,7 +98,8 @@ int nesting_qualify(struct nesting *s, Dwarf_Die function, const char **name)
         return 0;
     }
     /* The units that dwz makes of shared entries state no language. */
-    int err = is_cpp(&declaration) || is_cpp(&function) ? prefix(s, declaration, 0, name) : 0;
+    int err =
+        is_cpp(&declaration) || is_cpp(&function) ? prepend_scopes(s, declaration, 0, name) : 0;
     return err ?: map_put(&s->name_by_die, key, (uintptr_t)*name);
 }
 

@@ -3,9 +3,9 @@
 #include <string.h>
 
 #include "base/cursor.h"
+#include "base/error.h"
 #include "base/map.h"
 #include "base/scope.h"
-#include "base/shortage.h"
 
 static const char *const section_names[] = {".plt", ".plt.sec", ".plt.got", ".iplt"};
 
@@ -69,53 +69,60 @@ static int find_stubs(struct plt *plt, const Elf_Data *code, uint64_t start, str
         if (!slot)
             continue;
         size_t size = code->d_size - at < 16 ? code->d_size - at : 16;
-        int err = vec_push(&plt->stubs.symbols, (struct symbol){start + at, size, .name = ""})
-                      ?: map_put(by_slot, slot, plt->stubs.symbols.count);
+        int err = vec_push(&plt->stubs.symbols, (struct symbol){start + at, size, .name = ""});
+        if (!err)
+            err = map_put(by_slot, slot, plt->stubs.symbols.count);
         if (err)
             return err;
     }
     return 0;
 }
 
-static void name_stubs(struct plt *plt, const struct elf_file *file, const char *relocations,
-                       const struct map *by_slot)
+/* A relocation of a stub's GOT slot names the function that the stub calls. */
+static int name_stubs(struct plt *plt, const struct elf_file *file, const char *relocations,
+                      const struct map *by_slot)
 {
+    int err = 0;
     GElf_Shdr header;
-    Elf_Data *symbols = sought(elf_getdata(elf_file_section(file, ".dynsym", &header), NULL));
-    Elf_Data *data = symbols ? elf_file_data(file, relocations) : NULL;
+    Elf_Scn *section = elf_file_section(file, ".dynsym", &header);
+    Elf_Data *symbols = try_lookup(&err, elf_getdata(section, NULL));
+    Elf_Data *data = symbols ? elf_file_data(file, relocations, &err) : NULL;
     GElf_Rela relocation;
     GElf_Sym symbol;
     for (int i = 0; data && gelf_getrela(data, i, &relocation); i++) {
         uint64_t number = map_get(by_slot, relocation.r_offset);
         if (number && gelf_getsym(symbols, (int)GELF_R_SYM(relocation.r_info), &symbol))
             plt->stubs.symbols.at[number - 1].name =
-                sought(elf_strptr(file->elf, header.sh_link, symbol.st_name)) ?: "";
+                try_lookup(&err, elf_strptr(file->elf, header.sh_link, symbol.st_name)) ?: "";
     }
+    return fail_reading(err, "the relocations of the PLT");
 }
 
 int plt_read(struct plt *plt, const struct elf_file *file)
 {
     scoped(map_free) struct map by_slot = {0};
+    GElf_Shdr header;
+    int err = 0;
     for (size_t i = 0; i < COUNT_OF(section_names); i++) {
-        GElf_Shdr header;
         Elf_Scn *section = elf_file_section(file, section_names[i], &header);
-        Elf_Data *code = sought(elf_getdata(section, NULL));
+        Elf_Data *code = try_lookup(&err, elf_getdata(section, NULL));
+        if (err)
+            return fail_reading(err, "the PLT");
         if (!code || !code->d_buf)
             continue;
         plt->sections[i].start = header.sh_addr;
         plt->sections[i].size = header.sh_size;
-        int err = find_stubs(plt, code, header.sh_addr, &by_slot);
+        err = find_stubs(plt, code, header.sh_addr, &by_slot);
         if (err)
             return err;
     }
 
-    name_stubs(plt, file, ".rela.plt", &by_slot);
+    err = name_stubs(plt, file, ".rela.plt", &by_slot);
     /* The few stubs of .plt.got are not worth reading megabytes of relocations for. */
-    GElf_Shdr header;
-    if (elf_file_section(file, ".rela.dyn", &header) && header.sh_size < 256 << 10)
-        name_stubs(plt, file, ".rela.dyn", &by_slot);
+    if (!err && elf_file_section(file, ".rela.dyn", &header) && header.sh_size < 256 << 10)
+        err = name_stubs(plt, file, ".rela.dyn", &by_slot);
     symtab_sort(&plt->stubs);
-    return 0;
+    return err;
 }
 
 bool plt_contains(const struct plt *plt, uint64_t address)

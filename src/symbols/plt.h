@@ -1,4 +1,5 @@
-/* The stubs through which a module calls other modules. They have no symbols, and with some
+/* The PLT (procedure linkage table): the stubs through which a module calls other modules. Each
+ * jumps through a slot of the GOT (global offset table). They have no symbols, and with some
  * linkers no call-frame rules. */
 #pragma once
 

@@ -11,13 +11,18 @@
 #include "base/cursor.h"
 #include "symbols/elf_file.h"
 
-/* The contents of the named section, inflated, malloc'ed and followed by a NUL. NULL if there is no
- * such section, or else with *cause set to why it cannot be read. The file must still have its
- * descriptor, or be in memory. */
+/* Read and inflate the named section. The contents are malloc'ed and followed by a NUL, and
+ * contents->at is NULL if there is no such section. The file must still have its descriptor, or be
+ * in memory. Returns 0, a shortage, or -EBADMSG with *cause saying what is wrong with the file.
+ * Sets no message. */
+int elf_file_unpack(const struct elf_file *file, const char *name, struct cursor *contents,
+                    const char **cause);
+
+/* To be replaced by that. */
 void *elf_file_unpacked(const struct elf_file *file, const char *name, size_t *size,
                         const char **cause);
 
-/* Those that lines and inlined calls need. */
+/* The sections that lines and inlined calls need. */
 enum debug_section {
     DEBUG_INFO,
     DEBUG_ABBREV,
@@ -36,10 +41,10 @@ struct debug_sections {
     struct cursor bytes[DEBUG_SECTIONS]; /* zeroed where there is none */
 };
 
-/* Read those that the file has, with `suffix` ("" or ".dwo") after their names. Returns why one
- * cannot be read, or NULL. Either way they must be freed. */
-const char *debug_sections_read(struct debug_sections *sections, const struct elf_file *file,
-                                const char *suffix);
+/* Read those that the file has, with `suffix` ("" or ".dwo") after their names. It fails as
+ * elf_file_unpack() does, and they must be freed either way. */
+int debug_sections_read(struct debug_sections *sections, const struct elf_file *file,
+                        const char *suffix, const char **cause);
 void debug_sections_free(struct debug_sections *sections);
 
 /* libdw's handle on some sections, which it does not own. A zeroed one is closed. */
@@ -48,7 +53,7 @@ struct dwarf_view {
     Dwarf *dwarf;
 };
 
-/* `like` is a file of the same machine and word size. */
+/* `like` is a file of the same machine and word size. A shortage is kept in view->file.error. */
 bool dwarf_view_open(struct dwarf_view *view, const struct debug_sections *sections,
                      const struct elf_file *like);
 void dwarf_view_close(struct dwarf_view *view);

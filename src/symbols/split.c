@@ -3,6 +3,7 @@
 #include <dwarf.h>
 #include <limits.h>
 
+#include "base/error.h"
 #include "base/scope.h"
 #include "symbols/die.h"
 
@@ -13,28 +14,27 @@ static void close_file(struct split_file *file)
     file->index = (struct cursor){0};
 }
 
-static bool open_file(struct split_file *split, const char *path, const char **cause)
+static bool open_file(struct split *split, struct split_file *file, const char *path,
+                      const char **cause)
 {
-    scoped(elf_file_close) struct elf_file file;
-    close_file(split);
-    if (!elf_file_open(&file, path))
+    scoped(elf_file_close) struct elf_file elf;
+    close_file(file);
+    if (!elf_file_open(&elf, path)) {
+        keep_shortage(&split->error, -elf.error);
         return false;
-
-    size_t size;
-    const char *why = debug_sections_read(&split->sections, &file, ".dwo");
-    void *index = elf_file_unpacked(&file, ".debug_cu_index", &size, &why);
-    if (index)
-        split->index = cursor_over(index, size);
-    if (!why)
-        return true;
-    close_file(split);
-    *cause = why;
-    return false;
+    }
+    int err = debug_sections_read(&file->sections, &elf, ".dwo", cause);
+    if (!err)
+        err = elf_file_unpack(&elf, ".debug_cu_index", &file->index, cause);
+    if (err)
+        close_file(file);
+    keep_shortage(&split->error, -err);
+    return !err;
 }
 
 bool split_open_package(struct split *split, const char *path, const char **cause)
 {
-    return open_file(&split->package, path, cause);
+    return open_file(split, &split->package, path, cause);
 }
 
 /* Zero if the table is too short. */
@@ -146,6 +146,7 @@ static bool open_unit_in(struct split *split, const struct split_file *from, Dwa
             if (type == DW_UT_split_compile &&
                 !dwarf_cu_info(unit, NULL, NULL, NULL, NULL, &id, NULL, NULL) && id == wanted)
                 return true;
+    keep_shortage(&split->error, -split->view.file.error);
     split_close_unit(split);
     return false;
 }
@@ -158,12 +159,14 @@ bool split_open_unit(struct split *split, Dwarf_Die *skeleton, const struct elf_
         return true;
 
     const char *name = split_file_name(skeleton) ?: "";
-    const char *compiled_in = *name == '/' ? "" : die_text(skeleton, DW_AT_comp_dir) ?: ".";
+    const char *compiled_in = die_text(skeleton, DW_AT_comp_dir) ?: ".";
+    if (*name == '/')
+        compiled_in = "";
     const char *places[][2] = {{compiled_in, name}, {folder, name}, {folder, basename(name)}};
     for (size_t i = 0; i < COUNT_OF(places); i++) {
         char path[2 * PATH_MAX];
         snprintf(path, sizeof path, "%s/%s", places[i][0], places[i][1]);
-        if (!open_file(&split->single, path, cause))
+        if (!open_file(split, &split->single, path, cause))
             continue;
         if (open_unit_in(split, &split->single, skeleton, file, sections))
             return true;
@@ -209,7 +212,7 @@ ptrdiff_t split_ranges(const struct split *split, Dwarf_Die *die, ptrdiff_t at, 
     if (die->cu != split->unit.cu || !split->base_address || !dwarf_hasattr(die, DW_AT_ranges))
         return dwarf_ranges(die, at, base, start, end);
 
-    /* When told where in a list to go on, it believes the base that it is given. */
+    /* libdw uses the base that we give it only when it resumes a list, so resume at its start. */
     if (!at && (at = range_list_of(split, die)))
         *base = split->base_address;
     at = dwarf_ranges(die, at, base, start, end);

@@ -20,6 +20,8 @@ struct split {
     Dwarf_Die unit;
     struct cursor range_lists;
     uint64_t base_address; /* from its skeleton */
+
+    int error; /* the first shortage met in opening anything, or 0 */
 };
 
 /* False if there is no such file. If there is one that cannot be read, sets *cause too. */

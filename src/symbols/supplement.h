@@ -11,9 +11,10 @@ struct supplement_link {
     char id[BUILD_ID_TEXT]; /* the supplementary file's build ID or checksum */
 };
 
-/* False if the file needs no supplement. */
-bool supplement_link_read(const struct elf_file *file, struct supplement_link *link);
+/* Returns 1, or 0 if the file needs no supplement, or a shortage without a message. */
+int supplement_link_read(const struct elf_file *file, struct supplement_link *link);
 
-/* Find the file that the link means. `folder` is that of the file that has the link. */
+/* Find the file that the link means. `folder` is that of the file that has the link. It works as
+ * the searches of debug_file.h do. */
 bool supplement_open(struct elf_file *supplement, const struct supplement_link *link,
                      const char *folder, struct debug_search *search);

@@ -3,8 +3,8 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "base/error.h"
 #include "base/search.h"
-#include "base/shortage.h"
 
 enum {
     SOURCES_MAX = (1 << 24) - 1,
@@ -77,19 +77,21 @@ static struct symbol describe(const struct elf_file *file, const GElf_Sym *entry
 
 int symtab_add_file(struct symtab *table, const struct elf_file *file)
 {
+    int err = 0, shortage = 0;
     GElf_Shdr header;
     Elf_Scn *full = elf_file_section(file, ".symtab", &header);
-    Elf_Data *data = sought(elf_getdata(full ?: elf_file_section(file, ".dynsym", &header), NULL));
-    Elf_Data *versions = full ? NULL : elf_file_data(file, ".gnu.version");
+    Elf_Scn *section = full ?: elf_file_section(file, ".dynsym", &header);
+    Elf_Data *data = try_lookup(&shortage, elf_getdata(section, NULL));
+    Elf_Data *versions = full ? NULL : elf_file_data(file, ".gnu.version", &shortage);
 
-    int err = 0;
     size_t source = 0;
     GElf_Sym entry;
     for (int i = 0; !err && data && gelf_getsym(data, i, &entry); i++) {
         bool is_source = GELF_ST_TYPE(entry.st_info) == STT_FILE;
         if (!is_source && (!is_code(file, &entry) || entry.st_size > UINT32_MAX))
             continue;
-        const char *name = sought(elf_strptr(file->elf, header.sh_link, entry.st_name)) ?: "";
+        const char *name =
+            try_lookup(&shortage, elf_strptr(file->elf, header.sh_link, entry.st_name)) ?: "";
         /* A source file's local symbols follow its name. */
         if (is_source) {
             source = *name && table->sources.count < SOURCES_MAX ? table->sources.count + 1 : 0;
@@ -108,17 +110,22 @@ int symtab_add_file(struct symtab *table, const struct elf_file *file)
             symbol.may_be_folded = false;
         err = vec_push(&table->symbols, symbol);
     }
-    return err;
+    return err ?: fail_reading(shortage, "a symbol table");
 }
 
+/* Of two names for one address: the lower rank, then the shorter without its version. */
 static bool is_better(const struct symbol *a, const struct symbol *b)
 {
-    return (COMPARE(a->rank, b->rank)
-                ?: COMPARE(strcspn(a->name, "@"), strcspn(b->name, "@")) ?: strcmp(a->name, b->name)) < 0;
+    if (a->rank != b->rank)
+        return a->rank < b->rank;
+    size_t a_length = strcspn(a->name, "@"), b_length = strcspn(b->name, "@");
+    if (a_length != b_length)
+        return a_length < b_length;
+    return strcmp(a->name, b->name) < 0;
 }
 
-/* By radix, in place. Rings fill while the collector does this, and on a large program qsort()
- * takes longer than they last. */
+/* An in-place radix sort. The rings of samples fill while the collector does this, and on a large
+ * program they would overflow before qsort() was done. */
 static void sort_by_start(struct symbol *at, size_t count)
 {
     uint64_t differing = 0;
@@ -165,7 +172,7 @@ static bool was_folded_into(const struct symbol *other, const struct symbol *bes
 }
 
 /* Of the symbols at one address, keep the best, and before it those that were folded into it. */
-static void drop_second_names(struct symtab *table)
+static void drop_aliases(struct symtab *table)
 {
     struct symbol *at = table->symbols.at;
     size_t kept = 0, count = table->symbols.count;
@@ -204,7 +211,7 @@ static void settle_extents(struct symtab *table)
 void symtab_sort(struct symtab *table)
 {
     sort_by_start(table->symbols.at, table->symbols.count);
-    drop_second_names(table);
+    drop_aliases(table);
     settle_extents(table);
 }
 

@@ -1,4 +1,6 @@
-/* The functions of one module, by address. */
+/* The functions of one module, by address. Several symbols may share an address: an alias is a
+ * second name of one function, and a folded function is one that the linker has merged with another
+ * of the same code. */
 #pragma once
 
 #include "base/vec.h"
@@ -33,7 +35,8 @@ int symtab_add_file(struct symtab *table, const struct elf_file *file);
 /* Call after the last addition. */
 void symtab_sort(struct symtab *table);
 
-/* labels.c: after sorting, tell labels from functions by how the code in `file` refers to them. */
+/* asm_labels.c: after sorting, tell labels from functions by how the code in `file` refers to them.
+ */
 int symtab_find_labels(struct symtab *table, const struct elf_file *file);
 
 /* The symbol that holds the address, or NULL. `function_start` is where the caller knows by other

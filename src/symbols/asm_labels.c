@@ -4,9 +4,9 @@
  * x86 code is not decoded, but tried at every byte. Bytes that only look like an instruction
  * rarely lead to the very address of a symbol. */
 #include "base/cursor.h"
+#include "base/error.h"
 #include "base/map.h"
 #include "base/scope.h"
-#include "base/shortage.h"
 #include "symbols/symtab.h"
 
 enum use {
@@ -24,7 +24,7 @@ struct reference {
     uint64_t target;
 };
 
-/* A jump forwards may be a tail call, which is how the jumps below differ from branches. */
+/* An unconditional jump counts as a branch only backwards: forwards it may be a tail call. */
 static struct reference jump(uint64_t from, int64_t distance)
 {
     return (struct reference){distance < 0 ? BRANCHED_TO : 0, from + distance};
@@ -59,7 +59,7 @@ enum {
     INSTRUCTION_ALIGNMENT = 4
 };
 
-/* The bytes that a signed count of instructions, in these bits of an instruction, comes to. */
+/* These bits of an instruction hold a signed number of instructions. Returns it in bytes. */
 static int64_t distance_in(uint32_t instruction, int lowest, int bits)
 {
     return 4 * ((int64_t)((uint64_t)(instruction >> lowest) << (64 - bits)) >> (64 - bits));
@@ -82,22 +82,24 @@ static struct reference reference_at(struct cursor code, uint64_t address)
 }
 #endif
 
-/* NULL if the file does not have it. */
-static const Elf_Data *code_at(const struct elf_file *file, uint64_t address, size_t size)
+/* A function's code, or NULL if the file does not have it. */
+static const Elf_Data *code_of(const struct elf_file *file, const struct symbol *symbol, int *err)
 {
     GElf_Phdr segment;
-    for (int i = 0; gelf_getphdr(file->elf, i, &segment); i++)
-        if (segment.p_type == PT_LOAD && address - segment.p_vaddr < segment.p_filesz)
-            return sought(elf_getdata_rawchunk(
-                file->elf, (int64_t)(address - segment.p_vaddr + segment.p_offset), size,
-                ELF_T_BYTE));
+    for (int i = 0; gelf_getphdr(file->elf, i, &segment); i++) {
+        uint64_t within = symbol->start - segment.p_vaddr;
+        if (segment.p_type == PT_LOAD && within < segment.p_filesz)
+            return try_lookup(err,
+                              elf_getdata_rawchunk(file->elf, (int64_t)(segment.p_offset + within),
+                                                   symbol->size, ELF_T_BYTE));
+    }
     return NULL;
 }
 
-static void note_uses(struct map *uses, const struct elf_file *file, const struct symbol *symbol)
+static int note_uses(struct map *uses, const struct elf_file *file, const struct symbol *symbol)
 {
-    const Elf_Data *data =
-        symbol->size <= CODE_MAX ? code_at(file, symbol->start, symbol->size) : NULL;
+    int err = 0;
+    const Elf_Data *data = symbol->size <= CODE_MAX ? code_of(file, symbol, &err) : NULL;
     for (size_t at = 0; data && at < data->d_size; at += INSTRUCTION_ALIGNMENT) {
         struct cursor code = cursor_over((const char *)data->d_buf + at, data->d_size - at);
         struct reference reference = reference_at(code, symbol->start + at);
@@ -105,6 +107,7 @@ static void note_uses(struct map *uses, const struct elf_file *file, const struc
         if (slot && slot->value)
             slot->value |= reference.use;
     }
+    return fail_reading(err, "a function's code");
 }
 
 int symtab_find_labels(struct symtab *table, const struct elf_file *file)
@@ -118,9 +121,11 @@ int symtab_find_labels(struct symtab *table, const struct elf_file *file)
     if (!uses.count)
         return 0;
 
-    vec_each (symbol, &table->symbols)
-        if (symbol->extent != EXTENT_STATED)
-            note_uses(&uses, file, symbol);
+    vec_each (symbol, &table->symbols) {
+        int err = symbol->extent != EXTENT_STATED ? note_uses(&uses, file, symbol) : 0;
+        if (err)
+            return err;
+    }
 
     /* A label's code goes to the function that ends where the label begins. */
     struct symbol *function = NULL;
