@@ -8,6 +8,7 @@
 #include <ownperf/doctor.h>
 #include <ownperf/kernel_trace.h>
 #include <ownperf/metrics.h>
+#include <ownperf/output.h>
 #include <ownperf/profile.h>
 #include <ownperf/recording.h>
 #include <ownperf/regions.h>

@@ -32,6 +32,10 @@ OWNPERF_API int ownperf_leader_start(const char *socket_path, const char *events
                                      const struct ownperf_leader_options *options,
                                      struct ownperf_leader **leader);
 
+/* The socket's path: the one given, or the default that was chosen. It lasts as long as the leader.
+ */
+OWNPERF_API const char *ownperf_leader_socket(const struct ownperf_leader *leader);
+
 /* Tell the readers, remove the socket and free the leader. Takes up to 100 ms. */
 OWNPERF_API void ownperf_leader_stop(struct ownperf_leader *leader);
 

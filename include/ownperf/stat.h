@@ -57,6 +57,10 @@ OWNPERF_API int ownperf_stat_describe(const struct ownperf_stat *stat, size_t ev
  * times a second: a descendant that nobody waits for counts only until its last reading. */
 OWNPERF_API int ownperf_stat_update(struct ownperf_stat *stat);
 
+/* 1 if all threads of the process have ended, though it may not have been reaped, or else 0. For
+ * where there is no pidfd to wait on. */
+OWNPERF_API int ownperf_stat_has_ended(const struct ownperf_stat *stat);
+
 /* An event's total at the latest reading. */
 OWNPERF_API int ownperf_stat_get(const struct ownperf_stat *stat, size_t event,
                                  struct ownperf_stat_value *value);

@@ -5,5 +5,6 @@ if not get_option('command')
 endif
 
 jansson = dependency('jansson')
-full_sources += files('intern.c', 'map.c', 'shortage.c', 'text.c', 'vec.c')
+full_sources += files(
+  'intern.c', 'map.c', 'memory_stream.c', 'output_file.c', 'shortage.c', 'text.c', 'vec.c')
 full_deps += [jansson, dependency('zlib'), cc.find_library('unistring', has_headers: 'unistr.h')]

@@ -5,10 +5,10 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/param.h>
+#include <sys/stat.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "../base/replacement.h"
 #include "compare_order.h"
 #include "compare_runner.h"
 #include "comparing.h"
@@ -293,18 +293,19 @@ static bool run_pairs(struct job *job)
     }
 }
 
-/* Or a mistyped directory would cost all the runs. Opening a pipe would end it for its reader. */
+/* Checked first, so that a mistyped directory does not cost all the runs. A pipe is not tried,
+ * since closing it would end it for its reader. */
 static bool can_write_outputs(const struct comparing *c)
 {
     for (size_t i = 0; i < c->output_count; i++) {
         struct stat st;
-        struct replacement trial;
+        struct ownperf_output *trial;
+        FILE *stream;
         if (stat(c->outputs[i], &st) == 0 && S_ISFIFO(st.st_mode))
             continue;
-        if (!replacement_open(&trial, c->outputs[i], 0600))
-            return cli_fail(false, "cannot write %s%s: %m", c->outputs[i],
-                            trial.is_read_only ? ", which is read-only" : "");
-        replacement_discard(&trial);
+        if (ownperf_output_open(c->outputs[i], OWNPERF_OUTPUT_PRIVATE, &trial, &stream))
+            return cli_fail(false, "%s", ownperf_error());
+        ownperf_output_close(trial, false);
     }
     return true;
 }

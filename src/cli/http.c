@@ -13,7 +13,6 @@
 #include <sys/eventfd.h>
 #include <unistd.h>
 
-#include "../base/memory_stream.h"
 #include "cli.h"
 #include "peer.h"
 
@@ -127,7 +126,7 @@ static bool has_body(const struct http_request *request)
     "every user."
 
 /* Returns 0 for our own user and for root. */
-static int screen_user(struct http_request *request)
+static int check_user(struct http_request *request)
 {
     uid_t user;
     bool is_known = peer_user(socket_of(request), &user);
@@ -147,9 +146,9 @@ static int screen_user(struct http_request *request)
 }
 
 /* Returns 0 if the request may go on. */
-static int screen(struct http_request *request, const char *method)
+static int check_request(struct http_request *request, const char *method)
 {
-    int status = listener_is_private(request->server->listener) ? screen_user(request) : 0;
+    int status = listener_is_private(request->server->listener) ? check_user(request) : 0;
     if (status)
         return status;
     if (!listener_answers_host(request->server->listener, header(request, MHD_HTTP_HEADER_HOST)))
@@ -239,15 +238,16 @@ static enum MHD_Result on_request(void *context, struct MHD_Connection *connecti
     if (!*state) {
         *state = context;
         request.server->answering++;
-        int status = screen(&request, method);
+        int status = check_request(&request, method);
         return status ? send_answer(&request, status, NULL, 0) : MHD_YES;
     }
 
     char *body = NULL;
     size_t size = 0;
-    FILE *out = memory_stream_open(&body, &size);
-    int status = out ? write_page(&request, path, out) : 0;
-    if (!out || fclose(out))
+    FILE *out;
+    int err = ownperf_output_open_memory(&body, &size, &out);
+    int status = err ? 0 : write_page(&request, path, out);
+    if (err || fclose(out))
         status = http_refuse(&request, MHD_HTTP_INTERNAL_SERVER_ERROR, "Out of memory.");
     return send_answer(&request, status, body, size);
 }

@@ -1,7 +1,7 @@
 cli_sources += files(
   'arguments.c', 'compare.c', 'compare_runner.c', 'comparing.c',
   'decode.c', 'diff.c', 'doctor.c', 'export.c', 'init.c', 'list.c', 'listen.c',
-  'main.c', 'output.c', 'peer.c',
+  'main.c', 'peer.c',
   'reading.c', 'record.c', 'record_syscalls.c', 'repair.c', 'report.c', 'serve.c',
   'share.c', 'stat.c', 'stat_report.c', 'stat_shared.c', 'supervise.c')
 cli_sources += files('self_test.c', 'self_test_cases.c')

@@ -1,4 +1,4 @@
-/* ownperf share: lead the host's shared counters until told to stop. */
+/* ownperf share: run_leader the host's shared counters until told to stop. */
 #include <getopt.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -91,7 +91,7 @@ static int write_metrics(void *context, struct http_request *request, FILE *out)
                : 200;
 }
 
-static bool stand_by(struct job *job)
+static bool serve_until_stopped(struct job *job)
 {
     static const struct http_page pages[] = {
         {"/metrics", OWNPERF_METRICS_CONTENT_TYPE, NULL,
@@ -108,7 +108,7 @@ static bool stand_by(struct job *job)
     return true;
 }
 
-static int lead(struct job *job)
+static int run_leader(struct job *job)
 {
     struct ownperf_leader *leader;
     if (!listener_open(&job->listener) || !supervise_start())
@@ -117,20 +117,19 @@ static int lead(struct job *job)
     job->options.cgroups = job->cgroups;
     if (ownperf_leader_start(job->socket, job->events, &job->options, &leader))
         return cli_fail(1, "%s", ownperf_error());
-    bool good = stand_by(job);
+    job->socket = ownperf_leader_socket(leader);
+    bool good = serve_until_stopped(job);
     ownperf_leader_stop(leader);
     return !good;
 }
 
 int cli_share(int argc, char **argv)
 {
-    const char *socket = secure_getenv("OWNPERF_SOCKET");
-    struct job job = {.socket = socket && *socket ? socket : OWNPERF_SOCKET,
-                      .cgroups = calloc(argc, sizeof *job.cgroups),
+    struct job job = {.cgroups = calloc(argc, sizeof *job.cgroups),
                       .options.size = sizeof job.options};
     int status = job.cgroups ? parse(&job, argc, argv) : cli_fail(1, "out of memory");
     if (status < 0)
-        status = lead(&job);
+        status = run_leader(&job);
     free(job.cgroups);
     free(job.events);
     return status;

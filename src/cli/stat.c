@@ -15,16 +15,15 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "../os/ended.h"
 #include "cli.h"
-#include "output.h"
 #include "seconds.h"
 #include "stat_shared.h"
 #include "supervise.h"
 
-/* Between readings of /proc: as short as that, but they take at most a hundredth of the time. */
-#define LOOK_SECONDS 0.02
-#define LOOK_SHARE 0.01
+/* /proc is read this often, or less often if the readings would take more than this share of the
+ * time. */
+#define POLL_SECONDS 0.02
+#define POLL_SHARE 0.01
 
 static const char usage[] =
     "Usage: ownperf stat [OPTIONS] (-- COMMAND... | -p PID | --shared)\n\n"
@@ -40,7 +39,7 @@ static const char usage[] =
     "  -o, --output FILE     default: standard error for a command, else standard output\n";
 
 /* What we change in our own process, and the command must get as we were given it. */
-struct inheritance {
+struct inherited_state {
     sigset_t mask;
     sighandler_t on_child, on_pipe;
     struct rlimit files;
@@ -52,11 +51,12 @@ struct job {
     bool shared;
     long pid, repeat, runs_left;
     double interval, duration;
+    struct ownperf_output *file; /* that `output` names, once it is open */
     struct stat_report report;
     struct ownperf_stat *stat;
     int signals, pidfd;
     int last_signal; /* that we were sent */
-    struct inheritance inherited;
+    struct inherited_state inherited;
 };
 
 bool cli_add_events(char **events, const char *more)
@@ -141,8 +141,8 @@ static int parse(struct job *job, int argc, char **argv)
     return -1;
 }
 
-/* Fork the command and hold it before exec. A byte on the result lets it go; closing that ends it.
- */
+/* Fork the command and have it wait before exec. Returns a socket: a byte sent on it starts the
+ * command, and closing it first ends the process. */
 static int fork_held(struct job *job)
 {
     int pair[2];
@@ -165,7 +165,7 @@ static int fork_held(struct job *job)
     _exit(EXIT_OWN_FAILURE);
 }
 
-static int let_go(const struct job *job, int hold)
+static int release_command(const struct job *job, int hold)
 {
     int code;
     if (send(hold, "", 1, MSG_NOSIGNAL) < 0 && errno != EPIPE)
@@ -203,7 +203,7 @@ static bool wait_for_end(struct job *job, double seconds)
         return false;
     if (job->command)
         return command_ended(job);
-    return job->pidfd < 0 ? process_has_ended((pid_t)job->pid) : fds[1].revents;
+    return job->pidfd < 0 ? ownperf_stat_has_ended(job->stat) : fds[1].revents;
 }
 
 static bool depends_on_proc(const struct job *job)
@@ -217,17 +217,17 @@ static bool depends_on_proc(const struct job *job)
 
 static bool follow(struct job *job, double start)
 {
-    double due = job->interval, look = depends_on_proc(job) ? LOOK_SECONDS : INFINITY;
+    double due = job->interval, poll_interval = depends_on_proc(job) ? POLL_SECONDS : INFINITY;
     for (bool over = false; !over;) {
-        over = wait_for_end(job, MIN(look, MIN(due, job->duration) - (now() - start)));
+        over = wait_for_end(job, MIN(poll_interval, MIN(due, job->duration) - (now() - start)));
         double time = now() - start;
         over |= time >= job->duration;
         double before = clock_seconds(CLOCK_THREAD_CPUTIME_ID);
         if (ownperf_stat_update(job->stat))
             return cli_fail(false, "%s", ownperf_error());
-        if (isfinite(look))
-            look =
-                MAX(LOOK_SECONDS, (clock_seconds(CLOCK_THREAD_CPUTIME_ID) - before) / LOOK_SHARE);
+        if (isfinite(poll_interval))
+            poll_interval =
+                MAX(POLL_SECONDS, (clock_seconds(CLOCK_THREAD_CPUTIME_ID) - before) / POLL_SHARE);
         if (over && job->repeat)
             return stat_add_run(&job->report, job->stat, time) ||
                    cli_fail(false, "%s", ownperf_error());
@@ -241,8 +241,12 @@ static bool follow(struct job *job, double start)
 
 static bool open_output(struct job *job)
 {
-    job->report.out = job->output ? output_open(job->output) : job->command ? stderr : stdout;
-    return job->report.out;
+    if (!job->output)
+        job->report.out = job->command ? stderr : stdout;
+    else if (ownperf_output_open(job->output, OWNPERF_OUTPUT_IN_PLACE, &job->file,
+                                 &job->report.out))
+        return cli_fail(false, "%s", ownperf_error());
+    return true;
 }
 
 /* With no interval and no duration, the totals since the leader started. */
@@ -288,10 +292,12 @@ static int count(struct job *job, int hold)
     job->pidfd = job->command ? -1 : (int)syscall(SYS_pidfd_open, job->pid, 0);
 
     double start = now();
-    int status = job->command ? let_go(job, hold) : 0;
+    int status = job->command ? release_command(job, hold) : 0;
     if (job->command && !job->runs_left)
         supervise_release_descriptors();
-    return status ?: follow(job, start) ? 0 : EXIT_OWN_FAILURE;
+    if (status)
+        return status;
+    return follow(job, start) ? 0 : EXIT_OWN_FAILURE;
 }
 
 static int count_command(struct job *job)
@@ -327,7 +333,7 @@ static int count_repeatedly(struct job *job)
 static int run(struct job *job)
 {
     static const int handled[] = {SIGCHLD, SIGHUP, SIGINT, SIGQUIT, SIGTERM};
-    struct inheritance *inherited = &job->inherited;
+    struct inherited_state *inherited = &job->inherited;
     sigset_t signals;
     sigemptyset(&signals);
     for (size_t i = 0; i < sizeof handled / sizeof *handled; i++)
@@ -355,7 +361,7 @@ int cli_stat(int argc, char **argv)
         status = run(&job);
     ownperf_stat_close(job.stat);
     free(job.events);
-    if (job.output && job.report.out && fclose(job.report.out) && status != EXIT_OWN_FAILURE)
-        status = cli_fail(EXIT_OWN_FAILURE, "cannot write to %s: %m", job.output);
+    if (ownperf_output_close(job.file, true) && status != EXIT_OWN_FAILURE)
+        status = cli_fail(EXIT_OWN_FAILURE, "%s", ownperf_error());
     return supervise_finish(status);
 }

@@ -45,9 +45,11 @@ static int try_event(const struct listing *listing, struct ownperf_listed_event 
 
 static int try_generic(const struct generic_event *generic, void *listing)
 {
-    const char *kind = generic->type == PERF_TYPE_SOFTWARE   ? "software"
-                       : generic->type == PERF_TYPE_HARDWARE ? "hardware"
-                                                             : "cache";
+    const char *kind = "cache";
+    if (generic->type == PERF_TYPE_SOFTWARE)
+        kind = "software";
+    else if (generic->type == PERF_TYPE_HARDWARE)
+        kind = "hardware";
     struct ownperf_listed_event event = {
         .name = generic->name, .kind = kind, .description = generic->description};
     return try_event(listing, event, generic->alias);
@@ -85,6 +87,10 @@ int ownperf_events_visit(const char *pattern,
     snprintf(glob, sizeof glob, "*%s*", words_trim(copy));
 
     struct listing listing = {.glob = glob, .visit = visit, .context = context};
-    return generic_visit(try_generic, &listing)
-               ?: pmu_visit(try_pmu, &listing) ?: vendor_visit(try_vendor, &listing);
+    int result = generic_visit(try_generic, &listing);
+    if (!result)
+        result = pmu_visit(try_pmu, &listing);
+    if (!result)
+        result = vendor_visit(try_vendor, &listing);
+    return result;
 }

@@ -5,8 +5,9 @@
 #include "agent/counters/estimate.h"
 #include "base/options.h"
 #include "base/scope.h"
-#include "counters/process_accounts.h"
+#include "counters/tree_usage.h"
 #include "counters/vendor.h"
+#include "os/procfs.h"
 
 #define USUAL_EVENTS                                                                       \
     "task-clock,context-switches,cpu-migrations,page-faults,cycles,instructions,branches," \
@@ -26,14 +27,14 @@ struct counted_thread {
 struct ownperf_stat {
     struct named_event *events;
     size_t count;
-    uint32_t planned, accounted; /* a bit per event */
+    uint32_t planned, accounted; /* a bit for each event that perf counts, or that `tree` gives */
     bool from_exec, missed_threads;
     bool lost_processes; /* the kernel has taken the events off some */
     bool reattached;     /* since the program had closed our descriptors */
     struct ownperf_stat_value carried[OWNPERF_EVENTS_MAX]; /* the values until then */
     struct plan plan;
     VEC(struct counted_thread) threads;
-    struct process_accounts accounts;
+    struct tree_usage tree;
     struct kernel_usage at_start;
     struct ownperf_stat_value values[OWNPERF_EVENTS_MAX];
 };
@@ -75,7 +76,7 @@ static int open_threads(struct ownperf_stat *stat, const thread_list *ids)
     return err;
 }
 
-static bool has_newcomer(const thread_list *before, thread_list *after)
+static bool has_new_thread(const thread_list *before, thread_list *after)
 {
     size_t known = 0;
     vec_each (id, after) {
@@ -95,16 +96,19 @@ static int attach(struct ownperf_stat *stat, pid_t process, bool from_exec)
     stat->missed_threads = true;
     for (int tries = 0; !err && stat->missed_threads && tries < ATTACH_TRIES; tries++) {
         detach(stat);
-        err = process_threads(process, &before)
-                  ?: open_threads(stat, &before) ?: process_threads(process, &after);
-        stat->missed_threads = has_newcomer(&before, &after);
+        err = process_threads(process, &before);
+        if (!err)
+            err = open_threads(stat, &before);
+        if (!err)
+            err = process_threads(process, &after);
+        stat->missed_threads = has_new_thread(&before, &after);
     }
     vec_free(&before);
     vec_free(&after);
     if (!err && !stat->threads.count)
         return fail(ESRCH, "there is no process %d", process);
-    vec_each (thread, &stat->threads)
-        err = err || from_exec ? err : plan_start(&stat->plan, thread->fds);
+    for (size_t i = 0; !err && !from_exec && i < stat->threads.count; i++)
+        err = plan_start(&stat->plan, stat->threads.at[i].fds);
     return err;
 }
 
@@ -117,10 +121,10 @@ static int start(struct ownperf_stat *stat, pid_t process, bool from_exec)
     stat->from_exec = from_exec;
     plan_make(&stat->plan, stat->events, stat->planned, PLAN_BY_BRACES);
     int err = stat->planned ? attach(stat, process, from_exec) : 0;
-    stat->accounts.process = process;
+    stat->tree.process = process;
     if (!err && stat->accounted)
-        err = process_accounts_update(&stat->accounts);
-    stat->at_start = stat->accounts.totals;
+        err = tree_usage_update(&stat->tree);
+    stat->at_start = stat->tree.totals;
     return err;
 }
 
@@ -129,15 +133,18 @@ int ownperf_stat_open(pid_t process, const char *events, const struct ownperf_st
 {
     *result = NULL;
     struct ownperf_stat_options options;
-    int err = options_copy(&options, sizeof options, given)
-                  ?: options_check_flags(options.flags, OWNPERF_STAT_FROM_EXEC);
+    int err = options_copy(&options, sizeof options, given);
+    if (!err)
+        err = options_check_flags(options.flags, OWNPERF_STAT_FROM_EXEC);
     if (err)
         return err;
     struct ownperf_stat *stat = calloc(1, sizeof *stat);
     if (!stat)
         return fail_memory();
-    if ((err = choose_events(stat, events)
-                   ?: start(stat, process, options.flags & OWNPERF_STAT_FROM_EXEC)))
+    err = choose_events(stat, events);
+    if (!err)
+        err = start(stat, process, options.flags & OWNPERF_STAT_FROM_EXEC);
+    if (err)
         ownperf_stat_close(stat);
     else
         *result = stat;
@@ -150,7 +157,7 @@ void ownperf_stat_close(struct ownperf_stat *stat)
         return;
     detach(stat);
     vec_free(&stat->threads);
-    process_accounts_free(&stat->accounts);
+    tree_usage_free(&stat->tree);
     free(stat->events);
     free(stat);
 }
@@ -197,7 +204,7 @@ static int reattach(struct ownperf_stat *stat)
 {
     memcpy(stat->carried, stat->values, sizeof stat->carried);
     stat->reattached = true;
-    int err = attach(stat, stat->accounts.process, false);
+    int err = attach(stat, stat->tree.process, false);
     if (!err)
         return 0;
     detach(stat);
@@ -210,7 +217,7 @@ static int reattach(struct ownperf_stat *stat)
 static void flag_lost_processes(struct ownperf_stat *stat, struct ownperf_stat_value *values)
 {
     struct rusage usage;
-    if (stat->from_exec && stat->planned && process_final_usage(stat->accounts.process, &usage)) {
+    if (stat->from_exec && stat->planned && process_final_usage(stat->tree.process, &usage)) {
         uint64_t seen = values[__builtin_ctz(stat->planned)].enabled;
         stat->lost_processes =
             clock_from_timeval(usage.ru_utime) > seen + seen / 10 + 10 * NS_PER_MS;
@@ -222,7 +229,7 @@ static void flag_lost_processes(struct ownperf_stat *stat, struct ownperf_stat_v
 int ownperf_stat_update(struct ownperf_stat *stat)
 {
     struct ownperf_stat_value values[OWNPERF_EVENTS_MAX] = {0};
-    int err = stat->accounted ? process_accounts_update(&stat->accounts) : 0;
+    int err = stat->accounted ? tree_usage_update(&stat->tree) : 0;
     if (!err)
         err = add_threads(stat, values);
     if (err == -EBADF && !(err = reattach(stat)))
@@ -235,13 +242,18 @@ int ownperf_stat_update(struct ownperf_stat *stat)
         const struct named_event *event = &stat->events[i];
         if (!(stat->accounted >> i & 1))
             continue;
-        values[i].total = accounting_value(&stat->accounts.totals, event) -
-                          accounting_value(&stat->at_start, event);
-        bool gap = stat->accounts.gap || (stat->accounts.switches_gap && event_is_switches(event));
+        values[i].total =
+            accounting_value(&stat->tree.totals, event) - accounting_value(&stat->at_start, event);
+        bool gap = stat->tree.gap || (stat->tree.switches_gap && event_is_switches(event));
         values[i].flags = gap ? OWNPERF_GAP : 0;
     }
     memcpy(stat->values, values, sizeof values);
     return 0;
+}
+
+int ownperf_stat_has_ended(const struct ownperf_stat *stat)
+{
+    return proc_has_ended(stat->tree.process);
 }
 
 size_t ownperf_stat_count(const struct ownperf_stat *stat)
@@ -264,11 +276,11 @@ int ownperf_stat_describe(const struct ownperf_stat *stat, size_t event,
         return err;
     struct ownperf_event_info ours = event_describe(&stat->events[event]);
     ours.path = stat->accounted >> event & 1 ? OWNPERF_PATH_ACCOUNTING : OWNPERF_PATH_READ;
-    const struct process_accounts *accounts = &stat->accounts;
-    if (ours.path == OWNPERF_PATH_ACCOUNTING && !accounts->complete &&
+    const struct tree_usage *tree = &stat->tree;
+    if (ours.path == OWNPERF_PATH_ACCOUNTING && !tree->complete &&
         event_is_switches(&stat->events[event]))
         ours.note = "from /proc: leaves out short-lived threads and processes";
-    else if (ours.path == OWNPERF_PATH_ACCOUNTING && accounts->gap)
+    else if (ours.path == OWNPERF_PATH_ACCOUNTING && tree->gap)
         ours.note = "from /proc: a process that was not waited for counts until it was last seen";
     else if (ours.path == OWNPERF_PATH_READ && stat->lost_processes)
         ours.note = "leaves out a set-ID or unreadable program: count as root";

@@ -107,13 +107,13 @@ static int encode(const char *name, struct named_event *event)
     return 0;
 }
 
-struct visitor {
+struct name_callback {
     int (*visit)(const char *name, const char *description, void *context);
     void *context;
 };
 
 /* As perf spells it. */
-static int visit_name(struct visitor to, const char *event, const char *mask,
+static int visit_name(struct name_callback to, const char *event, const char *mask,
                       const char *description)
 {
     char name[EVENT_NAME_MAX];
@@ -123,7 +123,7 @@ static int visit_name(struct visitor to, const char *event, const char *mask,
     return to.visit(name, description ?: "", to.context);
 }
 
-static int visit_masks(struct visitor to, int index)
+static int visit_masks(struct name_callback to, int index)
 {
     pfm_event_info_t event = {.size = sizeof event};
     if (pfm.get_event_info(index, PFM_OS_NONE, &event) != PFM_SUCCESS)
@@ -146,7 +146,7 @@ int vendor_visit(int (*visit)(const char *name, const char *description, void *)
     pfm_pmu_info_t info;
     for (int table = 0; !result && next_table(&table, &info);)
         for (int i = info.first_event; i != -1 && !result; i = pfm.get_event_next(i))
-            result = visit_masks((struct visitor){visit, context}, i);
+            result = visit_masks((struct name_callback){visit, context}, i);
     return result;
 }
 
@@ -178,6 +178,7 @@ static const char *absence(void)
 
 const struct vendor_names vendor_names = {encode, vendor_visit, absence};
 
+/* The core cannot load libpfm4 itself, and gets these when both libraries are in a program. */
 static __attribute__((constructor)) void offer_to_core(void)
 {
     ownperf_private_counters_vendor(&vendor_names);

@@ -1,12 +1,17 @@
 #include "os/cgroup.h"
 
 #include <inttypes.h>
+#include <linux/magic.h>
 #include <string.h>
+#include <sys/stat.h>
+#include <sys/vfs.h>
 
+#include "base/error.h"
 #include "base/scope.h"
+#include "os/procfs.h"
 #include "os/sys.h"
 
-static bool lists(const char *list, const char *controller)
+static bool has_controller(const char *list, const char *controller)
 {
     size_t length = strlen(controller);
     for (const char *end;; list = end + 1) {
@@ -34,7 +39,7 @@ static void unescape(char *text)
 /* The controller is in version 2 only if no version 1 hierarchy has it. */
 void cgroup_find_mount(struct cgroup_mount *mount, const char *controller)
 {
-    scoped_file FILE *file = file_from_fd(sys_open("/proc/self/mountinfo"), "r");
+    scoped_file FILE *file = file_from_fd(proc_open(PROC_SELF, PROC_WHOLE, "mountinfo"), "r");
     scoped_free char *line = NULL;
     mount->version = 0;
     mount->controller = controller;
@@ -43,8 +48,9 @@ void cgroup_find_mount(struct cgroup_mount *mount, const char *controller)
         const char *tail = strstr(line, " - ");
         if (!tail || sscanf(tail, " - %15s %*s %255s", type, options) != 2)
             continue;
-        int version =
-            !strcmp(type, "cgroup2") ? 2 : !strcmp(type, "cgroup") && lists(options, controller);
+        int version = !strcmp(type, "cgroup2")
+                          ? 2
+                          : !strcmp(type, "cgroup") && has_controller(options, controller);
         if (!version || version == mount->version ||
             sscanf(line, "%*s %*s %*s %1023s %1023s", mount->root, mount->point) != 2)
             continue;
@@ -60,14 +66,13 @@ void cgroup_find_mount(struct cgroup_mount *mount, const char *controller)
 
 bool cgroup_of_process(const struct cgroup_mount *mount, pid_t pid, char name[CGROUP_PATH_MAX])
 {
-    char path[32], text[8192];
-    snprintf(path, sizeof path, "/proc/%d/cgroup", pid);
-    if (!mount->version || sys_read_file(path, text, sizeof text) <= 0)
+    char text[8192];
+    if (!mount->version || proc_read(pid, PROC_WHOLE, "cgroup", text, sizeof text) <= 0)
         return false;
     for (char *rest = text, *line; (line = strsep(&rest, "\n"));) {
         const char *number = strsep(&line, ":"), *controllers = strsep(&line, ":");
-        if (line &&
-            (mount->version == 1 ? lists(controllers, mount->controller) : !strcmp(number, "0")))
+        if (line && (mount->version == 1 ? has_controller(controllers, mount->controller)
+                                         : !strcmp(number, "0")))
             return snprintf(name, CGROUP_PATH_MAX, "%s", line) < CGROUP_PATH_MAX &&
                    strncmp(name, "/..", 3) != 0;
     }
@@ -143,4 +148,29 @@ bool cgroup_read_throttling(const struct cgroup_mount *mount, const char *name,
         return false;
     t->time *= mount->version == 1 ? 1 : 1000;
     return true;
+}
+
+uint64_t cgroup_id(const char *folder)
+{
+    struct statfs system;
+    struct stat status;
+    bool is_cgroup = !statfs(folder, &system) && system.f_type == CGROUP2_SUPER_MAGIC &&
+                     !stat(folder, &status) && S_ISDIR(status.st_mode);
+    return is_cgroup ? status.st_ino : 0;
+}
+
+int cgroup_find_folder(const char *name, char **folder)
+{
+    static const char *const roots[] = {"/sys/fs/cgroup/", "/sys/fs/cgroup/unified/", ""};
+    int err = 0;
+    *folder = NULL;
+    for (size_t i = 0; !err && *name && i < COUNT_OF(roots); i++) {
+        char path[PATH_MAX];
+        snprintf(path, sizeof path, "%s%s", roots[i], name);
+        if (try_lookup(&err, cgroup_id(path))) {
+            *folder = try_lookup(&err, realpath(path, NULL));
+            break;
+        }
+    }
+    return err;
 }

@@ -1,4 +1,6 @@
-/* A process's CPU limits, and how much they have held it back. Both versions of cgroups. */
+/* Finding cgroups and reading their files, in both versions of cgroups: above all a process's CPU
+ * limits, and how much they have throttled it. A cgroup's name is its path as /proc/PID/cgroup
+ * gives it. */
 #pragma once
 
 #include <stdbool.h>
@@ -50,3 +52,10 @@ int cgroup_find_limits(const struct cgroup_mount *mount, pid_t pid,
 
 bool cgroup_read_throttling(const struct cgroup_mount *mount, const char *name,
                             struct cgroup_throttling *throttling);
+
+/* A cgroup's ID is its folder's inode. 0 if the folder is no cgroup of version 2. */
+uint64_t cgroup_id(const char *folder);
+
+/* The malloc'ed folder of the version 2 cgroup that a user means by a name or a folder, or NULL if
+ * there is none. Fails only for a shortage, and sets no message. */
+int cgroup_find_folder(const char *name, char **folder);

@@ -24,7 +24,7 @@ static struct ownperf_leader leader;
 static struct shared_header header;
 static const struct sockaddr_un address = {AF_UNIX, "socket"};
 static struct cursor steps;
-static struct map seats; /* by key: map_pair(ticket, slot) */
+static struct map assignments; /* by key: map_pair(ticket, slot) */
 static struct reader {
     int fd;
     int sent; /* messages */
@@ -40,21 +40,23 @@ static unsigned served;
 #pragma GCC diagnostic ignored "-Wunused-parameter"
 
 enum {
-    SEATS_TABLE = 1
+    ASSIGNMENTS_TABLE = 1
 };
 
-STAND_IN(int, bpf_map_lookup_elem, (int table, const uint64_t *key, struct seat *seat))
+STAND_IN(int, bpf_map_lookup_elem, (int table, const uint64_t *key, struct assignment *assignment))
 {
-    uint64_t value = table == SEATS_TABLE ? map_get(&seats, *key) : 0;
+    uint64_t value = table == ASSIGNMENTS_TABLE ? map_get(&assignments, *key) : 0;
     if (value)
-        *seat = (struct seat){value >> 32, 0, (uint32_t)value};
-    return table == SEATS_TABLE && !value ? -ENOENT : 0;
+        *assignment = (struct assignment){value >> 32, 0, (uint32_t)value};
+    return table == ASSIGNMENTS_TABLE && !value ? -ENOENT : 0;
 }
 
 STAND_IN(int, bpf_map_update_elem,
-         (int table, const uint64_t *key, const struct seat *seat, uint64_t flags))
+         (int table, const uint64_t *key, const struct assignment *assignment, uint64_t flags))
 {
-    return table == SEATS_TABLE ? map_put(&seats, *key, map_pair(seat->ticket, seat->slot)) : 0;
+    return table == ASSIGNMENTS_TABLE
+               ? map_put(&assignments, *key, map_pair(assignment->ticket, assignment->slot))
+               : 0;
 }
 
 STAND_IN(int, bpf_obj_get_info_by_fd, (int fd, void *info, uint32_t *size))
@@ -71,8 +73,8 @@ STAND_IN(int, program_run,
          (const struct program *program, int cpu, enum command command, uint64_t key,
           uint64_t ticket, uint64_t place))
 {
-    if (command == COMMAND_RETIRE && map_get(&seats, key) >> 32 == ticket)
-        map_remove(&seats, key);
+    if (command == COMMAND_RETIRE && map_get(&assignments, key) >> 32 == ticket)
+        map_remove(&assignments, key);
     return 0;
 }
 
@@ -118,7 +120,7 @@ static void take_step(struct part p)
     } else if (p.tag == SEND) {
         send_request(r, p.bytes);
     } else if (p.tag == THREAD_ENDS) {
-        map_remove(&seats, map_pair(getpid(), which));
+        map_remove(&assignments, map_pair(getpid(), which));
     } else if (p.tag == WAIT) {
         machine_pass_time(which * 100 * NS_PER_MS);
     }
@@ -137,11 +139,11 @@ STAND_IN(int, epoll_wait, (int poller, struct epoll_event *events, int room, int
 
 static bool run(struct cursor input)
 {
-    leader =
-        (struct ownperf_leader){.header = &header,
-                                .header_fd = memfd_create("header", 0),
-                                .program = {.seats = SEATS_TABLE, .slots_per_user = SLOTS},
-                                .listener.fd = socket(AF_UNIX, SOCK_SEQPACKET | SOCK_NONBLOCK, 0)};
+    leader = (struct ownperf_leader){
+        .header = &header,
+        .header_fd = memfd_create("header", 0),
+        .program = {.assignments = ASSIGNMENTS_TABLE, .slots_per_user = SLOTS},
+        .listener.fd = socket(AF_UNIX, SOCK_SEQPACKET | SOCK_NONBLOCK, 0)};
     CHECK(!bind(leader.listener.fd, (const struct sockaddr *)&address, sizeof address) &&
           !listen(leader.listener.fd, 8));
     for (int i = 0; i < READERS; i++)
@@ -153,10 +155,10 @@ static bool run(struct cursor input)
 
     for (int i = 0; i < READERS; i++)
         hang_up(&readers[i]);
-    CHECK(!seats.count && !leader.seats.users->seated && !leader.seats.users->connections);
-    seats_free(&leader.seats);
+    CHECK(!assignments.count && !leader.slots.users->assigned && !leader.slots.users->connections);
+    slots_free(&leader.slots);
     map_free(&leader.identities.ours);
-    map_free(&seats);
+    map_free(&assignments);
     const int fds[] = {leader.header_fd, leader.listener.fd, leader.poller};
     for (size_t i = 0; i < COUNT_OF(fds); i++)
         close(fds[i]);

@@ -19,6 +19,12 @@ int ownperf_leader_start(const char *socket_path, const char *events,
     return leader_check();
 }
 
+const char *ownperf_leader_socket(const struct ownperf_leader *leader)
+{
+    (void)leader;
+    return "";
+}
+
 void ownperf_leader_stop(struct ownperf_leader *leader)
 {
     (void)leader;

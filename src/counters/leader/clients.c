@@ -1,4 +1,5 @@
-/* The leader's loop. No call in it waits for a client, and each gets one answer and no more. */
+/* The leader's loop. No call in it waits for a client, and each gets one answer and no more.
+ * Between events it does its upkeep: the checks that are due ten times a second. */
 #include <sys/epoll.h>
 #include <sys/param.h>
 
@@ -10,8 +11,8 @@
 enum {
     UPKEEP_MS = 100,
     BATCH = 64,
-    UNSEATED_MAX = 256, /* connections of one user that have yet to ask */
-    SILENCE_MS = 5000   /* how long they may take */
+    WAITING_MAX = 256, /* connections of one user that have yet to ask */
+    SILENCE_MS = 5000  /* how long they may take */
 };
 
 struct client {
@@ -19,18 +20,18 @@ struct client {
     struct ucred peer;
     struct user *user;
     uint64_t deadline;
-    uint64_t key; /* 0 unless seated */
-    struct seat seat;
+    uint64_t key; /* of its thread; 0 until it has a slot */
+    struct assignment assignment;
     LIST_ENTRY(client) link;
 };
 
-/* It is freed at the next upkeep, since the batch in hand may still name it. */
+/* The client is freed at the next upkeep, since the present batch of events may still name it. */
 static void drop(struct ownperf_leader *leader, struct client *client)
 {
     if (client->fd < 0)
         return;
     if (client->key)
-        seats_give_up(&leader->program, client->user, client->key, &client->seat);
+        slots_release(&leader->program, client->user, client->key, &client->assignment);
     client->user->connections--;
     epoll_ctl(leader->poller, EPOLL_CTL_DEL, client->fd, NULL);
     close(take_fd(client->fd));
@@ -41,7 +42,7 @@ static void refuse(int fd, int error)
     shared_link_answer(fd, (struct shared_reply){.error = error}, NULL, NULL, 0);
 }
 
-/* A connection can outlive its thread, as when a child has inherited it. */
+/* Drop a user's connections that have outlived their threads, as when a child has inherited one. */
 static void reclaim(struct ownperf_leader *leader, struct user *user)
 {
     struct client *client;
@@ -51,11 +52,12 @@ static void reclaim(struct ownperf_leader *leader, struct user *user)
     user->next_reclaim = now + UPKEEP_MS * NS_PER_MS;
     LIST_FOREACH (client, &leader->clients, link)
         if (client->fd >= 0 && client->user == user && client->key &&
-            !seats_in_use(&leader->program, client->key, &client->seat))
+            !slots_in_use(&leader->program, client->key, &client->assignment))
             drop(leader, client);
 }
 
-/* A search in vain can be long, so a user gets a tenth of our time for those. */
+/* A search that fails can take long, so each user's failed searches get at most a tenth of our
+ * time. */
 static pid_t find_thread(struct ownperf_leader *leader, struct client *client, pid_t theirs)
 {
     struct user *user = client->user;
@@ -69,16 +71,17 @@ static pid_t find_thread(struct ownperf_leader *leader, struct client *client, p
     return ours;
 }
 
-static int seat(struct ownperf_leader *leader, struct client *client,
-                const struct shared_request *request)
+static int assign_slot(struct ownperf_leader *leader, struct client *client,
+                       const struct shared_request *request)
 {
     pid_t thread = find_thread(leader, client, request->thread);
     if (!thread)
         return -ESRCH;
-    if (client->user->seated == leader->program.slots_per_user)
+    if (client->user->assigned == leader->program.slots_per_user)
         reclaim(leader, client->user);
     uint64_t key = map_pair(client->peer.pid, thread);
-    int err = seats_take(&leader->seats, &leader->program, client->user, key, &client->seat);
+    int err =
+        slots_assign(&leader->slots, &leader->program, client->user, key, &client->assignment);
     if (err)
         return err;
     client->key = key;
@@ -92,19 +95,20 @@ static int seat(struct ownperf_leader *leader, struct client *client,
 static bool answer(struct ownperf_leader *leader, struct client *client,
                    const struct shared_request *request)
 {
-    int err = request->kind == ASK_SLOT ? seat(leader, client, request) : 0;
+    int err = request->kind == ASK_SLOT ? assign_slot(leader, client, request) : 0;
     if (err) {
         refuse(client->fd, err);
         return false;
     }
     const struct shared_totals *totals =
         request->kind == ASK_TOTALS ? scopes_sum(&leader->scopes, &leader->program) : NULL;
-    struct shared_reply reply = {.slot = client->seat.slot, .ticket = client->seat.ticket};
+    struct shared_reply reply = {.slot = client->assignment.slot,
+                                 .ticket = client->assignment.ticket};
     int fds[] = {leader->header_fd, client->user->array};
     return shared_link_answer(client->fd, reply, totals, fds, client->key ? 2 : 1) && client->key;
 }
 
-static void hear(struct ownperf_leader *leader, struct client *client)
+static void read_request(struct ownperf_leader *leader, struct client *client)
 {
     struct shared_request request;
     ssize_t size = recv(client->fd, &request, sizeof request, MSG_TRUNC);
@@ -132,8 +136,8 @@ static int admit(struct ownperf_leader *leader, int fd)
     socklen_t size = sizeof client->peer;
     if (!client || getsockopt(fd, SOL_SOCKET, SO_PEERCRED, &client->peer, &size))
         return -ENOMEM;
-    struct user *user = client->user = seats_user(&leader->seats, client->peer.uid);
-    if (!user || user->connections - user->seated >= UNSEATED_MAX)
+    struct user *user = client->user = slots_user(&leader->slots, client->peer.uid);
+    if (!user || user->connections - user->assigned >= WAITING_MAX)
         return user ? -EDQUOT : -EUSERS;
     if (watch(leader, EPOLL_CTL_ADD, fd, EPOLLIN, client))
         return -ENOMEM;
@@ -141,7 +145,7 @@ static int admit(struct ownperf_leader *leader, int fd)
     client->deadline = clock_now() + SILENCE_MS * NS_PER_MS;
     user->connections++;
     LIST_INSERT_HEAD(&leader->clients, client, link);
-    hear(leader, take_ptr(client));
+    read_request(leader, take_ptr(client));
     return 0;
 }
 
@@ -180,10 +184,10 @@ static void sweep(struct ownperf_leader *leader, bool all)
     }
 }
 
-static void keep_up(struct ownperf_leader *leader)
+static void do_upkeep(struct ownperf_leader *leader)
 {
     sweep(leader, false);
-    counters_revive(&leader->counters, &leader->program);
+    counters_reopen_stopped(&leader->counters, &leader->program);
     scopes_follow(&leader->scopes, &leader->program);
     watch(leader, EPOLL_CTL_MOD, leader->listener.fd, EPOLLIN, &leader->listener);
 }
@@ -207,11 +211,11 @@ void clients_serve(struct ownperf_leader *leader)
             if (events[i].data.ptr == &leader->listener)
                 accept_some(leader);
             else if (client->fd >= 0)
-                hear(leader, client);
+                read_request(leader, client);
         }
         if (clock_now() >= due) {
             due = clock_now() + UPKEEP_MS * NS_PER_MS * 9 / 10;
-            keep_up(leader);
+            do_upkeep(leader);
         }
     }
     __atomic_store_n(&leader->header->owner, 0, __ATOMIC_SEQ_CST);

@@ -130,13 +130,15 @@ int counters_open(struct counters *counters, const struct program *program,
         err = fail_event(&delay, ENOENT, "this kernel was built without CONFIG_SCHED_INFO.");
     header->delay_lags = !(program->kernel & KERNEL_HAS_QUEUE_CLOCK);
 
-    for (size_t i = 0; !err && i < counters->count; i++)
-        err = event_probe(&counters->named[counters->perf[i] - counters->named])
-                  ?: open_everywhere(counters, program, i);
+    for (size_t i = 0; !err && i < counters->count; i++) {
+        err = event_probe(&counters->named[counters->perf[i] - counters->named]);
+        if (!err)
+            err = open_everywhere(counters, program, i);
+    }
     return err;
 }
 
-void counters_revive(const struct counters *counters, const struct program *program)
+void counters_reopen_stopped(const struct counters *counters, const struct program *program)
 {
     cpu_set_t online;
     uint32_t all = (1U << counters->count) - 1;

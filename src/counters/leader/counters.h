@@ -20,4 +20,4 @@ int counters_open(struct counters *counters, const struct program *program,
                   struct shared_header *header);
 
 /* Open again what has stopped, as every event does when its CPU goes off line. */
-void counters_revive(const struct counters *counters, const struct program *program);
+void counters_reopen_stopped(const struct counters *counters, const struct program *program);

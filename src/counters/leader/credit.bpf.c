@@ -13,7 +13,7 @@
 
 char LICENSE[] SEC("license") = "Dual MIT/GPL";
 const volatile struct settings settings;
-static __u64 home_namespace, home_level;
+static __u64 leader_namespace, leader_level;
 
 /* The leader sets the sizes. */
 #define TABLE(kind, flags, key_bytes, value_bytes) \
@@ -26,7 +26,7 @@ static __u64 home_namespace, home_level;
     }
 TABLE(BPF_MAP_TYPE_ARRAY, BPF_F_MMAPABLE, 4, sizeof(struct cpu_state)) cpus SEC(".maps");
 TABLE(BPF_MAP_TYPE_PERF_EVENT_ARRAY, 0, 4, 4) counters SEC(".maps");
-TABLE(BPF_MAP_TYPE_HASH, 0, 8, sizeof(struct seat)) seats SEC(".maps");
+TABLE(BPF_MAP_TYPE_HASH, 0, 8, sizeof(struct assignment)) assignments SEC(".maps");
 TABLE(BPF_MAP_TYPE_HASH, 0, 8, 4) cgroups SEC(".maps");
 TABLE(BPF_MAP_TYPE_ARRAY_OF_MAPS, 0, 4, 4) users SEC(".maps");
 
@@ -42,11 +42,12 @@ INLINE struct upid *upid_at(struct pid *pid, __u64 level)
 }
 
 /* 0 if the task is not in the leader's namespace or below it. */
-INLINE __u32 id_at_home(struct task_struct *task)
+INLINE __u32 id_for_leader(struct task_struct *task)
 {
     struct pid *pid = BPF_CORE_READ(task, thread_pid);
-    struct upid *upid = upid_at(pid, home_level);
-    if (BPF_CORE_READ(pid, level) < home_level || (__u64)BPF_CORE_READ(upid, ns) != home_namespace)
+    struct upid *upid = upid_at(pid, leader_level);
+    if (BPF_CORE_READ(pid, level) < leader_level ||
+        (__u64)BPF_CORE_READ(upid, ns) != leader_namespace)
         return 0;
     return BPF_CORE_READ(upid, nr);
 }
@@ -54,7 +55,7 @@ INLINE __u32 id_at_home(struct task_struct *task)
 INLINE __u64 key_of(struct task_struct *task, int direct)
 {
     if (settings.nested)
-        return (__u64)id_at_home(BPF_CORE_READ(task, group_leader)) << 32 | id_at_home(task);
+        return (__u64)id_for_leader(BPF_CORE_READ(task, group_leader)) << 32 | id_for_leader(task);
     return (__u64)FIELD(task, tgid) << 32 | (__u32)FIELD(task, pid);
 }
 
@@ -67,11 +68,11 @@ INLINE struct shared_slot *slot_at(__u32 user, __u32 slot)
 INLINE struct shared_slot *slot_of(struct task_struct *task, int direct, __u64 *ticket)
 {
     __u64 key = key_of(task, direct);
-    struct seat *seat = key ? bpf_map_lookup_elem(&seats, &key) : 0;
-    if (!seat)
+    struct assignment *assignment = key ? bpf_map_lookup_elem(&assignments, &key) : 0;
+    if (!assignment)
         return 0;
-    *ticket = seat->ticket;
-    return slot_at(seat->user, seat->slot);
+    *ticket = assignment->ticket;
+    return slot_at(assignment->user, assignment->slot);
 }
 
 static __noinline __u32 scope_from(__u64 address)
@@ -156,7 +157,7 @@ INLINE __u64 delay_of(struct task_struct *task, int direct)
     return delay + (wait > 0 ? wait : 0);
 }
 
-/* Take the slot up to the thread's present accounts. `paired` says that it saw all that happened
+/* Take the slot up to the thread's present figures. `paired` says that it saw all that happened
  * since it was last written; if not, only the kernel's CPU clock tells how long the thread ran. */
 INLINE void catch_up(struct shared_slot *slot, struct task_struct *task, int direct, int paired)
 {
@@ -268,33 +269,33 @@ int on_resume(__u64 *arguments)
     return 0;
 }
 
-/* A seat ends with its thread or program, before the ID can be anyone else's. */
-INLINE int unseat(struct task_struct *task)
+/* An assignment ends when its thread exits or calls exec, before the ID can be anyone else's. */
+INLINE int end_assignment(struct task_struct *task)
 {
     __u64 key = key_of(task, 1);
-    if (bpf_map_lookup_elem(&seats, &key))
-        bpf_map_delete_elem(&seats, &key);
+    if (bpf_map_lookup_elem(&assignments, &key))
+        bpf_map_delete_elem(&assignments, &key);
     return 0;
 }
 
 SEC("tp_btf/sched_process_exit")
 int on_exit(__u64 *arguments)
 {
-    return unseat((void *)arguments[0]);
+    return end_assignment((void *)arguments[0]);
 }
 
 SEC("tp_btf/sched_process_exec")
 int on_exec(__u64 *arguments)
 {
-    return unseat((void *)arguments[0]);
+    return end_assignment((void *)arguments[0]);
 }
 
 INLINE int locate(struct task_struct *task)
 {
     struct pid *pid = BPF_CORE_READ(task, thread_pid);
-    home_level = BPF_CORE_READ(pid, level);
-    struct upid *upid = upid_at(pid, home_level);
-    home_namespace = (__u64)BPF_CORE_READ(upid, ns);
+    leader_level = BPF_CORE_READ(pid, level);
+    struct upid *upid = upid_at(pid, leader_level);
+    leader_namespace = (__u64)BPF_CORE_READ(upid, ns);
     return bpf_core_field_exists(task->sched_info.run_delay) * KERNEL_HAS_DELAY |
            bpf_core_field_exists(task->se.cfs_rq->rq) * KERNEL_HAS_QUEUE_CLOCK;
 }
@@ -315,9 +316,9 @@ INLINE int settle_here(struct task_struct *task)
 
 INLINE int retire(__u64 key, __u64 ticket, __u64 place)
 {
-    struct seat *seat = bpf_map_lookup_elem(&seats, &key);
-    if (seat && seat->ticket == ticket)
-        bpf_map_delete_elem(&seats, &key);
+    struct assignment *assignment = bpf_map_lookup_elem(&assignments, &key);
+    if (assignment && assignment->ticket == ticket)
+        bpf_map_delete_elem(&assignments, &key);
     struct shared_slot *slot = slot_at(place >> 32, place);
     if (slot)
         slot->ticket = 0;
@@ -341,8 +342,11 @@ int on_command(__u64 *arguments)
 {
     struct task_struct *task = (void *)bpf_get_current_task();
     __u64 command = arguments[0], a = arguments[1], b = arguments[2], c = arguments[3];
-    return command == COMMAND_LOCATE   ? locate(task)
-           : command == COMMAND_SETTLE ? settle_here(task)
-           : command == COMMAND_RETIRE ? retire(a, b, c)
-                                       : follow(task, a, b, c);
+    if (command == COMMAND_LOCATE)
+        return locate(task);
+    if (command == COMMAND_SETTLE)
+        return settle_here(task);
+    if (command == COMMAND_RETIRE)
+        return retire(a, b, c);
+    return follow(task, a, b, c);
 }

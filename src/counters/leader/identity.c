@@ -1,9 +1,6 @@
 #include "counters/leader/identity.h"
 
-#include <stdbool.h>
-#include <string.h>
-
-#include "base/scope.h"
+#include "os/procfs.h"
 
 enum {
     REMEMBERED_MAX = 1 << 17
@@ -17,21 +14,15 @@ struct identity {
 
 static struct identity read_identity(pid_t process, pid_t thread)
 {
-    char path[64], *end;
-    snprintf(path, sizeof path, "/proc/%d/task/%d/status", process, thread);
-    scoped_file FILE *status = fopen(path, "re");
-    scoped_free char *line = NULL;
-    struct identity identity = {.inner = status ? thread : 0, .user = -1};
-    for (size_t size = 0; status && getline(&line, &size, status) > 0;) {
-        if (!strncmp(line, "Uid:", 4)) {
-            strtoul(line + 4, &end, 10);
-            identity.user = strtoul(end, NULL, 10); /* the effective one */
-        } else if (!strncmp(line, "NSpid:\t", 7)) {
-            identity.inner = (pid_t)strtol(strrchr(line, '\t'), NULL, 10);
-            identity.nested = strchr(line + 7, '\t');
-            break;
-        }
-    }
+    char status[PROC_STATUS_MAX];
+    proc_read_status(process, thread, status);
+    const char *users = proc_status_field(status, "Uid");
+    if (!*users)
+        return (struct identity){.user = -1};
+    struct identity identity;
+    identity.inner = (pid_t)proc_status_inner_id(status, &identity.nested) ?: thread;
+    proc_take_number(&users, 10); /* the real one comes before the effective one */
+    identity.user = proc_take_number(&users, 10);
     return identity;
 }
 
@@ -41,22 +32,23 @@ static bool is_thread(const struct ucred *peer, pid_t ours, pid_t theirs)
     return identity.inner == theirs && identity.user == peer->uid;
 }
 
+static int learn_thread(void *context, uint32_t thread)
+{
+    struct identities *known = context;
+    if (!map_get(&known->ours, map_pair(1, thread))) {
+        map_put(&known->ours, map_pair(1, thread), true);
+        map_put(&known->ours, read_identity(known->process, (pid_t)thread).inner, thread);
+    }
+    return 0;
+}
+
 /* Read the threads that are new since the last time, or all of them. */
 static void learn(struct identities *known, pid_t process, bool all)
 {
-    char path[64];
-    snprintf(path, sizeof path, "/proc/%d/task", process);
     if (all || known->process != process)
         map_clear(&known->ours);
     known->process = process;
-    scoped_dir DIR *folder = opendir(path);
-    for (const struct dirent *entry; folder && (entry = readdir(folder));) {
-        pid_t thread = (pid_t)strtol(entry->d_name, NULL, 10);
-        if (!thread || map_get(&known->ours, map_pair(1, thread)))
-            continue;
-        map_put(&known->ours, map_pair(1, thread), true);
-        map_put(&known->ours, read_identity(process, thread).inner, thread);
-    }
+    proc_visit_threads(process, learn_thread, known);
 }
 
 pid_t identity_find(struct identities *known, const struct ucred *peer, pid_t thread)

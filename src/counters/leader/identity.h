@@ -1,4 +1,5 @@
-/* Which of a caller's threads a request means, when the two number them differently. */
+/* Finding the thread that a request means. A reader in another PID namespace knows its threads by
+ * other IDs than the leader does. */
 #pragma once
 
 #include <sys/socket.h>

@@ -35,7 +35,7 @@ static int share_header(struct ownperf_leader *leader)
 
 /* However this thread ends, the kernel clears the header's `owner`, and does so before the process
  * lets go of the BPF program. The list replaces libc's, as the thread takes no robust mutex. */
-static int announce(struct ownperf_leader *leader)
+static int publish_owner(struct ownperf_leader *leader)
 {
     leader->robust_entry.next = &leader->robust.list;
     leader->robust =
@@ -53,8 +53,9 @@ static int start_counting(struct ownperf_leader *leader)
 {
     struct settings settings = {.counters = leader->counters.count,
                                 .cgroups = leader->scopes.count - 1};
-    int err = program_load(&leader->program, settings, leader->threads_per_user)
-                  ?: counters_open(&leader->counters, &leader->program, leader->header);
+    int err = program_load(&leader->program, settings, leader->threads_per_user);
+    if (!err)
+        err = counters_open(&leader->counters, &leader->program, leader->header);
     if (err)
         return err;
     scopes_follow(&leader->scopes, &leader->program);
@@ -70,12 +71,12 @@ static int open_all(struct ownperf_leader *leader)
     err = err ?: start_counting(leader);
     err = err ?: listener_open(&leader->listener);
     err = err ?: clients_prepare(leader);
-    return err ?: announce(leader);
+    return err ?: publish_owner(leader);
 }
 
 static void close_all(struct ownperf_leader *leader)
 {
-    seats_free(&leader->seats);
+    slots_free(&leader->slots);
     program_close(&leader->program);
     listener_close(&leader->listener);
     scope_close(&leader->header_fd);
@@ -83,7 +84,7 @@ static void close_all(struct ownperf_leader *leader)
 }
 
 /* Every descriptor is opened, used and closed here, in a table that the program cannot reach. */
-static void *lead(void *argument)
+static void *run_leader(void *argument)
 {
     struct ownperf_leader *leader = argument;
     own_thread_settle("ownperf-leader");
@@ -100,7 +101,8 @@ static void *lead(void *argument)
 static int start_thread(struct ownperf_leader *leader)
 {
     sem_init(&leader->ready, 0, 0);
-    int err = own_thread_start_apart(&leader->thread, lead, leader, -1, &leader->has_own_table);
+    int err =
+        own_thread_start_apart(&leader->thread, run_leader, leader, -1, &leader->has_own_table);
     if (err)
         return err;
     leader->running = true;
@@ -142,6 +144,11 @@ int ownperf_leader_start(const char *socket_path, const char *events,
     else
         *result = leader;
     return err;
+}
+
+const char *ownperf_leader_socket(const struct ownperf_leader *leader)
+{
+    return leader->listener.path;
 }
 
 void ownperf_leader_stop(struct ownperf_leader *leader)

@@ -1,4 +1,6 @@
-/* A leader. Once started, only its own thread touches it. */
+/* A leader owns a host's shared counters. Its BPF program credits them at each context switch, and
+ * its thread answers the readers (clients) that connect to its socket. Once it has started, only
+ * that thread touches it. */
 #pragma once
 
 #include <semaphore.h>
@@ -8,7 +10,7 @@
 #include "counters/leader/identity.h"
 #include "counters/leader/listener.h"
 #include "counters/leader/scopes.h"
-#include "counters/leader/seats.h"
+#include "counters/leader/slots.h"
 
 struct ownperf_leader {
     struct shared_header draft; /* of the header, until that is made */
@@ -20,7 +22,7 @@ struct ownperf_leader {
     struct scopes scopes;
     struct listener listener;
     struct identities identities;
-    struct seats seats;
+    struct slots slots;
     LIST_HEAD(, client) clients;
 
     pthread_t thread;

@@ -9,7 +9,6 @@
 #include "agent/counters/shared_link.h"
 #include "agent/counters/words.h"
 #include "base/scope.h"
-#include "base/shortage.h"
 
 #define USUAL_GROUP "ownperf"
 #define NO_GROUP ((gid_t)-1)
@@ -47,12 +46,16 @@ int listener_choose(struct listener *listener, const char *path,
                     options->group);
     if (options->mode > 0777)
         return fail(EINVAL, "the socket's mode is %#o, but can be at most 0777", options->mode);
-    listener->mode = options->mode ?: listener->group == NO_GROUP ? 0600 : 0660;
+    mode_t usual_mode = listener->group == NO_GROUP ? 0600 : 0660;
+    listener->mode = options->mode ?: usual_mode;
+    path = path ?: shared_default_path();
     int err = shared_address(path, &listener->address);
-    if (!err)
-        snprintf(listener->lock_path, sizeof listener->lock_path, "%s.lock",
-                 listener->address.sun_path);
-    return err;
+    if (err)
+        return err;
+    snprintf(listener->path, sizeof listener->path, "%s", path);
+    snprintf(listener->lock_path, sizeof listener->lock_path, "%s.lock",
+             listener->address.sun_path);
+    return 0;
 }
 
 static int fail_taken(const char *path)

@@ -10,7 +10,8 @@ struct listener {
     int fd, lock;
     gid_t group;
     mode_t mode;
-    struct sockaddr_un address;
+    char path[sizeof(struct sockaddr_un)]; /* as it was given */
+    struct sockaddr_un address;            /* with the absolute path */
     char lock_path[sizeof(struct sockaddr_un) + 8];
 };
 #define NO_LISTENER ((struct listener){.fd = -1, .lock = -1})

@@ -19,7 +19,7 @@ credit_code = custom_target('credit-code', input: credit_object, output: 'credit
 
 full_sources += [credit_code]
 full_sources += files('clients.c', 'counters.c', 'identity.c', 'leader.c', 'listener.c',
-                      'program.c', 'scopes.c', 'seats.c')
+                      'program.c', 'scopes.c', 'slots.c')
 full_deps += libbpf
 
 configure_file(input: 'ownperf-share.service.in', output: 'ownperf-share.service',

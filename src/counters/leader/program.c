@@ -6,15 +6,14 @@
 #include <pthread.h>
 #include <string.h>
 #include <sys/mman.h>
-#include <sys/stat.h>
 #include <sys/syscall.h>
 
 #include "agent/own_thread.h"
 #include "base/error.h"
 #include "base/scope.h"
-#include "base/shortage.h"
 #include "counters/leader/check.h"
-#include "os/sys.h"
+#include "os/machine.h"
+#include "os/procfs.h"
 
 #define HOST_PID_NAMESPACE 0xeffffffc /* its inode, which the kernel fixes */
 
@@ -46,7 +45,7 @@ int leader_check(void)
                     "cannot share counters: the bpf system call is blocked (%s), as by a "
                     "container's seccomp profile or user namespace. Allow it, or run on the host.",
                     strerror(-map));
-    scoped_fd int types = sys_open("/sys/kernel/btf/vmlinux");
+    scoped_fd int types = machine_open(MACHINE_KERNEL_TYPES);
     if (is_shortage(-types))
         return fail(-types, "cannot share counters: %s", strerror(-types));
     if (types < 0)
@@ -60,44 +59,50 @@ int leader_check(void)
  * the first warning that it gives on this thread, and pass on the rest. */
 static pthread_mutex_t print_lock = PTHREAD_MUTEX_INITIALIZER;
 static libbpf_print_fn_t their_print;
-static __thread bool listening;
-static char complaint[256];
+static __thread bool is_capturing;
+static char warning[256];
 
-static int keep_complaint(enum libbpf_print_level level, const char *format, va_list arguments)
+static int keep_warning(enum libbpf_print_level level, const char *format, va_list arguments)
 {
     scoped_free char *text = NULL;
-    if (!listening)
+    if (!is_capturing)
         return their_print ? their_print(level, format, arguments) : 0;
-    if (level != LIBBPF_WARN || *complaint || vasprintf(&text, format, arguments) < 0)
+    if (level != LIBBPF_WARN || *warning || vasprintf(&text, format, arguments) < 0)
         return 0;
-    snprintf(complaint, sizeof complaint, " (%.*s)", (int)strcspn(text, "\n"), text);
+    snprintf(warning, sizeof warning, " (%.*s)", (int)strcspn(text, "\n"), text);
     return 0;
 }
 
-static void start_listening(void)
+static void capture_warnings(void)
 {
     pthread_mutex_lock(&print_lock);
-    listening = true;
-    *complaint = '\0';
-    their_print = libbpf_set_print(keep_complaint);
+    is_capturing = true;
+    *warning = '\0';
+    their_print = libbpf_set_print(keep_warning);
 }
 
-static int stop_listening(int err)
+/* libbpf has error codes of its own. */
+static int errno_of(int err)
 {
-    /* It has codes of its own. */
+    if (err == -EPERM)
+        return EACCES;
+    return -err >= __LIBBPF_ERRNO__START ? EINVAL : -err;
+}
+
+/* Returns `err`, with a message that includes the warning. */
+static int finish_capture(int err)
+{
     char cause[128];
     libbpf_strerror(err, cause, sizeof cause);
     if (is_shortage(-err))
-        err = fail(-err, "cannot share counters: %s%s", cause, complaint);
+        err = fail(-err, "cannot share counters: %s%s", cause, warning);
     else if (err)
-        err = fail(err == -EPERM                   ? EACCES
-                   : -err >= __LIBBPF_ERRNO__START ? EINVAL
-                                                   : -err,
+        err = fail(errno_of(err),
                    "cannot share counters: the kernel refuses the BPF program: %s%s. It needs "
                    "Linux 5.10 or later with CONFIG_BPF_EVENTS, and no lockdown=confidentiality.",
-                   cause, complaint);
+                   cause, warning);
     libbpf_set_print(their_print);
-    listening = false;
+    is_capturing = false;
     pthread_mutex_unlock(&print_lock);
     return err;
 }
@@ -107,8 +112,10 @@ int program_new_slots(unsigned count)
     LIBBPF_OPTS(bpf_map_create_opts, options, .map_flags = BPF_F_MMAPABLE);
     scoped_fd int fd = bpf_map_create(BPF_MAP_TYPE_ARRAY, "ownperf_slots", sizeof(__u32),
                                       sizeof(struct shared_slot), count, &options);
-    /* Or else anyone who has the descriptor could map it writable. */
-    return fd < 0 ? fd : bpf_map_freeze(fd) ?: take_fd(fd);
+    if (fd < 0)
+        return fd;
+    /* Unless it is frozen, anyone who has the descriptor can map it writable. */
+    return bpf_map_freeze(fd) ?: take_fd(fd);
 }
 
 static struct bpf_map *table(const struct program *program, const char *name)
@@ -130,12 +137,13 @@ static int load(struct program *program, const struct settings *settings)
 
     bpf_map__set_max_entries(table(program, "cpus"), cpus);
     bpf_map__set_max_entries(table(program, "counters"), cpus * (settings->counters ?: 1));
-    bpf_map__set_max_entries(table(program, "seats"), LEADER_SEATS);
+    bpf_map__set_max_entries(table(program, "assignments"), LEADER_THREADS);
     bpf_map__set_max_entries(table(program, "cgroups"), 2 * LEADER_SCOPES);
     bpf_map__set_max_entries(table(program, "users"), LEADER_USERS);
-    return bpf_map__set_inner_map_fd(table(program, "users"), model)
-               ?: bpf_map__set_initial_value(table(program, ".rodata"), settings, sizeof *settings)
-               ?: bpf_object__load(program->object);
+    int err = bpf_map__set_inner_map_fd(table(program, "users"), model);
+    if (!err)
+        err = bpf_map__set_initial_value(table(program, ".rodata"), settings, sizeof *settings);
+    return err ?: bpf_object__load(program->object);
 }
 
 static int find_tables(struct program *program)
@@ -143,7 +151,7 @@ static int find_tables(struct program *program)
     program->command =
         bpf_program__fd(bpf_object__find_program_by_name(program->object, "on_command"));
     program->counters = bpf_map__fd(table(program, "counters"));
-    program->seats = bpf_map__fd(table(program, "seats"));
+    program->assignments = bpf_map__fd(table(program, "assignments"));
     program->cgroups = bpf_map__fd(table(program, "cgroups"));
     program->users = bpf_map__fd(table(program, "users"));
     void *cpus = mmap(NULL, program->cpu_count * sizeof *program->cpus, PROT_READ | PROT_WRITE,
@@ -157,7 +165,7 @@ static int find_tables(struct program *program)
 }
 
 /* A tracepoint that has just lost its last program, as when a leader was killed, takes no other
- * until an RCU grace period has passed. An empty program sits that out while ours is loaded. */
+ * until an RCU grace period has passed. An empty program does that waiting while ours is loaded. */
 static void *hold_place(void *argument)
 {
     struct program *program = argument;
@@ -173,13 +181,12 @@ static void *hold_place(void *argument)
 
 int program_load(struct program *program, struct settings settings, unsigned slots_per_user)
 {
-    struct stat home;
-    settings.nested = stat("/proc/self/ns/pid", &home) || home.st_ino != HOST_PID_NAMESPACE;
+    settings.nested = proc_own_pid_namespace() != HOST_PID_NAMESPACE;
     program->slots_per_user = slots_per_user;
     sem_init(&program->attached, 0, 0);
     program->holding = !own_thread_start(&program->holder, hold_place, program);
-    start_listening();
-    return stop_listening(load(program, &settings) ?: find_tables(program));
+    capture_warnings();
+    return finish_capture(load(program, &settings) ?: find_tables(program));
 }
 
 int program_attach(struct program *program)
@@ -187,7 +194,7 @@ int program_attach(struct program *program)
     static const char *const hooks[COUNT_OF(program->links)] = {"on_exit", "on_exec", "on_switch",
                                                                 "on_resume"};
     int err = 0;
-    start_listening();
+    capture_warnings();
     for (size_t i = 0; i < COUNT_OF(hooks) && !err; i++) {
         program->links[i] =
             bpf_program__attach(bpf_object__find_program_by_name(program->object, hooks[i]));
@@ -196,7 +203,7 @@ int program_attach(struct program *program)
             err = 0;
     }
     sem_post(&program->attached);
-    return stop_listening(err);
+    return finish_capture(err);
 }
 
 void program_close(struct program *program)

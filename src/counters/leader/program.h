@@ -11,7 +11,7 @@
 #include "counters/leader/tables.h"
 
 enum {
-    LEADER_SEATS = 65536, /* threads of all users together */
+    LEADER_THREADS = 65536, /* threads of all users together */
     ANY_CPU = -1
 };
 
@@ -19,8 +19,8 @@ enum {
 struct program {
     struct bpf_object *object;
     struct bpf_link *links[4];
-    int command, counters, seats, cgroups, users; /* descriptors that `object` owns */
-    unsigned kernel;                              /* KERNEL_* */
+    int command, counters, assignments, cgroups, users; /* descriptors that `object` owns */
+    unsigned kernel;                                    /* KERNEL_* */
     unsigned slots_per_user;
     size_t cpu_count; /* possible ones */
     struct cpu_state *cpus;

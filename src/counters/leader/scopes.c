@@ -1,41 +1,16 @@
 #include "counters/leader/scopes.h"
 
 #include <bpf/bpf.h>
-#include <limits.h>
-#include <linux/magic.h>
 #include <sys/param.h>
-#include <sys/stat.h>
-#include <sys/vfs.h>
 
 #include "agent/counters/words.h"
 #include "base/scope.h"
-#include "base/shortage.h"
+#include "os/cgroup.h"
 #include "os/clock.h"
 #include "os/cpus.h"
+#include "os/procfs.h"
 
 _Static_assert(SHARED_SCOPES == (int)LEADER_SCOPES, "the program has a place for every scope");
-
-/* A cgroup's ID is its folder's inode. 0 if it is no cgroup of version 2. */
-static uint64_t cgroup_id(const char *folder)
-{
-    struct statfs system;
-    struct stat status;
-    bool is = !statfs(folder, &system) && system.f_type == CGROUP2_SUPER_MAGIC &&
-              !stat(folder, &status) && S_ISDIR(status.st_mode);
-    return is ? status.st_ino : 0;
-}
-
-static char *find_folder(const char *name)
-{
-    static const char *const roots[] = {"/sys/fs/cgroup/", "/sys/fs/cgroup/unified/", ""};
-    char path[PATH_MAX];
-    for (size_t i = 0; *name && i < COUNT_OF(roots); i++) {
-        snprintf(path, sizeof path, "%s%s", roots[i], name);
-        if (sought(cgroup_id(path)))
-            return sought(realpath(path, NULL));
-    }
-    return NULL;
-}
 
 static int add_cgroup(struct scopes *scopes, const char *given, struct shared_header *header)
 {
@@ -44,9 +19,8 @@ static int add_cgroup(struct scopes *scopes, const char *given, struct shared_he
         return fail(E2BIG, "the cgroup \"%.40s...\" is longer than the limit of %zu bytes", given,
                     sizeof copy - 1);
     const char *name = words_trim(copy);
-    shortage_take();
-    scoped_free char *folder = find_folder(name);
-    int err = shortage_check(name);
+    scoped_free char *folder;
+    int err = fail_reading(cgroup_find_folder(name, &folder), name);
     if (err)
         return err;
     if (!folder)
@@ -111,7 +85,7 @@ static void settle_cpus(const struct program *program)
 
 void scopes_start(struct scopes *scopes, const struct program *program)
 {
-    scopes->clock_offset = shared_clock_offset();
+    scopes->clock_offset = proc_own_clock_offset();
     scopes->start_ns = host_now(scopes);
     settle_cpus(program);
 }

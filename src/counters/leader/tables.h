@@ -18,7 +18,7 @@ struct settings {
 
 /* Where a thread's slot is. The key is its process's ID << 32 | its own, as the leader sees them.
  */
-struct seat {
+struct assignment {
     __u64 ticket;
     __u32 user, slot;
 };

@@ -1,10 +1,11 @@
-/* The CPU time, switches and faults of another process and its descendants, without perf events.
+/* The CPU time, switches and faults of a process tree (a process and its descendants), without perf
+ * events.
  *
- * Each process is read from its CPU clock and /proc while it lives. What that misses, such as a
- * child that ends between two readings, shows later in its parent's count of the children that it
- * has waited for. So that count adds as far as it exceeds what was read of them. The kernel keeps
- * no such count for a parent that ignores SIGCHLD, and shows switches in it only at the very end.
- */
+ * Each process is read from its CPU clock and /proc while it lives. That misses some usage, such as
+ * that of a child which ends between two readings. The kernel later adds it to the parent's figures
+ * for the children that it has waited for, so those figures count as far as they exceed what was
+ * read of the children. The kernel keeps none for a parent that ignores SIGCHLD, and shows switches
+ * in them only at the very end. */
 #pragma once
 
 #include "agent/counters/accounting.h"
@@ -19,7 +20,7 @@ int process_threads(pid_t process, thread_list *threads);
 bool process_final_usage(pid_t process, struct rusage *usage);
 
 /* Set `process` and zero the rest. */
-struct process_accounts {
+struct tree_usage {
     pid_t process;
     struct kernel_usage totals; /* over its whole life; they never go back */
     bool gap;                   /* something is known to be left out */
@@ -27,10 +28,11 @@ struct process_accounts {
     bool complete;              /* it has ended, and its parent has had the final figures */
 
     bool started;
-    VEC(struct family_member) family;  /* the process itself, then the descendants that live */
+    VEC(struct tree_process) members;  /* the process itself, then the descendants that live */
     struct kernel_usage own, children; /* the sums of all readings */
     struct kernel_usage ended;         /* as last read of those that a parent should have counted */
 };
 
-int process_accounts_update(struct process_accounts *accounts);
-void process_accounts_free(struct process_accounts *accounts);
+/* Take a reading. */
+int tree_usage_update(struct tree_usage *tree);
+void tree_usage_free(struct tree_usage *tree);
