@@ -1,7 +1,8 @@
 full_sources += files(
   'cpuprofile.c', 'diff_json.c', 'diff_report.c', 'diff_summary.c',
   'diff_text.c', 'folded.c', 'html.c',
-  'html_diff.c', 'html_items.c', 'html_page.c', 'inspect.c', 'json_stream.c', 'pprof.c', 'report.c',
+  'html_diff.c', 'html_items.c', 'html_page.c', 'html_spans.c',
+  'inspect.c', 'json_stream.c', 'pprof.c', 'report.c',
   'report_json.c', 'report_labels.c', 'report_names.c', 'report_slow.c', 'report_slow_json.c',
   'report_syscalls.c', 'report_syscalls_json.c', 'report_text.c', 'report_throttling.c',
   'report_traces.c', 'report_waits.c', 'save.c', 'shareable.c', 'svg.c',
@@ -12,16 +13,10 @@ pprof_code = custom_target('pprof', input: 'pprof.proto', output: ['pprof.pb-c.c
   command: [find_program('protoc-c', 'protoc'), '--c_out=@OUTDIR@',
             '--proto_path=@CURRENT_SOURCE_DIR@', '@INPUT@'])
 
-# The scripts share one scope, and run in this order.
 viewer = meson.project_source_root() / 'viewer'
-viewer_files = []
-foreach name : ['page.html', 'style.css', 'text.js', 'lane.js', 'data.js', 'selection.js',
-                'frames.js', 'flame.js', 'tables.js', 'stacks.js', 'rows.js', 'tracks.js',
-                'timeline.js', 'spans.js', 'account.js', 'main.js']
-  viewer_files += viewer / name
-endforeach
-viewer_code = custom_target('viewer', output: 'viewer.c', capture: true, input: viewer_files,
-  command: [find_program('python3'), files(viewer / 'bundle.py'), '@INPUT@'])
+viewer_code = custom_target('viewer', input: viewer / 'page.html', output: 'viewer.c',
+  capture: true, depfile: 'viewer.c.d',
+  command: [find_program('python3'), files(viewer / 'bundle.py'), '@INPUT@', '@DEPFILE@'])
 
 full_sources += [pprof_code, viewer_code]
 full_deps += dependency('libprotobuf-c')

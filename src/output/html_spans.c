@@ -1,0 +1,1 @@
+#include "output/html_spans.h"
