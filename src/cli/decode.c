@@ -1,7 +1,6 @@
 #include <errno.h>
 #include <string.h>
 
-#include "../base/replacement.h"
 #include "reading.h"
 
 static const char help[] =
@@ -89,19 +88,17 @@ static bool ends_with(const char *text, const char *end)
 /* The file shows the kernel's code and addresses, so a new one is its owner's alone. */
 static int decode_to_file(struct job *job, const struct ownperf_profile *profile)
 {
-    struct replacement file;
-    if (!replacement_open(&file, job->path, 0600))
-        return cli_fail(1, "cannot write %s%s: %m", job->path,
-                        file.is_read_only ? ", which is read-only" : "");
+    struct ownperf_output *file;
+    FILE *out;
+    if (ownperf_output_open(job->path, OWNPERF_OUTPUT_PRIVATE, &file, &out))
+        return cli_fail(1, "%s", ownperf_error());
 
-    int err = ownperf_profile_decode(profile, &job->options, file.out);
+    int err = ownperf_profile_decode(profile, &job->options, out);
     int status = err ? cli_fail(1, "%s", ownperf_error()) : 0;
     /* Of a damaged trace, all that could be decoded is worth having. */
-    bool is_useful = !err || (err == -EBADMSG && ftell(file.out));
-    if (!is_useful)
-        replacement_discard(&file);
-    else if (!replacement_commit(&file))
-        return cli_fail(1, "cannot write %s: %m", job->path);
+    bool is_useful = !err || (err == -EBADMSG && ftell(out));
+    if (ownperf_output_close(file, is_useful))
+        return cli_fail(1, "%s", ownperf_error());
     return status;
 }
 
