@@ -7,31 +7,6 @@
 #include "base/scope.h"
 #include "output/formats.h"
 
-const char *diff_verdict_name(enum verdict verdict)
-{
-    static const char *const names[] = {"same", "unclear", "faster", "slower"};
-    return names[verdict];
-}
-
-const char *diff_span_verdict(const struct diff_span *span)
-{
-    return !span->durations[OLD]   ? "added"
-           : !span->durations[NEW] ? "removed"
-                                   : diff_verdict_name(change_graver(&span->median, &span->cpu));
-}
-
-const struct total_name *diff_total_name(enum total_kind kind)
-{
-    static const struct total_name names[TOTAL_KINDS] = {
-        [TOTAL_CPU] = {"CPU time", "cpu", "nanoseconds"},
-        [TOTAL_ELAPSED] = {"elapsed time", "elapsed", "nanoseconds"},
-        [TOTAL_WALL] = {"all threads' wall time", "wall", "nanoseconds"},
-        [TOTAL_MEMORY] = {"peak memory", "peak_memory", "bytes"},
-        [TOTAL_INSTRUCTIONS] = {"instructions", "instructions", "count"},
-    };
-    return &names[kind];
-}
-
 /* Fill in `d`, which the caller frees, and write it. */
 static int report(const struct ownperf_comparison *c, struct diff *d, FILE *out)
 {
@@ -133,7 +108,8 @@ int ownperf_diff_report(const struct ownperf_profile *before, const struct ownpe
 {
     scoped(comparison_release) struct ownperf_comparison *c = NULL;
     scoped(diff_free) struct diff d = {0};
-    int err = compare_two(before, after, options, &c) ?: report(c, &d, out);
+    int err = compare_two(before, after, options, &c);
+    err = err ?: report(c, &d, out);
     return err ?: d.regressions;
 }
 

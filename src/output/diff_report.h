@@ -1,13 +1,12 @@
-/* The forms that a comparison takes. */
+/* Writing a comparison: diff_summary.c has its sentences, diff_tables.c its tables in text,
+ * Markdown and JSON, and diff_report.c the public functions. */
 #pragma once
 
 #include "analysis/diff.h"
 #include "output/json.h"
+#include "output/json_writer.h"
 
 const char *diff_verdict_name(enum verdict verdict);
-
-/* That, or "added" or "removed". */
-const char *diff_span_verdict(const struct diff_span *span);
 
 struct total_name {
     const char *text, *key, *unit; /* the last two are for JSON */
@@ -15,13 +14,13 @@ struct total_name {
 
 const struct total_name *diff_total_name(enum total_kind kind);
 
-/* diff_summary.c. Each gives sentences, one a line, as a malloc'ed string, or NULL when out of
- * memory. The first says what was compared and how. The second says what came of it, and holds no
- * text of the user's. */
+/* Each gives sentences, one a line, as a malloc'ed string, or NULL when out of memory. The first
+ * says what was compared and how. The second says what came of it, and holds no text of the
+ * user's. */
 char *diff_summary(const struct diff *diff);
 char *diff_conclusion(const struct diff *diff);
 
-/* All the runs of one side. */
+/* The sums over all the runs of one side. */
 struct side_sums {
     const char *title;
     const char *missing; /* why the first incomplete one is so, or NULL */
@@ -38,7 +37,10 @@ int diff_write_markdown(const struct diff *diff, FILE *out);
 int diff_write_json(const struct diff *diff, FILE *out);
 int diff_write_html(const struct diff *diff, FILE *out);
 
-/* A number, or null for one that is infinite or not known. */
+/* The members "totals" and "spans" of the JSON, the latter with the first `count`. */
+void diff_put_totals(struct json_writer *j, const struct diff *diff);
+void diff_put_spans(struct json_writer *j, const struct diff *diff, size_t count);
+
 json_t *diff_finite_json(double value);
 json_t *diff_totals_json(const struct diff *diff);
 json_t *diff_spans_json(const struct diff *diff, size_t count);

@@ -2,8 +2,8 @@
 #include <inttypes.h>
 #include <math.h>
 
-#include "base/memory_stream.h"
 #include "output/diff_report.h"
+#include "output/summary.h"
 
 struct side_sums diff_side_sums(const struct diff *d, enum side side)
 {
@@ -24,7 +24,7 @@ struct side_sums diff_side_sums(const struct diff *d, enum side side)
     return sums;
 }
 
-static void say_side(const struct diff *d, enum side side, FILE *out)
+static void print_side(const struct diff *d, enum side side, FILE *out)
 {
     const char *which = side == OLD ? "Old" : "New";
     struct side_sums sums = diff_side_sums(d, side);
@@ -46,7 +46,7 @@ static void say_side(const struct diff *d, enum side side, FILE *out)
         fprintf(out, "%s is incomplete: %s.\n", which, sums.missing);
 }
 
-static void say_commands(const struct diff *d, FILE *out)
+static void print_commands(const struct diff *d, FILE *out)
 {
     const char *old = diff_side_sums(d, OLD).title, *new = diff_side_sums(d, NEW).title;
     if (old != new && d->method != METHOD_PAIRED && !d->runs[OLD]->is_titled)
@@ -56,7 +56,7 @@ static void say_commands(const struct diff *d, FILE *out)
                 d->usual_run->status, d->odd_run->status);
 }
 
-static void say_method(const struct diff *d, FILE *out)
+static void print_method(const struct diff *d, FILE *out)
 {
     if (d->options.flags & OWNPERF_DIFF_TOGETHER)
         fputs("Each pair ran at once on one CPU, so elapsed time is not compared.\n", out);
@@ -96,12 +96,13 @@ static void say_method(const struct diff *d, FILE *out)
               out);
 }
 
-static void say_summary(const struct diff *d, FILE *out)
+static void print_summary(const void *diff, FILE *out)
 {
-    say_side(d, OLD, out);
-    say_side(d, NEW, out);
-    say_commands(d, out);
-    say_method(d, out);
+    const struct diff *d = diff;
+    print_side(d, OLD, out);
+    print_side(d, NEW, out);
+    print_commands(d, out);
+    print_method(d, out);
 }
 
 static bool has_real_change(const struct diff *d)
@@ -116,7 +117,7 @@ static bool has_real_change(const struct diff *d)
     return any;
 }
 
-static void say_regressions(const struct diff *d, FILE *out)
+static void print_regressions(const struct diff *d, FILE *out)
 {
     if (d->regressions)
         fprintf(out, "%d regression%s (!)", d->regressions, d->regressions > 1 ? "s" : "");
@@ -127,16 +128,16 @@ static void say_regressions(const struct diff *d, FILE *out)
     fputs(".\n", out);
 }
 
-static const struct diff_total *gravest_doubt(const struct diff *d)
+static const struct diff_total *largest_doubtful_rise(const struct diff *d)
 {
-    const struct diff_total *gravest = NULL;
+    const struct diff_total *largest = NULL;
     for (const struct diff_total *t = d->totals; t < d->totals + d->total_count; t++)
-        if (t->is_doubtful && (!gravest || t->rise.estimate > gravest->rise.estimate))
-            gravest = t;
-    return gravest;
+        if (t->is_doubtful && (!largest || t->rise.estimate > largest->rise.estimate))
+            largest = t;
+    return largest;
 }
 
-static void say_paired_doubt(const struct diff *d, const struct diff_total *total, FILE *out)
+static void print_paired_doubt(const struct diff *d, const struct diff_total *total, FILE *out)
 {
     fprintf(out, "Unclear: after %zu pair%s, %s may yet be more than %g %% higher.\n",
             d->run_count[NEW], d->run_count[NEW] > 1 ? "s" : "", diff_total_name(total->kind)->text,
@@ -151,11 +152,11 @@ static void say_paired_doubt(const struct diff *d, const struct diff_total *tota
               out);
 }
 
-static void say_doubt(const struct diff *d, FILE *out)
+static void print_doubt(const struct diff *d, FILE *out)
 {
-    const struct diff_total *total = gravest_doubt(d);
+    const struct diff_total *total = largest_doubtful_rise(d);
     if (total && d->method == METHOD_PAIRED) {
-        say_paired_doubt(d, total, out);
+        print_paired_doubt(d, total, out);
         return;
     }
 
@@ -173,40 +174,27 @@ static void say_doubt(const struct diff *d, FILE *out)
     fputs("`ownperf compare` runs both programs until it can tell.\n", out);
 }
 
-static void say_conclusion(const struct diff *d, FILE *out)
+static void print_conclusion(const void *diff, FILE *out)
 {
+    const struct diff *d = diff;
     if (!d->is_complete && !d->regressions)
         fputs("Unclear: a recording is incomplete, so these figures cannot be trusted.\n", out);
     else if (d->odd_run && !d->regressions)
         fputs("Unclear: one of the commands may have failed early.\n", out);
     else if (d->doubts && !d->regressions)
-        say_doubt(d, out);
+        print_doubt(d, out);
     else if (has_real_change(d) || (d->method == METHOD_PAIRED && d->options.threshold > 0))
-        say_regressions(d, out);
+        print_regressions(d, out);
     else
         fputs("No change is beyond the noise.\n", out);
 }
 
-static char *sentences(const struct diff *d, void (*say)(const struct diff *, FILE *))
-{
-    char *text = NULL;
-    size_t size;
-    FILE *out = memory_stream_open(&text, &size);
-    if (!out)
-        return NULL;
-    say(d, out);
-    if (fclose(out) == 0)
-        return text;
-    free(text);
-    return NULL;
-}
-
 char *diff_summary(const struct diff *d)
 {
-    return sentences(d, say_summary);
+    return print_to_string(print_summary, d);
 }
 
 char *diff_conclusion(const struct diff *d)
 {
-    return sentences(d, say_conclusion);
+    return print_to_string(print_conclusion, d);
 }

@@ -23,6 +23,25 @@ void json_flush(struct json_writer *j)
     text_flush(&j->text);
 }
 
+/* Each item follows a comma. */
+void json_start_items(struct json_writer *items)
+{
+    items->digits = DOUBLE_DIGITS;
+    items->depth = 1;
+    items->has_items = true;
+    items->text.size = 0;
+}
+
+void json_put_items(struct json_writer *j, const struct json_writer *items)
+{
+    if (!items->text.size)
+        return;
+    size_t skipped = !j->has_items;
+    json_flush(j);
+    fwrite(items->text.at + skipped, 1, items->text.size - skipped, j->text.out);
+    j->has_items = true;
+}
+
 static void add_raw(struct json_writer *j, const char *text)
 {
     text_commit(&j->text, stpcpy(text_reserve(&j->text), text));
@@ -30,6 +49,8 @@ static void add_raw(struct json_writer *j, const char *text)
 
 void json_finish(struct json_writer *j)
 {
+    while (j->depth > 0)
+        json_close(j);
     add_raw(j, "\n");
     json_flush(j);
 }
@@ -74,7 +95,8 @@ static char *put_line_break(struct json_writer *j, char *at, bool is_indented)
     return is_indented ? (char *)memset(at, ' ', j->depth) + j->depth : at;
 }
 
-char *json_begin_value(struct json_writer *j, const char *key)
+/* Returns room for the value. */
+static char *begin_value(struct json_writer *j, const char *key)
 {
     bool is_indented = j->style & JSON_STYLE_INDENTED && j->depth;
     char *at = text_reserve(&j->text);
@@ -95,7 +117,7 @@ char *json_begin_value(struct json_writer *j, const char *key)
 
 static void put_raw(struct json_writer *j, const char *key, const char *text)
 {
-    text_commit(&j->text, stpcpy(json_begin_value(j, key), text));
+    text_commit(&j->text, stpcpy(begin_value(j, key), text));
 }
 
 static void open_level(struct json_writer *j, const char *key, bool is_object)
@@ -139,7 +161,7 @@ void json_put_bool(struct json_writer *j, const char *key, bool value)
 
 void json_put_unsigned(struct json_writer *j, const char *key, uint64_t value)
 {
-    text_commit(&j->text, put_decimal(json_begin_value(j, key), value));
+    text_commit(&j->text, put_decimal(begin_value(j, key), value));
 }
 
 void json_put_signed(struct json_writer *j, const char *key, int64_t value)
@@ -177,7 +199,7 @@ void json_put_real(struct json_writer *j, const char *key, double value)
 
 void json_put_microseconds(struct json_writer *j, const char *key, uint64_t nanoseconds)
 {
-    text_commit(&j->text, put_as_microseconds(json_begin_value(j, key), nanoseconds));
+    text_commit(&j->text, put_as_microseconds(begin_value(j, key), nanoseconds));
 }
 
 void json_open_string(struct json_writer *j, const char *key)
@@ -268,7 +290,7 @@ void json_put_field(struct json_writer *j, const char *key, int type, struct fie
     } else if (type == OWNPERF_INLINE_DOUBLE) {
         put_real_field(j, key, real.wide, DOUBLE_DIGITS);
     } else if (type == OWNPERF_INLINE_POINTER) {
-        char *at = put_literal(json_begin_value(j, key), "\"0x");
+        char *at = put_literal(begin_value(j, key), "\"0x");
         text_commit(&j->text, put_literal(put_hexadecimal(at, value.bits, 1), "\""));
     } else if (type == OWNPERF_INLINE_BLOB) {
         put_blob(j, key, value);

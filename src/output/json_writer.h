@@ -35,7 +35,7 @@ void json_start(struct json_writer *j, FILE *out, unsigned style);
 /* Pass what is buffered on to the stream, before anything else writes to it. */
 void json_flush(struct json_writer *j);
 
-/* End the last line, and flush. */
+/* Close all that is open, end the last line, and flush. */
 void json_finish(struct json_writer *j);
 
 void json_open_object(struct json_writer *j, const char *key);
@@ -75,6 +75,18 @@ void json_put_field(struct json_writer *j, const char *key, int type, struct fie
 /* The program's own fields with their values in JSON, as in `id=7 path="/items"`. */
 void json_print_own_fields(FILE *out, const struct traced *event);
 
-/* For the hottest loops: begin a value, and return room for it. The caller writes valid JSON there,
- * and passes its end to text_commit(&j->text, end). */
-char *json_begin_value(struct json_writer *j, const char *key);
+/* Items of an array can be written apart, as on another thread, and put in their place later. For
+ * that, start a writer that is zeroed or has served so before. Its text grows in memory. */
+void json_start_items(struct json_writer *items);
+void json_put_items(struct json_writer *j, const struct json_writer *items);
+
+/* For the hottest loops: begin an item of an array on a new line, and return room for it. The
+ * caller writes valid JSON there, and passes its end to text_commit(). */
+static inline char *json_begin_line(struct json_writer *j)
+{
+    char *at = text_reserve(&j->text);
+    *at = ',';
+    at += j->has_items;
+    j->has_items = true;
+    return put_literal(at, "\n");
+}

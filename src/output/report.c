@@ -1,138 +1,162 @@
+/* Which sections a report has, and in what order. */
 #include "output/report.h"
 
-#include "os/clock.h"
 #include <math.h>
+#include <unistr.h>
 
-#include "base/error.h"
 #include "base/options.h"
 #include "base/scope.h"
-#include "output/report_labels.h"
-#include "output/report_waits.h"
-#include "output/summary.h"
 
 enum {
-    SECTIONS = OWNPERF_REPORT_SUMMARY | OWNPERF_REPORT_FUNCTIONS | OWNPERF_REPORT_TREE |
-               OWNPERF_REPORT_PROCESSES | OWNPERF_REPORT_THREADS | OWNPERF_REPORT_TRACES |
-               OWNPERF_REPORT_SITES | OWNPERF_REPORT_LABELS | OWNPERF_REPORT_SLOW |
-               OWNPERF_REPORT_SYSCALLS,
+    SECTION_FLAGS = OWNPERF_REPORT_SUMMARY | OWNPERF_REPORT_FUNCTIONS | OWNPERF_REPORT_TREE |
+                    OWNPERF_REPORT_PROCESSES | OWNPERF_REPORT_THREADS | OWNPERF_REPORT_TRACES |
+                    OWNPERF_REPORT_SITES | OWNPERF_REPORT_LABELS | OWNPERF_REPORT_SLOW |
+                    OWNPERF_REPORT_SYSCALLS,
+    DEFAULT_ROWS = 20,
+    COMMAND_SHOWN = 160,
+    JSON_DIGITS = 9,
 };
 
-static void report_free(struct report *r)
+struct section {
+    report_section *write;
+    uint64_t flag; /* that asks for it; 0 if it is always written */
+};
+
+static const struct section text_sections[] = {
+    {report_overview},
+    {report_spans, OWNPERF_REPORT_TRACES},
+    {report_tracepoints, OWNPERF_REPORT_TRACES},
+    {report_slow},
+    {report_sites, OWNPERF_REPORT_SITES},
+    {report_syscalls, OWNPERF_REPORT_SYSCALLS},
+    {report_waits, OWNPERF_REPORT_FUNCTIONS},
+    {report_functions, OWNPERF_REPORT_FUNCTIONS},
+    {report_focus},
+    {report_tree, OWNPERF_REPORT_TREE},
+    {report_labels, OWNPERF_REPORT_LABELS},
+    {report_processes, OWNPERF_REPORT_PROCESSES},
+    {report_threads, OWNPERF_REPORT_THREADS},
+    {0},
+};
+
+/* The warnings, throttling and Intel PT are sentences of the overview in text. */
+static const struct section json_sections[] = {
+    {report_overview},
+    {report_functions},
+    {report_processes},
+    {report_threads},
+    {report_warnings},
+    {report_tracepoints},
+    {report_spans},
+    {report_sites},
+    {report_labels},
+    {report_syscalls},
+    {report_pt},
+    {report_throttling},
+    {report_waits},
+    {report_tree, OWNPERF_REPORT_TREE},
+    {report_focus},
+    {report_slow},
+    {0},
+};
+
+void report_end_table(const struct report *r, struct table *t, size_t count)
 {
-    free(r->summary);
-    call_tree_free(&r->tree);
-    shares_free(&r->functions);
-    focus_free(&r->focus);
-    vec_free(&r->waits);
-    vec_free(&r->labels);
-    vec_free(&r->processes);
-    vec_free(&r->threads);
+    table_end(t);
+    if (!report_is_short(r))
+        table_print_more(t, count - report_rows(r, count));
 }
 
-static int fill_defaults(struct report *r)
+void report_print_command(const char *command, FILE *out)
+{
+    size_t length = strnlen(command, COMMAND_SHOWN);
+    const char *cut_character = (const char *)u8_check((const uint8_t *)command, length);
+    fwrite(command, 1, cut_character ? (size_t)(cut_character - command) : length, out);
+    fputs(command[length] ? "..." : "", out);
+}
+
+static uint64_t default_sections(const struct ownperf_profile *p)
+{
+    uint64_t flags = OWNPERF_REPORT_FUNCTIONS | OWNPERF_REPORT_TREE | OWNPERF_REPORT_TRACES;
+    if (p->syscalls.patterns)
+        flags |= OWNPERF_REPORT_SYSCALLS;
+    /* Entry 0 is no process, and neither are those that hold time whose process is unknown. */
+    if (p->processes.count - 1 - p->thread_names.unknown_process_by_name.count > 1)
+        flags |= OWNPERF_REPORT_PROCESSES;
+    return flags;
+}
+
+static int take_options(struct report *r, const struct ownperf_report_options *options)
 {
     struct ownperf_report_options *o = &r->options;
-    if (options_check_flags(o->flags, SECTIONS | OWNPERF_REPORT_JSON))
-        return -EINVAL;
+    int err = options_copy(o, sizeof *o, options);
+    err = err ?: profile_check(r->profile);
+    err = err ?: options_check_flags(o->flags, SECTION_FLAGS | OWNPERF_REPORT_JSON);
+    if (err)
+        return err;
     if (!o->rows)
-        o->rows = o->flags & OWNPERF_REPORT_JSON ? UINT64_MAX : 20;
+        o->rows = o->flags & OWNPERF_REPORT_JSON ? UINT64_MAX : DEFAULT_ROWS;
     if (o->span)
         o->flags |= OWNPERF_REPORT_SLOW;
-    if (!(o->flags & SECTIONS) && !o->function)
-        o->flags |=
-            OWNPERF_REPORT_FUNCTIONS | OWNPERF_REPORT_TREE | OWNPERF_REPORT_TRACES |
-            (r->profile->syscalls.patterns ? OWNPERF_REPORT_SYSCALLS : 0) |
-            (r->profile->processes.count - r->profile->thread_names.unknown_process_by_name.count >
-                     2
-                 ? OWNPERF_REPORT_PROCESSES
-                 : 0);
+    if (!(o->flags & SECTION_FLAGS) && !o->function)
+        o->flags |= default_sections(r->profile);
     o->min_percent = o->min_percent ?: 1;
     return 0;
 }
 
-/* A process comes after its parent in the profile, so one pass each way lays out the tree. */
-static int order_processes(struct report *r)
+static int analyse(struct report *r)
 {
     const struct ownperf_profile *p = r->profile;
-    size_t count = p->processes.count;
-    scoped_free struct {
-        uint32_t descendants, next_free, depth;
-        uint64_t cpu_time;
-    } *layout = calloc(count, sizeof *layout);
-    if (!layout || vec_reserve(&r->processes, count))
-        return fail_memory();
-
-    for (size_t i = count - 1; i > 0; i--) {
-        uint32_t parent = p->processes.at[i].parent;
-        layout[i].cpu_time += p->processes.at[i].cpu_time;
-        layout[parent].cpu_time += layout[i].cpu_time;
-        layout[parent].descendants += 1 + layout[i].descendants;
+    int err = shares_by_function(p, &r->functions);
+    if (!err && (r->options.flags & OWNPERF_REPORT_TREE || p->waits.rate)) {
+        /* A little less than the tree shows, so that rounding cannot hide a call. */
+        double least = fmin(fmax(r->options.min_percent, 0), 100) / 101 * (double)p->kept.weight;
+        err = call_tree_build(p, false, (uint64_t)least, &r->tree);
     }
-    for (size_t i = 1; i < count; i++) {
-        uint32_t parent = p->processes.at[i].parent, place = layout[parent].next_free;
-        layout[parent].next_free += 1 + layout[i].descendants;
-        layout[i].next_free = place + 1;
-        layout[i].depth = parent ? layout[parent].depth + 1 : 0;
-        r->processes.at[place] = (struct process_row){i, layout[i].depth, layout[i].cpu_time};
-    }
-    /* A row for time whose process is unknown is listed only if it matters. */
-    r->processes.count = 0;
-    for (size_t i = 0; i < count - 1; i++) {
-        const struct profile_process *x = &p->processes.at[r->processes.at[i].process];
-        if (x->pid || (x->kept.weight >= 20 * NS_PER_MS && profile_percent(p, x->kept.weight) >= 2))
-            r->processes.at[r->processes.count++] = r->processes.at[i];
-    }
-    return 0;
+    if (!err && r->options.function)
+        err = focus_build(p, r->options.function, &r->focus);
+    return err ?: report_find_slow(r);
 }
 
-static int compare_threads(const void *left, const void *right, void *context)
+static int write_sections(const struct report *r, const struct section *sections, struct table *t)
 {
-    const struct profile_thread *threads = context;
-    uint32_t a = *(const uint32_t *)left, b = *(const uint32_t *)right;
-    return COMPARE(threads[b].kept.weight, threads[a].kept.weight) ?: COMPARE(a, b);
+    int err = 0;
+    for (const struct section *s = sections; !err && s->write; s++)
+        if (!s->flag || r->options.flags & s->flag)
+            err = s->write(r, t);
+    return err;
 }
 
-static int order_threads(struct report *r)
+static int write_json(const struct report *r, FILE *out)
 {
-    const struct ownperf_profile *p = r->profile;
-    int err = vec_reserve(&r->threads, p->threads.count);
+    struct json_writer j;
+    json_start(&j, out, JSON_STYLE_INDENTED);
+    j.digits = JSON_DIGITS;
+    json_open_object(&j, NULL);
+    int err = write_sections(r, json_sections, &(struct table){out, &j});
     if (err)
         return err;
-    for (uint32_t i = 1; i < p->threads.count; i++) {
-        const struct profile_thread *t = &p->threads.at[i];
-        if (t->kept.samples || t->kept.weight ||
-            (t->traced && t->selected && p->processes.at[t->process].selected))
-            r->threads.at[r->threads.count++] = i;
-    }
-    qsort_r(r->threads.at, r->threads.count, sizeof *r->threads.at, compare_threads, p->threads.at);
+    json_finish(&j);
     return 0;
 }
 
-static int prepare(struct report *r)
+static void report_free(struct report *r)
 {
-    const struct ownperf_profile *p = r->profile;
-    if (!(r->summary = summary_text(p)))
-        return fail_memory();
-    int err = fill_defaults(r);
-    /* A little less than report_shows_call() asks for, so that rounding cannot hide a call. */
-    double least = fmin(fmax(r->options.min_percent, 0), 100) / 101 * (double)p->kept.weight;
-    err = err ?: call_tree_build(p, false, (uint64_t)least, &r->tree);
-    err = err ?: shares_by_function(p, &r->functions);
-    err = err ?: report_add_up_labels(r);
-    err = err ?: report_find_waits(r);
-    err = err ?: order_processes(r);
-    err = err ?: order_threads(r);
-    return err || !r->options.function ? err : focus_build(p, r->options.function, &r->focus);
+    call_tree_free(&r->tree);
+    shares_free(&r->functions);
+    focus_free(&r->focus);
+    slow_spans_free(&r->slow);
 }
 
 int ownperf_profile_report(const struct ownperf_profile *profile,
                            const struct ownperf_report_options *options, FILE *out)
 {
     scoped(report_free) struct report r = {.profile = profile};
-    int err = options_copy(&r.options, sizeof r.options, options) ?: profile_check(profile) ?: prepare(&r);
+    int err = take_options(&r, options);
+    err = err ?: analyse(&r);
     if (!err && r.options.flags & OWNPERF_REPORT_JSON)
-        err = report_write_json(&r, out);
+        err = write_json(&r, out);
     else if (!err)
-        err = report_write_text(&r, out);
+        err = write_sections(&r, text_sections, &(struct table){out});
     return fflush(out) || ferror(out) ? fail_errno("cannot write the report") : err;
 }

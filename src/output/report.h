@@ -1,47 +1,64 @@
-/* A report's contents, worked out once for whichever form it takes. */
+/* A report is a list of sections, each of which writes itself as text or as JSON through a struct
+ * table. The JSON keys are a contract: docs/reports.md, slow-spans.md and syscalls.md. */
 #pragma once
 
 #include "analysis/call_tree.h"
+#include "analysis/slow.h"
+#include "output/table.h"
 
-struct process_row {
-    uint32_t process, depth;
-    uint64_t cpu_with_children;
-};
-
-struct label_row {
-    struct profile_label label;
-    struct amount amount;
-};
-
+/* What several sections need, and what must not fail once the output has begun. */
 struct report {
     const struct ownperf_profile *profile;
     struct ownperf_report_options options; /* with the defaults filled in */
-    char *summary;
-    struct call_tree tree;
+    struct call_tree tree;                 /* empty unless it or the waits are shown */
     struct shares functions;
-    VEC(struct label_row) labels;      /* by key, heaviest first */
-    VEC(uint32_t) waits;               /* the tree's nodes for blocked time, heaviest first */
-    struct focus focus;                /* if options.function */
-    VEC(struct process_row) processes; /* depth first, children in order of starting */
-    VEC(uint32_t) threads;             /* those with samples kept or traced, heaviest first */
+    struct focus focus;     /* if options.function */
+    struct slow_spans slow; /* empty unless they are shown */
 };
 
-void report_print_more(const struct report *report, size_t count, FILE *out);
-int report_write_text(const struct report *report, FILE *out);
-int report_write_json(const struct report *report, FILE *out);
+/* In JSON a section writes members of the report's object. It can fail for want of memory. */
+typedef int report_section(const struct report *r, struct table *t);
 
-static inline bool report_shows_call(const struct report *r, const struct call *call)
-{
-    return call->depth && profile_percent(r->profile, call->total) >= r->options.min_percent;
-}
+report_section report_overview, report_warnings, report_throttling; /* report_overview.c */
+report_section report_functions, report_focus, report_tree;         /* report_functions.c */
+report_section report_processes, report_threads;                    /* report_tasks.c */
+report_section report_tracepoints, report_spans, report_sites;      /* report_traces.c */
+report_section report_labels, report_waits, report_slow, report_syscalls, report_pt;
+
+/* report_slow.c: fill in r->slow, if the options ask for it. */
+int report_find_slow(struct report *r);
+
+/* report_names.c: say why names are missing, if many are, or why the function in focus has no
+ * lines, and what would bring them. */
+void report_print_missing_names(const struct report *r, FILE *out);
+void report_print_missing_lines(const struct report *r, FILE *out);
+
+/* report_functions.c: indent the label of a row in a tree. */
+void report_print_indent(uint32_t depth, FILE *out);
+
+/* report_waits.c: the cells for times by enum run_state. `times` may be NULL, for not known. */
+void report_put_times(struct table *t, const char *key, const uint64_t *times, bool is_in_text);
+
+/* report_waits.c: the names of the functions from a leaf of a tree up to its root. */
+void report_put_path(const struct ownperf_profile *p, struct json_writer *j, const char *key,
+                     const struct call *nodes, uint32_t leaf);
+
+/* report_traces.c: the cells for the median, the 99th percentile and the longest. */
+void report_put_quantiles(struct table *t, const struct durations *d);
+
+/* End a table that had `count` rows, of which report_rows() were put. */
+void report_end_table(const struct report *r, struct table *t, size_t count);
+
+/* Print a command line, or the beginning of a long one. */
+void report_print_command(const char *command, FILE *out);
 
 static inline size_t report_rows(const struct report *r, size_t count)
 {
     return count < r->options.rows ? count : r->options.rows;
 }
 
-static inline uint64_t process_elapsed(const struct ownperf_profile *p,
-                                       const struct profile_process *x)
+/* Whether this is the short report that follows a recording. */
+static inline bool report_is_short(const struct report *r)
 {
-    return (x->end ?: p->end) - x->start;
+    return r->options.flags & OWNPERF_REPORT_SUMMARY;
 }

@@ -1,75 +1,88 @@
-#include "output/report_labels.h"
+/* The section on labels: for each key, the share of each of its values. */
+#include "base/scope.h"
+#include "output/report.h"
 
-#include <inttypes.h>
-#include <string.h>
+struct label_row {
+    struct profile_label label;
+    struct amount amount;
+};
 
-static int compare_rows(const void *left, const void *right)
+struct label_totals {
+    VEC(struct label_row) rows;
+    struct map row_by_label; /* counting from 1 */
+};
+
+static void label_totals_free(struct label_totals *totals)
 {
-    const struct label_row *a = left, *b = right;
-    return strcmp(a->label.key, b->label.key)
-               ?: COMPARE(b->amount.weight, a->amount.weight) ?: strcmp(a->label.value, b->label.value);
+    vec_free(&totals->rows);
+    map_free(&totals->row_by_label);
 }
 
-static int add_to_row(struct report *r, struct map *row_by_label, struct profile_label label,
-                      struct amount amount)
+static int add_to_row(struct label_totals *totals, struct profile_label label, struct amount amount)
 {
     uint64_t key = map_pair(intern_number(label.key), intern_number(label.value));
-    uint64_t number = map_get(row_by_label, key);
-    if (!number)
-        return vec_push(&r->labels, (struct label_row){label, amount})
-                   ?: map_put(row_by_label, key, r->labels.count);
-    amount_add(&r->labels.at[number - 1].amount, amount);
-    return 0;
+    uint64_t number = map_get(&totals->row_by_label, key);
+    if (number) {
+        amount_add(&totals->rows.at[number - 1].amount, amount);
+        return 0;
+    }
+    int err = vec_push(&totals->rows, (struct label_row){label, amount});
+    return err ?: map_put(&totals->row_by_label, key, totals->rows.count);
 }
 
-int report_add_up_labels(struct report *r)
+static int by_key_then_heaviest(const void *left, const void *right)
 {
-    const struct labels *labels = &r->profile->labels;
-    struct map row_by_label = {0};
+    const struct label_row *a = left, *b = right;
+    int order = strcmp(a->label.key, b->label.key);
+    order = order ?: COMPARE(b->amount.weight, a->amount.weight);
+    return order ?: strcmp(a->label.value, b->label.value);
+}
+
+static int add_up(const struct ownperf_profile *p, struct label_totals *totals)
+{
     int err = 0;
-    vec_each (tally, &r->profile->tallies) {
-        const struct label_set *set = &labels->sets.at[tally->labels];
+    vec_each (tally, &p->tallies) {
+        const struct label_set *set = &p->labels.sets.at[tally->labels];
         for (uint32_t i = 0; !err && i < set->count; i++)
-            err = add_to_row(r, &row_by_label, labels->all.at[set->first + i], tally->amount);
+            err = add_to_row(totals, p->labels.all.at[set->first + i], tally->amount);
     }
-    map_free(&row_by_label);
-    vec_sort(&r->labels, compare_rows);
+    vec_sort(&totals->rows, by_key_then_heaviest);
     return err;
 }
 
-/* How many rows from this one on have its key. Each key is a table of its own. */
-static size_t rows_of_key(const struct report *r, size_t first)
+static void put_label(const struct ownperf_profile *p, struct table *t, const struct label_row *row)
 {
-    size_t end = first;
-    while (end < r->labels.count && r->labels.at[end].label.key == r->labels.at[first].label.key)
-        end++;
-    return end - first;
+    table_begin_row(t, NULL);
+    table_string(t, row->label.key, "key");
+    table_string(t, row->label.value, "value");
+    table_number(t, row->amount.samples, "samples", "samples", 9);
+    table_real(t, profile_percent(p, row->amount.weight), "percent", "share", 7, CELL_PERCENT,
+               .order = -1);
+    if (table_end_row(t))
+        fprintf(t->out, "%s=%s\n", row->label.key, row->label.value);
 }
 
-void report_print_labels(const struct report *r, FILE *out)
+int report_labels(const struct report *r, struct table *t)
 {
-    fputs(r->labels.count ? "\n  share  samples  label\n" : "\nNo sample has a label.\n", out);
-    for (size_t first = 0, count; (count = rows_of_key(r, first)); first += count) {
-        for (size_t i = 0; i < report_rows(r, count); i++) {
-            const struct label_row *row = &r->labels.at[first + i];
-            fprintf(out, "%6.1f%% %8" PRIu64 "  %s=%s\n",
-                    profile_percent(r->profile, row->amount.weight), row->amount.samples,
-                    row->label.key, row->label.value);
-        }
-        report_print_more(r, count, out);
+    scoped(label_totals_free) struct label_totals totals = {0};
+    int err = add_up(r->profile, &totals);
+    if (err)
+        return err;
+    if (!t->json && !totals.rows.count)
+        fputs("\nNo sample has a label.\n", t->out);
+
+    /* The limit on rows holds for each key. */
+    size_t of_key = 0;
+    table_begin(t, "labels", "label");
+    vec_each (row, &totals.rows) {
+        if (++of_key <= r->options.rows)
+            put_label(r->profile, t, row);
+        if (row < vec_last(&totals.rows) && row[1].label.key == row->label.key)
+            continue;
+        if (!report_is_short(r))
+            table_print_more(t, of_key - report_rows(r, of_key));
+        of_key = 0;
     }
-}
-
-json_t *report_labels_json(const struct report *r)
-{
-    json_t *rows = json_array();
-    for (size_t first = 0, count; (count = rows_of_key(r, first)); first += count)
-        for (size_t i = 0; i < report_rows(r, count); i++) {
-            const struct label_row *row = &r->labels.at[first + i];
-            rows = json_appended(rows, json_pack("{ss ss sI sf}", "key", row->label.key, "value",
-                                                 row->label.value, "samples",
-                                                 (json_int_t)row->amount.samples, "percent",
-                                                 profile_percent(r->profile, row->amount.weight)));
-        }
-    return json_pack("{so}", "labels", rows);
+    table_end(t);
+    return 0;
 }

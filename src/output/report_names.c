@@ -1,9 +1,9 @@
-#include "output/report_names.h"
-
+/* Telling the reader of a report why names or lines are missing, and what would bring them. */
 #include <fnmatch.h>
 #include <string.h>
 
 #include "base/scope.h"
+#include "output/report.h"
 
 enum {
     NAMELESS_PERCENT = 20
@@ -25,7 +25,7 @@ static const struct {
     {"wasmtime", "wasmtime --profile=perfmap"},
 };
 
-/* That of the busiest process that is one of them, or NULL. */
+/* The command for the busiest process that is one of those runtimes, or NULL. */
 static const char *runtime_command(const struct ownperf_profile *p)
 {
     const char *command = NULL;
@@ -98,7 +98,9 @@ static const char *why_no_lines(const struct profile_module *module)
         return "Only the code of programs and libraries has them";
     if (module->kind == MODULE_RUNTIME)
         return "Its runtime gave none";
-    return module->unreadable ?: module->absent ?: "Build its source file with -g";
+    if (module->unreadable)
+        return module->unreadable;
+    return module->absent ?: "Build its source file with -g";
 }
 
 void report_print_missing_lines(const struct report *r, FILE *out)

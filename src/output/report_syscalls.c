@@ -1,8 +1,8 @@
-#include "output/report_syscalls.h"
-
+/* What a report and a summary say of system calls. */
 #include <inttypes.h>
 
-#include "output/report_traces.h"
+#include "output/report.h"
+#include "output/summary.h"
 #include "output/syscall_text.h"
 
 enum {
@@ -11,7 +11,7 @@ enum {
     KERNEL_STACKS_SHOWN = 3,
 };
 
-void report_say_syscalls(const struct ownperf_profile *p, FILE *out)
+void summarize_syscalls(const struct ownperf_profile *p, FILE *out)
 {
     const struct syscalls *s = &p->syscalls;
     if (!s->patterns)
@@ -23,10 +23,14 @@ void report_say_syscalls(const struct ownperf_profile *p, FILE *out)
         fprintf(out, " of at least %g µs", (double)s->min_duration / 1e3);
     fprintf(out, ", %" PRIu64 " records of them lost.\n", s->lost);
     if (s->lost)
-        fprintf(out, "They were lost because %s. The counts and totals are thus too low.\n",
+        fprintf(out,
+                SUMMARY_WARNING
+                "They were lost because %s. The counts and totals are thus too low.\n",
                 s->loss_cause);
     if (s->ends_lost)
-        fprintf(out, "%" PRIu64 " calls could not be followed to their ends, and are not timed.\n",
+        fprintf(out,
+                SUMMARY_WARNING "%" PRIu64
+                                " calls could not be followed to their ends, and are not timed.\n",
                 s->ends_lost);
     if (p->labels.filtered)
         fputs("System calls have no labels, so the label filter does not apply to them.\n", out);
@@ -34,24 +38,7 @@ void report_say_syscalls(const struct ownperf_profile *p, FILE *out)
         fprintf(out, "The filters keep %" PRIu64 " of the system calls.\n", s->kept);
 }
 
-static void print_row(const struct syscall_row *row, FILE *out)
-{
-    const struct durations *d = row->durations;
-    fprintf(out, "%11" PRIu64 " %8" PRIu64, row->count, row->errors);
-    if (d->count) {
-        report_print_time(d->total, out);
-        report_print_time(row->off_cpu, out);
-        report_print_time(durations_percentile(d, 50), out);
-        report_print_time(durations_percentile(d, 99), out);
-        report_print_time(d->most, out);
-    }
-    fprintf(out, "%*s%s", d->count ? 2 : 52, "", row->name);
-    if (row->count > d->count)
-        fprintf(out, "  (%" PRIu64 " not timed)", row->count - d->count);
-    fputc('\n', out);
-}
-
-static void print_walk(struct stack_walk walk, int most, FILE *out)
+static void print_stack(struct stack_walk walk, int most, FILE *out)
 {
     const char *name;
     for (int i = 0; i <= most && (name = stack_next(&walk)); i++)
@@ -59,7 +46,20 @@ static void print_walk(struct stack_walk walk, int most, FILE *out)
     fputc('\n', out);
 }
 
-/* Stacks that differ only beyond what is shown are still told apart, as JSON has them. */
+static void put_stack(const struct ownperf_profile *p, struct json_writer *j, uint32_t stack)
+{
+    if (!stack) {
+        json_put_null(j, "stack");
+        return;
+    }
+    const char *name;
+    json_open_array(j, "stack");
+    for (struct stack_walk walk = {p, stack}; (name = stack_next(&walk));)
+        json_put_string(j, NULL, name);
+    json_close(j);
+}
+
+/* Stacks that differ only beyond the frames shown still get a line each, as they do in JSON. */
 static void print_kernel(const struct ownperf_profile *p, const struct kernel_sample *samples,
                          size_t count, int indent, FILE *out)
 {
@@ -69,19 +69,31 @@ static void print_kernel(const struct ownperf_profile *p, const struct kernel_sa
             rest += samples[i].weight;
             continue;
         }
-        fprintf(out, "%*s", indent, "");
-        report_print_time(samples[i].weight, out);
+        print_duration(samples[i].weight, indent + 10, out);
         fputs(samples[i].waiting ? "  waiting in " : "  running in ", out);
-        print_walk(kernel_walk(p, samples[i].stack, samples[i].waiting), KERNEL_FRAMES_SHOWN, out);
+        print_stack(kernel_walk(p, samples[i].stack, samples[i].waiting), KERNEL_FRAMES_SHOWN, out);
     }
     if (!rest)
         return;
-    fprintf(out, "%*s", indent, "");
-    report_print_time(rest, out);
+    print_duration(rest, indent + 10, out);
     fprintf(out, "  in %zu more stacks\n", count - KERNEL_STACKS_SHOWN);
 }
 
-static void print_kernel_by_call(const struct report *r, FILE *out)
+static void put_kernel(const struct report *r, struct table *t, const struct kernel_sample *samples,
+                       size_t count)
+{
+    table_begin(t, "kernel", NULL);
+    for (size_t i = 0; i < report_rows(r, count); i++) {
+        table_begin_row(t, NULL);
+        table_number(t, samples[i].weight, "ns");
+        table_flag(t, samples[i].waiting, "waiting");
+        put_stack(r->profile, t->json, samples[i].stack);
+        table_end_row(t);
+    }
+    table_end(t);
+}
+
+static void print_kernel_by_name(const struct report *r, FILE *out)
 {
     const struct syscalls *s = &r->profile->syscalls;
     fprintf(out, "\nInside the kernel, by call (running time is sampled every %.0f µs):\n",
@@ -94,41 +106,109 @@ static void print_kernel_by_call(const struct report *r, FILE *out)
     }
 }
 
-static void print_slow_call(const struct ownperf_profile *p, const struct profile_syscall *call,
-                            FILE *out)
+static void put_name_row(const struct report *r, struct table *t, const struct syscall_row *row)
 {
-    char text[SYSCALL_TEXT_MAX];
-    report_print_time(call->duration, out);
-    report_print_time(call->off_cpu, out);
-    fprintf(out, " %10.6f %8u  %s\n",
-            call->start > p->begin ? (double)(call->start - p->begin) / 1e9 : 0,
-            p->threads.at[call->thread].tid, syscall_format(p, call, text));
-    if (call->stack) {
-        fprintf(out, "%22sfrom ", "");
-        print_walk((struct stack_walk){p, call->stack}, USER_FRAMES_SHOWN, out);
-    }
-    print_kernel(p, call->samples, call->sample_count, 10, out);
+    const struct durations *d = row->durations;
+    const char *untimed_text = d->count ? NULL : "";
+    table_begin_row(t, NULL);
+    table_string(t, row->name, "name");
+    table_number(t, row->count, "count", "count", 11);
+    table_number(t, row->errors, "errors", "errors", 9);
+    table_number(t, row->count - d->count, "untimed");
+    table_number(t, d->total, "total_ns", "total", 10, CELL_DURATION, .text = untimed_text);
+    table_number(t, row->off_cpu, "off_cpu_ns", "off CPU", 10, CELL_DURATION, .text = untimed_text);
+    report_put_quantiles(t, d);
+    if (t->json)
+        put_kernel(r, t, row->kernel.at, row->kernel.count);
+    if (!table_end_row(t))
+        return;
+    fputs(row->name, t->out);
+    if (row->count > d->count)
+        fprintf(t->out, "  (%" PRIu64 " not timed)", row->count - d->count);
+    fputc('\n', t->out);
 }
 
-void report_print_syscalls(const struct report *r, FILE *out)
+static void put_arguments_and_result(const struct ownperf_profile *p, struct json_writer *j,
+                                     const struct profile_syscall *call)
+{
+    json_open_array(j, "arguments");
+    for (size_t i = 0; i < call->argument_count; i++) {
+        json_open_object(j, NULL);
+        json_put_string(j, "name", p->syscalls.names.at[call->name].parameters[i].name);
+        json_put_signed(j, "value", syscall_argument(p, call, i));
+        json_close(j);
+    }
+    json_close(j);
+    if (syscall_returned(call->flags))
+        json_put_signed(j, "result", call->result);
+    else
+        json_put_null(j, "result");
+    json_put_string(j, "error", syscall_error(call));
+}
+
+static void put_slow_call(const struct report *r, struct table *t,
+                          const struct profile_syscall *call)
+{
+    const struct ownperf_profile *p = r->profile;
+    const struct profile_thread *thread = &p->threads.at[call->thread];
+    uint64_t start = call->start > p->begin ? call->start - p->begin : 0;
+    char text[SYSCALL_TEXT_MAX];
+    snprintf(text, sizeof text, "%.6f", in_seconds(start));
+    table_begin_row(t, NULL);
+    table_string(t, syscall_name(p, call), "name");
+    table_number(t, p->processes.at[thread->process].pid, "pid");
+    table_number(t, thread->tid, "tid", "TID", 9, .order = 2);
+    table_string(t, syscall_state(call->flags), "state");
+    table_number(t, start, "start_ns", "start, s", 11, .order = 1, .text = text);
+    table_number(t, call->duration, "duration_ns", "duration", 10, CELL_DURATION);
+    table_number(t, call->off_cpu, "off_cpu_ns", "off CPU", 10, CELL_DURATION);
+    if (t->json) {
+        put_arguments_and_result(p, t->json, call);
+        put_stack(p, t->json, call->stack);
+        put_kernel(r, t, call->samples, call->sample_count);
+    }
+    if (!table_end_row(t))
+        return;
+    fprintf(t->out, "%s\n", syscall_format(p, call, text));
+    if (call->stack) {
+        fprintf(t->out, "%22sfrom ", "");
+        print_stack((struct stack_walk){p, call->stack}, USER_FRAMES_SHOWN, t->out);
+    }
+    print_kernel(p, call->samples, call->sample_count, 10, t->out);
+}
+
+int report_syscalls(const struct report *r, struct table *t)
 {
     const struct syscalls *s = &r->profile->syscalls;
-    if (!s->patterns)
-        fputs("\nThis was recorded without --syscalls, so no system calls are known.\n", out);
-    if (!s->rows.count)
-        return;
-    fputs("\n      count   errors     total   off CPU    median       p99       max  system call\n",
-          out);
-    for (size_t i = 0; i < report_rows(r, s->rows.count); i++)
-        print_row(&s->rows.at[i], out);
-    report_print_more(r, s->rows.count, out);
-    if (r->options.flags & OWNPERF_REPORT_SUMMARY)
-        return;
+    if (!s->patterns) {
+        if (t->json)
+            json_put_null(t->json, "syscalls");
+        else
+            fputs("\nThis was recorded without --syscalls, so no system calls are known.\n",
+                  t->out);
+        return 0;
+    }
+    table_begin_group(t, "syscalls");
+    table_number(t, s->kept, "count");
+    table_number(t, s->lost, "records_lost");
+    table_number(t, s->ends_lost, "ends_lost");
+    table_string(t, s->patterns, "names");
+    table_number(t, s->min_duration, "min_duration_ns");
+    table_string(t, s->kernel_trace, "kernel_trace", .is_unknown = !*s->kernel_trace);
 
-    if (s->kernel_period)
-        print_kernel_by_call(r, out);
-    if (s->slowest.count)
-        fputs("\n  duration   off CPU   start, s      TID  slowest calls\n", out);
+    table_begin(t, "calls", "system call");
+    for (size_t i = 0; i < report_rows(r, s->rows.count); i++)
+        put_name_row(r, t, &s->rows.at[i]);
+    report_end_table(r, t, s->rows.count);
+    if (!t->json && (report_is_short(r) || !s->rows.count))
+        return 0;
+
+    if (!t->json && s->kernel_period)
+        print_kernel_by_name(r, t->out);
+    table_begin(t, "slowest", "slowest calls");
     for (size_t i = 0; i < report_rows(r, s->slowest.count); i++)
-        print_slow_call(r->profile, &s->slowest.at[i], out);
+        put_slow_call(r, t, &s->slowest.at[i]);
+    table_end(t);
+    table_end_group(t);
+    return 0;
 }

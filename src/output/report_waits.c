@@ -1,27 +1,25 @@
-#include "output/report_waits.h"
-
+/* What a report and a summary say of time off the CPU. */
 #include <inttypes.h>
-#include <string.h>
+
+#include "base/scope.h"
+#include "output/report.h"
+#include "output/summary.h"
 
 enum {
     CALLERS_SHOWN = 4
 };
 
-static double seconds(uint64_t nanoseconds)
-{
-    return (double)nanoseconds / 1e9;
-}
-
-void report_say_waits(const struct ownperf_profile *p, FILE *out)
+void summarize_waits(const struct ownperf_profile *p, FILE *out)
 {
     const struct waits *w = &p->waits;
     if (w->rate) {
+        uint64_t on_cpu = w->kept[RUN_ON_CPU], blocked = w->kept[RUN_BLOCKED];
+        uint64_t preempted = w->kept[RUN_PREEMPTED], all = on_cpu + blocked + preempted;
         fprintf(out,
                 "Wall-clock time, summed over threads: %.2f s on a CPU (%.1f %%), %.2f s blocked "
                 "(%.1f %%), %.2f s preempted (%.1f %%).\n",
-                seconds(w->kept[RUN_ON_CPU]), profile_percent(p, w->kept[RUN_ON_CPU]),
-                seconds(w->kept[RUN_BLOCKED]), profile_percent(p, w->kept[RUN_BLOCKED]),
-                seconds(w->kept[RUN_PREEMPTED]), profile_percent(p, w->kept[RUN_PREEMPTED]));
+                in_seconds(on_cpu), percent_of(on_cpu, all), in_seconds(blocked),
+                percent_of(blocked, all), in_seconds(preempted), percent_of(preempted, all));
         fprintf(out, "%" PRIu64 " off-CPU samples, %" PRIu64 " with an inferred frame pointer. ",
                 w->samples, w->inferred);
     }
@@ -30,23 +28,17 @@ void report_say_waits(const struct ownperf_profile *p, FILE *out)
                 w->ticks, w->missed);
 }
 
-static int compare_waits(const void *left, const void *right, void *context)
+void report_put_times(struct table *t, const char *key, const uint64_t *times, bool is_in_text)
 {
-    const struct call *calls = context;
-    uint32_t a = *(const uint32_t *)left, b = *(const uint32_t *)right;
-    return COMPARE(calls[b].self, calls[a].self) ?: COMPARE(a, b);
-}
-
-int report_find_waits(struct report *r)
-{
-    const struct call *calls = r->tree.calls.at;
-    int err = 0;
-    for (uint32_t i = 1; !err && r->profile->waits.rate && i < r->tree.calls.count; i++)
-        if (waits_state_of_function(r->profile, calls[i].function) == RUN_BLOCKED)
-            err = vec_push(&r->waits, i);
-    if (r->waits.count)
-        qsort_r(r->waits.at, r->waits.count, sizeof *r->waits.at, compare_waits, r->tree.calls.at);
-    return err;
+    if (!times) {
+        table_string(t, NULL, key);
+    } else if (t->json || is_in_text) {
+        table_begin_group(t, key);
+        table_number(t, times[RUN_ON_CPU], "on_cpu_seconds", "on CPU", 9, CELL_SECONDS_S);
+        table_number(t, times[RUN_BLOCKED], "blocked_seconds", "blocked", 10, CELL_SECONDS_S);
+        table_number(t, times[RUN_PREEMPTED], "preempted_seconds", "preempted", 10, CELL_SECONDS_S);
+        table_end_group(t);
+    }
 }
 
 /* A library's own way to the system call says little, so only its entry is shown. */
@@ -63,72 +55,69 @@ static void print_place(const struct report *r, uint32_t node, FILE *out)
     fputs(node ? " < ...\n" : "\n", out);
 }
 
-void report_print_waits(const struct report *r, FILE *out)
+void report_put_path(const struct ownperf_profile *p, struct json_writer *j, const char *key,
+                     const struct call *nodes, uint32_t leaf)
 {
-    if (!r->waits.count)
-        return;
-    fputs("\n  share  seconds  blocked in < called from\n", out);
-    for (size_t i = 0; i < report_rows(r, r->waits.count); i++) {
-        const struct call *call = &r->tree.calls.at[r->waits.at[i]];
-        fprintf(out, "%6.1f%% %8.3f  ", profile_percent(r->profile, call->self),
-                seconds(call->self));
-        print_place(r, call->parent, out);
-    }
-    report_print_more(r, r->waits.count, out);
+    json_open_array(j, key);
+    for (uint32_t node = leaf; node; node = nodes[node].parent)
+        json_put_string(j, NULL, p->functions.at[nodes[node].function].name);
+    json_close(j);
 }
 
-static json_t *wait_rows(const struct report *r)
+static void put_wait(const struct report *r, struct table *t, const struct call *wait)
 {
-    const struct ownperf_profile *p = r->profile;
+    table_begin_row(t, NULL);
+    table_number(t, wait->self, "seconds", "seconds", 9, CELL_SECONDS);
+    table_real(t, profile_percent(r->profile, wait->self), "percent", "share", 7, CELL_PERCENT,
+               .order = -1);
+    if (t->json)
+        report_put_path(r->profile, t->json, "stack", r->tree.calls.at, wait->parent);
+    if (table_end_row(t))
+        print_place(r, wait->parent, t->out);
+}
+
+static int longest_wait_first(const void *left, const void *right, void *context)
+{
+    const struct call *calls = context;
+    uint32_t a = *(const uint32_t *)left, b = *(const uint32_t *)right;
+    return COMPARE(calls[b].self, calls[a].self) ?: COMPARE(a, b);
+}
+
+/* A row for each node of the call tree that stands for blocked time. */
+static int put_waits(const struct report *r, struct table *t)
+{
     const struct call *calls = r->tree.calls.at;
-    json_t *rows = json_array();
-    for (size_t i = 0; i < report_rows(r, r->waits.count); i++) {
-        const struct call *call = &calls[r->waits.at[i]];
-        json_t *stack = json_array();
-        for (uint32_t node = call->parent; node; node = calls[node].parent)
-            stack = json_appended(stack, json_string(p->functions.at[calls[node].function].name));
-        rows =
-            json_appended(rows, json_pack("{sf sf so}", "seconds", seconds(call->self), "percent",
-                                          profile_percent(p, call->self), "stack", stack));
-    }
-    return rows;
+    scoped_free uint32_t *waits = calloc(r->tree.calls.count + 1, sizeof *waits);
+    if (!waits)
+        return fail_memory();
+    size_t count = 0;
+    for (uint32_t i = 1; i < r->tree.calls.count; i++)
+        if (waits_state_of_function(r->profile, calls[i].function) == RUN_BLOCKED)
+            waits[count++] = i;
+    qsort_r(waits, count, sizeof *waits, longest_wait_first, r->tree.calls.at);
+
+    table_begin(t, "waits", "blocked in < called from");
+    for (size_t i = 0; i < report_rows(r, count); i++)
+        put_wait(r, t, &calls[waits[i]]);
+    report_end_table(r, t, count);
+    return 0;
 }
 
-static json_t *times_json(const uint64_t times[RUN_STATES])
-{
-    return json_pack("{sf sf sf}", "on_cpu_seconds", seconds(times[RUN_ON_CPU]), "blocked_seconds",
-                     seconds(times[RUN_BLOCKED]), "preempted_seconds",
-                     seconds(times[RUN_PREEMPTED]));
-}
-
-json_t *report_waits_json(const struct report *r)
+int report_waits(const struct report *r, struct table *t)
 {
     const struct waits *w = &r->profile->waits;
-    json_t *wall = w->rate ? json_pack("{so sI sI so}", "sampled", times_json(w->kept), "samples",
-                                       (json_int_t)w->samples, "inferred", (json_int_t)w->inferred,
-                                       "waits", wait_rows(r))
-                           : json_null();
-    return json_pack("{so sI sI}", "wall", wall, "ticks", (json_int_t)w->ticks, "ticks_missed",
-                     (json_int_t)w->missed);
-}
-
-json_t *report_thread_times_json(const struct ownperf_profile *p, const struct profile_thread *t)
-{
-    return json_pack("{so so}", "sampled",
-                     p->waits.rate ? times_json(t->times.sampled) : json_null(), "exact",
-                     p->waits.switches ? times_json(t->times.exact) : json_null());
-}
-
-void report_print_thread_times(const struct ownperf_profile *p, const struct profile_thread *t,
-                               FILE *out)
-{
-    if (!p->waits.rate && !p->waits.switches)
-        return;
-    if (!t) {
-        fputs("   on CPU   blocked preempted", out);
-        return;
+    int err = 0;
+    if (w->rate) {
+        table_begin_group(t, "wall");
+        report_put_times(t, "sampled", w->kept, false);
+        table_number(t, w->samples, "samples");
+        table_number(t, w->inferred, "inferred");
+        err = put_waits(r, t);
+        table_end_group(t);
+    } else {
+        table_string(t, NULL, "wall");
     }
-    const uint64_t *times = p->waits.rate ? t->times.sampled : t->times.exact;
-    fprintf(out, " %7.3fs %8.3fs %8.3fs", seconds(times[RUN_ON_CPU]), seconds(times[RUN_BLOCKED]),
-            seconds(times[RUN_PREEMPTED]));
+    table_number(t, w->ticks, "ticks");
+    table_number(t, w->missed, "ticks_missed");
+    return err;
 }

@@ -9,10 +9,10 @@ static int by_address(const void *a, const void *b)
     return COMPARE(((const struct pt_code *)a)->address, ((const struct pt_code *)b)->address);
 }
 
-static int add_section(struct kernel_image *image, const struct pt_code *piece, uint64_t from,
+static int add_section(struct kernel_image *image, const struct pt_code *code, uint64_t from,
                        uint64_t to)
 {
-    struct pt_section next = {from, piece->offset + (from - piece->address), to - from};
+    struct pt_section next = {from, code->offset + (from - code->address), to - from};
     struct pt_section *last = image->sections.count ? vec_last(&image->sections) : NULL;
     if (from >= to)
         return 0;
@@ -23,17 +23,17 @@ static int add_section(struct kernel_image *image, const struct pt_code *piece, 
 }
 
 /* Holes are left where the code changed, so that the decoder stops there. */
-static int add_text(struct kernel_image *image, const struct pt_code *piece,
+static int add_text(struct kernel_image *image, const struct pt_code *code,
                     const struct pt_code *all, size_t count)
 {
-    uint64_t from = piece->address, end = from + piece->size;
+    uint64_t from = code->address, end = from + code->size;
     int err = 0;
     for (const struct pt_code *c = all; !err && c < all + count && c->address < end; c++)
         if (c->kind == PT_CODE_CHANGED && c->address >= from) {
-            err = add_section(image, piece, from, c->address);
+            err = add_section(image, code, from, c->address);
             from = c->address + c->size;
         }
-    return err ?: add_section(image, piece, from, end);
+    return err ?: add_section(image, code, from, end);
 }
 
 static int load_text(struct kernel_image *image, const struct pt_index *index)
@@ -82,8 +82,9 @@ static int load_symbols(struct kernel_image *image, const struct pt_index *index
 int kernel_image_load(struct kernel_image *image, const struct pt_index *index,
                       const char *directory)
 {
-    return pt_file_map(&image->text, directory, PT_TEXT_FILE)
-               ?: load_text(image, index) ?: load_symbols(image, index, directory);
+    int err = pt_file_map(&image->text, directory, PT_TEXT_FILE);
+    err = err ?: load_text(image, index);
+    return err ?: load_symbols(image, index, directory);
 }
 
 void kernel_image_free(struct kernel_image *image)

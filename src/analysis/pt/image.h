@@ -1,7 +1,7 @@
 /* The kernel's code and symbols, as a recording holds them. */
 #pragma once
 
-#include "analysis/pt/index.h"
+#include "analysis/pt_index.h"
 #include "recording/pt_files.h"
 #include "symbols/kernel.h"
 

@@ -10,11 +10,11 @@
 
 struct planned_call {
     struct profile_syscall call;
-    bool wanted;
+    bool wanted; /* by the options */
 };
 
-/* A track, or a thread that has none, with its calls in order. */
-struct subject {
+/* A thread during one of its tracks, with its calls in order. `track` is NULL if it has none. */
+struct planned_thread {
     const struct pt_track *track;
     uint32_t pid, tid;
     const char *name;
@@ -22,9 +22,10 @@ struct subject {
     VEC(struct planned_call) calls;
 };
 
-/* The calls from `first` up to `last`, and whatever else begins between the times. */
-struct job {
-    const struct subject *subject;
+/* The calls from `first` to before `last`, and the segments outside calls that begin between the
+ * two times. */
+struct decode_job {
+    const struct planned_thread *thread;
     size_t first, last;
     uint64_t from, to;
 };
@@ -32,18 +33,17 @@ struct job {
 struct decode_plan {
     const struct ownperf_profile *profile;
     struct ownperf_decode_options options;
-    bool calls_are_shown; /* by the timeline that this adds to */
     struct kernel_image kernel;
-    VEC(struct subject) subjects;
-    VEC(struct job) jobs;
+    VEC(struct planned_thread) threads;
+    VEC(struct decode_job) jobs;
 };
 
-/* For one with the first three fields set. Call decode_plan_free() whether or not this succeeds. */
+/* For one with the first two fields set. Call decode_plan_free() whether or not this succeeds. */
 int decode_plan_make(struct decode_plan *plan);
 void decode_plan_free(struct decode_plan *plan);
 
-/* How many of the subject's calls end before this time. */
-size_t subject_calls_before(const struct subject *subject, uint64_t time);
+/* How many of the thread's calls end before this time. */
+size_t planned_calls_before(const struct planned_thread *thread, uint64_t time);
 
 static inline uint64_t call_end(const struct profile_syscall *call)
 {

@@ -27,14 +27,14 @@ struct pt_config pt_stream_config(const struct pt_stream *s, uint64_t begin, uin
 }
 
 /* End the last run, and begin another. */
-static int cut(struct pt_stream *s, const char *why, uint64_t resume)
+static int split_run(struct pt_stream *s, const char *why, uint64_t resume)
 {
     struct pt_run *last = vec_last(&s->runs);
     if (last->begin == last->end && s->runs.count > 1) {
         last->begin = last->end = resume;
         return 0;
     }
-    last->cut = why;
+    last->gap_after = why;
     return vec_push(&s->runs, (struct pt_run){resume, resume, NULL});
 }
 
@@ -45,7 +45,7 @@ static int find_runs(struct pt_stream *s, const struct pt_track *track)
     uint64_t offset = 0;
     for (size_t i = 0; !err && i <= track->chunks.count; i++) {
         while (!err && losses < track->losses.count && track->losses.at[losses].offset <= offset)
-            err = cut(s, track->losses.at[losses++].cause, offset);
+            err = split_run(s, track->losses.at[losses++].cause, offset);
         if (err || i == track->chunks.count)
             break;
         struct pt_chunk chunk = track->chunks.at[i];
@@ -54,7 +54,7 @@ static int find_runs(struct pt_stream *s, const struct pt_track *track)
         if (good)
             vec_last(&s->runs)->end = offset;
         else
-            err = cut(s, gap_damaged, offset);
+            err = split_run(s, gap_damaged, offset);
     }
     return err;
 }
@@ -70,7 +70,7 @@ static struct pt_packet_decoder *open_packets(const struct pt_stream *s, const s
     return pt_pkt_alloc_decoder(&config);
 }
 
-/* Of the PSB that the decoder is at, or 0. */
+/* The time stamp in the PSB that the decoder is at, or 0. */
 static uint64_t read_tsc(struct pt_packet_decoder *decoder)
 {
     struct pt_packet packet;
@@ -89,9 +89,9 @@ static int find_points(struct pt_stream *s, size_t run)
     while (!err && pt_pkt_sync_forward(decoder) >= 0) {
         uint64_t offset = 0, tsc = read_tsc(decoder);
         pt_pkt_get_sync_offset(decoder, &offset);
-        struct pt_point point = {s->runs.at[run].begin + offset, tsc,
-                                 tsc ? pt_index_time(s->index, tsc) : 0, run};
-        /* Where a corrupt time is ahead of its successors, it is the one to go. */
+        struct pt_sync_point point = {s->runs.at[run].begin + offset, tsc,
+                                      tsc ? pt_index_time(s->index, tsc) : 0, run};
+        /* A point whose time is ahead of a later one's is taken to be the corrupt one. */
         while (point.time && s->points.count && vec_last(&s->points)->time > point.time)
             s->points.count--;
         if (point.time)
@@ -106,7 +106,8 @@ int pt_stream_open(struct pt_stream *s, const struct pt_index *index, const stru
     char name[PT_FILE_NAME_MAX];
     snprintf(name, sizeof name, PT_TRACE_FILE, track->id);
     *s = (struct pt_stream){.index = index};
-    int err = pt_file_map(&s->file, directory, name) ?: find_runs(s, track);
+    int err = pt_file_map(&s->file, directory, name);
+    err = err ?: find_runs(s, track);
     for (size_t run = 0; !err && run < s->runs.count; run++)
         err = find_points(s, run);
     return err;

@@ -3,18 +3,18 @@
 
 #include <intel-pt.h>
 
-#include "analysis/pt/index.h"
+#include "analysis/pt_index.h"
 #include "recording/pt_files.h"
 
 extern const char gap_damaged[];
 
 struct pt_run {
     uint64_t begin, end;
-    const char *cut; /* why it ends, or NULL for the last */
+    const char *gap_after; /* why it ends, or NULL for the last */
 };
 
-/* A PSB packet. */
-struct pt_point {
+/* A PSB packet, at which decoding can start. */
+struct pt_sync_point {
     uint64_t offset, tsc, time;
     size_t run;
 };
@@ -24,7 +24,7 @@ struct pt_stream {
     const struct pt_index *index;
     struct pt_file file;
     VEC(struct pt_run) runs;
-    VEC(struct pt_point) points; /* with times that never go back */
+    VEC(struct pt_sync_point) points; /* with times that never go back */
 };
 
 /* Call pt_stream_close() whether or not this succeeds. */

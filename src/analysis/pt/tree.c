@@ -111,7 +111,7 @@ void tree_move(struct tree *t, const struct tree_function *f, uint64_t address)
         resume(t, f, 0, false);
     } else if (how != TRANSFER_CALL) {
         resume(t, f, innermost_call(t), t->depth);
-    } else if (!inner) { /* which only fills the CPU's return stack */
+    } else if (!inner) { /* a call within a function only fills the CPU's return stack */
         push(t, f, false);
     }
 }

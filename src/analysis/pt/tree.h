@@ -34,7 +34,7 @@ struct tree_function {
     uint8_t thunk;
 };
 
-/* They are listed in order of starting. Times are the trace's own. */
+/* One run of a function. Nodes are listed in order of starting, and their times are TSC ticks. */
 struct tree_node {
     uint64_t start, end;
     uint64_t instructions; /* with those of its children */

@@ -12,7 +12,7 @@ static const char gap_overflow[] = "the CPU's own buffer overflowed",
 enum {
     /* More blocks than any code runs without a packet. A wrong image can loop for ever. */
     DIRECT_MAX = 1 << 12,
-    STRIDE = 1 << 14, /* of branches, between looks at whether to give up */
+    STRIDE = 1 << 14, /* branches between two checks of whether to give up */
 };
 
 bool gap_is_fault(const char *gap)
@@ -23,7 +23,9 @@ bool gap_is_fault(const char *gap)
 int walk_open(struct walk *w, const struct kernel_image *kernel, bool by_instruction)
 {
     w->by_instruction = by_instruction;
-    return blocks_open(&w->blocks, kernel) ?: vec_reserve(&w->steps, 1) ?: vec_reserve(&w->tree.nodes, 1);
+    int err = blocks_open(&w->blocks, kernel);
+    err = err ?: vec_reserve(&w->steps, 1);
+    return err ?: vec_reserve(&w->tree.nodes, 1);
 }
 
 void walk_close(struct walk *w)
@@ -44,16 +46,16 @@ static void set_time(struct walk *w, uint64_t tsc)
 }
 
 /* The kernel is entered at the start of a function, and never resumes at one after a switch. */
-static void begin_piece(struct walk *w, bool enabled)
+static void begin_segment(struct walk *w, bool enabled)
 {
     const struct block *b = w->block;
     const struct symbol *entry = symtab_find(&w->blocks.kernel->symbols.table, b->address, 0);
     bool entered = enabled && (w->in_user_mode || (entry && entry->start == b->address));
-    w->piece = (struct piece){.begin_tsc = w->tree.now,
-                              .lead = entered ? NULL : w->last_gap ?: gap_start,
-                              .first = items(w)};
+    const char *gap = w->last_gap ?: gap_start;
+    w->segment = (struct segment){
+        .begin_tsc = w->tree.now, .gap_before = entered ? NULL : gap, .first = items(w)};
     w->tree.instructions = 0;
-    w->in_piece = true;
+    w->in_segment = true;
     w->in_user_mode = w->paused = false;
 }
 
@@ -64,25 +66,25 @@ static void note_gap(struct walk *w, const char *gap)
         w->last_gap = gap;
 }
 
-static void end_piece(struct walk *w, const char *cut)
+static void end_segment(struct walk *w, const char *gap)
 {
-    struct piece *p = &w->piece;
-    if (w->in_piece) {
+    struct segment *p = &w->segment;
+    if (w->in_segment) {
         tree_unwind(&w->tree);
         p->end_tsc = w->tree.now;
         p->begin = pt_index_time(w->stream->index, p->begin_tsc);
         p->end = pt_index_time(w->stream->index, p->end_tsc);
         p->instructions = w->tree.instructions;
         p->count = items(w) - p->first;
-        p->cut = cut;
+        p->gap_after = gap;
         p->ends_off_cpu = w->paused;
-        w->stopped = w->stopped || w->tree.out_of_memory || !w->on_piece(w, p);
+        w->stopped = w->stopped || w->tree.out_of_memory || !w->on_segment(w, p);
         w->last_gap = NULL;
     }
-    w->in_piece = false;
-    w->in_user_mode = !cut;
-    if (cut)
-        note_gap(w, cut);
+    w->in_segment = false;
+    w->in_user_mode = !gap;
+    if (gap)
+        note_gap(w, gap);
 }
 
 /* So many of the block's instructions have run. */
@@ -96,7 +98,7 @@ static inline void retire(struct walk *w, const struct block *b, size_t count)
     w->tree.transfer = count == b->count ? b->transfer : TRANSFER_JUMP;
 }
 
-/* Its place among the block's instructions, or -1. */
+/* The index of the block's instruction at this address, or -1. */
 static int place_in(const struct block *b, uint64_t address)
 {
     uint64_t at = b->address;
@@ -106,7 +108,8 @@ static int place_in(const struct block *b, uint64_t address)
     return at == address && (place < b->count || !place) ? place : -1;
 }
 
-/* An event comes once all branches before it have been told of, so no more lie on the way. */
+/* Run to the address of an event. The trace has reported all branches before it, so only direct
+ * ones lie on the way. */
 static int run_up_to(struct walk *w, uint64_t address)
 {
     for (int left = DIRECT_MAX; left && w->block; left--) {
@@ -124,8 +127,8 @@ static int run_up_to(struct walk *w, uint64_t address)
     return -pte_bad_query;
 }
 
-/* With no filter but the privilege level, only a far branch ends the trace. */
-static int run_out(struct walk *w)
+/* Run to where tracing stopped. The only filter is the privilege level, so that is a far branch. */
+static int run_to_far_branch(struct walk *w)
 {
     for (int left = DIRECT_MAX; left && w->block; left--) {
         struct block *b = w->block;
@@ -148,9 +151,9 @@ static int on_enabled(struct walk *w, const struct pt_event *e)
         return -pte_bad_context;
     w->block = blocks_find(&w->blocks, e->variant.enabled.ip);
     set_time(w, e->tsc);
-    if (!w->in_piece) {
-        w->tree.now = e->tsc; /* which ends the effect of a corrupt time */
-        begin_piece(w, true);
+    if (!w->in_segment) {
+        w->tree.now = e->tsc; /* even if it goes back, so that a corrupt time does not last */
+        begin_segment(w, true);
     } else if (!w->by_instruction) {
         tree_pause(&w->tree, before);
     }
@@ -161,14 +164,14 @@ static int on_enabled(struct walk *w, const struct pt_event *e)
 static int on_disabled(struct walk *w, const struct pt_event *e)
 {
     bool pauses = e->type == ptev_async_disabled;
-    int status = pauses ? run_up_to(w, e->variant.async_disabled.at) : run_out(w);
+    int status = pauses ? run_up_to(w, e->variant.async_disabled.at) : run_to_far_branch(w);
     if (status < 0)
         return status;
     set_time(w, e->tsc);
     w->block = NULL;
     w->paused = pauses;
     if (!pauses)
-        end_piece(w, NULL);
+        end_segment(w, NULL);
     return 0;
 }
 
@@ -190,7 +193,7 @@ static void resume(struct walk *w, bool in_kernel, uint64_t address, uint64_t ts
     w->tree.now = tsc;
     w->block = in_kernel ? blocks_find(&w->blocks, address) : NULL;
     if (in_kernel)
-        begin_piece(w, false);
+        begin_segment(w, false);
 }
 
 static int on_event(struct walk *w, const struct pt_event *e)
@@ -204,7 +207,7 @@ static int on_event(struct walk *w, const struct pt_event *e)
     case ptev_async_branch:
         return on_interrupt(w, e);
     case ptev_overflow:
-        end_piece(w, gap_overflow);
+        end_segment(w, gap_overflow);
         resume(w, !e->ip_suppressed, e->variant.overflow.ip, e->tsc);
         return 0;
     default: /* the rest do not change the flow */
@@ -263,8 +266,8 @@ static int follow(struct walk *w, int status)
             return -pte_no_enable;
         for (int left = STRIDE; left && !(status = take_branch(w));)
             left--;
-        w->stopped =
-            w->piece.lead == gap_split && pt_index_time(w->stream->index, w->tree.now) > w->give_up;
+        w->stopped = w->segment.gap_before == gap_split &&
+                     pt_index_time(w->stream->index, w->tree.now) > w->give_up_after;
     }
     return w->stopped ? 0 : status;
 }
@@ -276,12 +279,12 @@ static void note_fault(struct walk *w, int status, uint64_t offset)
     bool no_code = b && b->exit == EXIT_NONE &&
                    !kernel_image_bytes(w->blocks.kernel, b->address, pt_max_insn_size);
     w->tree.out_of_memory |= status == -pte_nomem;
-    w->fault = (struct fault){offset, b ? b->address : 0};
-    end_piece(w, no_code ? gap_no_code : gap_mismatch);
+    w->fault = (struct trace_fault){offset, b ? b->address : 0};
+    end_segment(w, no_code ? gap_no_code : gap_mismatch);
 }
 
 /* Decode from a point on. Returns where a fault was met, or else `end`. */
-static uint64_t walk_bytes(struct walk *w, const struct pt_point *point, uint64_t end)
+static uint64_t walk_bytes(struct walk *w, const struct pt_sync_point *point, uint64_t end)
 {
     struct pt_config config = pt_stream_config(w->stream, point->offset, end);
     if (!(w->decoder = pt_qry_alloc_decoder(&config))) {
@@ -313,8 +316,8 @@ int walk_stream(struct walk *w, const struct pt_stream *s, size_t points)
 {
     size_t point = points ? points - 1 : 0, run = points ? s->points.at[point].run : 0;
     w->stream = s;
-    w->stopped = w->in_piece = w->in_user_mode = false;
-    w->fault = (struct fault){0};
+    w->stopped = w->in_segment = w->in_user_mode = false;
+    w->fault = (struct trace_fault){0};
     w->last_gap = points ? gap_split : gap_start;
     tree_unwind(&w->tree);
     walk_forget(w);
@@ -326,7 +329,7 @@ int walk_stream(struct walk *w, const struct pt_stream *s, size_t points)
             note_gap(w, gap_no_psb);
         while (!w->stopped && point < s->points.count && s->points.at[point].run == run)
             point = point_from(s, point + 1, walk_bytes(w, &s->points.at[point], r->end));
-        end_piece(w, r->cut ?: gap_end);
+        end_segment(w, r->gap_after ?: gap_end);
     }
     return w->tree.out_of_memory ? fail_memory() : 0;
 }

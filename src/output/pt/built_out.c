@@ -2,7 +2,7 @@
 #include <ownperf/kernel_trace.h>
 
 #include "base/error.h"
-#include "output/pt/decode.h"
+#include "output/pt_decode.h"
 
 int pt_decode_check(void)
 {

@@ -1,12 +1,19 @@
-/* Decoding as a whole: the options, what surrounds the calls, and the verdict. */
-#include "output/pt/decode.h"
-
+/* ownperf_profile_decode(): its options, what it writes around the calls, and how it fails. */
 #include <inttypes.h>
 
 #include "base/error.h"
 #include "base/options.h"
 #include "base/scope.h"
-#include "output/pt/crew.h"
+#include "output/pt/print.h"
+#include "output/pt_decode.h"
+
+struct output {
+    struct decode_consumer consumer;
+    struct decode_plan plan;
+    bool timeline_has_calls;
+    FILE *out;
+    struct json_writer json; /* unused for text */
+};
 
 static const char *const packet_names[PT_PACKET_KINDS] = {
     [ppt_invalid] = "invalid", [ppt_unknown] = "unknown", [ppt_pad] = "PAD",
@@ -25,88 +32,173 @@ int pt_decode_check(void)
     return 0;
 }
 
-static int write_packets_of(const struct subject *s, bool json, FILE *out)
+static bool is_text(const struct output *o)
 {
-    uint64_t counts[PT_PACKET_KINDS] = {0};
-    int err = pt_stream_count_packets(&s->stream, counts);
+    return o->plan.options.format == OWNPERF_DECODE_TEXT;
+}
+
+static int check_written(const struct output *o)
+{
+    return ferror(o->out) ? fail_errno("cannot write the decoded trace") : 0;
+}
+
+/* A batch is a JSON writer in memory. */
+static void start_batch(void *batch)
+{
+    json_start_items(batch);
+}
+
+static void add_call(const struct decode_consumer *self, void *batch,
+                     const struct decoded_call *call)
+{
+    const struct output *o = (const struct output *)self;
+    pt_print_call(batch, &o->plan, call, o->timeline_has_calls);
+}
+
+static int deliver_batch(struct decode_consumer *self, void *batch)
+{
+    struct output *o = (struct output *)self;
+    const struct json_writer *items = batch;
+    if (items->text.failed)
+        return fail_memory();
+    if (!is_text(o))
+        json_put_items(&o->json, items);
+    else if (items->text.size)
+        fwrite(items->text.at, 1, items->text.size, o->out);
+    return check_written(o);
+}
+
+static void free_batch(void *batch)
+{
+    free(((struct json_writer *)batch)->text.at);
+}
+
+static void output_start(struct output *o, const struct ownperf_profile *profile, FILE *out)
+{
+    *o = (struct output){
+        {sizeof o->json, start_batch, add_call, deliver_batch, free_batch}, {profile}, .out = out};
+    json_start(&o->json, out, 0);
+}
+
+static void output_free(struct output *o)
+{
+    decode_plan_free(&o->plan);
+}
+
+static void print_packet_counts(const struct planned_thread *thread, const uint64_t *counts,
+                                FILE *out)
+{
     const char *comma = "";
-    counts[ppt_tnt_8] += counts[ppt_tnt_64];
-    fprintf(out,
-            json ? "\n{\"tid\":%u,\"bytes\":%" PRIu64 ",\"packets\":{"
-                 : "thread %u, %" PRIu64 " bytes:",
-            s->tid, s->track->bytes);
+    fprintf(out, "thread %u, %" PRIu64 " bytes:", thread->tid, thread->track->bytes);
     for (size_t i = 0; i < PT_PACKET_KINDS; i++)
         if (counts[i] && packet_names[i]) {
-            fprintf(out, json ? "%s\"%s\":%" PRIu64 : "%s %s %" PRIu64, comma, packet_names[i],
-                    counts[i]);
+            fprintf(out, "%s %s %" PRIu64, comma, packet_names[i], counts[i]);
             comma = ",";
         }
-    fputs(json ? "}}" : "\n", out);
-    return err;
+    fputc('\n', out);
 }
 
-static int write_packets(const struct decode_plan *plan, FILE *out)
+static void put_packet_counts(const struct planned_thread *thread, const uint64_t *counts,
+                              struct json_writer *j)
 {
-    bool json = plan->options.format == OWNPERF_DECODE_JSON, first = true;
-    int err = 0;
-    fputs(json ? "{\"threads\":[" : "", out);
-    vec_each (s, &plan->subjects)
-        if (!err && s->stream.index) {
-            fputs(json && !first ? "," : "", out);
-            err = write_packets_of(s, json, out);
-            first = false;
-        }
-    fputs(json ? "]}\n" : "", out);
-    return err;
+    json_newline(j);
+    json_open_object(j, NULL);
+    json_put_unsigned(j, "tid", thread->tid);
+    json_put_unsigned(j, "bytes", thread->track->bytes);
+    json_open_object(j, "packets");
+    for (size_t i = 0; i < PT_PACKET_KINDS; i++)
+        if (counts[i] && packet_names[i])
+            json_put_unsigned(j, packet_names[i], counts[i]);
+    json_close(j);
+    json_close(j);
 }
 
-static int write_thread_names(const struct decode_plan *plan, FILE *out)
+static int write_packets(struct output *o)
 {
-    struct text text = {0};
-    vec_each (s, &plan->subjects)
-        if (s->calls.count || s->stream.index) {
-            text_add(&text,
-                     ",\n{\"ph\":\"M\",\"name\":\"thread_name\",\"pid\":%u,\"tid\":%u,"
-                     "\"args\":{\"name\":",
-                     s->pid, s->tid);
-            text_add_quoted(&text, s->name);
-            text_add(&text, "}}");
-        }
-    if (text.size)
-        fwrite(text.at, 1, text.size, out);
-    free(text.at);
-    return text.failed ? fail_memory() : 0;
-}
-
-static int write_head(const struct decode_plan *plan, FILE *out)
-{
-    if (plan->options.format == OWNPERF_DECODE_TIMELINE) {
-        fputs("{\"traceEvents\":[\n{\"ph\":\"M\",\"name\":\"ownperf\",\"pid\":0,\"args\":{}}", out);
-        return write_thread_names(plan, out);
+    struct json_writer *j = &o->json;
+    if (!is_text(o)) {
+        json_open_object(j, NULL);
+        json_open_array(j, "threads");
     }
-    if (plan->options.format == OWNPERF_DECODE_JSON)
-        fputs("{\"calls\":[", out);
-    else if (plan->options.view == OWNPERF_DECODE_FUNCTIONS)
-        fputs("   start us    took us     instr.  function\n\n", out);
+    vec_each (thread, &o->plan.threads) {
+        if (!thread->stream.index)
+            continue;
+        uint64_t counts[PT_PACKET_KINDS] = {0};
+        int err = pt_stream_count_packets(&thread->stream, counts);
+        if (err)
+            return err;
+        counts[ppt_tnt_8] += counts[ppt_tnt_64];
+        if (is_text(o))
+            print_packet_counts(thread, counts, o->out);
+        else
+            put_packet_counts(thread, counts, j);
+    }
+    if (!is_text(o))
+        json_finish(j);
     return 0;
 }
 
-static void write_foot(const struct decode_plan *plan, const struct totals *t, FILE *out)
+/* With no `thread`, it names the timeline's maker. */
+static void put_metadata(struct json_writer *j, const struct planned_thread *thread)
 {
-    if (plan->options.format == OWNPERF_DECODE_TIMELINE)
-        fputs("\n],\"displayTimeUnit\":\"ns\"}\n", out);
-    else
-        fprintf(out,
-                plan->options.format == OWNPERF_DECODE_JSON
-                    ? "\n],\"whole\":%" PRIu64 ",\"partial\":%" PRIu64 ",\"untraced\":%" PRIu64
-                      ",\"instructions\":%" PRIu64 "}\n"
-                    : "Calls: %" PRIu64 " whole, %" PRIu64 " partial, %" PRIu64
-                      " untraced. %" PRIu64 " instructions.\n",
-                t->calls[STATE_WHOLE], t->calls[STATE_PARTIAL], t->calls[STATE_UNTRACED],
-                t->instructions);
+    json_newline(j);
+    json_open_object(j, NULL);
+    json_put_string(j, "ph", "M");
+    json_put_string(j, "name", thread ? "thread_name" : "ownperf");
+    json_put_unsigned(j, "pid", thread ? thread->pid : 0);
+    if (thread)
+        json_put_unsigned(j, "tid", thread->tid);
+    json_open_object(j, "args");
+    if (thread)
+        json_put_string(j, "name", thread->name);
+    json_close(j);
+    json_close(j);
 }
 
-static int judge(const struct decode_plan *plan, const struct totals *t)
+static void write_head(struct output *o)
+{
+    if (is_text(o)) {
+        if (o->plan.options.view == OWNPERF_DECODE_FUNCTIONS)
+            fputs("   start us    took us     instr.  function\n\n", o->out);
+        return;
+    }
+    bool is_timeline = o->plan.options.format == OWNPERF_DECODE_TIMELINE;
+    json_open_object(&o->json, NULL);
+    json_open_array(&o->json, is_timeline ? "traceEvents" : "calls");
+    if (!is_timeline)
+        return;
+    put_metadata(&o->json, NULL);
+    vec_each (thread, &o->plan.threads)
+        if (thread->calls.count || thread->stream.index)
+            put_metadata(&o->json, thread);
+}
+
+static void write_foot(struct output *o, const struct decode_totals *t)
+{
+    struct json_writer *j = &o->json;
+    if (is_text(o)) {
+        fprintf(o->out,
+                "Calls: %" PRIu64 " whole, %" PRIu64 " partial, %" PRIu64 " untraced. %" PRIu64
+                " instructions.\n",
+                t->calls[CALL_WHOLE], t->calls[CALL_PARTIAL], t->calls[CALL_UNTRACED],
+                t->instructions);
+        return;
+    }
+    json_newline(j);
+    json_close(j);
+    if (o->plan.options.format == OWNPERF_DECODE_TIMELINE) {
+        json_put_string(j, "displayTimeUnit", "ns");
+    } else {
+        json_put_unsigned(j, "whole", t->calls[CALL_WHOLE]);
+        json_put_unsigned(j, "partial", t->calls[CALL_PARTIAL]);
+        json_put_unsigned(j, "untraced", t->calls[CALL_UNTRACED]);
+        json_put_unsigned(j, "instructions", t->instructions);
+    }
+    json_finish(j);
+}
+
+/* All that could be decoded has been written, but damage must not pass for success. */
+static int fail_if_damaged(const struct decode_plan *plan, const struct decode_totals *t)
 {
     const char *directory = reader_path(plan->profile->reader);
     char where[96] = "";
@@ -126,7 +218,7 @@ static int judge(const struct decode_plan *plan, const struct totals *t)
                 directory, t->fault_buffer, where, t->fault_cause, t->faulty);
 }
 
-static int check(const struct ownperf_profile *p, const struct ownperf_decode_options *o)
+static int check_options(const struct ownperf_profile *p, const struct ownperf_decode_options *o)
 {
     if (options_check_flags(o->flags, OWNPERF_DECODE_OUTSIDE_CALLS))
         return -EINVAL;
@@ -146,25 +238,34 @@ static int check(const struct ownperf_profile *p, const struct ownperf_decode_op
 int ownperf_profile_decode(const struct ownperf_profile *profile,
                            const struct ownperf_decode_options *options, FILE *out)
 {
-    scoped(decode_plan_free) struct decode_plan plan = {.profile = profile};
-    struct totals totals = {0};
-    int err = options_copy(&plan.options, sizeof plan.options, options)
-                  ?: check(profile, &plan.options) ?: decode_plan_make(&plan);
-    if (err || plan.options.view == OWNPERF_DECODE_PACKETS)
-        return err ?: write_packets(&plan, out);
-
-    bool json = plan.options.format == OWNPERF_DECODE_JSON;
-    if ((err = write_head(&plan, out) ?: crew_run(&plan, out, json, &totals)))
+    scoped(output_free) struct output o;
+    output_start(&o, profile, out);
+    int err = options_copy(&o.plan.options, sizeof o.plan.options, options);
+    err = err ?: check_options(profile, &o.plan.options);
+    err = err ?: decode_plan_make(&o.plan);
+    if (err)
         return err;
-    write_foot(&plan, &totals, out);
-    return fflush(out) ? fail_errno("cannot write the decoded trace") : judge(&plan, &totals);
+    if (o.plan.options.view == OWNPERF_DECODE_PACKETS)
+        return write_packets(&o);
+
+    struct decode_totals totals = {0};
+    write_head(&o);
+    err = pt_decode(&o.plan, &o.consumer, &totals);
+    if (err)
+        return err;
+    write_foot(&o, &totals);
+    fflush(out);
+    return check_written(&o) ?: fail_if_damaged(&o.plan, &totals);
 }
 
 int pt_decode_timeline(const struct ownperf_profile *profile, FILE *out)
 {
     if (!profile->pt.recorded || !reader_path(profile->reader))
         return 0;
-    scoped(decode_plan_free) struct decode_plan plan = {
-        profile, {.format = OWNPERF_DECODE_TIMELINE}, .calls_are_shown = true};
-    return decode_plan_make(&plan) ?: crew_run(&plan, out, false, &(struct totals){0});
+    scoped(output_free) struct output o;
+    output_start(&o, profile, out);
+    o.plan.options.format = OWNPERF_DECODE_TIMELINE;
+    o.timeline_has_calls = o.json.has_items = true;
+    int err = decode_plan_make(&o.plan);
+    return err ?: pt_decode(&o.plan, &o.consumer, &(struct decode_totals){0});
 }

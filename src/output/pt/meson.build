@@ -1,6 +1,5 @@
-full_sources += files('report.c')
 if libipt.found()
-  full_sources += files('crew.c', 'decode.c', 'print.c', 'text.c')
+  full_sources += files('decode.c', 'print.c')
 else
   full_sources += files('built_out.c')
 endif

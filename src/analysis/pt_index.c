@@ -1,4 +1,4 @@
-#include "analysis/pt/index.h"
+#include "analysis/pt_index.h"
 
 #include "base/error.h"
 #include "base/search.h"
@@ -16,9 +16,11 @@ static struct pt_track *track_of(const struct pt_index *x, uint32_t id)
 static int add_track(struct pt_index *x, struct pt_track track)
 {
     track.previous = map_get(&x->place_by_tid, track.tid);
-    return vec_push(&x->tracks, track)
-               ?: map_put(&x->place_by_tid, track.tid, x->tracks.count)
-               ?: track.untraced ? 0 : map_put(&x->place_by_id, track.id, x->tracks.count);
+    int err = vec_push(&x->tracks, track);
+    err = err ?: map_put(&x->place_by_tid, track.tid, x->tracks.count);
+    if (!err && !track.untraced)
+        err = map_put(&x->place_by_id, track.id, x->tracks.count);
+    return err;
 }
 
 static int on_buffer(struct pt_index *x, const struct event *e)
@@ -131,7 +133,10 @@ uint64_t pt_index_time(const struct pt_index *x, uint64_t tsc)
     /* Beyond the readings, the line through the outermost two is the most exact. */
     while (tsc >= from->tick && tsc < to->tick && to - from > 1) {
         const struct calibration_point *middle = from + (to - from) / 2;
-        *(tsc < middle->tick ? &to : &from) = middle;
+        if (tsc < middle->tick)
+            to = middle;
+        else
+            from = middle;
     }
     return from->time + (uint64_t)((__int128)(int64_t)(tsc - from->tick) *
                                    (int64_t)(to->time - from->time) / (to->tick - from->tick));

@@ -1,11 +1,12 @@
-#include "output/pt/report.h"
-
+/* What a report and a summary say of Intel PT: how much was captured, what was not, and what would
+ * help. None of it needs decoding. */
 #include <inttypes.h>
 #include <ownperf/recording.h>
+#include <sys/param.h>
 
-#include "output/json.h"
-#include "output/pt/decode.h"
-#include "recording/pt_files.h"
+#include "output/pt_decode.h"
+#include "output/report.h"
+#include "output/summary.h"
 #include "sources/pt/budget.h"
 
 struct figures {
@@ -14,7 +15,7 @@ struct figures {
     uint64_t buffers, bytes, losses, time_lost;
     unsigned least_shift, most_shift, shift_needed;
     const char *loss_cause;
-    bool failed;
+    int error; /* from reading the calls, whose counts are then unknown */
 };
 
 static int count_call(void *context, const struct profile_syscall *call)
@@ -36,7 +37,7 @@ static unsigned shift_needed(const struct pt_track *track)
 {
     unsigned shift = 0;
     vec_each (loss, &track->losses)
-        shift = loss->shift_needed > shift ? loss->shift_needed : shift;
+        shift = MAX(shift, loss->shift_needed);
     return shift;
 }
 
@@ -46,10 +47,9 @@ static struct figures add_up(const struct ownperf_profile *p)
     vec_each (track, &p->pt.tracks) {
         if (track->untraced)
             continue;
-        f.least_shift = !f.buffers++ || track->shift < f.least_shift ? track->shift : f.least_shift;
-        f.most_shift = track->shift > f.most_shift ? track->shift : f.most_shift;
-        f.shift_needed =
-            shift_needed(track) > f.shift_needed ? shift_needed(track) : f.shift_needed;
+        f.least_shift = f.buffers++ ? MIN(f.least_shift, track->shift) : track->shift;
+        f.most_shift = MAX(f.most_shift, track->shift);
+        f.shift_needed = MAX(f.shift_needed, shift_needed(track));
         f.bytes += track->bytes;
         f.losses += track->losses.count;
         vec_each (loss, &track->losses) {
@@ -57,13 +57,15 @@ static struct figures add_up(const struct ownperf_profile *p)
             f.loss_cause = f.loss_cause ?: loss->cause;
         }
     }
-    f.failed = syscalls_play(p, count_call, &f);
+    f.error = syscalls_play(p, count_call, &f);
     return f;
 }
 
-static void say_losses(const struct figures *f, FILE *out)
+static void print_losses(const struct figures *f, FILE *out)
 {
-    fprintf(out, "Intel PT lost trace %" PRIu64 " time%s, for %.3f ms in all, first because %s.",
+    fprintf(out,
+            SUMMARY_WARNING "Intel PT lost trace %" PRIu64
+                            " time%s, for %.3f ms in all, first because %s.",
             f->losses, f->losses == 1 ? "" : "s", (double)f->time_lost / 1e6, f->loss_cause);
     if (f->shift_needed > OWNPERF_KERNEL_TRACE_SHIFT_MAX)
         fprintf(out,
@@ -79,19 +81,21 @@ static void say_losses(const struct figures *f, FILE *out)
 }
 
 /* Reasons are interned and few. */
-static void say_untraced(const struct pt_index *index, FILE *out)
+static void print_untraced(const struct pt_index *index, FILE *out)
 {
     vec_each (reason, &index->strings.all) {
         size_t count = 0;
         vec_each (track, &index->tracks)
             count += track->untraced == (*reason)->text;
         if (count)
-            fprintf(out, "Intel PT left %zu thread%s untraced for some or all of the time: %s.\n",
+            fprintf(out,
+                    SUMMARY_WARNING
+                    "Intel PT left %zu thread%s untraced for some or all of the time: %s.\n",
                     count, count == 1 ? "" : "s", (*reason)->text);
     }
 }
 
-void pt_report_say(const struct ownperf_profile *p, FILE *out)
+void summarize_pt(const struct ownperf_profile *p, FILE *out)
 {
     if (!p->pt.recorded)
         return;
@@ -101,7 +105,7 @@ void pt_report_say(const struct ownperf_profile *p, FILE *out)
     if (f.buffers)
         fprintf(out, f.least_shift == f.most_shift ? ", with shift %u" : ", with shifts %u to %u",
                 f.least_shift, f.most_shift);
-    if (!f.failed)
+    if (!f.error)
         fprintf(out,
                 ". Calls: %" PRIu64 " captured, %" PRIu64 " cut by a loss, %" PRIu64 " untraced",
                 f.captured, f.cut, f.untraced);
@@ -109,39 +113,51 @@ void pt_report_say(const struct ownperf_profile *p, FILE *out)
             pt_decode_check() ? "Decoding takes a build with libipt."
                               : "`ownperf decode` shows each, marked whole or partial.");
     if (f.losses)
-        say_losses(&f, out);
-    say_untraced(&p->pt, out);
+        print_losses(&f, out);
+    print_untraced(&p->pt, out);
 }
 
-static json_t *shift_or_null(unsigned shift)
+static void put_track(const struct ownperf_profile *p, struct table *t,
+                      const struct pt_track *track)
 {
-    return shift ? json_integer(shift) : json_null();
+    table_begin_row(t, NULL);
+    table_number(t, track->pid, "pid");
+    table_number(t, track->tid, "tid");
+    table_string(t, track->untraced, "untraced");
+    table_number(t, track->shift, "shift", .is_unknown = !track->shift);
+    table_number(t, shift_needed(track), "shift_needed", .is_unknown = !shift_needed(track));
+    table_number(t, track->bytes, "bytes");
+    table_begin(t, "losses", NULL);
+    vec_each (loss, &track->losses) {
+        table_begin_row(t, NULL);
+        table_string(t, loss->cause, "cause");
+        json_put_signed(t->json, "start_ns", (int64_t)(loss->from - p->begin));
+        table_number(t, loss->to - loss->from, "duration_ns");
+        table_end_row(t);
+    }
+    table_end(t);
+    table_end_row(t);
 }
 
-static json_t *track_json(const struct ownperf_profile *p, const struct pt_track *t)
+int report_pt(const struct report *r, struct table *t)
 {
-    json_t *losses = json_array();
-    vec_each (loss, &t->losses)
-        losses = json_appended(losses, json_pack("{ss sI sI}", "cause", loss->cause, "start_ns",
-                                                 (json_int_t)(loss->from - p->begin), "duration_ns",
-                                                 (json_int_t)(loss->to - loss->from)));
-    return json_pack("{sI sI ss? so so sI so}", "pid", (json_int_t)t->pid, "tid",
-                     (json_int_t)t->tid, "untraced", t->untraced, "shift", shift_or_null(t->shift),
-                     "shift_needed", shift_or_null(shift_needed(t)), "bytes", (json_int_t)t->bytes,
-                     "losses", losses);
-}
-
-json_t *pt_report_json(const struct ownperf_profile *p)
-{
+    const struct ownperf_profile *p = r->profile;
     if (!p->pt.recorded)
-        return json_object();
+        return 0;
     struct figures f = add_up(p);
-    json_t *threads = f.failed ? NULL : json_array();
+    if (f.error)
+        return f.error;
+    table_begin_group(t, "intel_pt");
+    table_number(t, p->pt.facts.pt.memory_bytes, "memory_bytes");
+    table_number(t, f.bytes, "bytes");
+    table_number(t, f.shift_needed, "shift_needed", .is_unknown = !f.shift_needed);
+    table_number(t, f.captured, "calls_captured");
+    table_number(t, f.cut, "calls_cut");
+    table_number(t, f.untraced, "calls_untraced");
+    table_begin(t, "threads", NULL);
     vec_each (track, &p->pt.tracks)
-        threads = json_appended(threads, track_json(p, track));
-    return json_pack("{s{sI sI so sI sI sI so}}", "intel_pt", "memory_bytes",
-                     (json_int_t)p->pt.facts.pt.memory_bytes, "bytes", (json_int_t)f.bytes,
-                     "shift_needed", shift_or_null(f.shift_needed), "calls_captured",
-                     (json_int_t)f.captured, "calls_cut", (json_int_t)f.cut, "calls_untraced",
-                     (json_int_t)f.untraced, "threads", threads);
+        put_track(p, t, track);
+    table_end(t);
+    table_end_group(t);
+    return 0;
 }

@@ -1,0 +1,152 @@
+/* The sections on functions: the table of all, the one in focus, and the call tree. */
+#include "analysis/short_name.h"
+#include "output/report.h"
+
+enum {
+    INDENT_MAX = 60
+};
+
+void report_print_indent(uint32_t depth, FILE *out)
+{
+    fprintf(out, "%*s", (int)(depth < INDENT_MAX ? depth : INDENT_MAX), "");
+    if (depth > INDENT_MAX)
+        fprintf(out, "[%u] ", depth);
+}
+
+static void put_weights(const struct ownperf_profile *p, struct table *t, const char *name,
+                        uint64_t self, uint64_t total, bool total_comes_first)
+{
+    table_string(t, name, "name");
+    table_number(t, self, "self");
+    table_number(t, total, "total");
+    table_real(t, profile_percent(p, self), "self_percent", "self", 7 + total_comes_first,
+               CELL_PERCENT);
+    table_real(t, profile_percent(p, total), "total_percent", "total", 8 - total_comes_first,
+               CELL_PERCENT, .order = -total_comes_first);
+}
+
+static void put_off_cpu(const struct ownperf_profile *p, struct table *t, uint64_t off_cpu)
+{
+    if (!p->waits.rate)
+        return;
+    table_number(t, off_cpu, "off_cpu");
+    table_real(t, profile_percent(p, off_cpu), "off_cpu_percent", "off-CPU", 8, CELL_PERCENT);
+}
+
+/* A name like "libc.so.6+0x1234" says its module already. */
+static void print_function(const struct profile_function *function, const char *module, FILE *out)
+{
+    char room[SHORT_NAME_MAX];
+    bool is_offset =
+        !strncmp(function->name, module, strlen(module)) && strchr(function->name, '+');
+    fputs(short_name(function->name, room), out);
+    if (*module && !is_offset)
+        fprintf(out, "  (%s%s)", function->only_inlined ? "inlined, " : "", module);
+    fputc('\n', out);
+}
+
+static void put_share(const struct report *r, struct table *t, const struct shares *shares,
+                      const struct share *row)
+{
+    const struct ownperf_profile *p = r->profile;
+    const struct profile_function *function = &p->functions.at[row->function];
+    const char *module = profile_module_name(p, row->function);
+    table_begin_row(t, NULL);
+    put_weights(p, t, function->name, row->self, row->total, false);
+    if (row->line) {
+        table_string(t, row->line->file, "file");
+        table_number(t, row->line->number, "line");
+        if (table_end_row(t))
+            fprintf(t->out, "%s:%u\n", row->line->file, row->line->number);
+        return;
+    }
+    table_string(t, module, "module");
+    table_string(t, function->file, "file");
+    table_flag(t, function->only_inlined, "inlined");
+    if (shares == &r->functions)
+        put_off_cpu(p, t, row->off_cpu);
+    if (table_end_row(t))
+        print_function(function, module, t->out);
+}
+
+static bool is_left_out_of_text(const struct report *r, const struct share *row)
+{
+    const struct ownperf_profile *p = r->profile;
+    /* Without its inlined calls, a function's self time is not what a full report gives. */
+    if (p->modules.at[p->functions.at[row->function].module].is_passed_over)
+        return true;
+    return report_is_short(r) && profile_percent(p, row->self) < 1;
+}
+
+static void put_shares(const struct report *r, struct table *t, const char *key,
+                       const char *heading, const struct shares *shares)
+{
+    table_begin(t, key, heading);
+    for (size_t i = 0; i < report_rows(r, shares->rows.count); i++)
+        if (t->json || !is_left_out_of_text(r, &shares->rows.at[i]))
+            put_share(r, t, shares, &shares->rows.at[i]);
+    if (shares->rows.count && table_lacks_headings(t))
+        put_share(r, t, shares, shares->rows.at);
+    report_end_table(r, t, shares->rows.count);
+}
+
+int report_functions(const struct report *r, struct table *t)
+{
+    put_shares(r, t, "functions", "function", &r->functions);
+    if (!t->json)
+        report_print_missing_names(r, t->out);
+    return 0;
+}
+
+int report_focus(const struct report *r, struct table *t)
+{
+    const struct ownperf_profile *p = r->profile;
+    const struct focus *focus = &r->focus;
+    if (!r->options.function)
+        return 0;
+    table_begin_group(t, "function");
+    if (t->json)
+        put_weights(p, t, focus->name, focus->self, focus->total, false);
+    else
+        fprintf(t->out, "\n%s: %.1f%% self, %.1f%% total\n", focus->name,
+                profile_percent(p, focus->self), profile_percent(p, focus->total));
+    put_shares(r, t, "callers", "callers", &focus->callers);
+    put_shares(r, t, "callees", "callees", &focus->callees);
+    put_shares(r, t, "lines", "hot lines", &focus->lines);
+    if (!t->json && !focus->lines.rows.count)
+        report_print_missing_lines(r, t->out);
+    table_end_group(t);
+    return 0;
+}
+
+static void put_call(const struct ownperf_profile *p, struct table *t, const struct call *call)
+{
+    const char *name = p->functions.at[call->function].name;
+    table_begin_row(t, NULL);
+    put_weights(p, t, name, call->self, call->total, true);
+    table_number(t, call->depth - 1, "depth");
+    put_off_cpu(p, t, call->off_cpu);
+    if (table_end_row(t)) {
+        char room[SHORT_NAME_MAX];
+        report_print_indent(call->depth - 1, t->out);
+        fprintf(t->out, "%s\n", short_name(name, room));
+    }
+}
+
+int report_tree(const struct report *r, struct table *t)
+{
+    const struct ownperf_profile *p = r->profile;
+    char heading[64] = "call tree";
+    if (r->options.min_percent > 0)
+        snprintf(heading, sizeof heading, "call tree, down to %g%%", r->options.min_percent);
+    if (!t->json && !p->kept.weight)
+        return 0;
+    table_begin(t, "tree", heading);
+    vec_each (call, &r->tree.calls)
+        if (call->depth && profile_percent(p, call->total) >= r->options.min_percent)
+            put_call(p, t, call);
+    if (table_lacks_headings(t))
+        put_call(p, t, &(struct call){0});
+    table_end(t);
+    return 0;
+}

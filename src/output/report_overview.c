@@ -1,0 +1,118 @@
+/* How a report begins. Text has the title and the summary, and JSON also has as figures all that
+ * the summary says in sentences. */
+#include "base/scope.h"
+#include "output/report.h"
+#include "output/summary.h"
+
+static void put_figures(const struct ownperf_profile *p, struct table *t)
+{
+    table_string(t, summary_title(p), "title");
+    table_string(t, summary_command(p), "command");
+    table_string(t, p->engine, "engine");
+    table_string(t, p->trigger, "event");
+    table_string(t, p->unit, "unit");
+    table_flag(t, profile_is_complete(p), "complete");
+    table_string(t, profile_incompleteness(p), "missing");
+    table_number(t, p->kept.samples, "samples");
+    table_number(t, p->kept.weight, "weight");
+    table_number(t, p->all.samples, "samples_recorded");
+    table_number(t, p->lost + p->traces.lost + p->syscalls.lost, "lost");
+    table_number(t, p->truncated, "truncated");
+    table_number(t, p->inferred, "inferred");
+    table_number(t, p->rate, "rate_requested");
+    table_real(t, summary_rate(p), "rate_achieved");
+    table_real(t, in_seconds(p->end - p->begin), "elapsed_seconds");
+    table_real(t, in_seconds(p->cpu_time), "cpu_seconds");
+    table_real(t, in_seconds(p->system_time), "system_seconds");
+    table_real(t, in_seconds(summary_uncovered(p)), "uncovered_seconds", .is_unknown = !p->is_time);
+    table_flag(t, summary_mostly_waited(p), "mostly_waited");
+}
+
+static void put_loss(struct table *t, const char *cause, uint64_t count)
+{
+    table_begin_row(t, NULL);
+    table_string(t, cause, "cause");
+    table_number(t, count, "count");
+    table_end_row(t);
+}
+
+static void put_losses(const struct ownperf_profile *p, struct table *t)
+{
+    table_begin(t, "losses", NULL);
+    vec_each (loss, &p->losses)
+        put_loss(t, loss->cause, loss->count);
+    if (p->syscalls.lost)
+        put_loss(t, p->syscalls.loss_cause, p->syscalls.lost);
+    vec_each (loss, &p->traces.losses)
+        put_loss(t, loss->cause, loss->count);
+    table_end(t);
+}
+
+static void put_unsampled(const struct ownperf_profile *p, struct table *t)
+{
+    table_begin(t, "unsampled", NULL);
+    vec_each (unsampled, &p->unsampled) {
+        const struct profile_process *process = &p->processes.at[unsampled->process];
+        table_begin_row(t, NULL);
+        table_number(t, process->pid, "pid");
+        table_number(t, unsampled->tid, "tid");
+        table_string(t, process->name, "name");
+        table_string(t, unsampled->reason, "reason");
+        table_end_row(t);
+    }
+    table_end(t);
+}
+
+int report_overview(const struct report *r, struct table *t)
+{
+    const struct ownperf_profile *p = r->profile;
+    scoped_free char *summary = summary_text(p);
+    if (!summary)
+        return fail_memory();
+    if (t->json) {
+        put_figures(p, t);
+        json_put_lines(t->json, "summary", summary);
+        put_losses(p, t);
+        put_unsampled(p, t);
+        return 0;
+    }
+    if (!report_is_short(r)) {
+        report_print_command(summary_title(p), t->out);
+        fputc('\n', t->out);
+    }
+    fputs(summary, t->out);
+    return 0;
+}
+
+int report_warnings(const struct report *r, struct table *t)
+{
+    const struct ownperf_profile *p = r->profile;
+    table_begin(t, "warnings", NULL);
+    vec_each (warning, &p->warnings) {
+        table_begin_row(t, NULL);
+        table_number(t, warning->pid, "pid");
+        table_number(t, warning->tid, "tid");
+        table_string(t, warning->topic, "topic");
+        table_string(t, warning->text, "text");
+        table_end_row(t);
+    }
+    table_end(t);
+    table_number(t, p->status, "status", .is_unknown = p->status < 0);
+    return 0;
+}
+
+int report_throttling(const struct report *r, struct table *t)
+{
+    table_begin(t, "throttling", NULL);
+    vec_each (cgroup, &r->profile->throttling.cgroups) {
+        table_begin_row(t, NULL);
+        table_string(t, cgroup->name, "cgroup");
+        table_real(t, (double)cgroup->quota / (double)cgroup->period, "limit_cpus");
+        table_number(t, cgroup->periods, "periods");
+        table_number(t, cgroup->throttled, "throttled_periods");
+        table_real(t, in_seconds(cgroup->time), "throttled_seconds");
+        table_end_row(t);
+    }
+    table_end(t);
+    return 0;
+}
