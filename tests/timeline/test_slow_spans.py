@@ -127,9 +127,11 @@ def test_a_span_is_slow_from_twice_the_median(tool, built):
     assert [bool(span["cause"]) for span in found["slowest"][:3]] == [True, False, False]
 
 
-def test_the_slowest_are_found_in_any_order_and_typical_is_the_middle_fifth(tool, built):
+@pytest.mark.parametrize("order", [range(1, 76), random.Random(3).sample(range(1, 76), 75)],
+                         ids=["rising", "shuffled"])
+def test_the_slowest_are_found_and_typical_is_the_middle_fifth(tool, built, order):
     c = Composition()
-    for i, length in enumerate(random.Random(3).sample(range(1, 76), 75)):
+    for i, length in enumerate(order):
         # The squares make the mean differ from the median, and from that of any other fifth.
         c.span(1000 * i, length if length <= 45 else length ** 2 / 10)
     c.write(built)
