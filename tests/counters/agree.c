@@ -56,24 +56,22 @@ static void check_stretch(uint64_t *seed)
     }
 }
 
-/* task-clock includes what a hypervisor steals and the thread's CPU clock does not, so the two are
- * given a few tries to agree. */
+/* task-clock includes what a hypervisor steals and the thread's CPU clock does not. So that clock
+ * gives only the lower bound, and the kernel's task-clock the upper one. */
 static void check_long_stretch(void)
 {
-    double ours = 0, theirs = 1;
-    for (int tries = 0; tries < 10 && (ours < 0.9 * theirs || ours > 1.1 * theirs); tries++) {
-        uint64_t start = value_of(counters, CLOCK), last = start;
-        uint64_t clock = clock_read(CLOCK_THREAD_CPUTIME_ID);
-        while (last - start < 30 * NS_PER_MS) {
-            uint64_t value = value_of(counters, CLOCK);
-            CHECK(value >= last);
-            last = value;
-            known_loop(200);
-        }
-        ours = (double)(last - start);
-        theirs = (double)(clock_read(CLOCK_THREAD_CPUTIME_ID) - clock);
+    uint64_t before = value_of(reference, 0);
+    uint64_t start = value_of(counters, CLOCK), last = start;
+    uint64_t clock = clock_read(CLOCK_THREAD_CPUTIME_ID);
+    while (last - start < 30 * NS_PER_MS) {
+        uint64_t value = value_of(counters, CLOCK);
+        CHECK(value >= last);
+        last = value;
+        known_loop(200);
     }
-    CHECK_BETWEEN(ours, 0.9 * theirs, 1.1 * theirs);
+    double least = 0.9 * (double)(clock_read(CLOCK_THREAD_CPUTIME_ID) - clock);
+    double most = 1.01 * (double)(value_of(reference, 0) - before);
+    CHECK_BETWEEN(last - start, least, most);
 }
 
 /* Opening events rewrites the page that is watched, though there is no switch. */

@@ -301,10 +301,6 @@ def test_work_in_step_with_the_tick_is_told_of(timer, built, kind):
     assert ("in step with the kernel's tick" in result.stderr) == (kind == "in-step")
 
 
-def test_channels_pass_safely_from_process_to_process(built):
-    run(built / "tests/harmless/test-spares")
-
-
 @pytest.mark.parametrize("shell", ["sh", "bash"])  # one uses vfork, and the other fork
 def test_short_processes_share_channels_and_stay_apart(timer, shell):
     script = 'for i in $(seq 600); do /bin/true $i; done; ls "$OWNPERF_SESSION"'

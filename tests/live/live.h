@@ -54,11 +54,11 @@ static inline double ms_in(const struct ownperf_profile *profile, const char *fu
     return (double)search.total / 1e6;
 }
 
-/* A busy host may charge a thread for time in which it did not run, and the reverse. */
+/* A busy machine loses some samples. Time that is counted twice must still fail. */
 #define CHECK_ABOUT(actual, expected)                                   \
     do {                                                                \
         double actual_ = (actual), want_ = (expected);                  \
-        if (actual_ < 0.4 * want_ || actual_ > 2 * want_)               \
+        if (actual_ < 0.4 * want_ || actual_ > 1.5 * want_)             \
             FAIL("%s is %.1f, far from %.1f", #actual, actual_, want_); \
     } while (0)
 

@@ -340,16 +340,13 @@ static void chosen_threads(void)
                                           .threads = "late*"};
     OK(ownperf_recording_start(NULL, &o, &r));
     struct ownperf_profile_options from = {sizeof from, .recording = r};
-    for (int tries = 0, found = 0; !found; tries++) {
-        OK(ownperf_profile_start(NULL, &from, &p));
-        CHECK(tries < 20 && !pthread_create(&thread, NULL, new_thread, NULL));
-        first(50);
-        pthread_join(thread, NULL);
-        OK(ownperf_profile_stop(p));
-        CHECK(ms_in(p, "first") == 0);
-        found = ms_in(p, "second") > 0;
-        ownperf_profile_free(p);
-    }
+    OK(ownperf_profile_start(NULL, &from, &p));
+    CHECK(!pthread_create(&thread, NULL, new_thread, NULL));
+    first(200);
+    pthread_join(thread, NULL);
+    OK(ownperf_profile_stop(p));
+    CHECK(ms_in(p, "first") == 0 && ms_in(p, "second") > 0);
+    ownperf_profile_free(p);
     OK(ownperf_recording_stop(r));
 }
 
@@ -357,6 +354,17 @@ static void spin(void)
 {
     for (pid_t parent = getppid(); getppid() == parent;)
         first(50);
+}
+
+/* Wait until a process has used this much more CPU time. Returns how much it really used. */
+static double await_cpu_time(pid_t pid, double ms)
+{
+    clockid_t clock;
+    CHECK(!clock_getcpuclockid(pid, &clock));
+    double start = clock_ms(clock);
+    while (clock_ms(clock) < start + ms)
+        usleep(20000);
+    return clock_ms(clock) - start;
 }
 
 /* Each profile must stand alone, although the collector has seen all its stacks before. */
@@ -371,14 +379,15 @@ static void other_process(void)
     struct ownperf_profile_options from = {sizeof from, .rate = 201, .recording = r};
     CHECK_EQ(ownperf_profile_start(NULL, &from, &p), -EINVAL);
     from.rate = 100;
-    for (int good = 0, tries = 0; good < 3; tries++) {
+    await_cpu_time(pid, 100); /* for it to start up */
+    for (int i = 0; i < 3; i++) {
         OK(ownperf_profile_start(NULL, &from, &p));
-        usleep(100000);
+        double used = await_cpu_time(pid, 250);
         OK(ownperf_profile_stop(p));
         struct ownperf_profile_info stats = stats_of(p);
-        CHECK(tries < 300 && stats.cpu_time < 2 * (stats.end - stats.start) + 100000000);
+        CHECK(stats.cpu_time < stats.end - stats.start + 100000000);
         CHECK_CONTAINS(stats.title, "auto spin");
-        good += ms_in(p, "first") > 0;
+        CHECK(ms_in(p, "first") > 0.4 * used);
         ownperf_profile_free(p);
     }
     kill(pid, SIGKILL);

@@ -8,10 +8,10 @@ def profiler(request, ownperf, scratch):
     """Each engine in turn, unprivileged."""
     if request.param == "perf" and not perf_allowed(ownperf, *UNPRIVILEGED):
         pytest.skip("perf events are denied here")
-    return Profiler(ownperf, request.param, UNPRIVILEGED)
+    return Profiler(ownperf, request.param, UNPRIVILEGED).shallow()
 
 
 @pytest.fixture
 def auto(ownperf, scratch):
     """Whichever engine works."""
-    return Profiler(ownperf, "auto", UNPRIVILEGED)
+    return Profiler(ownperf, "auto", UNPRIVILEGED).shallow()

@@ -23,7 +23,7 @@ def cache(scratch, monkeypatch):
 
 @pytest.fixture
 def tool(ownperf, cache):
-    return Profiler(ownperf, "auto")
+    return Profiler(ownperf, "auto").shallow()
 
 
 def test_inflated_sections(tool, cache):

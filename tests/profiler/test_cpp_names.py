@@ -20,7 +20,7 @@ int main() { shop::Cart().total(); shop::pay(); }
 def test_inlined_functions_have_their_scopes(auto):
     Path("app.cc").write_text(SOURCE)
     run("g++", "-O2", "-g", "app.cc", "-o", "app")
-    auto.record("./app", flags=["-q"])
+    auto.shallow().record("./app", flags=["-q"])
     stacks = auto.stacks()
     for function in ("shop::(anonymous namespace)::Cart::total", "shop::pay"):
         assert stacks.share("main", function, function + "::{lambda}::operator()") > 0

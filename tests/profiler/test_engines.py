@@ -94,7 +94,7 @@ def test_stock_programs(profiler, command):
 
 
 def test_threads_that_block_signals(profiler, programs):
-    profiler.record(programs / "threads", 4, 300, 4)
+    profiler.shallow().record(programs / "threads", 4, 300, 4)
     threads = {thread["name"]: thread["percent"] for thread in profiler.report()["threads"]}
     assert [threads[f"worker-{i}"] for i in range(4)] == pytest.approx([25] * 4, abs=5)
     stacks = profiler.stacks()
@@ -207,7 +207,7 @@ def test_kernel_frames_with_privilege(ownperf, scratch, programs):
     if not perf_allowed(ownperf):
         pytest.skip("perf events are denied here")
     root = Profiler(ownperf, "perf")
-    root.record(programs / "stress", "in_kernel")
+    root.shallow().record(programs / "stress", "in_kernel")
     assert root.stacks().share("main", "in_kernel", "vfs_read") > 90
 
     root.record(programs / "threads", 2000, 0, 8, flags=["-F", "5000"])
@@ -251,7 +251,7 @@ def waiting_threads(programs):
 
 
 def attach_and_release(profiler, process):
-    recorder = profiler.start("-p", process.pid)
+    recorder = profiler.shallow().start("-p", process.pid)
     wait_until(Path("ownperf.data").exists)
     print(file=process.stdin, flush=True)
     # In this order, since a process's CPU time cannot be read once it has been reaped.

@@ -78,7 +78,7 @@ func main() { walks(); asksTime(); callsC() }
 def test_stacks_cross_to_the_threads_own(perf):
     Path("main.go").write_text(SWITCHES)
     run("go", "build", "-o", "program", "main.go", timeout=300)
-    perf.record(Path("program").resolve())
+    perf.shallow().record(Path("program").resolve())
     stacks = perf.stacks("--no-debug-info")
     lines = [";".join(stack).replace(".abi0", "") for stack in stacks]
     for way in ("main.walks;runtime.callers;runtime.systemstack;runtime.callers.func1",

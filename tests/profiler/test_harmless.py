@@ -58,7 +58,7 @@ def test_exceptions(profiler, programs):
 
 @pytest.mark.parametrize("kind", ["same_address", "silent_library"])
 def test_a_library_in_the_place_of_another(profiler, programs, kind):
-    profiler.record(programs / "stress", kind)
+    profiler.shallow().record(programs / "stress", kind)
     stacks = profiler.stacks()
     assert stacks.share("via_red", "blue") == stacks.share("via_blue", "red") == 0
     assert stacks.share("via_red", "red") > 30 and stacks.share("via_blue", "blue") > 30

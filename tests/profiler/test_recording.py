@@ -216,7 +216,7 @@ def test_arguments_as_people_type_them(auto, rate):
 
 def test_a_recording_reads_on_another_machine(auto, programs):
     shutil.copy(programs / "split", "app")
-    auto.record("./app", 300)
+    auto.shallow().record("./app", 300)
     os.unlink("app")
     run(*auto.prefix, "cp", "-r", "ownperf.data", "moved")
     assert auto.report("moved")["functions"][0]["name"] == "sixty"

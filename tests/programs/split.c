@@ -22,9 +22,13 @@ static KEEP void ten(double ms)
 int main(int argc, char **argv)
 {
     double ms = argc > 1 ? strtod(argv[1], NULL) : 1000;
-    sixty(ms);
-    thirty(ms);
-    ten(ms);
+    /* In rounds, so that samples which a stalled collector loses are of all three alike. */
+    int rounds = ms < 400 ? 1 : 12;
+    for (int i = 0; i < rounds; i++) {
+        sixty(ms / rounds);
+        thirty(ms / rounds);
+        ten(ms / rounds);
+    }
     puts("done");
     return argc > 2 ? atoi(argv[2]) : 0;
 }

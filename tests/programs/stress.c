@@ -348,7 +348,8 @@ static KEEP void in_kernel(void)
     static char buffer[1 << 20];
     FILE *zeros = fopen("/dev/zero", "r");
     for (double end = cpu_ms() + 500; cpu_ms() < end;)
-        CHECK(read(fileno(zeros), buffer, sizeof buffer) > 0);
+        for (int i = 0; i < 32; i++)
+            CHECK(read(fileno(zeros), buffer, sizeof buffer) > 0);
     fclose(zeros);
 }
 

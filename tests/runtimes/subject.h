@@ -24,6 +24,9 @@ static inline void begin(void)
     options.engine = !strcmp(engine, "perf")    ? OWNPERF_ENGINE_PERF
                      : !strcmp(engine, "timer") ? OWNPERF_ENGINE_TIMER
                                                 : OWNPERF_ENGINE_PACED;
+    /* With small samples, the ring outlasts a stall of the collector. */
+    if (options.engine == OWNPERF_ENGINE_PERF)
+        options.stack_bytes = 16 << 10;
     OK(ownperf_profile_start("own", &options, &own_profile));
 }
 

@@ -24,14 +24,8 @@ def share_of_hot_function(top):
     return float(re.search(r"(\S+)%\s+hot_function$", top, re.M)[1])
 
 
-def profile_with_samples(server, query=""):
-    """A busy machine may give the service no CPU for a whole second."""
-    def has_samples():
-        server.top = pprof_top(f"{server.url}/debug/pprof/profile?seconds=1{query}")
-        return "hot_function" in server.top
-
-    wait_until(has_samples, PATIENCE)
-    return server.top
+def profile_of_a_second(server):
+    return pprof_top(f"{server.url}/debug/pprof/profile?seconds=1")
 
 
 @pytest.mark.parametrize("denied", [False, True], ids=["as-is", "in-a-container"])
@@ -58,7 +52,7 @@ def test_metrics_and_profiles_tell_what_the_program_did(serve, programs, scratch
     assert not denied or metrics.labels("info", "engine") == {"timer"}
 
     server.ask("spin")
-    top = profile_with_samples(server)
+    top = profile_of_a_second(server)
     assert server.metrics()("collector_cpu_seconds_total") > metrics("collector_cpu_seconds_total")
     assert "Type: cpu" in top and share_of_hot_function(top) > 50
     assert server.exit(3) == 3
@@ -95,7 +89,7 @@ def test_attaching_serves_a_running_process(start, ownperf, service):
     program.ask("faults 2000")
     assert 2000 <= server.metrics()("events_total", event="Minor-Faults") < 4000
     program.ask("spin")
-    assert share_of_hot_function(profile_with_samples(server)) > 50
+    assert share_of_hot_function(profile_of_a_second(server)) > 50
     server.process.terminate()
     assert server.process.wait(PATIENCE) == 0
     assert program.ask("requests 1") > 0
@@ -198,15 +192,14 @@ def test_attaching_in_a_container_gives_spans_and_profiles(start, ownperf, servi
     program.ask("requests 3")
     server.metrics(has_spans("request", 3))
     program.ask("spin")
-    assert share_of_hot_function(profile_with_samples(server)) > 50
+    assert share_of_hot_function(profile_of_a_second(server)) > 50
     assert program.exit() == 0 and server.process.wait(PATIENCE) == 0
 
 
 def test_profiles_have_the_waits_under_wall(serve):
     server = serve("--wall")
     server.ask("requests 1")
-    wait_until(lambda: "[off-cpu]" in pprof_top(f"{server.url}/debug/pprof/profile?seconds=1"),
-               PATIENCE)
+    assert "[off-cpu]" in profile_of_a_second(server)
 
 
 def test_a_program_keeps_its_own_tracepoints_if_none_are_served(serve, start, ownperf, service):

@@ -13,7 +13,7 @@ def using(ownperf, scratch):
         prefix = () if mode == "root" else UNPRIVILEGED
         if mode != "timer" and not perf_allowed(ownperf, *prefix):
             pytest.skip("perf events are denied here")
-        return Profiler(ownperf, "auto" if mode == "root" else mode, prefix)
+        return Profiler(ownperf, "auto" if mode == "root" else mode, prefix).shallow()
 
     return profiler
 

@@ -19,8 +19,9 @@
 #include <ownperf/ownperf.h>
 #endif
 
+#include "../programs/burn.h"
+
 #define NAMED __attribute__((noinline, used))
-#define NO_TAIL_CALL __asm__ volatile("")
 
 static void require(int holds, const char *what)
 {
@@ -30,23 +31,12 @@ static void require(int holds, const char *what)
     exit(1);
 }
 
-static double cpu_ms(void)
-{
-    struct timespec t;
-    clock_gettime(CLOCK_THREAD_CPUTIME_ID, &t);
-    return (double)t.tv_sec * 1e3 + (double)t.tv_nsec / 1e6;
-}
-
 /* Returns how long it really took. */
 static inline __attribute__((always_inline)) double burn(double ms)
 {
-    double start = cpu_ms(), now = start;
-    while (now < start + ms) {
-        for (volatile int i = 0; i < 20000; i++)
-            continue;
-        now = cpu_ms();
-    }
-    return now - start;
+    double start = cpu_ms();
+    BURN(ms);
+    return cpu_ms() - start;
 }
 
 static NAMED void compute(double ms)
@@ -132,9 +122,9 @@ static void start_short_threads(int rounds)
     }
 }
 
-static void short_threads(void)
+static void short_threads(int rounds)
 {
-    start_short_threads(400);
+    start_short_threads(rounds);
     compute(200);
     printf("{\"light\": %ld, \"light_burnt\": %ld, \"heavy\": %ld, \"heavy_burnt\": %ld}\n",
            light.all / 1000, light.burnt / 1000, heavy.all / 1000, heavy.burnt / 1000);
@@ -214,9 +204,9 @@ static NAMED void do_job(const char *name, double ms)
 
 static void *takes_names(void *unused)
 {
-    for (int i = 0; i < 3; i++) {
-        do_job("parse", 90);
-        do_job("store", 30);
+    for (int i = 0; i < 2; i++) {
+        do_job("parse", 300);
+        do_job("store", 100);
     }
     prctl(PR_SET_NAME, "idle");
     return unused;
@@ -225,9 +215,7 @@ static void *takes_names(void *unused)
 #ifdef WITH_OWNPERF
 static double wall_ms(void)
 {
-    struct timespec t;
-    clock_gettime(CLOCK_MONOTONIC, &t);
-    return (double)t.tv_sec * 1e3 + (double)t.tv_nsec / 1e6;
+    return clock_ms(CLOCK_MONOTONIC);
 }
 
 static NAMED void wait_outside(int us)
@@ -264,9 +252,11 @@ static void wait_round_spans(void)
 
 static void profile_itself(const char *path)
 {
+    /* With small samples, the ring outlasts a stall of the collector. */
+    struct ownperf_profile_options options = {sizeof options, .stack_bytes = 8 << 10};
     struct ownperf_profile *profile;
     compute(50);
-    require(!ownperf_profile_start("own", NULL, &profile), "ownperf_profile_start");
+    require(!ownperf_profile_start("own", &options, &profile), "ownperf_profile_start");
     mostly_in_kernel(NULL);
     require(!ownperf_profile_stop(profile) && !ownperf_profile_save(profile, path), "saving");
     ownperf_profile_free(profile);
@@ -311,7 +301,7 @@ int main(int argc, char **argv)
     if (!strcmp(scenario, "kernel"))
         run_thread(mostly_in_kernel);
     else if (!strcmp(scenario, "threads"))
-        short_threads();
+        short_threads(argc > 2 ? atoi(argv[2]) : 400);
     else if (!strcmp(scenario, "processes"))
         short_processes(argv[2]);
     else if (!strcmp(scenario, "brief"))

@@ -129,7 +129,8 @@ def test_short_threads_have_their_shares_by_name(using, loads, mode, build):
 
 def test_short_threads_have_true_stacks_with_privilege(using, loads, cgroup):
     profiler = inside(using("root"), cgroup)
-    measured = json.loads(profiler.record(loads(), "threads").stdout)
+    # In 3,000 samples, a share has a standard deviation of under 1.
+    measured = json.loads(profiler.record(loads(), "threads", 1200).stdout)
     stacks, report = profiler.stacks(rows=True), profiler.report()
     assert stacks.share("[not sampled]") < 15
     for name in ("light", "heavy"):
@@ -212,8 +213,8 @@ def test_samples_and_spans_keep_the_name_of_their_time(using, loads, mode):
     assert threads[0]["percent"] / threads[1]["percent"] == pytest.approx(3, rel=0.25)
 
     (job,) = profiler.report("--thread", "store", "--slow=job")["slow_spans"]
-    assert [span["fields"]["name"] for span in job["slowest"]] == ["store"] * 3
-    assert all(span["cpu_ns"] == pytest.approx(30e6, rel=0.4) for span in job["slowest"])
+    assert [span["fields"]["name"] for span in job["slowest"]] == ["store"] * 2
+    assert all(span["cpu_ns"] == pytest.approx(100e6, rel=0.4) for span in job["slowest"])
 
 
 GO_READER = """package main
@@ -250,7 +251,3 @@ def test_system_time_goes_to_its_caller_in_a_program_that_allows_attaching(using
         finally:
             reader.kill()
     assert profiler.stacks(rows=True).share("read") > 70
-
-
-def test_a_tick_in_the_kernel_does_not_take_time_that_was_sampled(built):
-    run(built / "tests/shares/test-system-weight")

@@ -28,7 +28,7 @@ KEEP void decoy(int depth)
 }
 
 #define RUN(function)                                                   \
-    for (clock_t end = clock() + CLOCKS_PER_SEC / 12; clock() < end;) { \
+    for (clock_t end = clock() + CLOCKS_PER_SEC / 48; clock() < end;) { \
         decoy(5);                                                       \
         (function)(COUNT);                                              \
     }
@@ -49,7 +49,9 @@ KEEP void caller(spin *jitted)
 KEEP void outer(spin *jitted);
 KEEP void outer(spin *jitted)
 {
-    caller(jitted);
+    /* In rounds, so that a stalled collector loses no function's samples altogether. */
+    for (volatile int i = 0; i < 4; i++)
+        caller(jitted);
     STAY();
 }
 

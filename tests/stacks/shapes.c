@@ -50,7 +50,7 @@ static KEEP void huge_frame(void)
 {
     volatile char buffer[200 << 10];
     buffer[0] = 1;
-    leaf(100);
+    leaf(25);
     buffer[1] = buffer[0];
 }
 
@@ -185,7 +185,7 @@ static KEEP void *early_thread(void *unused)
 static KEEP void *late_thread(void *unused)
 {
     pthread_barrier_wait(&early_is_done);
-    through_hole(late_leaf, 40);
+    through_hole(late_leaf, 200);
     return unused;
 }
 
@@ -218,8 +218,11 @@ int main(int argc, char **argv)
     } else if (!strcmp(name, "two-roles")) {
         return run_thread(has_two_roles) || run_thread(calls_it);
     } else if (!strcmp(name, "huge")) {
-        first_caller();
-        second_caller();
+        /* In rounds, so that samples which a stalled collector loses are of both alike. */
+        for (int i = 0; i < 8; i++) {
+            first_caller();
+            second_caller();
+        }
     } else if (!strcmp(name, "holes")) {
         return run_threads_with_holes();
     } else if (!strcmp(name, "recursion")) {

@@ -52,22 +52,31 @@ class Stacks(Counter):
 
 
 class Profiler:
-    def __init__(self, ownperf, engine, prefix=()):
+    def __init__(self, ownperf, engine, prefix=(), flags=()):
+        """`prefix` goes before the command, and `flags` are for each recording."""
         self.ownperf, self.engine, self.prefix = ownperf, engine, list(prefix)
+        self.flags = list(flags)
 
     def under(self, *prefix):
         """The same, started through another command."""
-        return Profiler(self.ownperf, self.engine, [*self.prefix, *prefix])
+        return Profiler(self.ownperf, self.engine, [*self.prefix, *prefix], self.flags)
+
+    def shallow(self):
+        """The same, for a program whose stacks are shallow. By default a perf ring lasts 64 ms, so
+        a busy machine loses samples now and then. With small samples it lasts half a second."""
+        flags = ["--stack-size", "8K"] if self.engine in ("auto", "perf") else []
+        return Profiler(self.ownperf, self.engine, self.prefix, flags)
 
     def __call__(self, *arguments, **options):
         return run(*self.prefix, self.ownperf, *arguments, **options)
 
     def record(self, *command, flags=(), **options):
         engine = [] if "--engine" in flags else ["--engine", self.engine]
-        return self("record", *engine, *flags, "--", *command, **options)
+        return self("record", *engine, *self.flags, *flags, "--", *command, **options)
 
     def start(self, *arguments, **options):
-        words = [*self.prefix, self.ownperf, "record", "--engine", self.engine, *arguments]
+        words = [*self.prefix, self.ownperf, "record", "--engine", self.engine, *self.flags,
+                 *arguments]
         return subprocess.Popen(
             [str(word) for word in words],
             text=True,

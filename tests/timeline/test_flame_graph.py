@@ -1,5 +1,5 @@
 """The HTML report's flame graph and function table, in Chromium."""
-from support.composing import Composition
+from support.composing import PID, Composition
 from support.pages import DOWN, ENTER, ESCAPE, RIGHT, UP
 from support.profiler import AWKWARD, compile_awkward
 
@@ -57,16 +57,24 @@ def test_inverting_the_table_and_the_keyboard(open_page, built):
 
 
 def test_a_program_s_names_stay_text(open_page, auto):
-    auto.record(compile_awkward(), 600)
+    auto.shallow().record(compile_awkward(), 600)
     page = open_page()
-    assert set(AWKWARD[:2]) <= set(page.widths())
+    assert set(AWKWARD) <= set(page.widths())
     assert "<b>" in page.browser.title and not page.texts("img, b")
 
 
-def test_several_programs_and_none(open_page, auto, programs):
-    auto.record("sh", "-c", f"{programs}/split 300; {programs}/frames inline")
-    widths = open_page().widths()
-    assert widths["split"] + widths["frames"] > 80
+def test_each_of_several_programs_is_a_root(open_page, built):
+    c = Composition()
+    c.define("fork", PID + 1, PID)
+    c.define("exec", PID + 1, "helper")
+    c.number("thread", 2, lambda _: c.define("thread", PID + 1, 2, "t2"))
+    c.work(0, 70, "main;serve")
+    c.work(0, 30, "start;sweep", tid=2)
+    c.write(built)
+    assert open_page().widths() == {"all": 100, "app": 70, "main": 70, "serve": 70,
+                                    "helper": 30, "start": 30, "sweep": 30}
 
+
+def test_a_page_without_samples_says_so(open_page, auto):
     auto.record("true", flags=["-F", "0"])
     assert "no samples" in open_page()["detail"].text

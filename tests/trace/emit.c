@@ -189,8 +189,10 @@ static void *burn_thread(void *name)
     CPU_SET(*(char *)name == 'p' ? numbers[0] : numbers[1], &cpus);
     CHECK(!pthread_setaffinity_np(pthread_self(), sizeof cpus, &cpus));
     pthread_setname_np(pthread_self(), name);
+    /* Reading the CPU clock often would hide the thread from the tick: see programs/burn.h. */
     while (clock_read(CLOCK_THREAD_CPUTIME_ID) < 250 * NS_PER_MS)
-        burn_out(1000000);
+        for (uint64_t until = clock_now() + 50 * NS_PER_MS; clock_now() < until;)
+            burn_out(1000000);
     return NULL;
 }
 

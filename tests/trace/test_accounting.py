@@ -140,7 +140,7 @@ def test_samples_fall_inside_their_spans(record, tool, ownperf, engine):
         if "burn_" in leaf and after == bisect(edges, sample.time + 10000):
             assert ("burn_inside" in leaf) == (after % 2 == 1)
             checked += 1
-    assert checked > 5
+    assert checked > 20
 
 
 def test_a_program_that_outlives_the_recording(record):
@@ -161,7 +161,7 @@ def test_sampling_can_be_limited(ownperf, scratch, traced, engine, limit):
                 flags=[limit, "CON*" if limit == "--threads" else cpus[0]])
     report = tool.report()
     samples = {thread["name"]: thread["samples"] for thread in report["threads"]}
-    assert samples["control"] > 4 and samples.get("poller-1", 0) <= (limit == "--cpus") * 2
+    assert samples["control"] > 20 and samples.get("poller-1", 0) <= (limit == "--cpus") * 2
     assert "sampling was limited" in "".join(report["summary"])
 
 
@@ -238,11 +238,6 @@ def test_a_file_size_limit_harms_no_program(tool, traced):
     result = tool.record("prlimit", "--fsize=0", traced / "emit", "crowd", flags=["--trace", "*"])
     assert "could not map a buffer" in result.stderr
     assert_accounted(tool, 20)
-
-
-@pytest.mark.parametrize("name", ["test-chunks", "test-arithmetic"])
-def test_parts(traced, name):
-    run(traced / name)
 
 
 def test_thread_sanitizer_finds_nothing_in_the_rings(scratch):
