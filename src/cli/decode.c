@@ -1,3 +1,4 @@
+/* ownperf decode: what the kernel did inside each system call, from an Intel PT trace. */
 #include <errno.h>
 #include <string.h>
 
@@ -145,7 +146,8 @@ int cli_decode(int argc, char **argv)
     }
 
     struct ownperf_profile *profile = NULL;
-    status = status ?: reading_load(&job.reading, argc, argv, &profile) ?: decode(&job, profile);
+    status = status ?: reading_load(&job.reading, argc, argv, &profile);
+    status = status ?: decode(&job, profile);
     ownperf_profile_free(profile);
     return status;
 }

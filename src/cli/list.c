@@ -1,4 +1,5 @@
-/* ownperf list: the events that have a name, and which of them can be counted here. */
+/* ownperf list: the events that have a name, and which of them can be counted here. They are
+ * gathered as JSON, from which the text is printed too. */
 #include <errno.h>
 #include <getopt.h>
 
@@ -16,11 +17,12 @@ static const char usage[] =
     "  --all     name every event that is not usable, however many there are\n"
     "  --json    print an array of all the events\n";
 
-/* A vendor's may not be UTF-8. */
+/* A vendor's description may not be UTF-8, and is then left out. */
 static json_t *description_json(const char *text)
 {
     errno = 0;
-    return json_string(text) ?: errno == ENOMEM ? NULL : json_string("");
+    json_t *description = json_string(text);
+    return description || errno == ENOMEM ? description : json_string("");
 }
 
 static int collect(void *events, const struct ownperf_listed_event *event)
@@ -99,10 +101,10 @@ static int list(const char *pattern, bool json, bool all)
     int err = events ? ownperf_events_visit(pattern, collect, events) : 1;
     if (err)
         return cli_fail(1, "%s", err < 0 ? ownperf_error() : "out of memory");
-    if (json)
-        return json_dumpf(events, stdout, JSON_INDENT(1)) || putchar('\n') < 0
-                   ? cli_fail(1, "cannot write the list: %m")
-                   : 0;
+    if (json) {
+        bool failed = json_dumpf(events, stdout, JSON_INDENT(1)) || putchar('\n') < 0;
+        return failed ? cli_fail(1, "cannot write the list: %m") : 0;
+    }
     if (!json_array_size(events))
         return cli_fail(1, "no event matches \"%s\". `ownperf list` shows them all.", pattern);
     print_usable(events);
@@ -117,9 +119,12 @@ int cli_list(int argc, char **argv)
     for (int option; (option = cli_getopt(argc, argv, ":h", options)) != -1;) {
         if (option == 'h')
             return fputs(usage, stdout) < 0;
-        if (option != 'a' && option != 'j')
+        if (option == 'a')
+            all = true;
+        else if (option == 'j')
+            json = true;
+        else
             return cli_bad_option(EXIT_USAGE, option, argv);
-        *(option == 'a' ? &all : &json) = true;
     }
     if (argc - optind > 1)
         return cli_fail(EXIT_USAGE, "list takes one pattern. Quote it if it has a *.");

@@ -7,6 +7,7 @@ enum {
     TEXT_MAX = 512
 };
 
+/* One event over one stretch of time. */
 struct line {
     struct ownperf_event_info info;
     uint64_t count;
@@ -21,14 +22,16 @@ struct table {
     struct line lines[OWNPERF_EVENTS_MAX];
     size_t count;
     double seconds;
-    const char *scope;                 /* NULL for a process, "" for the host, or else a cgroup */
-    size_t runs;                       /* 0 unless the command was repeated */
-    const struct stat_spread *elapsed; /* likewise NULL */
 };
 
 static double line_count(const struct line *line)
 {
     return line->spread ? line->spread->mean : (double)line->count;
+}
+
+static bool was_never_counted(const struct line *line)
+{
+    return line->flags & OWNPERF_GAP && !line->count && line->counted == 0;
 }
 
 /* The standard deviation of one run. */
@@ -37,7 +40,8 @@ static double deviation(const struct stat_spread *spread, size_t runs)
     return runs > 1 ? sqrt(spread->squares / (double)(runs - 1)) : NAN;
 }
 
-/* Each side lists the names that it goes by, between spaces. The first that applies is shown. */
+/* The ratios that are shown beside counts: the first that applies. `of` and `to` each list the
+ * names of an event, between spaces. */
 #define CLOCK " task-clock cpu-clock "
 #define CYCLES " cycles cpu-cycles cpu_cycles "
 #define BRANCHES " branches branch-instructions "
@@ -91,7 +95,7 @@ static const struct line *find_divisor(const struct table *table, const struct l
     return NULL;
 }
 
-static void derive(const struct table *table, struct line *line)
+static void find_ratio(const struct table *table, struct line *line)
 {
     const struct line *to;
     double value = line_count(line) * line->info.scale;
@@ -112,7 +116,7 @@ static void derive(const struct table *table, struct line *line)
     }
 }
 
-static void take_line(struct line *line, const struct stat_reading *reading,
+static void fill_line(struct line *line, const struct stat_reading *reading,
                       struct ownperf_stat_value *before)
 {
     struct ownperf_stat_value now = reading->value;
@@ -120,7 +124,7 @@ static void take_line(struct line *line, const struct stat_reading *reading,
     double enabled = (double)(now.enabled - before->enabled);
     line->counted = enabled ? (double)(now.running - before->running) / enabled : 1;
     line->count = now.total - before->total;
-    /* What a gap left out may turn up in the stretch after it. */
+    /* Counts that a gap left out of one stretch may be added to the next, so both are flagged. */
     line->flags = now.flags | before->flags;
     *before = now;
 }
@@ -165,19 +169,24 @@ static bool add_spread(json_t *object, const struct stat_spread *spread, size_t 
                                           spread->least * scale, "most", spread->most * scale));
 }
 
+static json_t *value_json(const struct line *line)
+{
+    if (was_never_counted(line))
+        return json_null();
+    if (line->info.scale == 1 && !line->spread)
+        return json_integer((json_int_t)line->count);
+    return json_real(line_count(line) * line->info.scale);
+}
+
 static json_t *line_json(const struct line *line, size_t runs)
 {
     json_auto_t *event = event_json(&line->info);
-    json_t *value = line->flags & OWNPERF_GAP && !line->count && line->counted == 0 ? json_null()
-                    : line->info.scale == 1 && !line->spread
-                        ? json_integer((json_int_t)line->count)
-                        : json_real(line_count(line) * line->info.scale);
     json_t *ratio = line->ratio_unit
                         ? json_pack("{sf ss}", "value", line->ratio, "unit", line->ratio_unit)
                         : json_null();
     json_t *stale =
         line->info.path == OWNPERF_PATH_SHARED ? json_boolean(line->flags & OWNPERF_STALE) : NULL;
-    json_t *rest = json_pack("{so sb sb sf so so*}", "value", value, "scaled",
+    json_t *rest = json_pack("{so sb sb sf so so*}", "value", value_json(line), "scaled",
                              line->flags & OWNPERF_SCALED, "gap", line->flags & OWNPERF_GAP,
                              "counted", line->counted, "ratio", ratio, "stale", stale);
     if (json_object_update_new(event, rest) ||
@@ -186,29 +195,34 @@ static json_t *line_json(const struct line *line, size_t runs)
     return json_incref(event);
 }
 
-static bool print_json(FILE *out, const struct table *table, double time)
+/* null for the host. */
+static json_t *cgroup_json(const char *scope)
+{
+    char name[TEXT_MAX];
+    if (!*scope)
+        return json_null();
+    return json_string(scope) ?: json_string(printable(scope, name));
+}
+
+static bool print_json(const struct stat_report *report, const struct table *table, double time)
 {
     json_auto_t *events = json_array();
     for (size_t i = 0; i < table->count; i++)
-        if (json_array_append_new(events, line_json(&table->lines[i], table->runs)))
+        if (json_array_append_new(events, line_json(&table->lines[i], report->runs)))
             return false;
     json_auto_t *root =
         json_pack("{sf sf sO}", "time", time, "seconds", table->seconds, "events", events);
-    char name[TEXT_MAX];
-    if (table->scope &&
-        json_object_set_new(root, "cgroup",
-                            *table->scope ? json_string(table->scope)
-                                                ?: json_string(printable(table->scope, name))
-                                          : json_null()))
+    if (report->scope && json_object_set_new(root, "cgroup", cgroup_json(report->scope)))
         return false;
-    if (table->runs && (json_object_set_new(root, "runs", json_integer((json_int_t)table->runs)) ||
-                        !add_spread(root, table->elapsed, table->runs, 1)))
+    if (report->runs &&
+        (json_object_set_new(root, "runs", json_integer((json_int_t)report->runs)) ||
+         !add_spread(root, &report->elapsed, report->runs, 1)))
         return false;
     /* When its buffer cannot grow, json_dumps() may leave out a key and succeed. */
     size_t size = json_dumpb(root, NULL, 0, JSON_REAL_PRECISION(9));
     char *text = size ? malloc(size) : NULL;
     bool printed = text && json_dumpb(root, text, size, JSON_REAL_PRECISION(9)) == size &&
-                   fprintf(out, "%.*s\n", (int)size, text) > 0;
+                   fprintf(report->out, "%.*s\n", (int)size, text) > 0;
     free(text);
     return printed;
 }
@@ -240,9 +254,8 @@ static void print_line(FILE *out, const struct line *line, size_t runs, int widt
     bool time = !strcmp(line->info.unit, "ns");
     double value = line_count(line) * line->info.scale / (time ? 1e6 : 1);
     bool has_fraction = time || line->info.scale < 1 || (line->spread && value < 100);
-    bool never = line->flags & OWNPERF_GAP && !line->count && line->counted == 0;
     fprintf(out, "%18s %-2s  %-*s",
-            never ? "not counted" : grouped(value, has_fraction ? 2 : 0, number),
+            was_never_counted(line) ? "not counted" : grouped(value, has_fraction ? 2 : 0, number),
             time ? "ms" : line->info.unit, width, printable(line->info.name, name));
     print_deviation(out, line->spread, runs);
     if (line->ratio_unit)
@@ -284,21 +297,21 @@ static void print_table(const struct stat_report *report, const struct table *ta
 
     char name[TEXT_MAX];
     fputc('\n', report->out);
-    if (table->scope)
-        fprintf(report->out, "%s%s\n", *table->scope ? "cgroup " : "host",
-                printable(table->scope, name));
+    if (report->scope)
+        fprintf(report->out, "%s%s\n", *report->scope ? "cgroup " : "host",
+                printable(report->scope, name));
     for (size_t i = 0; i < table->count; i++) {
         if (report->intervals)
             fprintf(report->out, "%9.3f s", time);
-        print_line(report->out, &table->lines[i], table->runs, width);
+        print_line(report->out, &table->lines[i], report->runs, width);
     }
-    if (table->runs > 1) {
+    if (report->runs > 1) {
         fprintf(report->out, "%18.3f s   %-*s", time, width, "elapsed");
-        print_deviation(report->out, table->elapsed, table->runs);
-        fprintf(report->out, "   from %.3f to %.3f s\n", table->elapsed->least,
-                table->elapsed->most);
+        print_deviation(report->out, &report->elapsed, report->runs);
+        fprintf(report->out, "   from %.3f to %.3f s\n", report->elapsed.least,
+                report->elapsed.most);
         fprintf(report->out, "Means of %zu runs, ± the standard deviation of one run.\n",
-                table->runs);
+                report->runs);
     } else if (!report->intervals) {
         fprintf(report->out, "%18.3f s   elapsed\n", time);
     }
@@ -309,21 +322,17 @@ static void print_table(const struct stat_report *report, const struct table *ta
 bool stat_report_readings(struct stat_report *report, const struct stat_reading *readings,
                           size_t count, double seconds)
 {
-    struct table table = {.count = count,
-                          .seconds = seconds - report->seconds,
-                          .scope = report->scope,
-                          .runs = report->runs,
-                          .elapsed = report->runs ? &report->elapsed : NULL};
+    struct table table = {.count = count, .seconds = seconds - report->seconds};
     for (size_t i = 0; i < table.count; i++) {
-        take_line(&table.lines[i], &readings[i], &report->values[i]);
+        fill_line(&table.lines[i], &readings[i], &report->values[i]);
         table.lines[i].spread = report->runs ? &report->counts[i] : NULL;
     }
     for (size_t i = 0; i < table.count; i++)
-        derive(&table, &table.lines[i]);
+        find_ratio(&table, &table.lines[i]);
 
     if (!report->json)
         print_table(report, &table, seconds);
-    else if (!print_json(report->out, &table, seconds))
+    else if (!print_json(report, &table, seconds))
         return false;
     report->seconds = seconds;
     return !fflush(report->out) && !ferror(report->out);

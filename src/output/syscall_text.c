@@ -14,12 +14,15 @@ int64_t syscall_argument(const struct ownperf_profile *p, const struct profile_s
 {
     enum syscall_type type = p->syscalls.names.at[call->name].parameters[index].type;
     int64_t bits = (int64_t)call->arguments[index];
-    return type == SYSCALL_INT ? (int32_t)bits : type == SYSCALL_UNSIGNED ? (uint32_t)bits : bits;
+    if (type == SYSCALL_INT)
+        return (int32_t)bits;
+    return type == SYSCALL_UNSIGNED ? (uint32_t)bits : bits;
 }
 
 const char *syscall_error(const struct profile_syscall *call)
 {
-    /* The kernel's own, for a call that a signal interrupted. The program never sees them. */
+    /* The kernel's internal errors, for a call that a signal interrupted. The program never sees
+     * them. */
     static const char *const restarts[] = {"ERESTARTSYS", "ERESTARTNOINTR", "ERESTARTNOHAND", NULL,
                                            "ERESTART_RESTARTBLOCK"};
     if (!syscall_failed(call->flags, call->result))
@@ -30,11 +33,13 @@ const char *syscall_error(const struct profile_syscall *call)
 
 const char *syscall_state(uint8_t flags)
 {
-    return flags & SYSCALL_END_LOST     ? "end_lost"
-           : flags & SYSCALL_UNFINISHED ? "unfinished"
-           : flags & SYSCALL_NO_RETURN  ? "no_return"
-           : flags & SYSCALL_NO_START   ? "no_start"
-                                        : "whole";
+    if (flags & SYSCALL_END_LOST)
+        return "end_lost";
+    if (flags & SYSCALL_UNFINISHED)
+        return "unfinished";
+    if (flags & SYSCALL_NO_RETURN)
+        return "no_return";
+    return flags & SYSCALL_NO_START ? "no_start" : "whole";
 }
 
 /* Where the type does not say, a large number is taken for an address. */
@@ -47,10 +52,12 @@ static int put_number(char *at, enum syscall_type type, int64_t value)
 
 static void put_outcome(char *at, const struct profile_syscall *call)
 {
-    if (!syscall_returned(call->flags))
-        stpcpy(at, call->flags & SYSCALL_END_LOST     ? "? (its end was lost)"
-                   : call->flags & SYSCALL_UNFINISHED ? "? (unfinished)"
-                                                      : "? (never returned)");
+    if (call->flags & SYSCALL_END_LOST)
+        stpcpy(at, "? (its end was lost)");
+    else if (call->flags & SYSCALL_UNFINISHED)
+        stpcpy(at, "? (unfinished)");
+    else if (!syscall_returned(call->flags))
+        stpcpy(at, "? (never returned)");
     else if (syscall_error(call))
         stpcpy(at, syscall_error(call));
     else

@@ -1,4 +1,4 @@
-/* System calls and their stacks in words. All but the names of functions need no escapes. */
+/* System calls and their stacks in words. */
 #pragma once
 
 #include "analysis/profile.h"

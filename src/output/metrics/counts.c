@@ -6,7 +6,7 @@
 #include "base/scope.h"
 #include "output/metrics/exposition.h"
 
-static char *spell_labels(const char *key, const char *value, const char *event, const char *unit)
+static char *format_labels(const char *key, const char *value, const char *event, const char *unit)
 {
     scoped_free char *scope = exposition_escape(key ? value : ""), *name = exposition_escape(event),
                      *in = exposition_escape(unit);
@@ -22,7 +22,7 @@ int counts_add(struct counts *counts, const char *key, const char *value,
                const struct ownperf_event_info *event, uint64_t total, int flags)
 {
     bool is_time = !strcmp(event->unit, "ns") && event->scale == 1;
-    scoped_free char *labels = spell_labels(key, value, event->name, is_time ? "" : event->unit);
+    scoped_free char *labels = format_labels(key, value, event->name, is_time ? "" : event->unit);
     if (!labels || vec_reserve(&counts->rows, counts->rows.count + 1))
         return fail_memory();
     vec_each (row, &counts->rows)

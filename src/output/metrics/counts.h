@@ -24,7 +24,7 @@ int counts_add(struct counts *counts, const char *key, const char *value,
                const struct ownperf_event_info *event, uint64_t total, int flags);
 
 /* The families are PREFIXevents_total, PREFIXevent_seconds_total and PREFIXevent_inexact. `whose`
- * ends their help. */
+ * is the end of their help text, such as "on all CPUs". */
 void counts_write(const struct counts *counts, const char *prefix, const char *whose, FILE *out);
 
 void counts_free(struct counts *counts);

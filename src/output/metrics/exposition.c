@@ -8,7 +8,7 @@
 #include "base/scope.h"
 #include "base/text.h"
 #include "os/clock.h"
-#include "os/sys.h"
+#include "os/procfs.h"
 
 char *exposition_escape(const char *bytes)
 {
@@ -83,16 +83,13 @@ void exposition_lone_seconds(FILE *out, const char *name, const char *help, uint
 
 void exposition_process_cost(FILE *out)
 {
-    char text[128];
-    uint64_t pages;
+    uint64_t resident;
     exposition_lone_seconds(out, "process_cpu_seconds_total",
                             "CPU time of the process that gives these metrics.",
                             clock_read(CLOCK_PROCESS_CPUTIME_ID));
-    if (sys_read_file("/proc/self/statm", text, sizeof text) > 0 &&
-        sscanf(text, "%*s %" SCNu64, &pages) == 1)
+    if (proc_own_resident_bytes(&resident))
         exposition_lone_count(out, "process_resident_memory_bytes", "gauge",
-                              "Memory of the process that gives these metrics.",
-                              pages * getpagesize());
+                              "Memory of the process that gives these metrics.", resident);
 }
 
 int exposition_end(FILE *out)

@@ -35,12 +35,12 @@ struct metrics {
     pthread_mutex_t lock;
     char *engine, *trigger, *program; /* escaped */
     uint32_t rate, pid;
-    bool is_time;
+    bool samples_cpu_time;
     uint64_t samples, weight, cpu_time, unsampled, lost[LOSSES];
     clockid_t collector_clock; /* 0: none */
     uint64_t collector_time;
     struct spans spans;
-    char *traced_elsewhere; /* in place of their text, or NULL */
+    char *traced_elsewhere; /* another process's text, which replaces that of `spans`; or NULL */
     struct throttled_cgroups throttling;
 
     pthread_mutex_t stat_lock;
@@ -62,7 +62,7 @@ static int add_event(struct metrics *m, const struct event *e)
     switch (e->kind) {
     case EVENT_BEGIN:
         m->rate = e->begin.rate;
-        m->is_time = !strcmp(e->begin.unit, UNIT_NANOSECONDS);
+        m->samples_cpu_time = !strcmp(e->begin.unit, UNIT_NANOSECONDS);
         return keep_text(&m->engine, e->begin.engine) ?: keep_text(&m->trigger, e->begin.trigger);
     case EVENT_EXEC:
         m->pid = m->pid ?: e->exec.pid;
@@ -178,9 +178,9 @@ static int read_counters(struct metrics *m, struct counts *counts)
     for (size_t i = 0; !err && i < ownperf_stat_count(m->stat); i++) {
         struct ownperf_event_info info = {.size = sizeof info};
         struct ownperf_stat_value value = {.size = sizeof value};
-        err = ownperf_stat_describe(m->stat, i, &info)
-                  ?: ownperf_stat_get(m->stat, i, &value)
-                  ?: counts_add(counts, NULL, NULL, &info, value.total, value.flags);
+        err = ownperf_stat_describe(m->stat, i, &info);
+        err = err ?: ownperf_stat_get(m->stat, i, &value);
+        err = err ?: counts_add(counts, NULL, NULL, &info, value.total, value.flags);
     }
     return err;
 }
@@ -197,7 +197,7 @@ static void write_state(const struct metrics *m, bool collecting, FILE *out)
                           "Samples requested for each second of CPU time.", m->rate);
     exposition_lone_seconds(out, "program_cpu_seconds_total",
                             "CPU time of the program and its children.", m->cpu_time);
-    if (m->is_time)
+    if (m->samples_cpu_time)
         exposition_lone_seconds(out, "sampled_cpu_seconds_total",
                                 "The part of the program's CPU time that samples stand for.",
                                 m->weight);

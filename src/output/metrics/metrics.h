@@ -20,12 +20,12 @@ void metrics_free(struct metrics *metrics);
 struct consumer *metrics_listen(struct metrics *metrics, struct writer *writer,
                                 struct consumer *next);
 
-/* Where another process has the traced events, and `writer` was NULL: their totals so far. Takes
+/* Set the totals of the traced events, if another process has those and `writer` was NULL. Takes
  * over `text`, which is malloc'ed and as spans_write() gives it. */
 void metrics_take_traced(struct metrics *metrics, char *text, uint64_t dropped,
                          uint64_t overwritten);
 
-/* Take this thread for the collector. Call it before metrics_write(). */
+/* Report this thread's CPU time as the collector's. Call it before metrics_write(). */
 void metrics_time_thread(struct metrics *metrics, pthread_t thread);
 
 int metrics_write(struct metrics *metrics, bool collecting, FILE *out);

@@ -1,4 +1,4 @@
-/* A leader's totals as metrics. */
+/* The totals of counters that are shared through BPF, as metrics. */
 #include <ownperf/metrics.h>
 #include <ownperf/shared.h>
 
@@ -6,7 +6,7 @@
 #include "output/metrics/counts.h"
 #include "output/metrics/exposition.h"
 
-/* Apart, so that a sum over the cgroups does not take in the host. */
+/* They are separate families, so that a sum over the cgroups does not take in the host. */
 struct totals {
     struct counts host, cgroups;
 };

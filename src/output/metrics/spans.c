@@ -35,13 +35,16 @@ static struct span_row *row_named(span_rows *rows, const char *name)
     return NULL;
 }
 
+/* Adds the row if it is new. NULL when out of memory. */
 static struct span_row *find_row(struct spans *s, span_rows *rows, const char *bytes)
 {
     const char *name = keep_name(s, bytes);
     if (rows->count >= SPAN_NAMES_MAX && !row_named(rows, name))
         name = keep_name(s, OTHER_NAME);
     struct span_row *row = row_named(rows, name);
-    return row ?: !name || vec_push(rows, (struct span_row){name}) ? NULL : vec_last(rows);
+    if (row || !name)
+        return row;
+    return vec_push(rows, (struct span_row){name}) ? NULL : vec_last(rows);
 }
 
 static bool counts_time(const char *name)
