@@ -5,7 +5,8 @@ foreach name : ['options']
 endforeach
 
 if get_option('command')
-  foreach name : ['code_map', 'cpu_ledger', 'map', 'ring', 'stacks', 'symtab', 'unwind']
+  foreach name : ['json_writer', 'table',
+                  'code_map', 'cpu_ledger', 'map', 'ring', 'stacks', 'symtab', 'unwind']
     executable('test-' + name, name + '.c', include_directories: test_include,
                link_with: [full_internal, core_internal], dependencies: full_deps)
   endforeach
