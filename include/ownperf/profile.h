@@ -82,6 +82,11 @@ struct ownperf_load_options {
     /* Keep only the samples with these labels: KEY=PATTERN or KEY, separated by commas. Every key
      * that is named must match one of its patterns. It is an error if one matches nothing. */
     const char *labels;
+    /* The measure that reports, exports and comparisons show: "cpu", "off_cpu", "wall", or the name
+     * of the sampled event, in any letter case. It is an error if the recording lacks it. Default:
+     * "wall" if waits were recorded, and else what was sampled. Comparisons and .trace.json leave
+     * waits out unless it is given. */
+    const char *measure;
 };
 
 /* Read a recording, all its pieces if it has any. One that was cut off or lacks a file reads as far

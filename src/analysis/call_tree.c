@@ -48,7 +48,7 @@ static void merge_free(struct merge *m)
 
 static void add_tally(struct merge *m, const struct profile_tally *tally)
 {
-    const struct profile_stack *stacks = m->profile->stacks.at;
+    const struct profile_stack *stacks = m->profile->code.stacks.at;
     bool is_off_cpu = m->off_cpu && stacks[tally->stack].state != RUN_ON_CPU;
     for (uint32_t stack = tally->stack;; stack = stacks[stack].parent) {
         struct subtree *subtree = &m->subtrees[stack], *parent = &m->subtrees[stacks[stack].parent];
@@ -74,19 +74,19 @@ static void forget_stack(struct merge *m, uint32_t stack)
 static void forget_tally(struct merge *m, const struct profile_tally *tally)
 {
     for (uint32_t stack = tally->stack; m->subtrees[stack].next_sibling;
-         stack = m->profile->stacks.at[stack].parent)
+         stack = m->profile->code.stacks.at[stack].parent)
         forget_stack(m, stack);
     forget_stack(m, 0);
 }
 
 static const struct profile_frame *frame_of(const struct merge *m, uint32_t stack)
 {
-    return &m->profile->frames.at[m->profile->stacks.at[stack].frame];
+    return &m->profile->code.frames.at[m->profile->code.stacks.at[stack].frame];
 }
 
 static int add_position(struct merge *m, uint32_t stack, uint32_t line)
 {
-    uint32_t function = m->profile->lines.at[frame_of(m, stack)->first_line + line].function;
+    uint32_t function = m->profile->code.lines.at[frame_of(m, stack)->first_line + line].function;
     return vec_push(&m->positions, (struct position){function, stack, line});
 }
 
@@ -194,9 +194,9 @@ static int add_programs(struct merge *m)
         return fail_memory();
     for (size_t i = 0; i < count; i++) {
         const struct profile_tally *tally = &p->tallies.at[i];
-        uint32_t process = p->threads.at[tally->thread].process;
-        all[i] =
-            (struct program_tally){tally, process, intern_number(p->processes.at[process].name)};
+        uint32_t process = p->tasks.threads.at[tally->thread].process;
+        all[i] = (struct program_tally){tally, process,
+                                        intern_number(p->tasks.processes.at[process].name)};
         weight_by_name[all[i].name] += tally->amount.weight;
     }
     for (size_t i = 0; i < count; i++)
@@ -220,10 +220,10 @@ int call_tree_build(const struct ownperf_profile *p, bool by_process, uint64_t l
                     struct call_tree *tree)
 {
     *tree = (struct call_tree){0};
-    scoped(merge_free) struct merge m = {p, least, tree,
-                                         .subtrees = calloc(p->stacks.count, sizeof *m.subtrees)};
+    scoped(merge_free) struct merge m = {
+        p, least, tree, .subtrees = calloc(p->code.stacks.count, sizeof *m.subtrees)};
     if (!m.subtrees ||
-        (p->waits.samples && !(m.off_cpu = calloc(p->stacks.count, sizeof *m.off_cpu))))
+        (p->measure->has_waits && !(m.off_cpu = calloc(p->code.stacks.count, sizeof *m.off_cpu))))
         return fail_memory();
     if (by_process)
         return add_programs(&m);

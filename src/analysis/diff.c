@@ -112,7 +112,7 @@ static int check_comparable(struct diff *d)
     d->sampled &= weight > 0;
 
     diff_each_run (run, d)
-        if (d->sampled && !(first->is_time && run->is_time) && first->trigger != run->trigger)
+        if (d->sampled && first->measure.name != run->measure.name)
             return fail(
                 EINVAL,
                 "cannot compare samples of %s with samples of %s: record both with the same -e",

@@ -46,14 +46,16 @@ struct node_weight {
 
 struct diff_run {
     const char *title, *shareable_title; /* the latter has no arguments */
-    const char *engine, *trigger, *unit;
-    int status;          /* its command's, or -1 */
-    const char *missing; /* why the recording is incomplete, or NULL */
-    uint32_t piece;      /* its number, if only one piece was read */
+    const char *engine, *trigger;
+    struct measure measure; /* that is compared */
+    const char *unit;       /* TRANSITIONAL, as are period and is_time */
+    int status;             /* its command's, or -1 */
+    const char *missing;    /* why the recording is incomplete, or NULL */
+    uint32_t piece;         /* its number, if only one piece was read */
     uint64_t samples, lost, uncovered, period;
     double totals[TOTAL_KINDS]; /* NAN: not known */
-    double weight;              /* of the samples on a CPU that the filters keep */
-    double grain;               /* the mean weight of a sample */
+    double weight;              /* of the samples that the filters keep */
+    double grain;               /* the mean CPU time of a sample; 0 if there are none */
     double pressure;            /* as pressure_share() gives it */
     /* From 0 for a machine with CPUs to spare to 1 for one with none, or if that is not known. */
     double busyness;

@@ -147,7 +147,8 @@ static bool regresses(struct diff *d, struct change *change, const struct moment
 static void judge_whole(struct diff *d)
 {
     const struct diff_function *root = &d->functions.at[0];
-    bool cpu_time_covers_it = d->runs[NEW]->is_time;
+    bool cpu_time_covers_it =
+        d->runs[NEW]->measure.kind == UNIT_IS_TIME && d->runs[NEW]->measure.id < MEASURE_FIRST_FREE;
     diff_each_run (run, d)
         cpu_time_covers_it &= !run->is_filtered;
 

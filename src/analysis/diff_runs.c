@@ -47,10 +47,10 @@ int ownperf_comparison_new(const struct ownperf_diff_options *options,
 static uint64_t command_end(const struct ownperf_profile *p)
 {
     uint64_t end = 0;
-    for (size_t i = 1; i < p->processes.count; i++)
-        if (p->processes.at[i].pid == p->processes.at[1].pid &&
-            (i == 1 || p->processes.at[i].continues_parent))
-            end = p->processes.at[i].end;
+    for (size_t i = 1; i < p->tasks.processes.count; i++)
+        if (p->tasks.processes.at[i].pid == p->tasks.processes.at[1].pid &&
+            (i == 1 || p->tasks.processes.at[i].continues_parent))
+            end = p->tasks.processes.at[i].end;
     return end;
 }
 
@@ -76,39 +76,44 @@ static double known(uint64_t value)
 static struct diff_run describe_run(const struct ownperf_profile *p,
                                     const struct ownperf_run *given)
 {
-    uint64_t end = command_end(p), cpu_time = given->cpu_time ?: p->cpu_time;
+    uint64_t end = command_end(p), cpu_time = given->cpu_time ?: p->totals.cpu_time;
+    const struct measure *measure = profile_plain_measure(p);
+    struct amount on_cpu = p->sampler.is_clock ? p->totals.all : (struct amount){0};
     return (struct diff_run){
-        .piece = p->is_one_piece ? p->first_piece : 0,
-        .status = p->status,
-        .samples = p->all.samples,
-        .lost = p->lost + p->traces.lost,
-        .uncovered =
-            p->rate && p->is_time && cpu_time > p->all.weight ? cpu_time - p->all.weight : 0,
-        .period = p->period,
+        .measure = *measure,
+        .piece = p->origin.is_one_piece ? p->origin.first_piece : 0,
+        .status = p->origin.status,
+        .samples = measure->all.samples,
+        .lost = p->totals.lost + p->traces.lost,
+        .uncovered = p->sampler.rate && p->sampler.is_clock && cpu_time > p->totals.all.weight
+                         ? cpu_time - p->totals.all.weight
+                         : 0,
+        .period = measure->period,
         .totals = {[TOTAL_CPU] = (double)cpu_time,
                    [TOTAL_ELAPSED] = (double)((end ?: p->end) - p->begin),
-                   [TOTAL_WALL] = p->waits.rate ? (double)cpu_time + (double)p->waits.weight : NAN,
+                   [TOTAL_WALL] =
+                       p->waits.is_sampled ? (double)cpu_time + (double)p->waits.weight : NAN,
                    [TOTAL_MEMORY] = known(given->peak_memory),
                    [TOTAL_INSTRUCTIONS] = known(given->instructions)},
-        .grain = p->all.samples ? (double)p->all.weight / (double)p->all.samples : 0,
+        .grain = on_cpu.samples ? (double)on_cpu.weight / (double)on_cpu.samples : 0,
         .pressure = pressure_share(&p->pressure),
         .busyness = busyness(p),
-        .is_titled = p->title && !given->command,
-        .is_time = p->is_time,
-        .is_sampling = p->rate,
-        .has_unsampled = p->unsampled.count,
-        .samples_system_time = p->samples_system_time,
-        .is_filtered = p->filtered,
-        .is_whole_command = end && p->ended && !p->from && !p->to,
+        .is_titled = p->origin.title && !given->command,
+        .is_time = measure->kind == UNIT_IS_TIME,
+        .is_sampling = p->sampler.rate || measure->id != MEASURE_SAMPLED,
+        .has_unsampled = p->caveats.unsampled.count,
+        .samples_system_time = p->sampler.samples_system_time,
+        .is_filtered = p->filter.is_active,
+        .is_whole_command = end && p->origin.ended && !p->filter.from && !p->filter.to,
     };
 }
 
 static int keep_texts(struct ownperf_comparison *c, enum side side, const struct ownperf_profile *p,
                       const char *command)
 {
-    const struct profile_process *first = &p->processes.at[p->processes.count > 1];
-    const char *title = p->title ?: *first->command ? first->command : first->name;
-    const char *shareable = p->title ?: first->name;
+    const struct profile_process *first = &p->tasks.processes.at[p->tasks.processes.count > 1];
+    const char *title = p->origin.title ?: *first->command ? first->command : first->name;
+    const char *shareable = p->origin.title ?: first->name;
     if (command) {
         title = command;
         shareable = side == OLD ? "old" : "new"; /* even its first word may set a password */
@@ -119,10 +124,12 @@ static int keep_texts(struct ownperf_comparison *c, enum side side, const struct
         const char **field, *text;
     } texts[] = {
         {&run->title, title},
-        {&run->shareable_title, p->exports_arguments ? title : shareable},
-        {&run->engine, p->engine},
-        {&run->trigger, p->trigger},
-        {&run->unit, p->unit},
+        {&run->shareable_title, p->origin.exports_arguments ? title : shareable},
+        {&run->engine, p->sampler.engine},
+        {&run->trigger, p->sampler.trigger},
+        {&run->measure.name, run->measure.name},
+        {&run->unit, run->measure.unit},
+        {&run->measure.unit, run->measure.unit},
         {&run->missing, profile_incompleteness(p)},
     };
     for (size_t i = 0; i < sizeof texts / sizeof *texts; i++)

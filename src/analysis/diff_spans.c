@@ -29,7 +29,7 @@ struct measuring {
 
 static void measuring_free(struct measuring *m)
 {
-    for (size_t i = 0; m->threads && i < m->profile->threads.count; i++)
+    for (size_t i = 0; m->threads && i < m->profile->tasks.threads.count; i++)
         vec_free(&m->threads[i].samples);
     free(m->threads);
     free(m->cpu);
@@ -41,9 +41,8 @@ static int on_sample(struct timeline_consumer *self, const struct timed_sample *
     struct running_sums *sums = &m->threads[sample->thread];
     struct timed_sample sum = *sample;
     sum.weight += sums->samples.count ? vec_last(&sums->samples)->weight : 0;
-    /* Time that no sample covers has only the moment at which it was accounted for. */
-    const struct profile_stack *stack = &m->profile->stacks.at[sample->stack];
-    return stack->state == RUN_ON_CPU && !stack->uncovered ? vec_push(&sums->samples, sum) : 0;
+    bool is_on_cpu = sample->state == RUN_ON_CPU && !sample->has_no_place;
+    return is_on_cpu ? vec_push(&sums->samples, sum) : 0;
 }
 
 static uint64_t weight_before(const struct running_sums *sums, uint64_t time)
@@ -78,7 +77,7 @@ static int measure(const struct ownperf_profile *p, struct measuring *m)
 {
     *m = (struct measuring){{on_sample},
                             p,
-                            calloc(p->threads.count, sizeof *m->threads),
+                            calloc(p->tasks.threads.count, sizeof *m->threads),
                             calloc(p->strings.all.count, sizeof *m->cpu)};
     if (!m->threads || !m->cpu)
         return fail_memory();
@@ -184,7 +183,7 @@ static enum cpu_source choose_cpu_source(const struct diff *d, const struct seen
             if (!run->cpu.spans)
                 return CPU_UNKNOWN;
             counted &= (double)run->cpu.counted_spans >= 0.9 * (double)run->cpu.spans;
-            sampled &= d->runs[side][run->run].is_time && d->runs[side][run->run].samples;
+            sampled &= d->runs[side][run->run].grain > 0;
         }
     if (counted)
         return CPU_COUNTED;

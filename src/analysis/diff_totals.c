@@ -119,11 +119,13 @@ int diff_judge_totals(struct diff *d)
     /* Whoever asks for shares has said that the totals do not compare. */
     if (d->options.flags & OWNPERF_DIFF_SHARES)
         return 0;
+    /* A gate on another measure, such as bytes, must not fail for the time that the runs took. */
+    bool judges_time = d->method == METHOD_PAIRED || d->runs[NEW]->measure.id < MEASURE_FIRST_FREE;
     for (enum total_kind kind = 0; kind < TOTAL_KINDS; kind++) {
         if (!is_known(d, kind))
             continue;
         struct diff_total *t = &d->totals[d->total_count++];
-        *t = (struct diff_total){kind, .is_judged = kind <= TOTAL_WALL};
+        *t = (struct diff_total){kind, .is_judged = judges_time && kind <= TOTAL_WALL};
         int err = judge_total(d, t);
         if (err)
             return err;

@@ -1,4 +1,4 @@
-/* Merging the samples that the runs took on a CPU into one tree.
+/* Merging the runs' samples into one tree.
  *
  * Each run's samples first go into the comparison's tree, which keeps apart all functions that
  * might differ. Which of them are the same function in two builds is known only when all runs are
@@ -15,7 +15,7 @@ struct adding {
     struct ownperf_comparison *comparison;
     const struct ownperf_profile *profile;
     enum side side;
-    double scale; /* that weights are multiplied by */
+    double scale; /* that the sampler's weights are multiplied by */
     /* By function and by stack of the profile, their numbers in the comparison, or 0 as yet. */
     uint32_t *functions, *nodes;
     VEC(uint32_t) new_stacks;
@@ -48,8 +48,8 @@ static int lasting_length(const char *name)
 static int describe_function(struct intern *strings, const struct ownperf_profile *p,
                              uint32_t index, struct seen_function *seen)
 {
-    const struct profile_function *f = &p->functions.at[index];
-    const struct profile_module *module = &p->modules.at[f->module];
+    const struct profile_function *f = &p->code.functions.at[index];
+    const struct profile_module *module = &p->code.modules.at[f->module];
     const char *name = f->plain_name ?: f->name;
     const char *qualifier = f->identity ? f->identity + strlen(name) : "";
     size_t prefix = strlen(module->name);
@@ -102,7 +102,8 @@ static int add_function(struct adding *a, uint32_t index)
 
     struct seen_function *function = &c->functions.at[a->functions[index]];
     function->seen[a->side] = true;
-    function->lacks_debug_info |= p->modules.at[p->functions.at[index].module].absent != NULL;
+    function->lacks_debug_info |=
+        p->code.modules.at[p->code.functions.at[index].module].absent != NULL;
     if (a->side == NEW)
         function->module = seen.module;
     return 0;
@@ -113,10 +114,10 @@ static int add_frame(struct adding *a, uint32_t stack)
 {
     struct ownperf_comparison *c = a->comparison;
     const struct ownperf_profile *p = a->profile;
-    const struct profile_frame *frame = &p->frames.at[p->stacks.at[stack].frame];
-    uint32_t node = a->nodes[p->stacks.at[stack].parent];
+    const struct profile_frame *frame = &p->code.frames.at[p->code.stacks.at[stack].frame];
+    uint32_t node = a->nodes[p->code.stacks.at[stack].parent];
     for (uint32_t i = 0; i < frame->line_count; i++) {
-        uint32_t function = p->lines.at[frame->first_line + i].function;
+        uint32_t function = p->code.lines.at[frame->first_line + i].function;
         int err = a->functions[function] ? 0 : add_function(a, function);
         struct diff_node child = {a->functions[function], node, .is_inlined = i > 0};
         err = err ?: find_child(&c->child_by_function, c->nodes.count, child, &node);
@@ -132,7 +133,7 @@ static int add_frame(struct adding *a, uint32_t stack)
 static int add_stack(struct adding *a, uint32_t stack)
 {
     int err = 0;
-    for (; !err && stack && !a->nodes[stack]; stack = a->profile->stacks.at[stack].parent)
+    for (; !err && stack && !a->nodes[stack]; stack = a->profile->code.stacks.at[stack].parent)
         err = vec_push(&a->new_stacks, stack);
     while (!err && a->new_stacks.count)
         err = add_frame(a, a->new_stacks.at[--a->new_stacks.count]);
@@ -143,9 +144,7 @@ static int on_sample(struct timeline_consumer *self, const struct timed_sample *
 {
     struct adding *a = (struct adding *)self;
     const struct ownperf_profile *p = a->profile;
-    const struct profile_stack *stack = &p->stacks.at[sample->stack];
-    if (stack->state != RUN_ON_CPU)
-        return 0;
+    const struct profile_stack *stack = &p->code.stacks.at[sample->stack];
     int err = add_stack(a, sample->stack);
     uint32_t node = a->nodes[sample->stack];
     if (err || !node)
@@ -159,8 +158,8 @@ static int on_sample(struct timeline_consumer *self, const struct timed_sample *
             return err;
     }
     /* Time that no sample covers comes in lumps, but varies no more than its samples would. */
-    double weight = (double)sample->weight * a->scale;
-    double grain = stack->uncovered && p->period ? (double)p->period : weight;
+    double weight = (double)sample->weight * (sample->measure == MEASURE_SAMPLED ? a->scale : 1);
+    double grain = stack->uncovered && p->sampler.period ? (double)p->sampler.period : weight;
     moments_add(&run->weights.at[map_get(&a->weight_by_node, node) - 1].self,
                 (struct moments){weight, weight * grain});
     run->weight += weight;
@@ -170,16 +169,18 @@ static int on_sample(struct timeline_consumer *self, const struct timed_sample *
 /* Lost samples are made up for in proportion, unless their time has a row of its own. */
 static double scale_for_losses(const struct ownperf_profile *p)
 {
-    if (!p->all.weight || p->uncovered.weight)
+    if (!p->totals.all.weight || p->totals.uncovered.weight)
         return 1;
-    double scale = 1 + (double)p->lost / (double)p->all.samples;
-    return p->is_time ? fmin(scale, fmax(1, (double)p->cpu_time / (double)p->all.weight)) : scale;
+    double scale = 1 + (double)p->totals.lost / (double)p->totals.all.samples;
+    return p->sampler.is_clock
+               ? fmin(scale, fmax(1, (double)p->totals.cpu_time / (double)p->totals.all.weight))
+               : scale;
 }
 
 static int note_build_ids(struct ownperf_comparison *c, enum side side,
                           const struct ownperf_profile *p)
 {
-    vec_each (module, &p->modules) {
+    vec_each (module, &p->code.modules) {
         if (!*module->build_id)
             continue;
         const char *id = intern(&c->strings, module->build_id);
@@ -200,12 +201,15 @@ int diff_add_samples(struct ownperf_comparison *c, enum side side, const struct 
                                            p,
                                            side,
                                            scale_for_losses(p),
-                                           calloc(p->functions.count, sizeof *a.functions),
-                                           calloc(p->stacks.count, sizeof *a.nodes)};
+                                           calloc(p->code.functions.count, sizeof *a.functions),
+                                           calloc(p->code.stacks.count, sizeof *a.nodes)};
     if (!a.functions || !a.nodes)
         return fail_memory();
     int err = note_build_ids(c, side, p);
-    return err || !p->rate ? err : timeline_play(p, &a.consumer);
+    if (err || !vec_last(&c->runs[side])->is_sampling)
+        return err;
+    struct ownperf_profile view = profile_view_of(p, profile_plain_measure(p));
+    return timeline_play(&view, &a.consumer);
 }
 
 /* One function's weights in the pair of runs in hand. */

@@ -332,8 +332,8 @@ static int add_function(struct namesakes *n, struct group group, struct candidat
     };
     if (!function.name || !function.plain_name || !function.identity)
         return fail_memory();
-    c->function = p->functions.count;
-    return vec_push(&p->functions, function);
+    c->function = p->code.functions.count;
+    return vec_push(&p->code.functions, function);
 }
 
 /* With -g1 or -gline-tables-only an inlined call has nothing but a name. */
@@ -353,7 +353,7 @@ static int add_group(struct namesakes *n, struct group group)
 {
     /* A vague one is taken for its only namesake. */
     if (group.count == 2 && is_vague(&group.at[1])) {
-        group.at[1].function = n->profile->functions.count;
+        group.at[1].function = n->profile->code.functions.count;
         group.count = 1;
     }
     int err = 0;
@@ -381,8 +381,8 @@ int namesakes_finish(struct namesakes *n, size_t first_line)
     }
     vec_each (c, &n->candidates)
         function_by_number[c->number] = c->function;
-    for (size_t i = first_line; i < p->lines.count; i++)
-        p->lines.at[i].function = function_by_number[p->lines.at[i].function];
+    for (size_t i = first_line; i < p->code.lines.count; i++)
+        p->code.lines.at[i].function = function_by_number[p->code.lines.at[i].function];
     return 0;
 }
 

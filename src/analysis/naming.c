@@ -65,8 +65,9 @@ static void open_original(const struct ownperf_profile *p, const struct profile_
         return;
     s->was_rebuilt = strcmp(file->build_id, module->build_id) != 0;
     if (!s->was_rebuilt &&
-        (*module->build_id || (sought(fstat(file->fd, &st) == 0) && module->kind == MODULE_ELF &&
-                               st.st_ctim.tv_sec * NS_PER_S + st.st_ctim.tv_nsec < p->unix_time)))
+        (*module->build_id ||
+         (sought(fstat(file->fd, &st) == 0) && module->kind == MODULE_ELF &&
+          st.st_ctim.tv_sec * NS_PER_S + st.st_ctim.tv_nsec < p->origin.unix_time)))
         return;
     s->was_rebuilt &= *module->build_id && lines_present(file);
     elf_file_close(file);
@@ -121,7 +122,7 @@ static int warn(struct ownperf_profile *p, const struct profile_module *module, 
     if (profile_keep_text(p, &warning.topic, "debug_info") ||
         profile_keep_text(p, &warning.text, text))
         return -ENOMEM;
-    return vec_push(&p->warnings, warning);
+    return vec_push(&p->caveats.warnings, warning);
 }
 
 /* Note in the module why lines are missing. Most modules never had any, so the user is told at once
@@ -147,12 +148,12 @@ static bool wants_lines(const struct naming *n, uint32_t module)
 {
     if (n->options->flags & OWNPERF_LOAD_NO_DEBUG_INFO)
         return false;
-    return !n->profile->modules.at[module].is_passed_over;
+    return !n->profile->code.modules.at[module].is_passed_over;
 }
 
 static int sources_open(struct naming *n, uint32_t index, bool needs_names, struct sources *s)
 {
-    const struct profile_module *module = &n->profile->modules.at[index];
+    const struct profile_module *module = &n->profile->code.modules.at[index];
     if (!index || module->kind >= MODULE_KERNEL)
         return 0;
     s->wants_lines = wants_lines(n, index);
@@ -198,8 +199,9 @@ static int add_line(struct ownperf_profile *p, struct sources *s, struct sightin
         return fail_memory();
     int err = namesakes_add(&s->functions, &sighting, &number);
     return err
-               ?: vec_push(&p->lines, (struct profile_line){
-                                          number, *sighting.file ? place->line : 0, sighting.file});
+               ?: vec_push(&p->code.lines,
+                           (struct profile_line){number, *sighting.file ? place->line : 0,
+                                                 sighting.file});
 }
 
 /* The symbol of a function that was recorded without a name. */
@@ -214,8 +216,8 @@ static const struct symbol *find_symbol(const struct sources *s, uint64_t addres
 static int name_frame(struct naming *n, struct sources *s, struct profile_frame *frame)
 {
     struct ownperf_profile *p = n->profile;
-    const struct profile_symbol *symbol = &p->symbols.at[frame->symbol];
-    const struct profile_module *module = &p->modules.at[symbol->module];
+    const struct profile_symbol *symbol = &p->code.symbols.at[frame->symbol];
+    const struct profile_module *module = &p->code.modules.at[symbol->module];
     uint64_t address = frame->address;
     bool located = module->kind != MODULE_UNREAD ||
                    elf_file_address(&s->program, address, &address) ||
@@ -248,7 +250,7 @@ static int name_frame(struct naming *n, struct sources *s, struct profile_frame 
         return count;
     if (count == 0)
         places[count++] = (struct source_place){.file = frame->file, .line = frame->line};
-    frame->first_line = p->lines.count;
+    frame->first_line = p->code.lines.count;
     frame->line_count = count;
     int err = add_line(p, s, outermost, &places[0]);
     for (int i = 1; !err && i < count; i++)
@@ -261,18 +263,18 @@ static int name_module(struct naming *n, const struct wanted *first, const struc
     struct ownperf_profile *p = n->profile;
     bool needs_names = false;
     for (const struct wanted *w = first; w < end; w++)
-        needs_names |= !*p->symbols.at[p->frames.at[w->frame].symbol].name;
+        needs_names |= !*p->code.symbols.at[p->code.frames.at[w->frame].symbol].name;
 
     scoped(sources_close) struct sources sources = {.functions = {p, first->module}};
-    size_t first_line = p->lines.count;
+    size_t first_line = p->code.lines.count;
     shortage_take();
     int err = sources_open(n, first->module, needs_names, &sources);
     for (const struct wanted *w = first; !err && w < end; w++) {
         progress_report(&n->options->progress, "finding names and lines",
                         (double)(w - n->wanted.at), (double)n->wanted.count);
-        err = name_frame(n, &sources, &p->frames.at[w->frame]);
+        err = name_frame(n, &sources, &p->code.frames.at[w->frame]);
     }
-    struct profile_module *module = &p->modules.at[first->module];
+    struct profile_module *module = &p->code.modules.at[first->module];
     if (!err)
         err = shortage_check(module->name);
     if (!err)
@@ -289,25 +291,29 @@ static int compare_wanted(const void *left, const void *right)
 static int find_wanted(struct naming *n)
 {
     struct ownperf_profile *p = n->profile;
-    scoped_free bool *stack_used = calloc(p->stacks.count, sizeof *stack_used);
+    scoped_free bool *stack_used = calloc(p->code.stacks.count, sizeof *stack_used);
     if (!stack_used)
         return fail_memory();
     vec_each (tally, &p->tallies)
         stack_used[tally->stack] = true;
+    vec_each (tally, &p->other_tallies)
+        stack_used[tally->stack] = true;
     syscalls_mark_stacks(p, stack_used);
     if (profile_cuts_spans(p))
-        memset(stack_used, true, p->stacks.count * sizeof *stack_used);
+        memset(stack_used, true, p->code.stacks.count * sizeof *stack_used);
 
     int err = 0;
-    for (size_t i = p->stacks.count - 1; !err && i > 0; i--) {
-        const struct profile_stack *stack = &p->stacks.at[i];
-        struct profile_frame *frame = &p->frames.at[stack->frame];
+    for (size_t i = p->code.stacks.count - 1; !err && i > 0; i--) {
+        const struct profile_stack *stack = &p->code.stacks.at[i];
+        struct profile_frame *frame = &p->code.frames.at[stack->frame];
         stack_used[stack->parent] |= stack_used[i];
         if (!stack_used[i] || frame->line_count)
             continue;
         frame->line_count = 1;
-        err = vec_push(&n->wanted, (struct wanted){p->symbols.at[frame->symbol].module,
-                                                   stack->frame, frame->address});
+        /* Markers have no addresses, and go in the order of their definitions. */
+        uint32_t module = p->code.symbols.at[frame->symbol].module;
+        struct wanted wanted = {module, stack->frame, module ? frame->address : stack->frame};
+        err = vec_push(&n->wanted, wanted);
     }
     vec_sort(&n->wanted, compare_wanted);
     return err;
@@ -316,20 +322,21 @@ static int find_wanted(struct naming *n)
 /* Reading libc's debug file alone takes longer than all else that `record` does in a short run. */
 static int pass_over_cold_modules(struct ownperf_profile *p)
 {
-    scoped_free uint64_t *self = calloc(p->symbols.count, sizeof *self);
+    scoped_free uint64_t *self = calloc(p->code.symbols.count, sizeof *self);
     if (!self)
         return fail_memory();
     vec_each (tally, &p->tallies)
-        self[p->frames.at[p->stacks.at[tally->stack].frame].symbol] += tally->amount.weight;
-    for (size_t i = 1; i < p->modules.count; i++)
-        p->modules.at[i].is_passed_over = p->modules.at[i].kind < MODULE_KERNEL;
+        self[p->code.frames.at[p->code.stacks.at[tally->stack].frame].symbol] +=
+            tally->amount.weight;
+    for (size_t i = 1; i < p->code.modules.count; i++)
+        p->code.modules.at[i].is_passed_over = p->code.modules.at[i].kind < MODULE_KERNEL;
 
     for (int row = 0; row < SUMMARY_ROWS; row++) {
         size_t hottest = 0;
-        for (size_t i = 1; i < p->symbols.count; i++)
+        for (size_t i = 1; i < p->code.symbols.count; i++)
             hottest = self[i] > self[hottest] ? i : hottest;
         if (profile_percent(p, self[hottest]) >= SUMMARY_LEAST_PERCENT)
-            p->modules.at[p->symbols.at[hottest].module].is_passed_over = false;
+            p->code.modules.at[p->code.symbols.at[hottest].module].is_passed_over = false;
         self[hottest] = 0;
     }
     return 0;
@@ -337,7 +344,7 @@ static int pass_over_cold_modules(struct ownperf_profile *p)
 
 int profile_name(struct ownperf_profile *p, const struct ownperf_load_options *options)
 {
-    scoped_free const char **given_paths = calloc(p->modules.count, sizeof *given_paths);
+    scoped_free const char **given_paths = calloc(p->code.modules.count, sizeof *given_paths);
     if (!given_paths || (options->flags & OWNPERF_LOAD_FOR_SUMMARY && pass_over_cold_modules(p)))
         return fail_memory();
     struct naming n = {p, options, .given_paths = given_paths};

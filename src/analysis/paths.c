@@ -29,14 +29,14 @@ uint32_t paths_of_stack(struct paths *g, uint32_t top, uint32_t stack)
     const struct ownperf_profile *p = g->profile;
     uint32_t node = 0;
     for (; stack && !g->error && !(node = map_get(&g->node_by_stack, map_pair(top, stack)));
-         stack = p->stacks.at[stack].parent)
+         stack = p->code.stacks.at[stack].parent)
         g->error = vec_push(&g->path, stack);
 
     for (node = node ?: top; g->path.count && !g->error;) {
         stack = g->path.at[--g->path.count];
-        const struct profile_frame *frame = &p->frames.at[p->stacks.at[stack].frame];
+        const struct profile_frame *frame = &p->code.frames.at[p->code.stacks.at[stack].frame];
         for (uint32_t i = 0; i < frame->line_count; i++) {
-            uint32_t function = p->lines.at[frame->first_line + i].function;
+            uint32_t function = p->code.lines.at[frame->first_line + i].function;
             node = paths_child(g, node, function, function);
         }
         g->error = g->error ?: map_put(&g->node_by_stack, map_pair(top, stack), node);

@@ -1,117 +1,63 @@
-/* A profile in memory. Everything refers to everything else by its index, and index 0 of each
- * table stands for none. All strings belong to `strings`, and all but paths and symbols are
- * printable. */
+/* A profile: what a stream of events adds up to. It is made of parts that each have one job and,
+ * where they have code, a header of their own. Entries refer to each other by index. All strings
+ * belong to `strings`, and all but paths and symbols are printable.
+ *
+ * Filters choose threads, a range of time, labels and a measure. What passes them is "kept". */
 #pragma once
 
 #include <ownperf/profile.h>
-#include <stdbool.h>
 
+#include "analysis/code.h"
 #include "analysis/labels.h"
-#include "analysis/pressure.h"
-#include "analysis/pt/index.h"
+#include "analysis/pt_index.h"
+#include "analysis/samples.h"
 #include "analysis/syscalls.h"
-#include "analysis/threads.h"
+#include "analysis/tasks.h"
 #include "analysis/throttling.h"
 #include "analysis/traces.h"
 #include "analysis/waits.h"
 #include "base/error.h"
-#include "base/intern.h"
 #include "recording/reader.h"
 
-struct profile_module {
-    enum module_kind kind;
-    const char *path, *build_id;
-    const char *name;
-    bool is_passed_over; /* its debug information was not read, by OWNPERF_LOAD_FOR_SUMMARY */
-    /* Why its lines and inlined calls are missing, wholly or in part. Each may be NULL. */
-    const char *unreadable; /* it has debug information that could not be read */
-    const char *absent;     /* none was found */
+/* Where the events came from, and whether they are all there. */
+struct profile_origin {
+    const char *title;   /* or NULL */
+    const char *missing; /* how it is not whole, apart from a missing end; NULL: it is */
+    uint64_t unix_time;  /* of its beginning */
+    int status;          /* the command's, as a shell shows it; -1: unknown */
+    uint32_t first_piece, last_piece; /* that were read, if the recording was rotated */
+    bool is_one_piece;                /* that was named, and not the directory of them all */
+    bool ended;
+    bool exports_arguments; /* see OWNPERF_LOAD_EXPORT_ARGUMENTS */
+    struct reading_rules rules;
 };
 
-/* A function as it was recorded. */
-struct profile_symbol {
-    uint32_t module;
-    uint64_t start;
-    const char *name;             /* may be "" */
-    const char *source, *aliases; /* as in the event; "" or NULL if none */
+/* What took the samples of MEASURE_SAMPLED, as EVENT_BEGIN says. */
+struct profile_sampler {
+    const char *engine, *trigger;
+    uint32_t rate, stack_bytes;
+    uint64_t period;
+    bool is_clock; /* it samples CPU time, and not some other event */
+    bool samples_system_time;
 };
 
-/* A function as it is shown: all of its code in one module, inlined or not. */
-struct profile_function {
-    const char *name, *symbol;
-    const char *file; /* may be "" */
-    uint32_t module;
-    bool only_inlined;
-    /* `name` without what tells it from its namesakes in this profile, such as parameters. */
-    const char *plain_name;
-    /* The plain name with all that could tell it from a namesake and lasts from build to build.
-     * It does not depend on what else was sampled. */
-    const char *identity;
+/* Threads, processes and sets of labels each have a flag `selected` for their filters. */
+struct profile_filter {
+    uint64_t from, to; /* nanoseconds from the beginning; `to` is 0 for no limit */
+    bool is_active;    /* the user gave a filter, other than a measure */
+    bool is_beyond_labels;
+    bool names_measure;
+    uint64_t measures; /* the set whose samples are played */
 };
 
-struct profile_line {
-    uint32_t function, number; /* 0: unknown */
-    const char *file;
-};
-
-struct profile_frame {
-    uint32_t symbol;
-    uint64_t address;
-    /* Outermost first: the function, then those inlined in it. None if no kept sample has it. */
-    uint32_t first_line, line_count;
-    /* As a runtime gave them. The file may be NULL. */
-    const char *file;
-    uint32_t line;
-};
-
-struct profile_stack {
-    uint32_t parent, frame;
-    bool truncated;
-    bool uncovered; /* it is of CPU time that no sample covers */
-    uint8_t state;  /* enum run_state: on the CPU, unless its leaf says otherwise */
-};
-
-struct amount {
-    uint64_t samples, weight;
-};
-
-static inline void amount_add(struct amount *sum, struct amount more)
-{
-    sum->samples += more.samples;
-    sum->weight += more.weight;
-}
-
-struct profile_tally {
-    uint32_t thread, stack;
-    struct amount amount;
-    uint32_t labels; /* a set */
-};
-
-/* One program in one process. A second exec begins another, whose parent is the first. */
-struct profile_process {
-    uint32_t pid, parent;
-    const char *name, *command; /* the command is "" if it was missed */
-    uint64_t start, end;        /* `end` is 0 while it runs */
-    uint64_t clock;             /* the process's CPU clock when last read */
-    uint64_t cpu_before, cpu_time;
-    bool has_exec, continues_parent, unsampled, selected;
-    uint64_t all_weight;
-    struct amount kept;
-};
-
-struct profile_thread {
-    uint32_t tid, process;
-    const char *name;
-    bool selected, traced;
-    struct amount kept;
-    struct thread_times times;
-    uint32_t first;    /* if the thread has several entries, the first; else 0. See threads.h. */
-    struct amount all; /* whatever the filters: samples on a CPU, and all weight but preemption */
-};
-
-struct profile_loss {
-    const char *cause;
-    uint64_t count;
+/* How well the sampler did, over the whole recording and whatever the filters. */
+struct profile_totals {
+    struct amount all;                  /* its samples */
+    uint64_t truncated, inferred, lost; /* samples; only the first counts waits too */
+    uint64_t cpu_time, system_time;
+    struct {
+        uint64_t weight, system; /* the second is a part of the first */
+    } uncovered;                 /* the rows for CPU time that no sample covers */
 };
 
 struct profile_unsampled {
@@ -124,80 +70,71 @@ struct profile_warning {
     const char *topic, *text;
 };
 
-struct ownperf_profile {
-    struct consumer consumer;
-    struct intern strings;
+/* Reasons to doubt the figures. */
+struct profile_caveats {
+    struct losses losses; /* of samples and their details */
+    VEC(struct profile_unsampled) unsampled;
+    VEC(struct profile_warning) warnings;
+};
 
-    const char *title;    /* or NULL */
-    const char *unusable; /* why it cannot be read, or NULL */
+struct ownperf_profile {
+    struct consumer consumer; /* that adds an event to it */
+    struct intern strings;
+    struct reader *reader; /* for what needs the events again */
+    const char *unusable;  /* why it cannot be read, or NULL */
+    uint64_t begin, end;
     struct live_profile *live;
     void (*abandon)(struct live_profile *live);
 
-    const char *engine, *trigger, *unit;
-    uint32_t rate, stack_bytes;
-    uint64_t period;
-    bool is_time, samples_system_time, ended;
-    int status;          /* the command's, as a shell shows it; -1: unknown */
-    const char *missing; /* how it is not whole, apart from a missing end; NULL: it is */
-    bool filtered, filtered_beyond_labels;
-    bool exports_arguments; /* see output/shareable.h */
-    uint64_t unix_time, begin, end;
-    uint64_t from, to; /* of the samples to keep, from `begin` */
+    /* TRANSITIONAL BEGIN */
+    /* clang-format off */
+    union { struct profile_origin origin; struct { const char *title, *missing; uint64_t unix_time; int status; uint32_t first_piece, last_piece; bool is_one_piece, ended, exports_arguments; }; };
+    union { struct profile_sampler sampler; struct { const char *engine, *trigger; uint32_t rate, stack_bytes; uint64_t period; bool is_time, samples_system_time; }; };
+    union { struct profile_filter filter; struct { uint64_t from, to; bool filtered, filtered_beyond_labels; }; };
+    union { struct profile_totals totals; struct { struct amount all; uint64_t truncated, inferred, lost, cpu_time, system_time; struct { uint64_t weight, system; } uncovered; }; };
+    union { struct profile_caveats caveats; struct { struct losses losses; VEC(struct profile_unsampled) unsampled; VEC(struct profile_warning) warnings; }; };
+    union { struct profile_code code; struct { VEC(struct profile_module) modules; VEC(struct profile_symbol) symbols; VEC(struct profile_function) functions; VEC(struct profile_line) lines; VEC(struct profile_frame) frames; VEC(struct profile_stack) stacks; }; };
+    union { struct profile_tasks tasks; struct { VEC(struct profile_process) processes; VEC(struct profile_thread) threads; struct map process_by_pid, thread_by_tid; struct thread_names thread_names; }; };
+    const char *unit;
+    /* clang-format on */
+    /* TRANSITIONAL END */
 
-    /* These six are of the whole recording, whatever the filters. */
-    struct amount all;
-    uint64_t truncated, inferred, lost, cpu_time, system_time;
-    struct amount kept; /* unlike `all`, with the off-CPU samples and the rows of `uncovered` */
-    struct {
-        uint64_t weight, system; /* the second is a part of the first */
-    } uncovered;                 /* the rows for CPU time that no sample covers */
-    struct waits waits;
-
-    VEC(struct profile_module) modules;
-    VEC(struct profile_symbol) symbols;
-    VEC(struct profile_function) functions;
-    VEC(struct profile_line) lines;
-    VEC(struct profile_frame) frames;
-    VEC(struct profile_stack) stacks;
-    VEC(struct profile_process) processes;
-    VEC(struct profile_thread) threads;
-    /* These have no entry for none. */
-    VEC(struct profile_tally) tallies;
-    VEC(struct profile_loss) losses;
-    VEC(struct profile_unsampled) unsampled;
-    VEC(struct profile_warning) warnings;
-
-    struct thread_names thread_names;
     struct labels labels;
+    struct measures measures;
+    const struct measure *measure; /* the one that is shown */
+    /* The kept samples of that measure, their sum, and the kept samples of all other measures. */
+    VEC(struct profile_tally) tallies;
+    struct amount kept;
+    VEC(struct profile_tally) other_tallies;
+    struct sample_index sample_index;
+
+    struct waits waits;
     struct throttled_cgroups throttling;
-    uint32_t first_piece, last_piece; /* that were read, if the recording was rotated */
-    bool is_one_piece;                /* that was named, and not the directory of them all */
     struct pressure pressure;
     struct traces traces;
     struct syscalls syscalls;
     struct pt_index pt;
-    struct reader *reader; /* for what needs each event again */
-
-    VEC(uint32_t) module_by_id;
-    struct map module_by_file, process_by_pid, thread_by_tid, tally_by_stack;
 };
 
-/* build.c: an empty profile, whose `consumer` fills it. */
+/* An empty profile. Free it even if this fails. */
 int profile_new(struct ownperf_profile **profile);
 
-/* build.c: set *field to the profile's printable copy. */
-int profile_keep_text(struct ownperf_profile *profile, const char **field, const char *text);
-int profile_add_process(struct ownperf_profile *profile, uint32_t pid, uint32_t parent,
-                        uint64_t time);
-int profile_tally(struct ownperf_profile *profile, uint32_t thread, uint32_t stack,
-                  struct amount amount, const char *labels_text);
-
-/* load.c: play its reader into it, and do all of the below. `directory` is for messages. */
+/* Play its reader into it, apply the filters, and name its code. `directory` is for messages. */
 int profile_fill(struct ownperf_profile *profile, const char *directory,
                  const struct ownperf_load_options *options);
 
+/* Set *field to the profile's printable copy of `text`. */
+int profile_keep_text(struct ownperf_profile *profile, const char **field, const char *text);
+
+/* select.c, after the last event: choose the measure, drop the tallies that the filters leave out,
+ * and add up the rest. */
+int profile_select(struct ownperf_profile *profile, const struct ownperf_load_options *options);
+
 /* select.c: cut the spaces off both ends, in place. */
 char *profile_trim(char *text);
+
+/* naming.c, after all else: give each frame of the kept samples its functions and lines. */
+int profile_name(struct ownperf_profile *profile, const struct ownperf_load_options *options);
 
 /* For each public function that reads a profile. */
 static inline int profile_check(const struct ownperf_profile *p)
@@ -205,54 +142,73 @@ static inline int profile_check(const struct ownperf_profile *p)
     return p->unusable ? fail(EBUSY, "cannot read the profile: %s", p->unusable) : 0;
 }
 
-/* After the last event, in this order: */
-
-/* build.c */
-void profile_settle_times(struct ownperf_profile *profile);
-
-/* select.c: drop the tallies that the filters leave out, and add up the rest. */
-int profile_select(struct ownperf_profile *profile, const char *threads, const char *processes);
-
-/* naming.c: give each frame of the kept samples its functions and lines. */
-int profile_name(struct ownperf_profile *profile, const struct ownperf_load_options *options);
-
 /* Whether the recording has ended, and all of it is there. */
 static inline bool profile_is_complete(const struct ownperf_profile *p)
 {
-    return p->ended && !p->missing;
+    return p->origin.ended && !p->origin.missing;
 }
 
 /* Why it is not complete, in words that can follow a colon. NULL if it is. */
 static inline const char *profile_incompleteness(const struct ownperf_profile *p)
 {
-    return p->missing ?: p->ended ? NULL : "it was cut off, or is still being written";
+    if (p->origin.missing)
+        return p->origin.missing;
+    return p->origin.ended ? NULL : "it was cut off, or is still being written";
 }
 
 /* The same number for all the entries of a thread that was renamed. */
 static inline uint32_t profile_first_entry(const struct ownperf_profile *p, uint32_t thread)
 {
-    return p->threads.at[thread].first ?: thread;
+    return p->tasks.threads.at[thread].first ?: thread;
+}
+
+/* A time of the recording's clock, counted from the profile's beginning. */
+static inline uint64_t profile_elapsed(const struct ownperf_profile *p, uint64_t time)
+{
+    return time > p->begin ? time - p->begin : 0;
 }
 
 static inline bool profile_keeps_time(const struct ownperf_profile *p, uint64_t time)
 {
-    uint64_t elapsed = time > p->begin ? time - p->begin : 0;
-    return elapsed >= p->from && (!p->to || elapsed < p->to);
+    uint64_t elapsed = profile_elapsed(p, time);
+    return elapsed >= p->filter.from && (!p->filter.to || elapsed < p->filter.to);
+}
+
+/* How much of an interval the filters keep. */
+static inline uint64_t profile_clip(const struct ownperf_profile *p, uint64_t start, uint64_t end)
+{
+    start = profile_elapsed(p, start);
+    end = profile_elapsed(p, end);
+    start = start > p->filter.from ? start : p->filter.from;
+    end = p->filter.to && p->filter.to < end ? p->filter.to : end;
+    return end > start ? end - start : 0;
 }
 
 static inline bool profile_keeps(const struct ownperf_profile *p,
                                  const struct profile_thread *thread, uint64_t time)
 {
-    return thread->selected && p->processes.at[thread->process].selected &&
+    return thread->selected && p->tasks.processes.at[thread->process].selected &&
            profile_keeps_time(p, time);
 }
 
-/* A view of the profile, to be read only, that plays its chosen threads at every time and with any
- * labels. */
+/* A view is a copy of a profile that plays other samples. It owns nothing, and is only read. */
+
+/* This one plays the samples of `measure`, or with NULL those of all measures. */
+static inline struct ownperf_profile profile_view_of(const struct ownperf_profile *p,
+                                                     const struct measure *measure)
+{
+    struct ownperf_profile view = *p;
+    view.filter.measures = measure ? measure->includes : UINT64_MAX;
+    return view;
+}
+
+/* This one plays all that the chosen threads did on a CPU and off it, at every time and with any
+ * labels. Spans are measured by it. */
 static inline struct ownperf_profile profile_widened(const struct ownperf_profile *p)
 {
     struct ownperf_profile view = *p;
-    view.from = view.to = 0;
+    view.filter.from = view.filter.to = 0;
+    view.filter.measures = MEASURES_OF_TIME;
     view.labels.filtered = false;
     return view;
 }
@@ -260,7 +216,15 @@ static inline struct ownperf_profile profile_widened(const struct ownperf_profil
 /* Whether a span that is kept may have samples that are not. */
 static inline bool profile_cuts_spans(const struct ownperf_profile *p)
 {
-    return p->traces.spans.count && (p->from || p->to || p->labels.filtered);
+    return p->traces.spans.count && (p->filter.from || p->filter.to || p->labels.filtered);
+}
+
+/* Comparisons and Chrome's trace format leave waits out, unless the user names a measure. */
+static inline const struct measure *profile_plain_measure(const struct ownperf_profile *p)
+{
+    if (p->filter.names_measure || !measure_includes(p->measure, MEASURE_SAMPLED))
+        return p->measure;
+    return measures_find(&p->measures, MEASURE_SAMPLED);
 }
 
 static inline double profile_percent(const struct ownperf_profile *profile, uint64_t weight)
@@ -270,5 +234,5 @@ static inline double profile_percent(const struct ownperf_profile *profile, uint
 
 static inline const char *profile_module_name(const struct ownperf_profile *p, uint32_t function)
 {
-    return p->modules.at[p->functions.at[function].module].name;
+    return p->code.modules.at[p->code.functions.at[function].module].name;
 }

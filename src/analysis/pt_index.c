@@ -52,14 +52,14 @@ static int on_data(struct pt_index *x, const struct event *e)
 
 static int on_lost(struct pt_index *x, const struct event *e)
 {
-    struct pt_track *track = track_of(x, e->pt_lost.buffer);
-    const char *cause = intern_printable(&x->strings, e->pt_lost.cause);
-    if (!track || e->pt_lost.to < e->pt_lost.from)
+    struct pt_track *track = track_of(x, e->lost.buffer);
+    const char *cause = intern_printable(&x->strings, e->lost.cause);
+    if (!track || e->lost.to < e->lost.from)
         return -EBADMSG;
     if (!cause)
         return fail_memory();
-    return vec_push(&track->losses, (struct pt_loss){track->bytes, e->pt_lost.from, e->pt_lost.to,
-                                                     cause, e->pt_lost.shift_needed});
+    return vec_push(&track->losses, (struct pt_loss){track->bytes, e->lost.from, e->lost.to, cause,
+                                                     e->lost.shift_needed});
 }
 
 static int on_clock(struct pt_index *x, const struct event *e)
@@ -93,7 +93,7 @@ int pt_index_accept(struct pt_index *x, const struct event *e)
         return on_buffer(x, e);
     case EVENT_PT_DATA:
         return on_data(x, e);
-    case EVENT_PT_LOST:
+    case EVENT_LOST:
         return on_lost(x, e);
     case EVENT_PT_UNTRACED:
         return on_untraced(x, e);

@@ -1,3 +1,4 @@
+/* Applying the filters that the user gave as text: threads, processes, labels and a measure. */
 #include <ctype.h>
 #include <fnmatch.h>
 #include <string.h>
@@ -16,19 +17,19 @@ static bool matches(const char *pattern, uint32_t id, const char *name)
            (strlen(name) == 15 && !strncasecmp(pattern, name, 15));
 }
 
-static bool mark_threads(struct ownperf_profile *p, const char *pattern)
+static bool mark_threads(struct profile_tasks *tasks, const char *pattern)
 {
     bool any = false;
-    for (struct profile_thread *t = p->threads.at + 1; t <= vec_last(&p->threads); t++)
+    for (struct profile_thread *t = tasks->threads.at + 1; t <= vec_last(&tasks->threads); t++)
         if (!pattern || matches(pattern, t->tid, t->name))
             any = t->selected = true;
     return any;
 }
 
-static bool mark_processes(struct ownperf_profile *p, const char *pattern)
+static bool mark_processes(struct profile_tasks *tasks, const char *pattern)
 {
     bool any = false;
-    for (struct profile_process *x = p->processes.at + 1; x <= vec_last(&p->processes); x++)
+    for (struct profile_process *x = tasks->processes.at + 1; x <= vec_last(&tasks->processes); x++)
         if (!pattern || matches(pattern, x->pid, x->name))
             any = x->selected = true;
     return any;
@@ -42,12 +43,13 @@ char *profile_trim(char *text)
     return text + strspn(text, " \t\r\n");
 }
 
-static int mark(struct ownperf_profile *p, const char *list,
-                bool (*marker)(struct ownperf_profile *, const char *), const char *what,
+/* Select what matches an item of the list, or all if there is no list. */
+static int mark(struct profile_tasks *tasks, const char *list,
+                bool (*marker)(struct profile_tasks *, const char *), const char *what,
                 const char *option)
 {
     if (!list) {
-        marker(p, NULL);
+        marker(tasks, NULL);
         return 0;
     }
     scoped_free char *copy = strdup(list);
@@ -57,7 +59,7 @@ static int mark(struct ownperf_profile *p, const char *list,
     bool any = false;
     for (char *rest = copy, *item; (item = strsep(&rest, ","));) {
         item = profile_trim(item);
-        if (*item && !marker(p, item))
+        if (*item && !marker(tasks, item))
             return fail(ESRCH, "no %s matches \"%s\". `ownperf report %s` lists them.", what, item,
                         option);
         any |= *item;
@@ -102,7 +104,7 @@ static bool set_passes(const struct labels *labels, const struct label_set *set,
     return passes;
 }
 
-int labels_select(struct ownperf_profile *p, const char *list)
+static int select_labels(struct labels *labels, const char *list)
 {
     if (!list)
         return 0;
@@ -117,38 +119,72 @@ int labels_select(struct ownperf_profile *p, const char *list)
         if (!*key && !item)
             continue;
         terms[count] = (struct label_term){key, item ? profile_trim(item) : "*"};
-        int err = check_term(&p->labels, &terms[count++]);
+        int err = check_term(labels, &terms[count++]);
         if (err)
             return err;
     }
-    vec_each (set, &p->labels.sets)
-        set->selected = set_passes(&p->labels, set, terms, count);
-    p->labels.filtered = true;
+    vec_each (set, &labels->sets)
+        set->selected = set_passes(labels, set, terms, count);
+    labels->filtered = true;
     return count ? 0 : fail(EINVAL, "the filter names no label");
 }
 
-int profile_select(struct ownperf_profile *p, const char *threads, const char *processes)
+static int select_measure(struct ownperf_profile *p, const char *name)
 {
-    int err = mark(p, threads, mark_threads, "recorded thread", "--threads")
-                  ?: mark(p, processes, mark_processes, "process", "--processes");
-    if (err)
-        return err;
+    const struct measures *measures = &p->measures;
+    p->measure = measures_find(measures, measures->default_id);
+    /* With the sampler off, whatever else was recorded is of more interest. */
+    if (p->measure->id == MEASURE_SAMPLED && !p->sampler.rate && measures->all.count > 1)
+        p->measure = &measures->all.at[1];
+    int err = name ? measures_choose(measures, name, p->sampler.trigger, &p->measure) : 0;
+    p->filter.names_measure = name != NULL;
+    p->filter.measures = p->measure->includes;
+    p->unit = p->measure->unit; /* TRANSITIONAL */
+    return err;
+}
 
+static void drop_unselected_tallies(struct ownperf_profile *p)
+{
+    size_t count = 0;
+    vec_each (tally, &p->tallies)
+        if (profile_tasks_selects(&p->tasks, tally->thread) &&
+            labels_keep(&p->labels, tally->labels))
+            p->tallies.at[count++] = *tally;
+    p->tallies.count = count;
+}
+
+/* Add up the tallies of the measure that is shown, and set the others aside. */
+static int add_up_shown_tallies(struct ownperf_profile *p)
+{
     size_t count = 0;
     vec_each (tally, &p->tallies) {
-        struct profile_thread *thread = &p->threads.at[tally->thread];
-        struct profile_process *process = &p->processes.at[thread->process];
-        if (!thread->selected || !process->selected || !labels_keep(p, tally->labels))
+        if (!measure_includes(p->measure, tally->measure)) {
+            if (vec_push(&p->other_tallies, *tally))
+                return -ENOMEM;
             continue;
+        }
+        struct profile_thread *thread = &p->tasks.threads.at[tally->thread];
         amount_add(&thread->kept, tally->amount);
-        amount_add(&process->kept, tally->amount);
+        amount_add(&p->tasks.processes.at[thread->process].kept, tally->amount);
         amount_add(&p->kept, tally->amount);
         p->tallies.at[count++] = *tally;
     }
     p->tallies.count = count;
-    waits_add_up(p);
-    map_free(&p->tally_by_stack);
-    p->filtered_beyond_labels = threads || processes || p->from || p->to;
-    p->filtered = p->labels.filtered || p->filtered_beyond_labels;
     return 0;
+}
+
+int profile_select(struct ownperf_profile *p, const struct ownperf_load_options *o)
+{
+    int err = select_measure(p, o->measure);
+    err = err ?: select_labels(&p->labels, o->labels);
+    err = err ?: mark(&p->tasks, o->threads, mark_threads, "recorded thread", "--threads");
+    err = err ?: mark(&p->tasks, o->processes, mark_processes, "process", "--processes");
+    if (err)
+        return err;
+    p->filter.is_beyond_labels = o->threads || o->processes || o->from || o->to;
+    p->filter.is_active = p->labels.filtered || p->filter.is_beyond_labels;
+
+    drop_unselected_tallies(p);
+    waits_add_up(p);
+    return add_up_shown_tallies(p);
 }

@@ -50,42 +50,23 @@ void shares_free(struct shares *shares)
     vec_free(&shares->rows);
 }
 
-/* A walk over a stack's functions, inlined ones included, from the innermost out. */
-struct climb {
-    const struct ownperf_profile *profile;
-    uint32_t stack;
-    uint32_t passed; /* lines of its frame */
-};
-
-/* NULL after the outermost. */
-static inline const struct profile_line *climb_next(struct climb *c)
-{
-    const struct ownperf_profile *p = c->profile;
-    for (; c->stack; c->stack = p->stacks.at[c->stack].parent, c->passed = 0) {
-        const struct profile_frame *frame = &p->frames.at[p->stacks.at[c->stack].frame];
-        if (c->passed < frame->line_count)
-            return &p->lines.at[frame->first_line + frame->line_count - ++c->passed];
-    }
-    return NULL;
-}
-
 int shares_by_function(const struct ownperf_profile *p, struct shares *functions)
 {
     /* For each function, the number of the last tally that counted for it, from 1. */
-    scoped_free size_t *stamps = calloc(p->functions.count, sizeof *stamps);
+    scoped_free size_t *stamps = calloc(p->code.functions.count, sizeof *stamps);
     *functions = (struct shares){0};
-    if (!stamps || vec_reserve(&functions->rows, p->functions.count))
+    if (!stamps || vec_reserve(&functions->rows, p->code.functions.count))
         return fail_memory();
 
     struct share *rows = functions->rows.at;
-    for (uint32_t i = 0; i < p->functions.count; i++)
+    for (uint32_t i = 0; i < p->code.functions.count; i++)
         rows[functions->rows.count++] = (struct share){.function = i};
     for (size_t number = 1; number <= p->tallies.count; number++) {
         const struct profile_tally *tally = &p->tallies.at[number - 1];
         uint64_t weight = tally->amount.weight, self = weight;
-        uint64_t off_cpu = p->stacks.at[tally->stack].state == RUN_ON_CPU ? 0 : weight;
-        struct climb climb = {p, .stack = tally->stack};
-        for (const struct profile_line *line; (line = climb_next(&climb)); self = 0) {
+        uint64_t off_cpu = tally->state == RUN_ON_CPU ? 0 : weight;
+        struct line_walk walk = {&p->code, .stack = tally->stack};
+        for (const struct profile_line *line; (line = line_walk_next(&walk)); self = 0) {
             if (stamps[line->function] == number)
                 continue;
             stamps[line->function] = number;
@@ -142,14 +123,15 @@ static int find_name(const struct ownperf_profile *p, const char *given, const c
         return fail_memory();
 
     /* The name that several functions share, such as overloads, means them all. */
-    for (size_t i = 1; i < p->functions.count; i++)
-        if (p->functions.at[i].plain_name && is_equal(p->functions.at[i].plain_name, text))
-            *name = p->functions.at[i].plain_name;
+    for (size_t i = 1; i < p->code.functions.count; i++)
+        if (p->code.functions.at[i].plain_name &&
+            is_equal(p->code.functions.at[i].plain_name, text))
+            *name = p->code.functions.at[i].plain_name;
 
     char first[SHORT_NAME_MAX], second[SHORT_NAME_MAX];
     for (size_t t = 0; t < COUNT_OF(tests) && !*name; t++)
-        for (size_t i = 1; i < p->functions.count; i++) {
-            const char *candidate = p->functions.at[i].name;
+        for (size_t i = 1; i < p->code.functions.count; i++) {
+            const char *candidate = p->code.functions.at[i].name;
             if (candidate == *name || !tests[t](candidate, text))
                 continue;
             if (*name)
@@ -162,7 +144,7 @@ static int find_name(const struct ownperf_profile *p, const char *given, const c
 
 static bool in_focus(const struct ownperf_profile *p, const struct focus *focus, uint32_t function)
 {
-    const struct profile_function *candidate = &p->functions.at[function];
+    const struct profile_function *candidate = &p->code.functions.at[function];
     return candidate->name == focus->name || candidate->plain_name == focus->name;
 }
 
@@ -181,14 +163,14 @@ static int count_tally(const struct ownperf_profile *p, size_t index, struct foc
                        struct focus_counting *c)
 {
     const struct profile_tally *tally = &p->tallies.at[index];
-    struct climb climb = {p, .stack = tally->stack};
-    const struct profile_line *callee = NULL, *line = climb_next(&climb), *caller;
+    struct line_walk walk = {&p->code, .stack = tally->stack};
+    const struct profile_line *callee = NULL, *line = line_walk_next(&walk), *caller;
     uint64_t weight = tally->amount.weight;
     /* The weight if this function, or its callee, is the innermost, and otherwise 0. */
     uint64_t self = weight, callee_self = 0;
     bool is_present = false;
     for (; line && weight; callee = line, line = caller, callee_self = self, self = 0) {
-        caller = climb_next(&climb);
+        caller = line_walk_next(&walk);
         if (!in_focus(p, focus, line->function))
             continue;
         is_present = true;

@@ -12,7 +12,8 @@ struct noting {
 static int note_sample(struct timeline_consumer *self, const struct timed_sample *s)
 {
     struct ownperf_profile *p = ((struct noting *)self)->profile;
-    struct label_vote vote = {profile_first_entry(p, s->thread), labels_keep(p, s->labels) ? 1 : -1,
+    struct label_vote vote = {profile_first_entry(p, s->thread),
+                              labels_keep(&p->labels, s->labels) ? 1 : -1,
                               s->time - s->duration / 2};
     return s->labels && !s->has_no_place ? vec_push(&p->traces.votes, vote) : 0;
 }
@@ -52,23 +53,26 @@ static uint32_t thread_of(const struct ownperf_profile *p, const struct traced *
 
 bool span_filter_keeps_point(const struct ownperf_profile *p, const struct traced *e)
 {
-    return !p->filtered ||
-           profile_keeps(p, &p->threads.at[threads_named_at(p, thread_of(p, e), e->time)], e->time);
+    return !p->filter.is_active ||
+           profile_keeps(p, &p->tasks.threads.at[threads_named_at(p, thread_of(p, e), e->time)],
+                         e->time);
 }
 
 bool span_filter_keeps(const struct ownperf_profile *p, const struct traced *e, uint64_t start,
                        uint64_t end)
 {
-    if (!p->filtered)
+    if (!p->filter.is_active)
         return true;
     uint32_t thread = threads_named_at(p, thread_of(p, e), start + (end - start) / 2);
-    uint64_t first = p->from && start < p->begin + p->from ? p->begin + p->from : start;
-    return first <= end && profile_keeps(p, &p->threads.at[thread], first) &&
+    uint64_t first =
+        p->filter.from && start < p->begin + p->filter.from ? p->begin + p->filter.from : start;
+    return first <= end && profile_keeps(p, &p->tasks.threads.at[thread], first) &&
            (!p->labels.filtered || lead_before(p, thread, end) > lead_before(p, thread, start));
 }
 
 uint64_t span_latest_end(const struct ownperf_profile *p, const struct traced *begin)
 {
-    uint64_t end = p->processes.at[p->threads.at[thread_of(p, begin)].process].end ?: p->end;
+    uint64_t end =
+        p->tasks.processes.at[p->tasks.threads.at[thread_of(p, begin)].process].end ?: p->end;
     return end > begin->time ? end : begin->time;
 }

@@ -29,8 +29,8 @@ static int consider(struct ownperf_profile *p, const char *path, const char **pa
         return 0;
     int worth = 1 + !!elf_file_section(&file, ".symtab", NULL) + 2 * lines_present(&file);
 
-    for (size_t i = 1; i < p->modules.count; i++) {
-        const struct profile_module *module = &p->modules.at[i];
+    for (size_t i = 1; i < p->code.modules.count; i++) {
+        const struct profile_module *module = &p->code.modules.at[i];
         bool same = *module->build_id && !strcmp(module->build_id, file.build_id);
         if (same && worth > matches[i].worth) {
             matches[i].worth = worth;
@@ -48,8 +48,8 @@ static int consider(struct ownperf_profile *p, const char *path, const char **pa
 static int judge(const struct ownperf_profile *p, const char *folder, const struct match *matches)
 {
     bool any = false;
-    for (size_t i = 1; i < p->modules.count; i++) {
-        const struct profile_module *module = &p->modules.at[i];
+    for (size_t i = 1; i < p->code.modules.count; i++) {
+        const struct profile_module *module = &p->code.modules.at[i];
         const struct match *m = &matches[i];
         any |= m->worth;
         if (m->worth || !m->impostor)
@@ -70,7 +70,7 @@ static int judge(const struct ownperf_profile *p, const char *folder, const stru
 
 int symbol_folder_match(struct ownperf_profile *p, const char *folder, const char **paths)
 {
-    scoped_free struct match *matches = calloc(p->modules.count, sizeof *matches);
+    scoped_free struct match *matches = calloc(p->code.modules.count, sizeof *matches);
     if (!matches)
         return fail_memory();
     FTS *tree = access(folder, R_OK) ? NULL

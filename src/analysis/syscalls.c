@@ -37,7 +37,7 @@ static bool makes_sense(const struct ownperf_profile *p, const struct event *e)
     const struct syscalls *s = &p->syscalls;
     uint32_t name = e->syscall.name - 1;
     uint8_t count = e->syscall.arguments.count;
-    return name < s->names.count && e->syscall.stack < p->stacks.count &&
+    return name < s->names.count && e->syscall.stack < p->code.stacks.count &&
            e->syscall.duration <= e->time && count <= SYSCALL_ARGUMENTS &&
            (!count || s->names.at[name].parameters[count - 1].name);
 }
@@ -45,13 +45,13 @@ static bool makes_sense(const struct ownperf_profile *p, const struct event *e)
 static int on_call(struct ownperf_profile *p, const struct event *e)
 {
     struct syscalls *s = &p->syscalls;
-    struct syscall_owner owner = {s->count++, map_get(&p->thread_by_tid, e->syscall.tid)};
+    struct syscall_owner owner = {s->count++, map_get(&p->tasks.thread_by_tid, e->syscall.tid)};
     if (!owner.thread || !makes_sense(p, e))
         return -EBADMSG;
     s->ends_lost += !!(e->syscall.flags & SYSCALL_END_LOST);
     if (map_get(&s->owner_by_tid, e->syscall.tid) == owner.thread)
         return 0;
-    p->threads.at[owner.thread].traced = true;
+    p->tasks.threads.at[owner.thread].traced = true;
     return vec_push(&s->owners, owner) ?: map_put(&s->owner_by_tid, e->syscall.tid, owner.thread);
 }
 
@@ -72,7 +72,7 @@ int syscalls_accept(struct ownperf_profile *p, const struct event *e)
     case EVENT_SYSCALL:
         return on_call(p, e);
     case EVENT_KERNEL_SAMPLE:
-        return e->kernel_sample.stack - 1 < p->stacks.count - 1 ? 0 : -EBADMSG;
+        return e->kernel_sample.stack - 1 < p->code.stacks.count - 1 ? 0 : -EBADMSG;
     default:
         s->lost += e->lost.count;
         return profile_keep_text(p, &s->loss_cause, e->lost.cause);
@@ -121,8 +121,9 @@ static int play_call(struct playing *play, const struct event *e)
     play->samples.count = 0;
     memcpy(call.arguments, e->syscall.arguments.words, call.argument_count * sizeof(uint64_t));
     /* A range of time keeps every call that reaches into it. */
-    uint64_t first = call.start > p->begin + p->from ? call.start : p->begin + p->from;
-    return first <= e->time && profile_keeps(p, &p->threads.at[call.thread], first)
+    uint64_t first =
+        call.start > p->begin + p->filter.from ? call.start : p->begin + p->filter.from;
+    return first <= e->time && profile_keeps(p, &p->tasks.threads.at[call.thread], first)
                ? play->visit(play->context, &call)
                : 0;
 }
@@ -132,7 +133,8 @@ static int play_event(struct consumer *self, const struct event *e)
     struct playing *play = (struct playing *)self;
     if (e->kind == EVENT_SYSCALL)
         return play_call(play, e);
-    if (e->kind != EVENT_KERNEL_SAMPLE || e->kernel_sample.stack >= play->profile->stacks.count)
+    if (e->kind != EVENT_KERNEL_SAMPLE ||
+        e->kernel_sample.stack >= play->profile->code.stacks.count)
         return 0;
     return vec_push(&play->samples,
                     (struct kernel_sample){e->kernel_sample.offset, e->kernel_sample.weight,

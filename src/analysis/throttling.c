@@ -34,3 +34,19 @@ void throttled_free(struct throttled_cgroups *all)
         free(cgroup->name);
     vec_free(&all->cgroups);
 }
+
+void pressure_accept(struct pressure *p, const struct event *e)
+{
+    if (!p->first_time)
+        *p = (struct pressure){e->time, e->cpu_pressure.waited};
+    p->last_time = e->time;
+    p->last = e->cpu_pressure.waited;
+}
+
+double pressure_share(const struct pressure *p)
+{
+    if (p->last_time <= p->first_time || p->last < p->first)
+        return -1;
+    double share = (double)(p->last - p->first) / (double)(p->last_time - p->first_time);
+    return share < 1 ? share : 1;
+}

@@ -11,66 +11,41 @@ struct player {
     struct timeline_consumer *to;
     struct thread_replay threads;
     struct timed_state *states; /* by thread: each one's latest, which is still open */
+    uint64_t *last_on_cpu;      /* by a thread's first entry: the time of its latest sample */
 };
 
 static void player_free(struct player *t)
 {
     map_free(&t->threads.by_tid);
     free(t->states);
-}
-
-static uint64_t elapsed(const struct ownperf_profile *p, uint64_t time)
-{
-    return time > p->begin ? time - p->begin : 0;
-}
-
-static bool is_selected(const struct ownperf_profile *p, uint32_t thread)
-{
-    return p->threads.at[thread].selected &&
-           p->processes.at[p->threads.at[thread].process].selected;
+    free(t->last_on_cpu);
 }
 
 static int on_sample(struct player *t, const struct event *e)
 {
     const struct ownperf_profile *p = t->profile;
-    struct timed_sample s = {map_get(&t->threads.by_tid, e->sample.tid), e->sample.stack,
-                             labels_find(p, e->sample.labels), elapsed(p, e->time),
-                             .weight = e->sample.weight};
-    if (!profile_keeps(p, &p->threads.at[s.thread], e->time) || !labels_keep(p, s.labels) ||
-        s.stack >= p->stacks.count)
-        return 0;
-    s.has_no_place = p->stacks.at[s.stack].uncovered;
-    return t->to->sample(t->to, &s);
-}
+    uint32_t thread = map_get(&t->threads.by_tid, e->sample.tid);
+    uint64_t *last_on_cpu = &t->last_on_cpu[profile_first_entry(p, thread)];
+    if (e->sample.measure == MEASURE_SAMPLED && e->sample.stack < p->code.stacks.count &&
+        !p->code.stacks.at[e->sample.stack].uncovered)
+        *last_on_cpu = profile_elapsed(p, e->time);
 
-static int on_wait(struct player *t, const struct event *e)
-{
-    const struct ownperf_profile *p = t->profile;
-    struct kept_wait kept;
-    if (!waits_keep(p, e, &kept) || e->wait.stack >= p->stacks.count)
+    struct timed_sample sample;
+    if (!samples_keep(p, thread, e, &sample))
         return 0;
-    struct timed_sample s = {
-        .thread = map_get(&t->threads.by_tid, e->wait.tid),
-        .stack = e->wait.stack,
-        .labels = labels_find(p, e->wait.labels),
-        .time = elapsed(p, kept.end),
-        .weight = kept.weight,
-        .duration = kept.end - kept.start,
-        /* Switch records show no wait so short. It holds the sleeps that no tick saw. */
-        .has_no_place = p->waits.switches && e->wait.duration == 1,
-    };
-    return is_selected(p, s.thread) && labels_keep(p, s.labels) ? t->to->sample(t->to, &s) : 0;
+    sample.stack_time = *last_on_cpu;
+    return t->to->sample(t->to, &sample);
 }
 
 static int enter(struct player *t, uint32_t thread, enum run_state state, uint64_t time)
 {
     const struct ownperf_profile *p = t->profile;
     struct timed_state past = t->states[thread];
-    t->states[thread] = (struct timed_state){thread, state, elapsed(p, time)};
+    t->states[thread] = (struct timed_state){thread, state, profile_elapsed(p, time)};
     past.duration = profile_clip(p, p->begin + past.start, time);
-    past.start = past.start > p->from ? past.start : p->from;
+    past.start = past.start > p->filter.from ? past.start : p->filter.from;
     return past.state != RUN_UNKNOWN && past.state < RUN_ENDED && past.duration &&
-                   is_selected(p, thread)
+                   profile_tasks_selects(&p->tasks, thread)
                ? t->to->state(t->to, &past)
                : 0;
 }
@@ -94,28 +69,26 @@ static int on_switch(struct player *t, const struct event *e)
     if (e->run_state.tid)
         return enter(t, map_get(&t->threads.by_tid, e->run_state.tid), e->run_state.state, e->time);
     /* Records were lost, so any thread may have changed its state unseen. */
-    memset(t->states, 0, t->profile->threads.count * sizeof *t->states);
+    memset(t->states, 0, t->profile->tasks.threads.count * sizeof *t->states);
     return 0;
 }
 
 static int on_loss(struct player *t, const struct event *e)
 {
+    static const char *const names[LOSS_KIND_COUNT] = {
+        [LOSS_OF_SAMPLES] = "samples or other records", [LOSS_OF_DETAILS] = "details of samples",
+        [LOSS_OF_SYSCALLS] = "records of system calls", [LOSS_OF_TRACED] = "traced events",
+        [LOSS_BY_OVERWRITING] = "traced events",
+    };
     const struct ownperf_profile *p = t->profile;
-    struct timed_loss loss = {.time = elapsed(p, e->time)};
-    if (e->kind == EVENT_TRACE_LOST) {
-        loss.thread =
-            map_get(&p->traces.thread_by_ids, map_pair(e->trace_lost.pid, e->trace_lost.tid));
-        loss.what = "traced events";
-        loss.cause = e->trace_lost.cause;
-        loss.count = e->trace_lost.count;
-    } else {
-        loss.what = e->kind == EVENT_LOST          ? "samples or other records"
-                    : e->kind == EVENT_DETAIL_LOST ? "details of samples"
-                                                   : "records of system calls";
-        loss.cause = e->lost.cause;
-        loss.count = e->lost.count;
-    }
-    return !loss.thread || is_selected(p, loss.thread) ? t->to->loss(t->to, &loss) : 0;
+    const struct event_lost *lost = &e->lost;
+    if (lost->what >= LOSS_KIND_COUNT || !names[lost->what])
+        return 0;
+    struct timed_loss loss = {map_get(&p->traces.thread_by_ids, map_pair(lost->pid, lost->tid)),
+                              names[lost->what], lost->cause, profile_elapsed(p, e->time),
+                              lost->count};
+    return !loss.thread || profile_tasks_selects(&p->tasks, loss.thread) ? t->to->loss(t->to, &loss)
+                                                                         : 0;
 }
 
 static int on_event(struct consumer *self, const struct event *e)
@@ -126,14 +99,9 @@ static int on_event(struct consumer *self, const struct event *e)
         return on_thread(t, e);
     case EVENT_SAMPLE:
         return t->to->sample ? on_sample(t, e) : 0;
-    case EVENT_WAIT:
-        return t->to->sample ? on_wait(t, e) : 0;
     case EVENT_SWITCH:
         return t->to->state ? on_switch(t, e) : 0;
     case EVENT_LOST:
-    case EVENT_DETAIL_LOST:
-    case EVENT_TRACE_LOST:
-    case EVENT_SYSCALLS_LOST:
         return t->to->loss ? on_loss(t, e) : 0;
     default:
         return 0;
@@ -143,10 +111,12 @@ static int on_event(struct consumer *self, const struct event *e)
 static int play_events(struct player *t)
 {
     const struct ownperf_profile *p = t->profile;
-    if (!(t->states = calloc(p->threads.count, sizeof *t->states)))
+    t->states = calloc(p->tasks.threads.count, sizeof *t->states);
+    t->last_on_cpu = calloc(p->tasks.threads.count, sizeof *t->last_on_cpu);
+    if (!t->states || !t->last_on_cpu)
         return fail_memory();
     int err = reader_play(p->reader, &t->consumer, NULL);
-    for (uint32_t i = 1; !err && t->to->state && i < p->threads.count; i++)
+    for (uint32_t i = 1; !err && t->to->state && i < p->tasks.threads.count; i++)
         err = enter(t, i, RUN_UNKNOWN, p->end);
     return err;
 }
@@ -172,14 +142,14 @@ static int play_span(struct player *t, struct timed_span span,
 static int on_point(struct span_consumer *self, const struct traced *e)
 {
     struct player *t = player_of(self);
-    struct timed_span point = {.start = elapsed(t->profile, e->time), .begin = e, .end = e};
+    struct timed_span point = {.start = profile_elapsed(t->profile, e->time), .begin = e, .end = e};
     return play_span(t, point, t->to->point);
 }
 
 static int on_span(struct span_consumer *self, const struct traced *begin, const struct traced *end)
 {
     struct player *t = player_of(self);
-    uint64_t time = elapsed(t->profile, end->time), duration = traced_duration(end);
+    uint64_t time = profile_elapsed(t->profile, end->time), duration = traced_duration(end);
     duration = duration < time ? duration : time;
     return play_span(t, (struct timed_span){0, NULL, time - duration, duration, begin, end},
                      t->to->span);
@@ -189,7 +159,7 @@ static int on_unfinished(struct span_consumer *self, const struct traced *begin,
 {
     struct player *t = player_of(self);
     const struct ownperf_profile *p = t->profile;
-    struct timed_span span = {.start = elapsed(p, begin->time),
+    struct timed_span span = {.start = profile_elapsed(p, begin->time),
                               .duration = span_latest_end(p, begin) - begin->time,
                               .begin = begin};
     return surely_open ? play_span(t, span, t->to->span) : 0;
@@ -199,7 +169,7 @@ static int on_call(void *context, const struct profile_syscall *call)
 {
     struct player *t = context;
     struct timed_call timed = {call->thread, syscall_name(t->profile, call),
-                               elapsed(t->profile, call->start), call->duration, call};
+                               profile_elapsed(t->profile, call->start), call->duration, call};
     return t->to->call(t->to, &timed);
 }
 

@@ -5,16 +5,6 @@
 
 #include "analysis/profile.h"
 
-/* On a CPU or off it, as its stack's `state` says. */
-struct timed_sample {
-    uint32_t thread, stack, labels;
-    uint64_t time, weight;
-    /* A wait lasted so long, up to `time`. Its weight is more if it stands for other waits too. */
-    uint64_t duration;
-    /* Its weight was spent at some time before `time`, and so belongs to no particular span. */
-    bool has_no_place;
-};
-
 /* As switch records tell it. Nothing is played for a time when the state is not known. */
 struct timed_state {
     uint32_t thread;

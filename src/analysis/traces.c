@@ -2,22 +2,14 @@
 #include "base/error.h"
 #include "base/scope.h"
 
-static int on_loss(struct ownperf_profile *p, const struct event *e)
+static int on_loss(struct ownperf_profile *p, const struct event_lost *lost)
 {
-    struct traces *t = &p->traces;
-    if (e->trace_lost.overwritten) {
-        t->overwritten += e->trace_lost.count;
+    if (lost->what == LOSS_BY_OVERWRITING) {
+        p->traces.overwritten += lost->count;
         return 0;
     }
-    struct trace_loss loss = {.count = e->trace_lost.count};
-    int err = profile_keep_text(p, &loss.cause, e->trace_lost.cause);
-    size_t i = 0;
-    while (i < t->losses.count && t->losses.at[i].cause != loss.cause)
-        i++;
-    t->lost += loss.count;
-    if (i < t->losses.count)
-        t->losses.at[i].count += loss.count;
-    return err ?: i < t->losses.count ? 0 : vec_push(&t->losses, loss);
+    p->traces.lost += lost->count;
+    return losses_add(&p->traces.losses, &p->strings, lost);
 }
 
 static int on_thread(struct ownperf_profile *p, const struct event *e)
@@ -52,8 +44,8 @@ int traces_accept(struct ownperf_profile *p, const struct event *e)
         return 0;
     case EVENT_TRACED_THREAD:
         return on_thread(p, e);
-    case EVENT_TRACE_LOST:
-        return on_loss(p, e);
+    case EVENT_LOST:
+        return on_loss(p, &e->lost);
     case EVENT_SNAPSHOT:
         p->traces.snapshots++;
         return 0;
@@ -66,24 +58,24 @@ int traces_accept(struct ownperf_profile *p, const struct event *e)
 static int settle_thread(struct ownperf_profile *p, const struct traced_thread *traced)
 {
     int err = 0;
-    if (!map_get(&p->process_by_pid, traced->pid)) {
-        if ((err = profile_add_process(p, traced->pid, 0, p->begin)))
+    if (!map_get(&p->tasks.process_by_pid, traced->pid)) {
+        if ((err = profile_tasks_add_process(&p->tasks, traced->pid, 0, p->begin)))
             return err;
-        vec_last(&p->processes)->name = traced->name;
-        vec_last(&p->processes)->end = p->end; /* nothing says that it ran on */
+        vec_last(&p->tasks.processes)->name = traced->name;
+        vec_last(&p->tasks.processes)->end = p->end; /* nothing says that it ran on */
     }
 
-    uint64_t index = map_get(&p->thread_by_tid, traced->tid);
-    if (!index || p->processes.at[p->threads.at[index].process].pid != traced->pid) {
-        index = p->threads.count;
-        err =
-            vec_push(&p->threads,
-                     (struct profile_thread){traced->tid, map_get(&p->process_by_pid, traced->pid),
-                                             .name = traced->name});
+    uint64_t index = map_get(&p->tasks.thread_by_tid, traced->tid);
+    if (!index || p->tasks.processes.at[p->tasks.threads.at[index].process].pid != traced->pid) {
+        index = p->tasks.threads.count;
+        err = vec_push(&p->tasks.threads,
+                       (struct profile_thread){traced->tid,
+                                               map_get(&p->tasks.process_by_pid, traced->pid),
+                                               .name = traced->name});
     }
     if (err)
         return err;
-    p->threads.at[index].traced = true;
+    p->tasks.threads.at[index].traced = true;
     return map_put(&p->traces.thread_by_ids, map_pair(traced->pid, traced->tid), index);
 }
 
@@ -132,7 +124,7 @@ static int on_traced(struct trace_consumer *self, const struct traced *e)
 {
     struct adding *adding = (struct adding *)self;
     adding->profile->traces.events++;
-    return adding->profile->filtered ? 0 : add_event(adding, e);
+    return adding->profile->filter.is_active ? 0 : add_event(adding, e);
 }
 
 static int on_kept_point(struct span_consumer *self, const struct traced *e)
@@ -269,7 +261,7 @@ int traces_add_up(struct ownperf_profile *p, const struct ownperf_progress *prog
         err = err ?: keep_names(p, *shape) ?: find_row(&adding, *shape);
     err = err ?: reader_play_traced(p->reader, &adding.consumer, progress);
     /* The filters take or leave a span whole, so they need its ends joined. */
-    if (!err && p->filtered && p->traces.events)
+    if (!err && p->filter.is_active && p->traces.events)
         err = span_filter_prepare(p) ?: span_pairs_play(p, &adding.span_consumer);
     vec_each (shape, &catalog->shapes)
         err = err ?: add_tally(p, *shape, &tallies[(*shape)->id - 1]);

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "analysis/durations.h"
-#include "base/map.h"
+#include "analysis/losses.h"
 #include "base/progress.h"
 #include "events/tracepoint.h"
 
@@ -29,11 +29,6 @@ struct trace_row {
     VEC(struct trace_counter) counters;
 };
 
-struct trace_loss {
-    const char *cause;
-    uint64_t count;
-};
-
 struct traced_thread {
     uint32_t pid, tid;
     const char *name;
@@ -57,7 +52,7 @@ struct traces {
     VEC(struct trace_row) points, spans; /* by count and by total time, largest first */
     VEC(const char *) names;             /* of each shape, then of its counters */
     VEC(uint32_t) first_names;           /* by shape's ID less one */
-    VEC(struct trace_loss) losses;       /* but for those overwritten */
+    struct losses losses;                /* but for those overwritten */
     VEC(struct traced_thread) threads;   /* until they are settled */
     VEC(struct label_vote) votes;        /* by thread, then by time */
     struct map thread_by_ids;            /* by process and thread ID */

@@ -1,66 +1,18 @@
-/* The vocabulary that the collector speaks and every consumer reads.
+/* Events: what the collector emits and every consumer reads. kinds.h lists them with their fields.
  *
  * Events come in time order. Modules, functions, frames and stacks are each numbered 1, 2, 3...
  * and defined before their first use; the same one may be defined again under a new number.
- * Pointers in an event are valid only during the call that delivers it. */
+ * Pointers in an event are valid only during the call that delivers it.
+ *
+ * A measure is a quantity that can be charged to stacks, such as CPU time or allocated bytes. A
+ * sample gives an amount of one measure, its weight, to a thread and a stack. A wait is a sample of
+ * a thread that was off the CPU, and has the interval for which it was. */
 #pragma once
 
+#include <stdbool.h>
 #include <stdint.h>
 
-/* The values are stored in recordings. */
-enum event_kind {
-    EVENT_BEGIN = 1,
-    EVENT_END = 2,
-    EVENT_LOST = 3,
-    EVENT_UNSAMPLED = 4,
-    EVENT_CPU_TIME = 5,
-    EVENT_FORK = 6,
-    EVENT_EXEC = 7,
-    EVENT_COMMAND = 8,
-    EVENT_EXIT = 9,
-    EVENT_THREAD = 10,
-    EVENT_MODULE = 11,
-    EVENT_FUNCTION = 12,
-    EVENT_FRAME = 13,
-    EVENT_STACK = 14,
-    EVENT_SAMPLE = 15,
-    EVENT_TRACING = 16,
-    EVENT_SITE = 17,
-    EVENT_TRACEPOINT = 18,
-    EVENT_TRACED_THREAD = 19,
-    EVENT_TRACE_LOST = 20,
-    EVENT_SNAPSHOT = 21,
-    EVENT_SWITCH = 22,
-    EVENT_WAIT = 23,
-    EVENT_WALL = 24,
-    EVENT_TICKS = 25,
-    EVENT_LABELLED_SAMPLE = 26, /* only in a file: consumers get an EVENT_SAMPLE */
-    EVENT_FRAME_SOURCE = 27,
-    EVENT_DETAIL_LOST = 28, /* told of as `lost`, but the samples themselves are kept */
-    EVENT_SYSCALLS = 29,
-    EVENT_SYSCALL_NAME = 30,
-    EVENT_SYSCALL = 31,
-    EVENT_KERNEL_SAMPLE = 32,
-    EVENT_SYSCALLS_LOST = 33,
-    EVENT_PT = 34,
-    EVENT_PT_CLOCK = 35,
-    EVENT_PT_CODE = 36,
-    EVENT_PT_BUFFER = 37,
-    EVENT_PT_DATA = 38,
-    EVENT_PT_LOST = 39,
-    EVENT_PT_UNTRACED = 40,
-    EVENT_THROTTLING = 41,
-    EVENT_PIECE = 42,
-    EVENT_CPU_PRESSURE = 43,
-    /* These three are only in a file. The kinds from here on were not in format 1. */
-    EVENT_LAYOUT = 44,
-    EVENT_FILE = 45,
-    EVENT_CONTINUED = 46,
-    EVENT_WARNING = 47,
-    EVENT_UNCOVERED = 48, /* only in a file: consumers get an EVENT_SAMPLE */
-    EVENT_STATUS = 49,
-    EVENT_KINDS
-};
+/* The values of all the enums here are stored in recordings. */
 
 enum run_state {
     RUN_UNKNOWN = 0,
@@ -78,19 +30,42 @@ enum module_kind {
     MODULE_RUNTIME = 3, /* JIT code or a script: addresses are offsets in the function */
 };
 
-/* The root of a stack that could not be finished. Like all such markers it has module 0. */
+/* What an EVENT_LOST counts. */
+enum loss_kind {
+    LOSS_OF_SAMPLES = 0,
+    LOSS_OF_DETAILS = 1, /* code events, labels or interpreters' frames; the samples are kept */
+    LOSS_OF_SYSCALLS = 2,
+    LOSS_OF_TRACED = 3,
+    LOSS_BY_OVERWRITING = 4, /* of traced events, by the flight recorder, as was asked */
+    LOSS_OF_PT = 5,          /* gaps in the trace */
+    LOSS_KIND_COUNT
+};
+
+/* The IDs of measures. */
+enum {
+    MEASURE_SAMPLED = 0, /* CPU time or the chosen event, as EVENT_BEGIN says */
+    MEASURE_OFF_CPU = 1,
+    MEASURE_WALL = 2, /* the sum of those two */
+    MEASURE_FIRST_FREE = 3,
+    MEASURES_MAX = 64,
+};
+
+/* The units that readers know. They take any other for a plain count. */
+#define UNIT_NANOSECONDS "nanoseconds"
+#define UNIT_BYTES "bytes"
+#define UNIT_COUNT "count"
+
+/* A marker is a function of module 0, which stands for something other than code. This one is the
+ * root of a stack that could not be finished. */
 #define TRUNCATED_NAME "[truncated]"
 
-/* The stack of an EVENT_WAIT ends in one of these markers. */
-#define OFF_CPU_NAME "[off-cpu]"
-#define PREEMPTED_NAME "[preempted]"
-
-/* CPU time that no sample covers comes as samples whose stack is just one of these markers. */
+/* CPU time that no sample covers comes as samples whose stack ends in one of these markers. */
 #define NOT_SAMPLED_NAME "[not sampled]"
 #define SYSTEM_TIME_NAME "[system time]"
 
-/* The `unit` of a recording whose weights are CPU time. */
-#define UNIT_NANOSECONDS "nanoseconds"
+/* A profile shows a wait under one of these. They are not part of the wait's event. */
+#define OFF_CPU_NAME "[off-cpu]"
+#define PREEMPTED_NAME "[preempted]"
 
 struct id_list {
     uint16_t count;
@@ -102,224 +77,80 @@ struct word_list {
     const void *words; /* uint64_t each, not aligned */
 };
 
+/* Where an older recording must be read otherwise than today's, to give the figures that it always
+ * gave. Only recording/format1.c sets any. */
+struct reading_rules {
+    bool keeps_last_thread_name;  /* a thread's last name holds for all of its samples */
+    bool sums_process_times;      /* no sample stands for another process, so their times add up */
+    bool trusts_preempted_stacks; /* waits count as they are, whatever the switch records say */
+};
+
+/* Expands to MACRO(member, TYPE, field) for each (TYPE, field) that follows. */
+/* clang-format off */
+#define EACH_FIELD(MACRO, member, ...)                                                           \
+    FIELDS_BY_COUNT(_, ##__VA_ARGS__, 12, 11, 10, 9, 8, 7, 6, 5, 4, 3, 2, 1, 0)(MACRO, member, \
+                                                                                __VA_ARGS__)
+#define FIELDS_BY_COUNT(_, a, b, c, d, e, f, g, h, i, j, k, l, count, ...) FIELDS_##count
+#define WITHOUT_PARENTHESES(...) __VA_ARGS__
+#define FIELD_CALL(MACRO, ...) MACRO(__VA_ARGS__)
+#define FIELDS_0(MACRO, m, ...)
+#define FIELDS_1(MACRO, m, f) FIELD_CALL(MACRO, m, WITHOUT_PARENTHESES f)
+#define FIELDS_2(MACRO, m, f, ...) FIELDS_1(MACRO, m, f) FIELDS_1(MACRO, m, __VA_ARGS__)
+#define FIELDS_3(MACRO, m, f, ...) FIELDS_1(MACRO, m, f) FIELDS_2(MACRO, m, __VA_ARGS__)
+#define FIELDS_4(MACRO, m, f, ...) FIELDS_1(MACRO, m, f) FIELDS_3(MACRO, m, __VA_ARGS__)
+#define FIELDS_5(MACRO, m, f, ...) FIELDS_1(MACRO, m, f) FIELDS_4(MACRO, m, __VA_ARGS__)
+#define FIELDS_6(MACRO, m, f, ...) FIELDS_1(MACRO, m, f) FIELDS_5(MACRO, m, __VA_ARGS__)
+#define FIELDS_7(MACRO, m, f, ...) FIELDS_1(MACRO, m, f) FIELDS_6(MACRO, m, __VA_ARGS__)
+#define FIELDS_8(MACRO, m, f, ...) FIELDS_1(MACRO, m, f) FIELDS_7(MACRO, m, __VA_ARGS__)
+#define FIELDS_9(MACRO, m, f, ...) FIELDS_1(MACRO, m, f) FIELDS_8(MACRO, m, __VA_ARGS__)
+#define FIELDS_10(MACRO, m, f, ...) FIELDS_1(MACRO, m, f) FIELDS_9(MACRO, m, __VA_ARGS__)
+#define FIELDS_11(MACRO, m, f, ...) FIELDS_1(MACRO, m, f) FIELDS_10(MACRO, m, __VA_ARGS__)
+#define FIELDS_12(MACRO, m, f, ...) FIELDS_1(MACRO, m, f) FIELDS_11(MACRO, m, __VA_ARGS__)
+
+/* The C type of each type of field. */
+#define C_TYPE_U8 uint8_t
+#define C_TYPE_U32 uint32_t
+#define C_TYPE_U64 uint64_t
+#define C_TYPE_ADDRESS uint64_t
+#define C_TYPE_S64 int64_t
+#define C_TYPE_STRING const char *
+#define C_TYPE_IDS struct id_list
+#define C_TYPE_WORDS struct word_list
+#define C_TYPE_FLAG bool
+#define C_TYPE_RULES struct reading_rules
+
+// NOLINTBEGIN(bugprone-macro-parentheses): these make declarations
+enum event_kind {
+#define KIND(number, constant, ...) constant = number,
+#define KIND_SHARING KIND
+#define FORM KIND
+#include "events/kinds.h"
+    EVENT_KINDS = 64 /* above every number */
+};
+
+#define DECLARE_FIELD(member, TYPE, field) C_TYPE_##TYPE field;
+#define KIND(number, constant, name, member, role, ...) \
+    struct event_##member { EACH_FIELD(DECLARE_FIELD, member, __VA_ARGS__) };
+#define KIND_SHARING(...)
+#define FORM(...)
+#include "events/kinds.h"
+
 struct event {
     enum event_kind kind;
     uint64_t time;
     union {
-        struct {
-            const char *engine;
-            const char *trigger; /* the event that is sampled */
-            const char *unit;    /* of weights */
-            uint32_t rate;       /* requested, in Hz */
-            uint64_t period;     /* the weight of one period; 0 if it varies */
-            uint32_t stack_bytes;
-            uint8_t samples_system_time;
-            uint64_t unix_time; /* in nanoseconds */
-        } begin;
-        struct {
-            const char *cause;
-            uint64_t count;
-        } lost;
-        struct {
-            uint32_t pid, tid; /* tid 0: the whole process */
-            const char *reason;
-        } unsampled;
-        struct {
-            uint32_t pid;           /* 0: all processes, those that have ended too */
-            uint64_t total, system; /* nanoseconds since the recording began */
-        } cpu_time;
-        struct {
-            uint32_t pid, parent; /* parent 0: none in the recording */
-        } fork;
-        struct {
-            uint32_t pid;
-            const char *name;
-        } exec;
-        struct {
-            uint32_t pid;
-            const char *line;
-        } command;
-        struct {
-            uint32_t pid;
-        } exit;
-        struct { /* before its first sample or traced event, and when its name changes */
-            uint32_t pid, tid;
-            const char *name;
-        } thread;
-        struct { /* holds until the thread's next; tid 0: records were lost, so all are unknown */
-            uint32_t tid, cpu;
-            uint8_t state;
-        } run_state;
-        struct { /* an off-CPU sample */
-            uint32_t tid, stack;
-            uint64_t weight;
-            uint8_t inferred;   /* the walk used a register that was worked out, not read */
-            const char *labels; /* as for a sample, but "" for none */
-            /* The sleep itself lasted so long, and ended so long before the event's time. Its
-             * weight can be more, since a short sleep also stands for those that no tick saw. */
-            uint64_t duration, ended_ago;
-        } wait;
-        struct {
-            uint32_t rate;
-        } wall;
-        struct { /* the sampler thread's, since the last such event */
-            uint64_t taken, missed;
-        } ticks;
-        struct {
-            uint32_t id;
-            uint8_t kind;
-            const char *path;
-            const char *build_id; /* hexadecimal, or "" */
-        } module;
-        struct {
-            uint32_t id, module;
-            uint64_t start;
-            const char *name; /* as in the symbol table, or "" */
-            /* For a local symbol, the source file that the symbol table puts it in. The second
-             * file of one name is "NAME#2". May be "" or NULL, as may the next. */
-            const char *source;
-            /* The symbols of other functions that were folded into this code, between spaces. */
-            const char *aliases;
-        } function;
-        struct {
-            uint32_t id, function;
-            uint64_t address; /* inside the running or calling instruction */
-        } frame;
-        struct { /* of a runtime's frame. It may come after samples, and name the frame anew. */
-            uint32_t frame, function, line;
-            const char *file;
-        } frame_source;
-        /* Each frame, outermost first, defines a stack on top of the one before. The first goes
-         * on `parent` (0: none), and the last is number `id`. */
-        struct {
-            uint32_t id, parent;
-            struct id_list frames;
-        } stack;
-        struct {
-            uint32_t tid, stack;
-            uint64_t weight;
-            const char *labels; /* "KEY=VALUE", with newlines between; NULL: none */
-            uint8_t inferred;   /* a caller was worked out from code that has no unwind rules */
-            uint8_t requested;  /* by the program; not stored */
-            uint8_t uncovered;  /* no sample, but time that none covers */
-        } sample;
-        struct { /* of a cgroup with a CPU limit; times in nanoseconds */
-            const char *cgroup;
-            uint64_t quota, period;
-            uint64_t periods, throttled, time; /* since its previous one */
-        } throttling;
-        struct { /* after EVENT_BEGIN: this is part of a longer recording */
-            uint32_t number;
-            uint32_t first; /* the number of the piece that the recording began with; 0: unknown */
-        } piece;
-        struct {               /* a reason to doubt the figures, which every report shows */
-            uint32_t pid, tid; /* that it is about, or 0 */
-            const char *topic; /* a fixed word, for scripts */
-            const char *text;  /* whole sentences */
-        } warning;
-        struct {          /* of the recorded command, if it ended */
-            uint8_t code; /* as a shell shows it: 128 plus the signal, if one killed it */
-        } status;
-        struct { /* recording/layouts.h */
-            uint8_t kind;
-            const char *types;
-        } layout;
-        struct { /* before EVENT_END: the recording has this file, with at least so many bytes */
-            const char *name;
-            uint64_t size;
-        } file;
-
-        /* Of system calls: syscall.h. Their lost records are told of as `lost`. */
-        struct {
-            const char *patterns;
-            uint64_t min_duration;
-            uint8_t stacks;
-            const char *kernel_trace; /* "samples", "pt" or "" */
-            uint64_t kernel_period;
-        } syscalls;
-        struct { /* before its first call */
-            uint32_t id;
-            const char *name, *parameters;
-        } syscall_name;
-        struct { /* at its end */
-            uint32_t tid, name;
-            uint8_t flags;
-            int64_t result;
-            uint64_t duration, off_cpu;
-            uint32_t stack; /* the user's, or 0 */
-            struct word_list arguments;
-        } syscall;
-        struct {             /* of the call that comes next */
-            uint64_t offset; /* from its start */
-            uint32_t stack;
-            uint64_t weight; /* nanoseconds */
-            uint8_t waiting; /* off the CPU, for just that long */
-        } kernel_sample;
-
-        /* Of Intel PT, whose traces and code are in files: recording/pt_files.h. */
-        struct {
-            uint32_t family;
-            uint8_t model, stepping, mtc_period, nominal_ratio;
-            uint32_t tsc_numerator, tsc_denominator; /* of its ratio to the crystal */
-            uint64_t memory_bytes;
-        } pt;
-        struct {
-            uint64_t tsc, time;
-        } pt_clock;
-        struct {
-            uint8_t kind;
-            uint64_t address, offset, size;
-            uint32_t checksum;
-        } pt_code;
-        struct {
-            uint32_t id, pid, tid;
-            uint8_t shift;
-            uint64_t since;
-        } pt_buffer;
-        struct { /* the next bytes of the buffer's file */
-            uint32_t buffer, size, checksum;
-        } pt_data;
-        struct { /* before the next bytes */
-            uint32_t buffer;
-            const char *cause;
-            uint64_t from, to;
-            uint8_t shift_needed; /* 0: no size would have helped */
-        } pt_lost;
-        struct {
-            uint32_t pid, tid;
-            const char *reason;
-        } pt_untraced;
-
-        struct {
-            uint64_t waited; /* nanoseconds since boot in which some task waited for a CPU */
-        } cpu_pressure;
-
-        /* The rest tell of traced events, which travel apart: tracepoint.h. */
-        struct {
-            const char *patterns;
-            uint8_t flight_recorder;
-            uint64_t buffer_bytes, memory_bytes;
-        } tracing;
-        struct { /* one that was loaded, whether or not it was on */
-            const char *name, *file;
-            uint32_t line;
-            uint8_t is_span;
-        } site;
-        struct {
-            uint32_t id;
-            const char *name;
-            uint8_t phase, counted;
-            const char *fields;   /* "TYPE:NAME", with spaces between */
-            const char *counters; /* each ending with a newline */
-        } tracepoint;
-        struct {
-            uint32_t pid, tid; /* both 0: of threads that had no ring */
-            const char *cause;
-            uint64_t count;
-            uint8_t overwritten; /* by the flight recorder, as was asked */
-        } trace_lost;
+#define KIND(number, constant, name, member, ...) struct event_##member member;
+#define KIND_SHARING(...)
+#define FORM(...)
+#include "events/kinds.h"
+        struct event_sample wait; /* TRANSITIONAL */
     };
 };
+// NOLINTEND(bugprone-macro-parentheses)
+/* clang-format on */
+
+/* What a recording of waits defines, in this order. */
+extern const struct event_measure off_cpu_measure, wall_measure;
 
 /* Embed one in a consumer. A failure, returned as a negative errno value, ends the stream. */
 struct consumer {
@@ -327,3 +158,10 @@ struct consumer {
     /* Make what was accepted durable. May be NULL. */
     int (*flush)(struct consumer *self);
 };
+
+static inline uint32_t id_list_at(const struct id_list *list, unsigned index)
+{
+    uint32_t id;
+    __builtin_memcpy(&id, (const char *)list->ids + index * sizeof id, sizeof id);
+    return id;
+}

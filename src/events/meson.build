@@ -1,1 +1,1 @@
-full_sources += files('roles.c', 'tracepoint.c')
+full_sources += files('schema.c', 'tracepoint.c')

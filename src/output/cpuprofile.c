@@ -20,13 +20,13 @@ static void put_call_frame(const struct thread_samples *s, const struct call *no
     const struct ownperf_profile *p = s->paths.profile;
     bool is_thread = s->under_threads && node->depth == 1;
     uint32_t function = is_thread ? 0 : node->function;
-    const char *url = *p->functions.at[function].file ? p->functions.at[function].file
-                                                      : profile_module_name(p, function);
+    const char *url = *p->code.functions.at[function].file ? p->code.functions.at[function].file
+                                                           : profile_module_name(p, function);
     fputs("\"callFrame\":{\"functionName\":\"", out);
     if (is_thread)
         thread_samples_put_name(p, node->function, out);
     else
-        put_escaped(out, node->depth ? p->functions.at[function].name : "(root)");
+        put_escaped(out, node->depth ? p->code.functions.at[function].name : "(root)");
     /* Readers tell functions of one name apart by their scripts. */
     fprintf(out, "\",\"scriptId\":\"%u\",\"url\":", function ? intern_number(url) : 0);
     put_string(out, url);
@@ -44,7 +44,7 @@ static int put_nodes(const struct thread_samples *s, FILE *out)
         links[i].next_sibling = links[nodes[i].parent].first_child;
         links[nodes[i].parent].first_child = i;
     }
-    for (size_t t = 0; t < s->paths.profile->threads.count; t++)
+    for (size_t t = 0; t < s->paths.profile->tasks.threads.count; t++)
         vec_each (sample, &s->threads[t].samples)
             links[sample->node].hits++;
 
@@ -62,7 +62,7 @@ static int put_nodes(const struct thread_samples *s, FILE *out)
 static void put_samples(const struct thread_samples *s, FILE *out)
 {
     const char *comma = "";
-    for (size_t t = 0; t < s->paths.profile->threads.count; t++)
+    for (size_t t = 0; t < s->paths.profile->tasks.threads.count; t++)
         vec_each (sample, &s->threads[t].samples) {
             fprintf(out, "%s%u", comma, sample->node + 1);
             comma = ",";
@@ -72,9 +72,10 @@ static void put_samples(const struct thread_samples *s, FILE *out)
 /* Returns the end, in microseconds. An event that is not time counts as one. */
 static uint64_t put_deltas(const struct thread_samples *s, FILE *out)
 {
-    uint64_t scale = s->paths.profile->is_time ? 1000 : 1, weight = 0, last = 0;
+    uint64_t scale = s->paths.profile->measure->kind == UNIT_IS_TIME ? 1000 : 1, weight = 0,
+             last = 0;
     const char *comma = "";
-    for (size_t t = 0; t < s->paths.profile->threads.count; t++)
+    for (size_t t = 0; t < s->paths.profile->tasks.threads.count; t++)
         vec_each (sample, &s->threads[t].samples) {
             fprintf(out, "%s%" PRIu64, comma, weight / scale - last);
             last = weight / scale;

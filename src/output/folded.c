@@ -14,10 +14,11 @@ int export_folded(const struct ownperf_profile *p, FILE *out)
     if (err || !length_at)
         return fail_memory();
 
+    uint64_t period = p->measure->period ?: 1;
     VEC(char) line = {0};
     for (size_t i = 1; i < tree.calls.count; i++) {
         const struct call *call = &tree.calls.at[i];
-        const char *name = p->functions.at[call->function].name;
+        const char *name = p->code.functions.at[call->function].name;
         size_t length = length_at[call->depth - 1];
         if ((err = vec_reserve(&line, length + strlen(name) + 1)))
             break;
@@ -26,7 +27,7 @@ int export_folded(const struct ownperf_profile *p, FILE *out)
             line.at[length++] = *name == ';' ? ':' : *name;
         line.at[length] = ';';
         length_at[call->depth] = length + 1;
-        uint64_t count = p->period ? (call->self + p->period / 2) / p->period : call->self;
+        uint64_t count = (call->self + period / 2) / period;
         if (count) {
             fwrite(line.at, 1, length, out);
             fprintf(out, " %" PRIu64 "\n", count);

@@ -13,17 +13,17 @@ int ownperf_profile_describe(const struct ownperf_profile *p, struct ownperf_pro
     struct ownperf_profile_info ours = {
         .size = sizeof ours,
         .title = summary_title(p),
-        .engine = p->engine,
-        .unit = p->unit,
+        .engine = p->sampler.engine,
+        .unit = p->measure->unit,
         .start = p->begin,
         .end = p->end,
-        .cpu_time = p->cpu_time,
-        .samples = p->all.samples,
-        .weight = p->all.weight,
-        .lost = p->lost,
-        .truncated = p->truncated,
-        .unsampled = p->unsampled.count,
-        .rate_requested = p->rate,
+        .cpu_time = p->totals.cpu_time,
+        .samples = p->totals.all.samples,
+        .weight = p->totals.all.weight,
+        .lost = p->totals.lost,
+        .truncated = p->totals.truncated,
+        .unsampled = p->caveats.unsampled.count,
+        .rate_requested = p->sampler.rate,
         .rate_achieved = summary_rate(p),
         .off_cpu_samples = p->waits.samples,
         .off_cpu_weight = p->waits.kept[RUN_BLOCKED] + p->waits.kept[RUN_PREEMPTED],
@@ -40,7 +40,7 @@ int ownperf_profile_visit(const struct ownperf_profile *p,
     int result = profile_check(p) ?: call_tree_build(p, false, 0, &tree);
     for (size_t i = 1; !result && i < tree.calls.count; i++) {
         const struct call *node = &tree.calls.at[i];
-        const struct profile_function *function = &p->functions.at[node->function];
+        const struct profile_function *function = &p->code.functions.at[node->function];
         struct ownperf_call call = {
             sizeof call,    function->name,  profile_module_name(p, node->function),
             function->file, node->depth - 1, node->self,

@@ -51,26 +51,32 @@ static int64_t string(struct builder *b, const char *text)
     return copy ? intern_number(copy) : 0;
 }
 
+/* The first type counts the samples of the measure that is shown. Each measure has one after it. */
 static void add_types(struct builder *b)
 {
     const struct ownperf_profile *p = b->profile;
     Pprof__Profile *m = &b->message;
-    m->n_sample_types = p->waits.rate ? 4 : 2;
-    if (!(m->sample_types = messages(b, m->n_sample_types, &pprof__value_type__descriptor)))
+    m->sample_types = messages(b, 1 + p->measures.all.count, &pprof__value_type__descriptor);
+    if (!m->sample_types)
         return;
     m->sample_types[0]->type = string(b, "samples");
-    m->sample_types[0]->unit = string(b, "count");
-    m->sample_types[1]->type = string(b, p->is_time ? "cpu" : p->trigger);
-    m->sample_types[1]->unit = string(b, p->unit);
-    for (size_t i = 2; i < m->n_sample_types; i++) { /* the last is shown by default */
-        m->sample_types[i]->type = string(b, i == 2 ? "off_cpu" : "wall");
-        m->sample_types[i]->unit = m->sample_types[1]->unit;
+    m->sample_types[0]->unit = string(b, UNIT_COUNT);
+    m->n_sample_types = 1;
+    vec_each (measure, &p->measures.all) {
+        Pprof__ValueType *type = m->sample_types[m->n_sample_types++];
+        type->type = string(b, measure->name);
+        type->unit = string(b, measure->unit);
+        if (measure == p->measure)
+            m->period_type = type;
     }
-    m->period_type = m->sample_types[m->n_sample_types - 1];
-    m->period = (int64_t)p->period;
-    m->unix_nanoseconds = (int64_t)(p->unix_time + p->from);
-    uint64_t end = p->to && p->to < p->end - p->begin ? p->to : p->end - p->begin;
-    m->duration_nanoseconds = (int64_t)(end - p->from);
+    /* Without this, pprof shows the last. */
+    if (p->measure != vec_last(&p->measures.all))
+        m->default_sample_type = string(b, p->measure->name);
+    m->period = (int64_t)p->measure->period;
+    m->unix_nanoseconds = (int64_t)(p->origin.unix_time + p->filter.from);
+    uint64_t end =
+        p->filter.to && p->filter.to < p->end - p->begin ? p->filter.to : p->end - p->begin;
+    m->duration_nanoseconds = (int64_t)(end - p->filter.from);
 }
 
 static void add_comments(struct builder *b)
@@ -89,16 +95,18 @@ static void add_mappings(struct builder *b)
 {
     const struct ownperf_profile *p = b->profile;
     Pprof__Profile *m = &b->message;
-    m->mappings = messages(b, m->n_mappings = p->modules.count - 1, &pprof__mapping__descriptor);
+    m->mappings =
+        messages(b, m->n_mappings = p->code.modules.count - 1, &pprof__mapping__descriptor);
     for (size_t i = 0; m->mappings && i < m->n_mappings; i++) {
-        const struct profile_module *module = &p->modules.at[i + 1];
+        const struct profile_module *module = &p->code.modules.at[i + 1];
         Pprof__Mapping *mapping = m->mappings[i];
         mapping->id = i + 1;
         mapping->limit = UINT64_C(1) << 40;
         mapping->file = string(b, module->path);
         mapping->build_id = string(b, module->build_id);
         mapping->has_functions = true;
-        if (p->processes.count > 1 && !strncmp(module->name, p->processes.at[1].name, 15)) {
+        if (p->tasks.processes.count > 1 &&
+            !strncmp(module->name, p->tasks.processes.at[1].name, 15)) {
             m->mappings[i] = m->mappings[0];
             m->mappings[0] = mapping;
         }
@@ -114,7 +122,7 @@ static uint64_t function_id(struct builder *b, const struct profile_line *line)
     if (id)
         return id;
 
-    const struct profile_function *from = &b->profile->functions.at[line->function];
+    const struct profile_function *from = &b->profile->code.functions.at[line->function];
     Pprof__Function *function = m->functions[m->n_functions++];
     function->id = m->n_functions;
     function->name = string(b, from->name);
@@ -129,20 +137,20 @@ static void add_locations(struct builder *b)
 {
     const struct ownperf_profile *p = b->profile;
     Pprof__Profile *m = &b->message;
-    m->functions = messages(b, p->lines.count, &pprof__function__descriptor);
-    m->locations = messages(b, p->frames.count, &pprof__location__descriptor);
-    Pprof__Line **lines = messages(b, p->lines.count, &pprof__line__descriptor);
-    for (size_t i = 1; lines && i < p->frames.count; i++) {
-        const struct profile_frame *frame = &p->frames.at[i];
+    m->functions = messages(b, p->code.lines.count, &pprof__function__descriptor);
+    m->locations = messages(b, p->code.frames.count, &pprof__location__descriptor);
+    Pprof__Line **lines = messages(b, p->code.lines.count, &pprof__line__descriptor);
+    for (size_t i = 1; lines && i < p->code.frames.count; i++) {
+        const struct profile_frame *frame = &p->code.frames.at[i];
         if (!frame->line_count)
             continue;
         Pprof__Location *location = m->locations[m->n_locations++];
         location->id = i;
-        location->mapping = p->symbols.at[frame->symbol].module;
+        location->mapping = p->code.symbols.at[frame->symbol].module;
         location->address = frame->address;
         location->lines = lines + frame->first_line;
         for (uint32_t j = frame->line_count; j--;) {
-            const struct profile_line *from = &p->lines.at[frame->first_line + j];
+            const struct profile_line *from = &p->code.lines.at[frame->first_line + j];
             Pprof__Line *line = location->lines[location->n_lines++];
             line->function = function_id(b, from);
             line->number = from->number;
@@ -159,7 +167,7 @@ static const char *const own_keys[LABELS] = {"process", "thread", "pid", "tid"};
 static void fill_labels(struct builder *b, const struct profile_thread *thread,
                         Pprof__Label **labels)
 {
-    const struct profile_process *process = &b->profile->processes.at[thread->process];
+    const struct profile_process *process = &b->profile->tasks.processes.at[thread->process];
     for (int i = 0; i < LABELS; i++)
         labels[i]->key = string(b, own_keys[i]);
     labels[0]->text = string(b, process->name);
@@ -202,31 +210,43 @@ static void append_labels(struct builder *b, Pprof__Sample *sample, Pprof__Label
     sample->n_labels += count;
 }
 
+static void fill_sample(struct builder *b, const struct profile_tally *tally, Pprof__Sample *sample)
+{
+    const struct ownperf_profile *p = b->profile;
+    const struct profile_stack *stacks = p->code.stacks.at;
+    size_t depth = 0;
+    for (uint32_t s = tally->stack; s; s = stacks[s].parent)
+        depth++;
+    int64_t *values = allocate(b, b->message.n_sample_types + depth, sizeof *values);
+    if (!values)
+        return;
+
+    sample->values = values;
+    sample->n_values = b->message.n_sample_types;
+    *values++ = measure_includes(p->measure, tally->measure) ? (int64_t)tally->amount.samples : 0;
+    vec_each (measure, &p->measures.all)
+        *values++ = measure_includes(measure, tally->measure) ? (int64_t)tally->amount.weight : 0;
+    sample->locations = (uint64_t *)values;
+    for (uint32_t s = tally->stack; s; s = stacks[s].parent)
+        sample->locations[sample->n_locations++] = stacks[s].frame;
+}
+
 static void add_samples(struct builder *b)
 {
     const struct ownperf_profile *p = b->profile;
     Pprof__Profile *m = &b->message;
-    m->samples = messages(b, m->n_samples = p->tallies.count, &pprof__sample__descriptor);
-    Pprof__Label **labels = messages(b, LABELS * p->threads.count, &pprof__label__descriptor);
-    for (size_t i = 1; labels && i < p->threads.count; i++)
-        fill_labels(b, &p->threads.at[i], labels + LABELS * i);
+    m->n_samples = p->tallies.count + p->other_tallies.count;
+    m->samples = messages(b, m->n_samples, &pprof__sample__descriptor);
+    Pprof__Label **labels = messages(b, LABELS * p->tasks.threads.count, &pprof__label__descriptor);
+    for (size_t i = 1; labels && i < p->tasks.threads.count; i++)
+        fill_labels(b, &p->tasks.threads.at[i], labels + LABELS * i);
 
     Pprof__Label **given = program_labels(b);
     for (size_t i = 0; labels && given && i < m->n_samples; i++) {
-        const struct profile_tally *tally = &p->tallies.at[i];
+        const struct profile_tally *tally =
+            i < p->tallies.count ? &p->tallies.at[i] : &p->other_tallies.at[i - p->tallies.count];
         Pprof__Sample *sample = m->samples[i];
-        size_t depth = 0;
-        for (uint32_t s = tally->stack; s; s = p->stacks.at[s].parent)
-            depth++;
-        if (!(sample->values = allocate(b, 4 + depth, sizeof(int64_t))))
-            return;
-        int64_t weight = (int64_t)tally->amount.weight;
-        int64_t on_cpu = p->stacks.at[tally->stack].state == RUN_ON_CPU ? weight : 0;
-        int64_t values[] = {(int64_t)tally->amount.samples, on_cpu, weight - on_cpu, weight};
-        sample->n_values = m->n_sample_types;
-        sample->locations = mempcpy(sample->values, values, sizeof values);
-        for (uint32_t s = tally->stack; s; s = p->stacks.at[s].parent)
-            sample->locations[sample->n_locations++] = p->stacks.at[s].frame;
+        fill_sample(b, tally, sample);
         sample->labels = labels + LABELS * tally->thread;
         sample->n_labels = LABELS;
         const struct label_set *set = &p->labels.sets.at[tally->labels];

@@ -10,8 +10,8 @@
 
 static void put_frames(const struct ownperf_profile *p, FILE *out)
 {
-    for (uint32_t i = 1; i < p->functions.count; i++) {
-        const struct profile_function *f = &p->functions.at[i];
+    for (uint32_t i = 1; i < p->code.functions.count; i++) {
+        const struct profile_function *f = &p->code.functions.at[i];
         fputs(i > 1 ? ",\n{\"name\":" : "\n{\"name\":", out);
         put_string(out, f->name);
         fputs(",\"file\":", out);
@@ -68,7 +68,7 @@ static int put_profile(struct thread_samples *s, uint32_t thread, FILE *out)
         thread_samples_put_name(p, thread, out);
     }
     fprintf(out, "\",\"unit\":\"%s\",\"startValue\":0,\"endValue\":%" PRIu64 ",\"samples\":[",
-            p->is_time ? "nanoseconds" : "none", list->weight);
+            p->measure->kind == UNIT_IS_TIME ? "nanoseconds" : "none", list->weight);
     int err = 0;
     for (size_t i = 0; !err && i < list->samples.count; i++) {
         fputs(i ? ",\n" : "\n", out);
@@ -86,7 +86,7 @@ static int put_profiles(struct thread_samples *s, FILE *out)
     uint32_t count = 0, heaviest = 0, active = 0;
     int err = 0;
     fputs("\"profiles\":[", out);
-    for (uint32_t t = 1; !err && t < s->paths.profile->threads.count; t++) {
+    for (uint32_t t = 1; !err && t < s->paths.profile->tasks.threads.count; t++) {
         if (!s->threads[t].samples.count)
             continue;
         if (s->threads[t].weight > s->threads[heaviest].weight) {

@@ -100,8 +100,8 @@ static const char *name_of(const struct picture *picture, const struct call *cal
     if (!call->depth)
         return "all";
     if (picture->by_process && call->depth == 1)
-        return p->processes.at[call->function].name;
-    return p->functions.at[call->function].name;
+        return p->tasks.processes.at[call->function].name;
+    return p->code.functions.at[call->function].name;
 }
 
 static double width_of(const struct picture *picture, const struct call *call)
@@ -181,7 +181,7 @@ static void put_summary(FILE *out, const char *summary)
 static bool has_several_programs(const struct ownperf_profile *p)
 {
     const char *seen = NULL;
-    vec_each (process, &p->processes) {
+    vec_each (process, &p->tasks.processes) {
         if (process->kept.weight && seen && process->name != seen)
             return true;
         if (process->kept.weight)

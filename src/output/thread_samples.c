@@ -16,17 +16,17 @@ static int on_sample(struct timeline_consumer *self, const struct timed_sample *
 int thread_samples_build(const struct ownperf_profile *p, bool apart, struct thread_samples *s)
 {
     size_t sampled = 0;
-    vec_each (thread, &p->threads)
+    vec_each (thread, &p->tasks.threads)
         sampled += thread->kept.weight > 0;
     *s = (struct thread_samples){{on_sample}, {p}, .under_threads = apart && sampled > 1};
-    if (!(s->threads = calloc(p->threads.count + 1, sizeof *s->threads)))
+    if (!(s->threads = calloc(p->tasks.threads.count + 1, sizeof *s->threads)))
         return fail_memory();
     return paths_start(&s->paths) ?: timeline_play(p, &s->consumer);
 }
 
 void thread_samples_free(struct thread_samples *s)
 {
-    for (size_t i = 0; s->threads && i < s->paths.profile->threads.count; i++)
+    for (size_t i = 0; s->threads && i < s->paths.profile->tasks.threads.count; i++)
         vec_free(&s->threads[i].samples);
     free(s->threads);
     paths_free(&s->paths);
@@ -34,6 +34,6 @@ void thread_samples_free(struct thread_samples *s)
 
 void thread_samples_put_name(const struct ownperf_profile *p, uint32_t thread, FILE *out)
 {
-    put_escaped(out, p->threads.at[thread].name);
-    fprintf(out, " (thread %u)", p->threads.at[thread].tid);
+    put_escaped(out, p->tasks.threads.at[thread].name);
+    fprintf(out, " (thread %u)", p->tasks.threads.at[thread].tid);
 }

@@ -8,7 +8,7 @@
 #include "base/text.h"
 #include "output/formats.h"
 #include "output/json_stream.h"
-#include "output/pt/decode.h"
+#include "output/pt_decode.h"
 #include "output/summary.h"
 #include "output/syscall_text.h"
 
@@ -156,8 +156,8 @@ static int put_syscall(void *context, const struct profile_syscall *call)
 {
     struct timeline *t = context;
     const struct ownperf_profile *p = t->profile;
-    const struct profile_thread *thread = &p->threads.at[call->thread];
-    uint32_t pid = p->processes.at[thread->process].pid;
+    const struct profile_thread *thread = &p->tasks.threads.at[call->thread];
+    uint32_t pid = p->tasks.processes.at[thread->process].pid;
     char text[SYSCALL_TEXT_MAX];
     begin_event(t, call->flags & SYSCALL_NO_START ? 'i' : 'X', "syscall", pid, thread->tid,
                 call->start);
@@ -182,19 +182,20 @@ static int put_syscall(void *context, const struct profile_syscall *call)
 static void put_sample(struct timeline *t, const struct event *e)
 {
     const struct ownperf_profile *p = t->profile;
-    const struct profile_thread *thread =
-        &p->threads.at[map_get(&t->threads.by_tid, e->sample.tid)];
-    if (!profile_keeps(p, thread, e->time) || !labels_keep(p, labels_find(p, e->sample.labels)))
+    struct timed_sample sample;
+    if (!samples_keep(p, map_get(&t->threads.by_tid, e->sample.tid), e, &sample) || sample.duration)
         return;
 
+    const struct profile_thread *thread = &p->tasks.threads.at[sample.thread];
     const char *separator = "";
     /* Time that no sample covers is shown where it was accounted for, which is after it passed. */
-    begin_event(t, 'i', p->stacks.at[e->sample.stack].uncovered ? "uncovered" : "sample",
-                p->processes.at[thread->process].pid, e->sample.tid, e->time);
-    for (uint32_t stack = e->sample.stack; stack; stack = p->stacks.at[stack].parent) {
-        const struct profile_frame *frame = &p->frames.at[p->stacks.at[stack].frame];
+    begin_event(t, 'i', p->code.stacks.at[e->sample.stack].uncovered ? "uncovered" : "sample",
+                p->tasks.processes.at[thread->process].pid, e->sample.tid, e->time);
+    for (uint32_t stack = e->sample.stack; stack; stack = p->code.stacks.at[stack].parent) {
+        const struct profile_frame *frame = &p->code.frames.at[p->code.stacks.at[stack].frame];
         for (uint32_t i = frame->line_count; i--; separator = "\\n") {
-            const char *name = p->functions.at[p->lines.at[frame->first_line + i].function].name;
+            const char *name =
+                p->code.functions.at[p->code.lines.at[frame->first_line + i].function].name;
             if (!*separator) {
                 put_escaped(t->out, name);
                 fputs("\",\"args\":{\"stack\":\"", t->out);
@@ -214,17 +215,13 @@ static void put_sample(struct timeline *t, const struct event *e)
 
 static void put_loss(struct timeline *t, const struct event *e)
 {
-    bool traced = e->kind == EVENT_TRACE_LOST;
-    uint32_t first = t->profile->processes.at[t->profile->processes.count > 1].pid;
-    begin_event(t, 'i', "lost", traced && e->trace_lost.pid ? e->trace_lost.pid : first,
-                traced && e->trace_lost.tid ? e->trace_lost.tid : first, e->time);
-    fprintf(t->out, "%s lost\",\"args\":{\"count\":%" PRIu64 ",\"cause\":\"",
-            traced                         ? "events"
-            : e->kind == EVENT_LOST        ? "samples"
-            : e->kind == EVENT_DETAIL_LOST ? "samples' details"
-                                           : "system calls' records",
-            traced ? e->trace_lost.count : e->lost.count);
-    put_bytes(t, traced ? e->trace_lost.cause : e->lost.cause);
+    static const char *const names[] = {"samples", "samples' details", "system calls' records",
+                                        "events", "events"};
+    uint32_t first = t->profile->tasks.processes.at[t->profile->tasks.processes.count > 1].pid;
+    begin_event(t, 'i', "lost", e->lost.pid ?: first, e->lost.tid ?: first, e->time);
+    fprintf(t->out, "%s lost\",\"args\":{\"count\":%" PRIu64 ",\"cause\":\"", names[e->lost.what],
+            e->lost.count);
+    put_bytes(t, e->lost.cause);
     fputs("\"}}", t->out);
 }
 
@@ -233,10 +230,9 @@ static int on_event(struct consumer *self, const struct event *e)
     struct timeline *t = (struct timeline *)((char *)self - offsetof(struct timeline, consumer));
     if (e->kind == EVENT_THREAD)
         return threads_replay(t->profile, &t->threads, e);
-    if (e->kind == EVENT_SAMPLE && e->sample.stack < t->profile->stacks.count)
+    if (e->kind == EVENT_SAMPLE && e->sample.stack < t->profile->code.stacks.count)
         put_sample(t, e);
-    else if (e->kind == EVENT_LOST || e->kind == EVENT_DETAIL_LOST || e->kind == EVENT_TRACE_LOST ||
-             e->kind == EVENT_SYSCALLS_LOST)
+    else if (e->kind == EVENT_LOST && e->lost.what < LOSS_OF_PT)
         put_loss(t, e);
     return 0;
 }
@@ -253,12 +249,13 @@ static void put_name(struct timeline *t, const char *kind, uint32_t pid, uint32_
 static void put_names(struct timeline *t)
 {
     const struct ownperf_profile *p = t->profile;
-    vec_each (x, &p->processes)
+    vec_each (x, &p->tasks.processes)
         if (x->selected)
             put_name(t, "process", x->pid, x->pid, x->name);
-    vec_each (thread, &p->threads)
-        if (thread->selected && p->processes.at[thread->process].selected)
-            put_name(t, "thread", p->processes.at[thread->process].pid, thread->tid, thread->name);
+    vec_each (thread, &p->tasks.threads)
+        if (thread->selected && p->tasks.processes.at[thread->process].selected)
+            put_name(t, "thread", p->tasks.processes.at[thread->process].pid, thread->tid,
+                     thread->name);
 }
 
 int export_trace_json(const struct ownperf_profile *p, FILE *out)

@@ -1,11 +1,11 @@
-/* The layout of a recording: docs/recording-format.md. One table of event classes drives the
- * metadata, the encoder and the decoder. */
+/* The files of a recording, their packets, and how an event is encoded in one. The whole format is
+ * in docs/recording-format.md. A stream is one file's row of packets. */
 #pragma once
 
 #include <stddef.h>
 
 #include "base/cursor.h"
-#include "events/event.h"
+#include "events/schema.h"
 
 enum {
     FORMAT_VERSION = 2,
@@ -50,50 +50,15 @@ struct __attribute__((packed)) trace_packet {
 uint32_t packet_checksum(const void *packet, size_t size);
 bool is_trace_file(const char *name);
 
-/* The values are stored, in an EVENT_LAYOUT. A new one needs a new format version. */
-enum field_type {
-    FIELD_U8 = 'b',
-    FIELD_U32 = 'u',
-    FIELD_U64 = 'q',
-    FIELD_ADDRESS = 'x',
-    FIELD_S64 = 'l',
-    FIELD_STRING = 's',
-    FIELD_IDS = 'I',
-    FIELD_WORDS = 'W',
-};
-#define FIELD_TYPES "buqxlsIW"
-
-struct field {
-    const char *name; /* NULL ends a list */
-    enum field_type type;
-    size_t offset; /* in struct event */
-    bool is_added; /* to a kind that format 1 had without it */
-};
-
-struct event_class {
-    const char *name;
-    struct field fields[12];
-};
-
-extern const struct event_class event_classes[EVENT_KINDS];
-
-static inline enum event_kind event_stored_kind(const struct event *event)
-{
-    if (event->kind == EVENT_SAMPLE && event->sample.uncovered)
-        return EVENT_UNCOVERED;
-    bool is_labelled = event->kind == EVENT_SAMPLE && event->sample.labels;
-    return is_labelled ? EVENT_LABELLED_SAMPLE : event->kind;
-}
-
 /* `out` needs room for EVENT_MAX bytes. Returns the number used. */
 size_t event_encode(const struct event *event, uint8_t *out);
 
 /* Decode what event_encode() wrote. On entry event->time is that of the previous event. */
 bool event_decode(struct cursor *in, struct event *event);
 
-/* The same for an event that has only the first `count` of its kind's `fields`. The others become
- * zero or "". Check in->overrun afterwards. */
-void event_decode_fields(struct cursor *in, struct event *event, const struct field *fields,
+/* The same for an event of this class that has only the first `count` of its fields. The others
+ * become zero or "". Check in->overrun afterwards. */
+void event_decode_fields(struct cursor *in, struct event *event, const struct event_class *class,
                          size_t count);
 
 void field_skip(struct cursor *in, enum field_type type);

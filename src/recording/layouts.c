@@ -2,23 +2,18 @@
 
 #include <errno.h>
 
-static const struct field *fields_of(unsigned kind)
-{
-    static const struct field none = {0};
-    return kind < EVENT_KINDS ? event_classes[kind].fields : &none;
-}
+#include "recording/format1.h"
 
-static bool is_known(unsigned kind)
+/* For a kind that only a later release knows, this has no name and no fields. */
+static const struct event_class *class_of(unsigned kind)
 {
-    return kind < EVENT_KINDS && event_classes[kind].name;
+    return &event_classes[kind < EVENT_KINDS ? kind : 0];
 }
 
 static struct layout undeclared_layout(unsigned kind)
 {
-    struct layout layout = {.is_defined = kind <= EVENT_LAYOUT && is_known(kind)};
-    for (const struct field *f = fields_of(kind); f->name && !f->is_added; f++)
-        layout.known++;
-    return layout;
+    int count = kind == EVENT_LAYOUT ? 2 : format1_field_count(kind);
+    return (struct layout){.is_defined = count >= 0, .known = count >= 0 ? count : 0};
 }
 
 void layouts_init(struct layouts *layouts)
@@ -32,7 +27,7 @@ bool layout_declaration(enum event_kind kind, char types[LAYOUT_FIELDS_MAX + 1],
                         struct event *declaration)
 {
     size_t count = 0;
-    for (const struct field *f = fields_of(kind); f->name; f++)
+    for (const struct field *f = class_of(kind)->fields; f->type; f++)
         types[count++] = (char)f->type;
     types[count] = '\0';
     *declaration = (struct event){EVENT_LAYOUT, .layout = {kind, types}};
@@ -46,7 +41,8 @@ static bool declare(struct layouts *layouts, uint8_t kind, const char *types)
         types[strspn(types, FIELD_TYPES)])
         return false;
     struct layout layout = {.is_defined = true};
-    for (const struct field *f = fields_of(kind); f->name && *types; f++, types++, layout.known++)
+    for (const struct field *f = class_of(kind)->fields; f->type && *types;
+         f++, types++, layout.known++)
         if (*types != (char)f->type)
             return false;
     strcpy(layout.unknown, types);
@@ -61,13 +57,13 @@ int layouts_next(struct layouts *layouts, struct cursor *in, struct event *event
         const struct layout *layout = &layouts->of[kind];
         if (!layout->is_defined)
             return -EBADMSG;
-        event_decode_fields(in, event, fields_of(kind), layout->known);
+        event_decode_fields(in, event, class_of(kind), layout->known);
         for (const char *type = layout->unknown; *type; type++)
             field_skip(in, (enum field_type)(*type));
         if (in->overrun)
             return -EBADMSG;
 
-        if (!is_known(kind))
+        if (!class_of(kind)->name)
             layouts->unknown_events++;
         else if (kind != EVENT_LAYOUT)
             return 1;

@@ -59,7 +59,7 @@ static void describe_class(FILE *out, int kind, size_t field_count)
 
     fprintf(out, "event { name = \"ownperf:%s\"; id = %d; stream_id = 0; fields := struct {",
             class->name, kind);
-    for (const struct field *f = class->fields; f->name && field_count--; f++)
+    for (const struct field *f = class->fields; f->type && field_count--; f++)
         if (f->type == FIELD_IDS)
             fprintf(out, " u16 count; u32 _%s[count];", f->name);
         else if (f->type == FIELD_WORDS)

@@ -8,6 +8,7 @@
 
 #include "base/error.h"
 #include "base/scope.h"
+#include "recording/format1.h"
 #include "recording/layouts.h"
 #include "recording/pieces.h"
 #include "recording/splice.h"
@@ -24,6 +25,7 @@ struct file {
 struct part {
     char name[PIECE_NAME_MAX]; /* "." for the recording itself */
     uint32_t piece;            /* its number, or 0 */
+    long version;
     bool was_trimmed;
     struct file events;
 };
@@ -31,7 +33,6 @@ struct part {
 struct reader {
     char *path;
     int root;
-    long version;
     VEC(struct part) parts;
     VEC(struct file) traces;
     struct catalog catalog;
@@ -108,7 +109,7 @@ static int add_part(struct reader *r, uint32_t piece)
     struct path shown = joined(r->path, part.name);
     bool metadata_whole = false;
     scoped_fd int folder =
-        recording_open(r->root, part.name, shown.text, &r->version, &metadata_whole);
+        recording_open(r->root, part.name, shown.text, &part.version, &metadata_whole);
     if (folder < 0)
         return folder;
     if (!metadata_whole)
@@ -294,7 +295,7 @@ static int play_part(struct reader *r, const struct part *part, struct pass *pas
     /* These two are all that tells in format 1, whose end lists no files. */
     if (part->was_trimmed && pass->has_ended)
         note_missing(r, "`ownperf repair` has trimmed it");
-    if (r->version == 1 && pass->has_ended && r->catalog.shapes.count && !r->traces.count &&
+    if (part->version == 1 && pass->has_ended && r->catalog.shapes.count && !r->traces.count &&
         !pass->is_piece)
         note_missing(r, "its files of traced events are gone");
     return 0;
@@ -303,18 +304,20 @@ static int play_part(struct reader *r, const struct part *part, struct pass *pas
 int reader_play(struct reader *r, struct consumer *consumer,
                 const struct ownperf_progress *progress)
 {
+    scoped(format1_free) struct format1_upgrade upgrade = {{format1_accept}, consumer};
     if (r->root < 0)
-        return event_log_play(&r->log, consumer);
+        return event_log_play(&r->log, &upgrade.consumer);
     scoped_free struct layouts *layouts = malloc(sizeof *layouts);
     if (!layouts)
         return fail_memory();
     scoped(splice_free) struct splice splice = {{splice_accept}, .to = consumer};
-    struct pass pass = {r->parts.count > 1 ? &splice.consumer : consumer, .progress = progress,
-                        .layouts = layouts};
+    upgrade.to = r->parts.count > 1 ? &splice.consumer : consumer;
+    struct pass pass = {&upgrade.consumer, .progress = progress, .layouts = layouts};
     vec_each (part, &r->parts)
         pass.total += (double)part->events.size;
     int err = 0;
     vec_each (part, &r->parts) {
+        upgrade.is_old = part->version == 1;
         splice.is_last_piece = part == vec_last(&r->parts);
         err = err ?: play_part(r, part, &pass);
     }
@@ -340,7 +343,7 @@ const char *reader_missing(const struct reader *r)
 
 long reader_format(const struct reader *r)
 {
-    return r->version ?: FORMAT_VERSION;
+    return r->parts.count ? r->parts.at[0].version : FORMAT_VERSION;
 }
 
 bool reader_is_of_pieces(const struct reader *r)

@@ -7,7 +7,7 @@
 #include <stdbool.h>
 
 #include "base/intern.h"
-#include "events/roles.h"
+#include "events/schema.h"
 
 /* Set the first two fields, with splice_accept() for the consumer, and leave the rest zero. */
 struct splice {

@@ -100,6 +100,15 @@ static int flush(struct consumer *self)
     return w->used > sizeof(struct packet_header) ? write_packet(w) : 0;
 }
 
+/* Whether a loss adds to the total of this stream, which CTF readers report. A thread's own stream
+ * counts its lost traced events. */
+static bool counts_as_discarded(const struct event_lost *lost)
+{
+    if (loss_topic(lost->what) == TOPIC_TRACING)
+        return !lost->tid;
+    return lost->what == LOSS_OF_SAMPLES || lost->what == LOSS_OF_SYSCALLS;
+}
+
 static int add_to_packet(struct writer *w, struct event event)
 {
     if (event.time < w->last)
@@ -113,9 +122,11 @@ static int add_to_packet(struct writer *w, struct event event)
     if (w->used == sizeof(struct packet_header))
         w->begin = event.time;
     w->last = event.time;
-    if (event.kind == EVENT_LOST || event.kind == EVENT_SYSCALLS_LOST)
+    if (event.kind == EVENT_LOST && counts_as_discarded(&event.lost))
         w->discarded += event.lost.count;
-    /* A thread's own stream counts the rest. */
+    /* TRANSITIONAL */
+    if (event.kind == EVENT_SYSCALLS_LOST)
+        w->discarded += event.lost.count;
     if (event.kind == EVENT_TRACE_LOST && !event.trace_lost.tid)
         w->discarded += event.trace_lost.count;
     w->used += event_encode(&event, w->packet + w->used);

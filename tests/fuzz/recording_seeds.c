@@ -73,16 +73,19 @@ static void define_stacks(void)
 
 static void add_samples(void)
 {
-    EVENT(0, WALL, .wall = {1000});
+    EVENT(0, MEASURE, .measure = off_cpu_measure);
+    EVENT(0, MEASURE, .measure = wall_measure);
+    EVENT(0, MEASURE, .measure = {MEASURE_FIRST_FREE, "allocated", UNIT_BYTES});
+    EVENT(0, SAMPLE, .sample = {WORKER, IN_PARSE, 4096, .measure = MEASURE_FIRST_FREE});
     EVENT(0, SWITCH, .run_state = {WORKER, 1, RUN_ON_CPU});
     EVENT(MS, SAMPLE, .sample = {MAIN, IN_MAIN, MS});
-    EVENT(MS, SAMPLE, .sample = {WORKER, IN_SCRIPT, MS, "route=/\nuser=ann"});
-    EVENT(5 * MS, SAMPLE, .sample = {WORKER, IN_PARSE, 2 * MS, "user=al"});
+    EVENT(MS, SAMPLE, .sample = {WORKER, IN_SCRIPT, MS, .labels = "route=/\nuser=ann"});
+    EVENT(5 * MS, SAMPLE, .sample = {WORKER, IN_PARSE, 2 * MS, .labels = "user=al"});
     EVENT(0, SAMPLE, .sample = {WORKER, IN_PARSE, MS, .uncovered = true});
     EVENT(0, SWITCH, .run_state = {WORKER, 1, RUN_BLOCKED});
-    EVENT(8 * MS, WAIT, .wait = {WORKER, BLOCKED, 8 * MS, true, "user=al"});
+    EVENT(8 * MS, WAIT, .sample = {WORKER, IN_PARSE, 8 * MS, true, "user=al", 8 * MS});
     EVENT(0, SWITCH, .run_state = {WORKER, 0, RUN_PREEMPTED});
-    EVENT(MS, WAIT, .wait = {WORKER, PREEMPTED, MS, false, ""});
+    EVENT(MS, PREEMPTION, .sample = {WORKER, IN_MAIN, MS, false, "", MS});
     EVENT(0, SWITCH, .run_state = {WORKER, 0, RUN_ON_CPU});
     EVENT(0, TICKS, .ticks = {15, 1});
 }
@@ -96,7 +99,7 @@ static void add_accounts(void)
     EVENT(0, STATUS, .status = {1});
     EVENT(0, WARNING, .warning = {MAIN, MAIN, "topic", "Text."});
     EVENT(0, LOST, .lost = {"full", 2});
-    EVENT(0, DETAIL_LOST, .lost = {"late", 1});
+    EVENT(0, LOST, .lost = {"late", 1, LOSS_OF_DETAILS});
     EVENT(0, FORK, .fork = {200, MAIN});
     EVENT(0, EXEC, .exec = {200, "sh"});
     EVENT(0, EXEC, .exec = {200, "cat"});
@@ -127,7 +130,7 @@ static void add_calls(void)
     add_call(0, 0, 64, 9 * MS);
     add_call(MS, 0, -EAGAIN, 1000);
     add_call(MS, 8, 0, 1000);
-    EVENT(0, SYSCALLS_LOST, .lost = {"full", 1});
+    EVENT(0, LOST, .lost = {"full", 1, LOSS_OF_SYSCALLS});
 }
 
 static void define_traces(void)
@@ -145,8 +148,8 @@ static void define_traces(void)
     EVENT(0, TRACEPOINT,
           .tracepoint = {5, "rx", PHASE_POINT, false, "s8:a u16:b f32:c f64:d x64:e blob:f", ""});
     EVENT(0, TRACED_THREAD, .thread = {MAIN, WORKER, "worker"});
-    EVENT(0, TRACE_LOST, .trace_lost = {MAIN, WORKER, "full", 3, false});
-    EVENT(0, TRACE_LOST, .trace_lost = {MAIN, WORKER, "old", 3, true});
+    EVENT(0, LOST, .lost = {"full", 3, LOSS_OF_TRACED, MAIN, WORKER});
+    EVENT(0, LOST, .lost = {"old", 3, LOSS_BY_OVERWRITING, MAIN, WORKER});
     EVENT(0, SNAPSHOT);
 }
 
@@ -272,7 +275,8 @@ static void sow_pt(void)
         add_call(10000, 0, 0, 900);
         EVENT(0, PT_DATA, .pt_data = {1, PT_CALL_BYTES});
         if (i == 2)
-            EVENT(0, PT_LOST, .pt_lost = {1, "full", START + 20100, START + 21000, 5});
+            EVENT(0, LOST,
+                  .lost = {"full", 1, LOSS_OF_PT, .buffer = 1, START + 20100, START + 21000, 5});
         add_pt_call(10000 * i - 1000);
     }
     EVENT(0, PT_CLOCK, .pt_clock = {MS, START + MS});
@@ -282,11 +286,22 @@ static void sow_pt(void)
     seed_end();
 }
 
+/* It is of format 1, and has the events that only that format has. */
 static void sow_cut(void)
 {
     begin(UNIT_NANOSECONDS);
     define_stacks();
-    add_samples();
+    begin_calls("pt");
+    EVENT(0, WALL, .wall = {1000});
+    EVENT(MS, SAMPLE, .sample = {MAIN, IN_MAIN, MS});
+    EVENT(8 * MS, WAIT, .sample = {WORKER, BLOCKED, 8 * MS});
+    EVENT(MS, WAIT, .sample = {WORKER, PREEMPTED, MS});
+    EVENT(0, DETAIL_LOST, .lost = {"late", 1});
+    EVENT(0, SYSCALLS_LOST, .lost = {"full", 1});
+    EVENT(0, TRACE_LOST, .trace_lost = {MAIN, WORKER, "full", 3, false});
+    EVENT(0, PT, .pt = {6, 85, 4, 3, 20, 2, 1, 1 << 20});
+    EVENT(0, PT_BUFFER, .pt_buffer = {1, MAIN, WORKER, 4, START});
+    EVENT(0, PT_LOST, .pt_lost = {1, "full", START, START + MS, 5});
     seed_part(PART_PACKET, "", 0);
     add_accounts();
     SEED_BYTES(PART_RAW, "\2\xff\xff\xff\x7f");
@@ -304,5 +319,6 @@ void recording_sow(void)
     sow_timeline((struct choices){0}, "count");
     sow_pt();
     sow_cut();
-    CHECK_EQ(kinds_seen, (UINT64_C(1) << EVENT_KINDS) - 2);
+    for (int kind = 0; kind < EVENT_KINDS; kind++)
+        CHECK_EQ(kinds_seen >> kind & 1, event_classes[kind].name != NULL);
 }

@@ -9,7 +9,7 @@ from support import run
 def intervals():
     """Of all waits, in order."""
     events = run("babeltrace2", "--clock-cycles", "ownperf.data").stdout
-    pattern = r"^\[(\d+)\].*ownperf:wait:.*duration = (\d+), ended_ago = (\d+)"
+    pattern = r"^\[(\d+)\].*ownperf:(?:wait|preemption):.*duration = (\d+), ended_ago = (\d+)"
     waits = re.findall(pattern, events, re.M)
     return sorted((int(time) - int(ago) - int(length), int(time) - int(ago))
                   for time, length, ago in waits)

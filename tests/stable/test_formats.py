@@ -15,6 +15,7 @@ from support.serving import pprof_top
 pytestmark = pytest.mark.quick
 
 FIRST = sample.STORED / "1/recording"
+ONLY_IN_FORMAT_1 = {"wall", "trace_lost", "detail_lost", "syscalls_lost", "pt_lost"}
 each_format = pytest.mark.parametrize("stored", sorted(sample.STORED.iterdir()),
                                       ids=lambda path: path.name)
 
@@ -49,14 +50,13 @@ def test_kinds_of_event_only_gain_fields_at_their_ends(fresh, stored):
 
 
 def test_the_sample_holds_every_kind_of_event_and_field(fresh):
-    enum = re.search(r"enum event_kind \{(.*?)EVENT_KINDS",
-                     (ROOT / "src/events/event.h").read_text(), re.S)[1]
-    kinds = {name.lower(): number for name, number in
-             re.findall(r"^ +EVENT_(\w+)(?: = (\d+))?", enum, re.M)}
+    kinds = {name: number for number, name in re.findall(
+        r'^[A-Z_]+\((\d+), EVENT_\w+, "(\w+)"', (ROOT / "src/events/kinds.h").read_text(), re.M)}
     metadata = (fresh / "metadata").read_text()
     assert dict(re.findall(r'"ownperf:(\w+)"; id = (\d+)', metadata)) == kinds
     assert {name for name, _ in by_babeltrace(fresh)} == {
-        "every.type", "request:begin", "request:end", "cost", *(f"ownperf:{k}" for k in kinds)}
+        "every.type", "request:begin", "request:end", "cost",
+        *(f"ownperf:{kind}" for kind in kinds.keys() - ONLY_IN_FORMAT_1)}
 
     types = re.findall(r'\[OWNPERF_INLINE_\w+\] = \{"(\w+)"',
                        (ROOT / "src/events/tracepoint.c").read_text())

@@ -6,6 +6,7 @@ from support import run
 MS = 1_000_000
 PID = 100
 RUNNING, PREEMPTED, BLOCKED = 1, 2, 3
+OFF_CPU, WALL, FIRST_FREE_MEASURE = 1, 2, 3
 
 
 class Composition:
@@ -21,7 +22,8 @@ class Composition:
         self.define("exec", PID, "app")
         self.define("command", PID, command)
         if wall:
-            self.define("wall", rate)
+            self.define("measure", OFF_CPU, "off_cpu", "nanoseconds", 0, "", 0)
+            self.define("measure", WALL, "wall", "nanoseconds", 0, f"0,{OFF_CPU}", 1)
 
     def define(self, *parts):
         self.definitions.append((0, *parts))
@@ -42,8 +44,7 @@ class Composition:
 
     def frame(self, text):
         path, _, name = text.partition("!") if text.startswith("lib") else ("app", "", text)
-        module = 0 if name in ("[off-cpu]", "[preempted]") else self.number(
-            "module", path, lambda n: self.define("module", n, 0, path, ""))
+        module = self.number("module", path, lambda n: self.define("module", n, 0, path, ""))
 
         def define(n):
             self.define("function", n, module, 16 * n, name)
@@ -68,9 +69,21 @@ class Composition:
         for step in range(length):
             self.sample(start + step + 0.5, stack, **options)
 
-    def wait(self, start, length, stack, tid=1):
-        self.add(start + length, "wait", self.thread(tid), self.stack(stack + ";[off-cpu]"),
-                 round(length * MS), 0, "")
+    def wait(self, start, length, stack, tid=1, weight=None, labels="", written=None, kind="wait"):
+        """The other kind is "preemption". It is written when it ends, unless `written` is later."""
+        end = start + length
+        written = end if written is None else written
+        self.add(written, kind, self.thread(tid), self.stack(stack) if stack else 0,
+                 round((weight or length) * MS), 0, labels, round(length * MS),
+                 round((written - end) * MS))
+
+    def measured(self, time, measure, unit, weight, stack, tid=1, labels=""):
+        """A sample of a measure that ownperf has never heard of."""
+        first = FIRST_FREE_MEASURE - 1
+        number = first + self.number(
+            "measure", measure, lambda n: self.define("measure", first + n, measure, unit, 0, "", 0))
+        self.add(time, "measured_sample", self.thread(tid), self.stack(stack), weight, 0, labels,
+                 0, 0, number, 0)
 
     def switch(self, time, state, tid=1):
         self.add(time, "switch", tid and self.thread(tid), 0, state)

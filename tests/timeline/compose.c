@@ -57,7 +57,7 @@ static int write_event(uint64_t time, const char *class, char *rest)
     struct event event = {.time = time};
     while (!event_classes[event.kind].name || strcmp(event_classes[event.kind].name, class) != 0)
         CHECK(++event.kind < EVENT_KINDS);
-    for (const struct field *f = event_classes[event.kind].fields; f->name && rest; f++)
+    for (const struct field *f = event_classes[event.kind].fields; f->type && rest; f++)
         read_field(&rest, f->type, (char *)&event + f->offset);
     if (event.kind == EVENT_END) {
         end = event;

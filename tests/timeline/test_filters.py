@@ -55,7 +55,7 @@ def test_a_wait_that_is_written_late_does_not_label_the_next_span(tool, built):
     for i in range(10):
         c.span(10 * i, 10)
         c.work(10 * i, 3, "main;serve", labels=f"odd={i % 2}")
-        c.add(10 * i + 10.5, "wait", 1, c.stack("main;nap;[off-cpu]"), 7 * MS, 0, f"odd={i % 2}")
+        c.wait(10 * i + 3.5, 7, "main;nap", labels=f"odd={i % 2}")
     c.write(built)
     assert [span["start_ns"] // MS for span in slow(tool, "--label", "odd=1")["slowest"]] == [
         10, 30, 50, 70, 90]
@@ -87,7 +87,7 @@ def test_the_figures_of_a_sampled_span_agree(tool, built):
     c.span(100, 80)
     c.sample(101, "main;work", weight=30)
     c.wait(100, 60, "main;nap")
-    c.add(180, "wait", 1, c.stack("[preempted]"), 20 * MS, 0, "")
+    c.wait(160, 20, "", kind="preemption")
     c.span(181, None)
     c.write(built)
     span = slow(tool)["slowest"][0]

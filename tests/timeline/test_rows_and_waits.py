@@ -20,8 +20,7 @@ def add_row(c, time, length, tid=1):
 
 
 def add_wait(c, start, length, stack, weight, written):
-    c.add(written, "wait", 1, c.stack(stack + ";[off-cpu]"), weight * MS, 0, "", length * MS,
-          (written - start - length) * MS)
+    c.wait(start, length, stack, weight=weight, written=written)
 
 
 @pytest.fixture
@@ -62,9 +61,9 @@ def test_the_page_agrees(open_page, span_among_waits):
 def test_preemption_brings_no_stack_from_before_its_span(open_page, tool, built):
     c = Composition(wall=True)
     c.sample(9, "main;before")
-    c.add(30, "wait", 1, c.stack("main;before;[preempted]"), 20 * MS, 0, "")
+    c.wait(10, 20, "main;before", kind="preemption")
     c.work(30, 10, "main;work")
-    c.add(70, "wait", 1, c.stack("main;work;[preempted]"), 30 * MS, 0, "")
+    c.wait(40, 30, "main;work", kind="preemption")
     c.span(10, 60)
     c.write(built)
     (span,) = tool.report("--slow=request")["slow_spans"][0]["slowest"]

@@ -76,7 +76,7 @@ def test_the_timeline_by_keyboard_and_wheel(open_page, built):
 @pytest.mark.parametrize("scheme", ["light", "dark"])
 def test_tracks_show_what_was_recorded(open_page, browser, built, scheme):
     c = three_faults()
-    c.add(3000, "trace_lost", PID, 1, "the buffer was full", 17, 0)
+    c.add(3000, "lost", "the buffer was full", 17, 3, PID, 1)
     c.write(built)
     browser.execute_cdp_cmd("Emulation.setEmulatedMedia", {
         "features": [{"name": "prefers-color-scheme", "value": scheme}]})

@@ -208,7 +208,8 @@ def test_reports_and_exports_keep_the_two_apart(using, naps):
     assert cpu == pytest.approx(1e9 * report["wall"]["sampled"]["on_cpu_seconds"])
 
     events = run("babeltrace2", "ownperf.data").stdout
-    assert events.count("ownperf:wait:") == report["wall"]["samples"]
+    waits = events.count("ownperf:wait:") + events.count("ownperf:preemption:")
+    assert waits == report["wall"]["samples"]
     assert "ownperf:switch:" in events
 
     labelled = profiler.report("--label", "step=disk")

@@ -38,7 +38,7 @@ int live_profile_add_up(const struct live_profile *live, struct event_log *log,
     if (!(live->options.flags & OWNPERF_PROFILE_DEBUG_INFO))
         options.flags = OWNPERF_LOAD_NO_DEBUG_INFO;
     int err = reader_adopt(log, &p->reader)
-                  ?: (live->title ? profile_keep_text(p, &p->title, live->title) : 0)
+                  ?: (live->title ? profile_keep_text(p, &p->origin.title, live->title) : 0)
                   ?: profile_fill(p, "the profile", &options);
     p->unusable = err ? "it could not be finished when it was stopped" : NULL;
     return err;
