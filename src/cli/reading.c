@@ -2,10 +2,10 @@
 
 #include <errno.h>
 #include <getopt.h>
+#include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
-#include "../base/memory_stream.h"
 #include "seconds.h"
 
 static bool take_time(const char *option, uint64_t *nanoseconds, uint64_t least)
@@ -72,8 +72,10 @@ bool print_summary(const struct ownperf_profile *profile,
 {
     char *text;
     size_t size;
-    FILE *out = memory_stream_open(&text, &size);
-    int err = out ? ownperf_profile_report(profile, options, out) : 0;
+    FILE *out;
+    int err = ownperf_output_open_memory(&text, &size, &out);
+    if (!err)
+        err = ownperf_profile_report(profile, options, out);
     bool is_whole = out && fclose(out) == 0;
     if (err || !is_whole)
         cli_fail(0, "cannot sum the recording up: %s",

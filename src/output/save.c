@@ -1,7 +1,7 @@
+#include <ownperf/output.h>
 #include <string.h>
 
 #include "base/error.h"
-#include "base/replacement.h"
 #include "base/scope.h"
 #include "output/formats.h"
 #include "output/shareable.h"
@@ -53,16 +53,14 @@ int export_write(const struct ownperf_profile *profile, const char *name, FILE *
 int export_save(const char *path, int (*write)(const void *, const char *, FILE *),
                 const void *content)
 {
-    struct replacement file;
-    if (!replacement_open(&file, path, 0666))
-        return fail_errno(
-            file.is_read_only ? "cannot write %s, which is read-only" : "cannot write %s", path);
-    int err = write(content, path, file.out);
-    if (err && !ferror(file.out)) {
-        replacement_discard(&file);
+    struct ownperf_output *file;
+    FILE *out;
+    int err = ownperf_output_open(path, 0, &file, &out);
+    if (err)
         return err;
-    }
-    return replacement_commit(&file) ? 0 : fail_errno("cannot write %s", path);
+    err = write(content, path, out);
+    /* If a write has failed, closing says which file it was. */
+    return ownperf_output_close(file, !err || ferror(out)) ?: err;
 }
 
 static int write_profile(const void *profile, const char *path, FILE *out)

@@ -3,8 +3,9 @@
 #include <fcntl.h>
 #include <string.h>
 #include <sys/stat.h>
+#include <sys/xattr.h>
 
-#include "base/replacement.h"
+#include "base/output_file.h"
 #include "base/scope.h"
 #include "recording/folder.h"
 #include "recording/format.h"

@@ -75,6 +75,14 @@ def test_babeltrace_reads_what_was_written(fresh):
     assert '"café", a_blob = { size = 2000, kept = 3, bytes = [ [0] = 0x1, [1] = 0x2, ' in fields
 
 
+def with_scripts_in_order(output):
+    """A .cpuprofile's script IDs say only which functions share a file."""
+    numbers = {"0": "0"}
+    return json.loads(re.sub(
+        r'(?<="scriptId": ")\d+', lambda match: numbers.setdefault(match[0], str(len(numbers))),
+        json.dumps(output)))
+
+
 @each_format
 @pytest.mark.parametrize("name", outputs.COMMANDS)
 def test_the_json_only_gains_keys(ownperf, scratch, stored, name):
@@ -82,8 +90,9 @@ def test_the_json_only_gains_keys(ownperf, scratch, stored, name):
     if name.startswith(("decode", "export.trace")):
         if "without libipt" in run(ownperf, "decode", recording, status=None).stderr:
             pytest.skip("ownperf was built without libipt")
-    expected = json.loads((stored / name).read_text())
-    assert outputs.known_part(outputs.produce(ownperf, recording, name), expected) == expected
+    expected = with_scripts_in_order(json.loads((stored / name).read_text()))
+    produced = with_scripts_in_order(outputs.produce(ownperf, recording, name))
+    assert outputs.known_part(produced, expected) == expected
 
 
 def test_the_other_outputs(ownperf, scratch):

@@ -80,8 +80,8 @@ class Composition:
     def measured(self, time, measure, unit, weight, stack, tid=1, labels=""):
         """A sample of a measure that ownperf has never heard of."""
         first = FIRST_FREE_MEASURE - 1
-        number = first + self.number(
-            "measure", measure, lambda n: self.define("measure", first + n, measure, unit, 0, "", 0))
+        number = first + self.number("measure", measure, lambda n: self.define(
+            "measure", first + n, measure, unit, 0, "", 0))
         self.add(time, "measured_sample", self.thread(tid), self.stack(stack), weight, 0, labels,
                  0, 0, number, 0)
 
