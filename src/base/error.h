@@ -1,4 +1,5 @@
-/* Setting the message behind ownperf_error(). */
+/* Errors. A function that can fail returns a negative errno value, and sets the message behind
+ * ownperf_error() unless its comment says that it sets none. */
 #pragma once
 
 #include <errno.h>
@@ -9,7 +10,7 @@ enum {
     ERROR_TEXT_MAX = 1024
 };
 
-/* `text` is shorter than that. */
+/* `text` is shorter than ERROR_TEXT_MAX. */
 OWNPERF_API void ownperf_private_error_set(const char *text);
 
 /* For a string literal, within the core. Signals: safe, unlike the rest. */

@@ -1,3 +1,4 @@
+/* Formatting a message. Every library has a copy of this, and only the core has error.c. */
 #include <stdarg.h>
 #include <stdio.h>
 #include <string.h>

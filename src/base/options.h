@@ -1,4 +1,5 @@
-/* Size-first structs, which let callers and library differ in age. */
+/* The public structs that start with their own size, so that a caller may have been built against
+ * an older or a newer version than the library. */
 #pragma once
 
 #include <stddef.h>

@@ -1,3 +1,4 @@
+/* Binary search over anything that has an index. */
 #pragma once
 
 #include <stddef.h>

@@ -1,4 +1,4 @@
-/* Names come from the measured program and may hold any bytes. */
+/* Making names safe to show. They come from the measured program, and may hold any bytes. */
 #pragma once
 
 #include <stddef.h>

@@ -1,3 +1,4 @@
+/* Messages to the user, and reading options and their values as users type them. */
 #include <ctype.h>
 #include <getopt.h>
 #include <limits.h>
@@ -40,22 +41,28 @@ int cli_fail(int status, const char *format, ...)
     return status;
 }
 
-/* For those who type what perf takes. */
-static const char *habit_answer(const char *subcommand, const char *option)
+void cli_notice(void *context, const char *text)
+{
+    (void)context;
+    cli_fail(0, "%s", text);
+}
+
+/* Advice for a user who has typed an option of perf that we lack, or "". */
+static const char *advice_for(const char *subcommand, const char *option)
 {
     static const struct {
-        const char *subcommand, *option, *answer;
-    } habits[] = {
+        const char *subcommand, *option, *advice;
+    } perf_options[] = {
         {"record", "-g", " Stacks are always recorded."},
         {"record", "--call-graph", " Stacks are always recorded."},
         {"record", "-a", " ownperf follows one command or -p PID, not the whole system."},
         {"report", "-i", " Name the recording without it."},
         {"report", "--stdio", " The report is always text."},
     };
-    for (size_t i = 0; i < sizeof habits / sizeof *habits; i++)
-        if (!strcasecmp(subcommand, habits[i].subcommand) &&
-            !strncmp(option, habits[i].option, strlen(habits[i].option)))
-            return habits[i].answer;
+    for (size_t i = 0; i < CLI_COUNT(perf_options); i++)
+        if (!strcasecmp(subcommand, perf_options[i].subcommand) &&
+            !strncmp(option, perf_options[i].option, strlen(perf_options[i].option)))
+            return perf_options[i].advice;
     return "";
 }
 
@@ -115,7 +122,7 @@ int cli_bad_option(int status, int returned, char **argv)
         option = letter;
     return cli_fail(status, "%s %s.%s See `ownperf %s --help`.", option,
                     returned == ':' ? "needs a value" : "is not an option",
-                    habit_answer(argv[0], option), argv[0]);
+                    advice_for(argv[0], option), argv[0]);
 }
 
 bool cli_append(const char **field, char list[CLI_LIST_MAX], const char *text)
@@ -129,6 +136,28 @@ bool cli_append(const char **field, char list[CLI_LIST_MAX], const char *text)
     return true;
 }
 
+bool cli_add_events(char **events, const char *more)
+{
+    char *joined;
+    cli_allow_repeats();
+    if (asprintf(&joined, "%s,%s", *events ?: "", more) < 0)
+        return cli_fail(false, "out of memory");
+    free(*events);
+    *events = joined;
+    return true;
+}
+
+int cli_keyword(const char *text, const char *const *names, size_t count)
+{
+    char word[16], more;
+    if (sscanf(text, "%15s %c", word, &more) != 1)
+        return -1;
+    for (size_t i = 0; i < count; i++)
+        if (names[i] && !strcasecmp(word, names[i]))
+            return (int)i;
+    return -1;
+}
+
 const char *cli_output_name(char *text)
 {
     for (char *end = strchr(text, '\0'); end > text && isspace((unsigned char)end[-1]);)
@@ -137,8 +166,8 @@ const char *cli_output_name(char *text)
 }
 
 /* A number from min to max, followed by one of `units`, which end with a NULL name. */
-static bool quantity(const char *text, const struct unit *units, double min, double max,
-                     double *value)
+static bool parse_quantity(const char *text, const struct unit *units, double min, double max,
+                           double *value)
 {
     char *end, unit[8] = "", more;
     double number = strtod(text, &end);
@@ -152,11 +181,12 @@ static bool quantity(const char *text, const struct unit *units, double min, dou
     return false;
 }
 
-static bool whole(const char *option, const char *text, const struct unit *units, const char *what,
-                  long min, long max, long *value)
+static bool take_whole_number(const char *option, const char *text, const struct unit *units,
+                              const char *what, long min, long max, long *value)
 {
     double number;
-    if (!quantity(text, units, (double)min, (double)max, &number) || number != (double)(long)number)
+    if (!parse_quantity(text, units, (double)min, (double)max, &number) ||
+        number != (double)(long)number)
         return cli_fail(false, "%s takes %s from %ld to %ld, not \"%s\".", option, what, min, max,
                         text);
     *value = (long)number;
@@ -166,7 +196,7 @@ static bool whole(const char *option, const char *text, const struct unit *units
 bool cli_integer(const char *option, const char *text, long min, long max, long *value)
 {
     static const struct unit none[] = {{"", 1}, {0}};
-    return whole(option, text, none, "a whole number", min, max, value);
+    return take_whole_number(option, text, none, "a whole number", min, max, value);
 }
 
 bool cli_bytes(const char *option, const char *text, long min, long max, long *bytes)
@@ -175,19 +205,19 @@ bool cli_bytes(const char *option, const char *text, long min, long max, long *b
                                         {"KB", 1 << 10}, {"KiB", 1 << 10}, {"M", 1 << 20},
                                         {"MB", 1 << 20}, {"MiB", 1 << 20}, {"G", 1 << 30},
                                         {"GB", 1 << 30}, {"GiB", 1 << 30}, {0}};
-    return whole(option, text, units, "a size in bytes (or K, M, G)", min, max, bytes);
+    return take_whole_number(option, text, units, "a size in bytes (or K, M, G)", min, max, bytes);
 }
 
 bool cli_rate(const char *option, const char *text, long max, long *hz)
 {
     static const struct unit units[] = {{"", 1}, {"Hz", 1}, {"k", 1e3}, {"kHz", 1e3}, {0}};
-    return whole(option, text, units, "a rate in whole Hz", 0, max, hz);
+    return take_whole_number(option, text, units, "a rate in whole Hz", 0, max, hz);
 }
 
 bool cli_percent(const char *option, const char *text, int max, double *percent)
 {
     static const struct unit units[] = {{"", 1}, {"%", 1}, {0}};
-    if (!quantity(text, units, 0, max, percent))
+    if (!parse_quantity(text, units, 0, max, percent))
         return cli_fail(false, "%s takes a number from 0 to %d, not \"%s\".", option, max, text);
     return true;
 }
@@ -207,7 +237,7 @@ static double time_unit(const char *text, size_t length)
         {{"h", "hr", "hrs", "hour", "hours"}, 3600},
         {{"d", "day", "days"}, 86400},
     };
-    for (size_t i = 0; i < sizeof units / sizeof *units; i++)
+    for (size_t i = 0; i < CLI_COUNT(units); i++)
         for (const char *const *name = units[i].names; *name; name++)
             if (strlen(*name) == length && !strncasecmp(*name, text, length))
                 return units[i].seconds;

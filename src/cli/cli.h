@@ -14,6 +14,7 @@ enum {
 };
 
 #define DEFAULT_DIRECTORY "ownperf.data"
+#define CLI_COUNT(array) (sizeof(array) / sizeof *(array))
 
 int cli_record(int argc, char **argv);
 int cli_report(int argc, char **argv);
@@ -30,6 +31,15 @@ int cli_doctor(int argc, char **argv);
 
 /* Print "ownperf: ..." and a newline on standard error, and return `status`. */
 __attribute__((format(printf, 2, 3))) int cli_fail(int status, const char *format, ...);
+
+/* The same as a recording's `notice` callback. */
+void cli_notice(void *context, const char *text);
+
+/* The status to exit with, as a shell chooses it, when a command's exec has failed with `code`. */
+int cli_exec_status(int code);
+
+/* Remove a file, or a folder with all that is in it. Returns 0, or -1 with errno set. */
+int cli_remove_tree(const char *path);
 
 /* getopt_long() for every subcommand. It returns '?' too for an option that is given again with
  * another value, which would drop the first, unless cli_allow_repeats() was called for it. */
@@ -59,6 +69,10 @@ bool cli_percent(const char *option, const char *text, int max, double *percent)
 
 /* As cli_seconds(), but a number without a unit is of milliseconds. */
 bool cli_interval(const char *option, const char *text, double *seconds);
+
+/* The place in `names` of the one word that `text` has, in any letter case, or -1. Prints nothing.
+ */
+int cli_keyword(const char *text, const char *const *names, size_t count);
 
 /* Cut the spaces off the end of a file's name, in place, where its extension has to be. */
 const char *cli_output_name(char *text);

@@ -58,7 +58,7 @@ struct job {
     long pairs; /* that count, so far */
     struct pair_order order;
     bool has_bar;
-    bool has_told_of_leftovers[TASKS];
+    bool has_warned_of_leftovers[TASKS];
     int status; /* to exit with, once a step has failed */
 };
 
@@ -222,11 +222,11 @@ static bool run_pair(struct job *job, bool old_first)
            run_batch(job, (struct batch){1, {second}});
 }
 
-static void tell_of_leftovers(struct job *job, enum task task)
+static void warn_of_leftovers(struct job *job, enum task task)
 {
-    if (!runner_result(&job->runner, task)->left_processes || job->has_told_of_leftovers[task])
+    if (!runner_result(&job->runner, task)->left_processes || job->has_warned_of_leftovers[task])
         return;
-    job->has_told_of_leftovers[task] = true;
+    job->has_warned_of_leftovers[task] = true;
     erase_bar(job);
     cli_fail(0,
              "the %s command left processes running. What they do after its end is not counted, "
@@ -236,7 +236,7 @@ static void tell_of_leftovers(struct job *job, enum task task)
 
 static bool add_run(struct job *job, enum task task)
 {
-    tell_of_leftovers(job, task);
+    warn_of_leftovers(job, task);
     const struct task_result *result = runner_result(&job->runner, task);
     struct ownperf_run run = {sizeof run, job->runner.commands[task], result->cpu_time,
                               result->peak_memory, result->instructions};
@@ -246,7 +246,8 @@ static bool add_run(struct job *job, enum task task)
     if (err)
         return cli_fail(false, "%s", ownperf_error());
 
-    /* The kernel's account is the finer one, but lacks children that nobody could wait for. */
+    /* The kernel's figure is the more precise one, but lacks children that nobody could wait for.
+     */
     struct ownperf_profile_info info = {.size = sizeof info};
     err = ownperf_profile_describe(profile, &info);
     if (info.cpu_time > run.cpu_time + run.cpu_time / 10 + CPU_TIME_GRAIN)
@@ -278,7 +279,7 @@ static bool run_pairs(struct job *job)
     }
 
     for (;;) {
-        if (job->pairs || job->warmup) /* or it would be in the way of the first run's notices */
+        if (job->pairs || job->warmup) /* the first run may print notices */
             draw_bar(job, "comparing");
         bool old_first = old_goes_first(&job->order, job->runs ? job->runs - job->pairs : 0);
         if (!run_pair(job, old_first) || !add_run(job, TASK_OLD) || !add_run(job, TASK_NEW))

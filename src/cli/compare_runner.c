@@ -2,7 +2,6 @@
 
 #include <errno.h>
 #include <fcntl.h>
-#include <ftw.h>
 #include <pthread.h>
 #include <sched.h>
 #include <signal.h>
@@ -29,10 +28,11 @@ static pid_t main_pid;
 static struct {
     int input, output;
     int cpu; /* -1: any */
-} command_setting;
+} command_setup;
 
-/* What the terminal sends reaches the commands by itself. The launcher and the workers outlive any
- * signal, so that the commands are always waited for. Unlike a mask, a handler ends at exec. */
+/* The main process notes a signal and passes it on, unless it came from the terminal, which sends
+ * it to the commands too. In the launcher and the workers the handler does nothing, so that they
+ * live to wait for the commands. Unlike a blocked mask, a handler is not inherited through exec. */
 static void on_signal(int number, siginfo_t *info, void *context)
 {
     int saved = errno;
@@ -53,31 +53,25 @@ static void handle_signals(void)
     static const int numbers[] = {SIGHUP, SIGINT, SIGQUIT, SIGPIPE, SIGTERM};
     struct sigaction action = {.sa_sigaction = on_signal, .sa_flags = SA_SIGINFO | SA_RESTART}, old;
     main_pid = getpid();
-    for (size_t i = 0; i < sizeof numbers / sizeof *numbers; i++)
+    for (size_t i = 0; i < CLI_COUNT(numbers); i++)
         if (sigaction(numbers[i], NULL, &old) == 0 && old.sa_handler != SIG_IGN)
             sigaction(numbers[i], &action, NULL);
-    signal(SIGCHLD, SIG_DFL); /* ignored, it would cost us the statuses */
+    signal(SIGCHLD, SIG_DFL); /* if it were ignored, we could not get the commands' statuses */
 }
 
 /* Runs in the command's process before its exec, so the worker keeps its own output and CPUs. */
 static void set_up_command(void)
 {
-    if (command_setting.cpu >= 0) {
+    if (command_setup.cpu >= 0) {
         cpu_set_t cpus[8] = {0}; /* for as many CPUs as a kernel can have */
-        CPU_SET_S(command_setting.cpu, sizeof cpus, cpus);
+        CPU_SET_S(command_setup.cpu, sizeof cpus, cpus);
         if (sched_setaffinity(0, sizeof cpus, cpus))
             _exit(cli_fail(EXIT_OWN_FAILURE, "cannot keep the command on one CPU: %m"));
     }
-    if (dup2(command_setting.input, STDIN_FILENO) < 0 ||
-        dup2(command_setting.output, STDOUT_FILENO) < 0 ||
-        dup2(command_setting.output, STDERR_FILENO) < 0)
+    if (dup2(command_setup.input, STDIN_FILENO) < 0 ||
+        dup2(command_setup.output, STDOUT_FILENO) < 0 ||
+        dup2(command_setup.output, STDERR_FILENO) < 0)
         _exit(cli_fail(EXIT_OWN_FAILURE, "cannot redirect the command's input and output: %m"));
-}
-
-static void give_notice(void *context, const char *text)
-{
-    (void)context;
-    cli_fail(0, "%s", text);
 }
 
 static bool start_command(const struct runner *r, enum task task, pid_t *pid,
@@ -96,7 +90,7 @@ static bool start_command(const struct runner *r, enum task task, pid_t *pid,
     options.size = sizeof options;
     /* Every run would give the same notices. */
     if (!__atomic_exchange_n(&shared->has_given_notices, true, __ATOMIC_RELAXED))
-        options.notice = give_notice;
+        options.notice = cli_notice;
     if (ownperf_recording_spawn(r->recordings[task], argv, &options, pid, recording))
         return cli_fail(false, "%s", ownperf_error());
     return true;
@@ -149,12 +143,12 @@ static uint64_t read_instructions(struct ownperf_stat *stat)
     return value.flags & OWNPERF_GAP ? 0 : value.total;
 }
 
-static bool work(const struct runner *r, enum task task, int cpu)
+static bool run_worker(const struct runner *r, enum task task, int cpu)
 {
-    command_setting.cpu = cpu;
-    command_setting.input = open("/dev/null", O_RDONLY | O_CLOEXEC);
-    command_setting.output = open(r->logs[task], O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
-    if (command_setting.input < 0 || command_setting.output < 0)
+    command_setup.cpu = cpu;
+    command_setup.input = open("/dev/null", O_RDONLY | O_CLOEXEC);
+    command_setup.output = open(r->logs[task], O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
+    if (command_setup.input < 0 || command_setup.output < 0)
         return cli_fail(false, "cannot open the command's input and output: %m");
     if ((errno = pthread_atfork(NULL, NULL, set_up_command)) || prctl(PR_SET_CHILD_SUBREAPER, 1))
         return cli_fail(false, "cannot prepare to run the command: %m");
@@ -184,7 +178,7 @@ static void run_batch(const struct runner *r, struct batch batch)
             cli_fail(0, "cannot start a process: %m");
         if (worker == 0) {
             close(r->socket);
-            shared->results[batch.tasks[i]].has_run = work(r, batch.tasks[i], cpu);
+            shared->results[batch.tasks[i]].has_run = run_worker(r, batch.tasks[i], cpu);
             _exit(0);
         }
     }
@@ -194,7 +188,7 @@ static void run_batch(const struct runner *r, struct batch batch)
                      strsignal(WTERMSIG(status)));
 }
 
-static _Noreturn void launch(const struct runner *r)
+static _Noreturn void run_launcher(const struct runner *r)
 {
     struct batch batch;
     while (recv(r->socket, &batch, sizeof batch, 0) == sizeof batch) {
@@ -258,19 +252,13 @@ bool runner_start(struct runner *r)
     r->socket = ends[r->launcher == 0];
     close(ends[r->launcher != 0]);
     if (r->launcher == 0)
-        launch(r);
+        run_launcher(r);
     return true;
-}
-
-static int remove_entry(const char *path, const struct stat *status, int kind, struct FTW *place)
-{
-    (void)status, (void)kind, (void)place;
-    return remove(path);
 }
 
 static bool remove_all(const char *path)
 {
-    if (nftw(path, remove_entry, 8, FTW_DEPTH | FTW_PHYS) == 0 || errno == ENOENT)
+    if (cli_remove_tree(path) == 0 || errno == ENOENT)
         return true;
     return cli_fail(false, "cannot remove %s: %m", path);
 }

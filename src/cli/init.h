@@ -9,8 +9,8 @@
  * message, on failure. */
 bool init_split(void);
 
-/* Whether this is that child. */
-bool init_is_above(void);
+/* Whether this is that child, whose parent is our PID 1. */
+bool init_is_parent(void);
 
 /* Tell PID 1 of the command, which it takes over if we die, and of the status that it ended with.
  * Both do nothing elsewhere. */

@@ -60,5 +60,6 @@ static inline bool listener_is_private(const struct listener *listener)
 bool listener_token_is(const struct listener *listener, const char *text);
 
 /* Whether to answer a request with this Host header, which may be NULL. A web page can reach
- * loopback by pointing a name of its own there, and would then be let read the answer. */
+ * loopback by pointing a name of its own there, and the browser would then let it read the answer.
+ */
 bool listener_answers_host(const struct listener *listener, const char *header);

@@ -1,3 +1,6 @@
+/* The table of subcommands, and the helpers for processes and files that several share. */
+#include <errno.h>
+#include <ftw.h>
 #include <stdio.h>
 #include <string.h>
 
@@ -22,6 +25,22 @@ static const struct subcommand {
     {"share", cli_share, "own the counters, for every reader on this host"},
     {0},
 };
+
+int cli_exec_status(int code)
+{
+    return code == ENOENT ? EXIT_NOT_FOUND : EXIT_CANNOT_RUN;
+}
+
+static int remove_entry(const char *path, const struct stat *status, int kind, struct FTW *place)
+{
+    (void)status, (void)kind, (void)place;
+    return remove(path);
+}
+
+int cli_remove_tree(const char *path)
+{
+    return nftw(path, remove_entry, 8, FTW_DEPTH | FTW_PHYS);
+}
 
 static void usage(FILE *out)
 {

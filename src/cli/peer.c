@@ -17,13 +17,13 @@ union address {
     struct sockaddr_in6 v6;
 };
 
-struct question {
+struct query {
     struct nlmsghdr header;
     struct inet_diag_req_v2 body;
 };
 
 /* Attributes follow, which recv() cuts off. */
-struct answer {
+struct reply {
     struct nlmsghdr header;
     union {
         struct inet_diag_msg socket;
@@ -60,14 +60,14 @@ static bool describe_client(int connection, struct inet_diag_req_v2 *request)
     return true;
 }
 
-static bool ask_kernel(const struct question *question, struct answer *answer)
+static bool ask_kernel(const struct query *query, struct reply *reply)
 {
     int fd = socket(AF_NETLINK, SOCK_DGRAM | SOCK_CLOEXEC, NETLINK_SOCK_DIAG);
     if (fd < 0)
         return false;
-    /* The answer is queued before send() returns. */
-    bool answered = send(fd, question, sizeof *question, 0) >= 0 &&
-                    recv(fd, answer, sizeof *answer, MSG_DONTWAIT) >= 0;
+    /* The reply is queued before send() returns. */
+    bool answered =
+        send(fd, query, sizeof *query, 0) >= 0 && recv(fd, reply, sizeof *reply, MSG_DONTWAIT) >= 0;
     int saved = errno;
     close(fd);
     errno = saved;
@@ -76,21 +76,20 @@ static bool ask_kernel(const struct question *question, struct answer *answer)
 
 bool peer_user(int connection, uid_t *user)
 {
-    struct question question = {.header = {sizeof question, SOCK_DIAG_BY_FAMILY, NLM_F_REQUEST}};
-    struct answer answer = {0};
-    if (!describe_client(connection, &question.body) || !ask_kernel(&question, &answer))
+    struct query query = {.header = {sizeof query, SOCK_DIAG_BY_FAMILY, NLM_F_REQUEST}};
+    struct reply reply = {0};
+    if (!describe_client(connection, &query.body) || !ask_kernel(&query, &reply))
         return false;
-    if (answer.header.nlmsg_type != SOCK_DIAG_BY_FAMILY) {
-        errno = -answer.failure.error;
+    if (reply.header.nlmsg_type != SOCK_DIAG_BY_FAMILY) {
+        errno = -reply.failure.error;
         return false;
     }
     /* A socket that was closed has no inode, and shows as root's. For one that has gone altogether
      * the kernel offers whichever listens on its port, which has no destination. */
-    if (!answer.socket.idiag_inode ||
-        answer.socket.id.idiag_dport != question.body.id.idiag_dport) {
+    if (!reply.socket.idiag_inode || reply.socket.id.idiag_dport != query.body.id.idiag_dport) {
         errno = ENOTCONN;
         return false;
     }
-    *user = answer.socket.idiag_uid;
+    *user = reply.socket.idiag_uid;
     return true;
 }

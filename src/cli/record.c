@@ -1,3 +1,4 @@
+/* ownperf record, and with serve.c, ownperf serve. */
 #include <errno.h>
 #include <getopt.h>
 #include <limits.h>
@@ -73,14 +74,11 @@ static bool take_engine(enum ownperf_engine *engine)
                                         [OWNPERF_ENGINE_PERF] = "perf",
                                         [OWNPERF_ENGINE_TIMER] = "timer",
                                         [OWNPERF_ENGINE_PACED] = "paced"};
-    char word[16] = "", more;
-    int words = sscanf(optarg, "%15s %c", word, &more);
-    for (size_t i = 0; words == 1 && i < sizeof names / sizeof *names; i++)
-        if (!strcasecmp(word, names[i])) {
-            *engine = i;
-            return true;
-        }
-    return cli_fail(false, "--engine takes auto, perf, timer or paced, not \"%s\".", optarg);
+    int found = cli_keyword(optarg, names, CLI_COUNT(names));
+    if (found < 0)
+        return cli_fail(false, "--engine takes auto, perf, timer or paced, not \"%s\".", optarg);
+    *engine = found;
+    return true;
 }
 
 static bool take_duration(const char *option, uint64_t *duration)
@@ -130,7 +128,7 @@ static bool take_directory(struct job *job)
 {
     static const char *const exports[] = {".html", ".svg", ".pprof", ".folded", ".json"};
     const char *extension = strrchr(optarg, '.') ?: "";
-    for (size_t i = 0; i < sizeof exports / sizeof *exports; i++)
+    for (size_t i = 0; i < CLI_COUNT(exports); i++)
         if (!strcasecmp(extension, exports[i]))
             return cli_fail(false,
                             "-o names the recording, which is a directory. Record without it, and "
@@ -186,12 +184,6 @@ static bool take_option(struct job *job, int option, char **argv)
     return good;
 }
 
-static void print_notice(void *context, const char *text)
-{
-    (void)context;
-    cli_fail(0, "%s", text);
-}
-
 static void print_directory(const char *directory)
 {
     if (strcmp(directory, DEFAULT_DIRECTORY) != 0) {
@@ -200,7 +192,7 @@ static void print_directory(const char *directory)
     }
 }
 
-static void sum_up(const struct job *job)
+static void print_recording_summary(const struct job *job)
 {
     const char *directory = job->directory;
     struct ownperf_load_options load = {sizeof load, .flags = OWNPERF_LOAD_FOR_SUMMARY};
@@ -224,7 +216,7 @@ static void sum_up(const struct job *job)
 }
 
 /* Returns whether the recording succeeded. */
-static bool see_through(const struct job *job, struct ownperf_recording *recording)
+static bool record_until_end(const struct job *job, struct ownperf_recording *recording)
 {
     if (!job->service || !serve_until_end(job->service, recording))
         supervise_until(ownperf_recording_fd(recording));
@@ -233,13 +225,14 @@ static bool see_through(const struct job *job, struct ownperf_recording *recordi
                         ownperf_error());
     if (!job->quiet && !job->service) {
         supervise_work_is_saved();
-        sum_up(job);
+        print_recording_summary(job);
     }
     return true;
 }
 
-/* In the options, as against a failure of the machine, which must not keep a service down. */
-static bool is_mistake(int err)
+/* Whether the user's options are at fault. Any other failure must not keep a service from starting.
+ */
+static bool is_usage_error(int err)
 {
     return err == -EINVAL || err == -ENOENT || err == -E2BIG || err == -EEXIST;
 }
@@ -249,20 +242,17 @@ static int record_command(const struct job *job, char **command)
     struct ownperf_recording *recording;
     pid_t pid;
     int err = ownperf_recording_spawn(job->directory, command, &job->options, &pid, &recording);
-    if (err && !pid && (job->service || init_is_above()) && !is_mistake(err))
-        return supervise_give_way(command);
+    if (err && !pid && (job->service || init_is_parent()) && !is_usage_error(err))
+        return supervise_exec_unmeasured(command);
     if (err)
-        return cli_fail(!pid             ? EXIT_OWN_FAILURE
-                        : err == -ENOENT ? EXIT_NOT_FOUND
-                                         : EXIT_CANNOT_RUN,
-                        "%s", ownperf_error());
+        return cli_fail(pid ? cli_exec_status(-err) : EXIT_OWN_FAILURE, "%s", ownperf_error());
 
     supervise_child(pid);
     supervise_release_descriptors();
     supervise_raise_file_limit(); /* only now, so that the command keeps its own */
     if (job->service)
         supervise_as_service();
-    bool good = see_through(job, recording);
+    bool good = record_until_end(job, recording);
     int status = supervise_reap(job->quiet ? NULL : "the recording has ended");
     return good || job->service ? status : EXIT_OWN_FAILURE;
 }
@@ -271,13 +261,15 @@ static int record_process(const struct job *job)
 {
     struct ownperf_recording *recording;
     supervise_raise_file_limit();
-    if (job->service
-            ? serve_attach(job->service, job->directory, (pid_t)job->pid, &job->options, &recording)
-            : ownperf_recording_attach(job->directory, (pid_t)job->pid, &job->options, &recording))
+    pid_t pid = (pid_t)job->pid;
+    int err = job->service
+                  ? serve_attach(job->service, job->directory, pid, &job->options, &recording)
+                  : ownperf_recording_attach(job->directory, pid, &job->options, &recording);
+    if (err)
         return cli_fail(EXIT_OWN_FAILURE, "%s", ownperf_error());
     if (!job->quiet && !job->options.duration && !job->service)
         cli_fail(0, "recording process %ld until it ends, or Ctrl-C", job->pid);
-    return see_through(job, recording) ? 0 : EXIT_OWN_FAILURE;
+    return record_until_end(job, recording) ? 0 : EXIT_OWN_FAILURE;
 }
 
 static int run(struct service *service, int argc, char **argv)
@@ -306,7 +298,7 @@ static int run(struct service *service, int argc, char **argv)
         {"help", no_argument, NULL, 'h'},
         {0},
     };
-    struct job job = {{sizeof job.options, .notice = print_notice},
+    struct job job = {{sizeof job.options, .notice = cli_notice},
                       service,
                       .directory = service ? NULL : DEFAULT_DIRECTORY};
     for (int option; (option = cli_getopt(argc, argv, "+:o:F:e:d:p:qh", options)) != -1;) {

@@ -3,7 +3,7 @@
 #include <getopt.h>
 #include <string.h>
 
-/* As against a list with a /regular expression/ in it. */
+/* False for a list of names, even one with a /regular expression/ in it. */
 static bool is_path(const char *word)
 {
     const char *slash = strrchr(word, '/');
@@ -33,15 +33,14 @@ static bool take_kernel_trace(enum ownperf_kernel_trace *trace, const char *text
     static const char *const names[] = {[OWNPERF_KERNEL_TRACE_AUTO] = "auto",
                                         [OWNPERF_KERNEL_TRACE_SAMPLES] = "samples",
                                         [OWNPERF_KERNEL_TRACE_PT] = "pt"};
-    char word[16] = "", more;
-    int words = sscanf(text, "%15s %c", word, &more);
-    for (*trace = OWNPERF_KERNEL_TRACE_AUTO; *trace <= OWNPERF_KERNEL_TRACE_PT; ++*trace)
-        if (words == 1 && !strcasecmp(word, names[*trace]))
-            return true;
-    return cli_fail(false, "--kernel-trace takes pt or samples, not \"%s\".", text);
+    int found = cli_keyword(text, names, CLI_COUNT(names));
+    if (found < 0)
+        return cli_fail(false, "--kernel-trace takes pt or samples, not \"%s\".", text);
+    *trace = found;
+    return true;
 }
 
-static bool take_least(struct ownperf_recording_options *o)
+static bool take_min_duration(struct ownperf_recording_options *o)
 {
     double seconds;
     if (!cli_seconds("--syscall-min", optarg, &seconds))
@@ -79,7 +78,7 @@ bool take_syscall_option(struct ownperf_recording_options *o, char names[CLI_LIS
             return false;
         return cli_append(&o->syscalls, names, value ?: "*");
     case OPTION_SYSCALL_MIN:
-        return take_least(o);
+        return take_min_duration(o);
     case OPTION_SYSCALL_STACKS:
         o->flags |= OWNPERF_RECORDING_SYSCALL_STACKS;
         return true;

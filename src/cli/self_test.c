@@ -1,7 +1,6 @@
 /* Running the self-tests, so that one which crashes or hangs is a result like any other. */
 #include "self_test.h"
 
-#include <ftw.h>
 #include <limits.h>
 #include <signal.h>
 #include <stdarg.h>
@@ -19,7 +18,7 @@ enum {
 
 static const struct self_test *running;
 
-enum test_outcome self_test_says(enum test_outcome outcome, const char *format, ...)
+enum test_outcome self_test_result(enum test_outcome outcome, const char *format, ...)
 {
     static const char *const words[] = {
         [TEST_PASSED] = "pass", [TEST_FAILED] = "FAIL", [TEST_SKIPPED] = "skip"};
@@ -45,7 +44,7 @@ static void print_cpu(void)
         const char *value = strstr(line, ": ");
         line[strcspn(line, "\n")] = '\0';
         line[strcspn(line, "\t")] = '\0';
-        for (size_t i = 0; value && i < sizeof keys / sizeof *keys; i++) {
+        for (size_t i = 0; value && i < CLI_COUNT(keys); i++) {
             if (strcmp(line, keys[i]) != 0)
                 continue;
             printf("%s%s %s", separator, line, value + strlen(": "));
@@ -72,28 +71,22 @@ static enum test_outcome run_in_child(const char *folder)
 {
     pid_t child = fork();
     if (child < 0)
-        return self_test_says(TEST_FAILED, "cannot start a process: %m");
+        return self_test_result(TEST_FAILED, "cannot start a process: %m");
     if (!child) {
         alarm(LONGEST_TEST_SECONDS);
         if (chdir(folder))
-            _exit(self_test_says(TEST_FAILED, "cannot enter %s: %m", folder));
+            _exit(self_test_result(TEST_FAILED, "cannot enter %s: %m", folder));
         _exit(running->run());
     }
     int status;
     if (waitpid(child, &status, 0) < 0)
-        return self_test_says(TEST_FAILED, "cannot wait for the test: %m");
+        return self_test_result(TEST_FAILED, "cannot wait for the test: %m");
     if (WIFEXITED(status))
         return WEXITSTATUS(status);
     if (WTERMSIG(status) == SIGALRM)
-        return self_test_says(TEST_FAILED, "it did not end within %d s", LONGEST_TEST_SECONDS);
-    return self_test_says(TEST_FAILED, "it was killed by SIG%s",
-                          sigabbrev_np(WTERMSIG(status)) ?: "RT");
-}
-
-static int remove_entry(const char *path, const struct stat *status, int kind, struct FTW *place)
-{
-    (void)status, (void)kind, (void)place;
-    return remove(path);
+        return self_test_result(TEST_FAILED, "it did not end within %d s", LONGEST_TEST_SECONDS);
+    return self_test_result(TEST_FAILED, "it was killed by SIG%s",
+                            sigabbrev_np(WTERMSIG(status)) ?: "RT");
 }
 
 int self_test_all(void)
@@ -110,7 +103,7 @@ int self_test_all(void)
         enum test_outcome outcome = run_in_child(folder);
         failed |= outcome != TEST_PASSED && outcome != TEST_SKIPPED;
     }
-    nftw(folder, remove_entry, 8, FTW_DEPTH | FTW_PHYS);
+    cli_remove_tree(folder);
     if (failed)
         printf("\nA result is wrong. Please put all of this in a bug report.\n");
     return failed;

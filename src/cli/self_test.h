@@ -17,8 +17,8 @@ struct self_test {
 extern const struct self_test self_tests[];
 
 /* Print the running test's line, and return the outcome. */
-__attribute__((format(printf, 2, 3))) enum test_outcome self_test_says(enum test_outcome outcome,
-                                                                       const char *format, ...);
+__attribute__((format(printf, 2, 3))) enum test_outcome self_test_result(enum test_outcome outcome,
+                                                                         const char *format, ...);
 
 /* Print a line on the machine, and run them all. Returns the exit status. */
 int self_test_all(void);

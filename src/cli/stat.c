@@ -59,17 +59,6 @@ struct job {
     struct inherited_state inherited;
 };
 
-bool cli_add_events(char **events, const char *more)
-{
-    char *joined;
-    cli_allow_repeats();
-    if (asprintf(&joined, "%s,%s", *events ?: "", more) < 0)
-        return cli_fail(false, "out of memory");
-    free(*events);
-    *events = joined;
-    return true;
-}
-
 /* Milliseconds, unless it has a unit. */
 static bool parse_interval(const char *text, double *seconds)
 {
@@ -172,8 +161,8 @@ static int release_command(const struct job *job, int hold)
         return cli_fail(EXIT_OWN_FAILURE, "cannot start \"%s\": %m", job->command[0]);
     if (read(hold, &code, sizeof code) != sizeof code)
         return 0;
-    return cli_fail(code == ENOENT ? EXIT_NOT_FOUND : EXIT_CANNOT_RUN, "cannot run \"%s\": %s",
-                    job->command[0], strerror(code));
+    return cli_fail(cli_exec_status(code), "cannot run \"%s\": %s", job->command[0],
+                    strerror(code));
 }
 
 static bool command_ended(const struct job *job)
@@ -336,7 +325,7 @@ static int run(struct job *job)
     struct inherited_state *inherited = &job->inherited;
     sigset_t signals;
     sigemptyset(&signals);
-    for (size_t i = 0; i < sizeof handled / sizeof *handled; i++)
+    for (size_t i = 0; i < CLI_COUNT(handled); i++)
         sigaddset(&signals, handled[i]);
     sigprocmask(SIG_BLOCK, &signals, &inherited->mask);
     if ((job->signals = signalfd(-1, &signals, SFD_CLOEXEC)) < 0)

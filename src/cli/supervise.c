@@ -1,6 +1,5 @@
 #include "supervise.h"
 
-#include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <poll.h>
@@ -9,6 +8,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/eventfd.h>
+#include <sys/param.h>
 #include <sys/prctl.h>
 #include <sys/resource.h>
 #include <sys/select.h>
@@ -20,9 +20,10 @@
 
 static int stop_fd;
 static pid_t own_pid;
-static unsigned ignored; /* a bit for each signal that was so when we started */
+static unsigned ignored; /* a bit for each signal that was ignored when we started */
 static volatile sig_atomic_t child;
-static volatile sig_atomic_t missed, missed_from; /* a signal from before the child was known */
+static volatile sig_atomic_t early_signal,
+    early_sender; /* a signal from before the child was known */
 static volatile sig_atomic_t was_asked_to_stop, command_ended, work_is_saved;
 static volatile sig_atomic_t late_interrupt; /* a Ctrl-C that the command did not live to get */
 static int fatal_signal;                     /* that the command died of */
@@ -37,8 +38,8 @@ static void pass_on(int number, siginfo_t *info, void *context)
      * told of a hangup. What the child sends to its group has reached it too. */
     bool hangup = number == SIGHUP && getsid(0) == own_pid;
     if (!child) {
-        missed = number;
-        missed_from = info->si_code == SI_KERNEL ? 0 : info->si_pid;
+        early_signal = number;
+        early_sender = info->si_code == SI_KERNEL ? 0 : info->si_pid;
     } else if (info->si_code == SI_KERNEL ? hangup : info->si_pid != child) {
         kill(child, number);
     }
@@ -90,7 +91,8 @@ static void install(int number, void (*handler)(int, siginfo_t *, void *))
     sigaction(number, &action, NULL);
 }
 
-/* Handlers, unlike a mask or SIG_IGN, end at exec. What was ignored stays so, for the child too. */
+/* The child does not inherit a handler through exec, as it would a blocked mask or SIG_IGN. A
+ * signal that was ignored stays ignored, for the child too. */
 static void handle(int number, void (*handler)(int, siginfo_t *, void *))
 {
     struct sigaction old;
@@ -111,33 +113,36 @@ static const struct {
 
 bool supervise_handles(int number)
 {
-    for (size_t i = 0; i < sizeof handled / sizeof *handled; i++)
+    for (size_t i = 0; i < CLI_COUNT(handled); i++)
         if (handled[i].number == number)
             return handled[i].handler != do_nothing && !(ignored >> number & 1);
     return false;
 }
 
-static void restore_children(void)
+static void restore_sigchld(void)
 {
     if (ignored >> SIGCHLD & 1)
         signal(SIGCHLD, SIG_IGN);
 }
 
-/* All of our own are close-on-exec, and none that came through exec can be. Other libraries' may
- * not be either, so this must come before they run. */
+/* A descriptor is inherited if it is not close-on-exec, since all of our own are. Other libraries'
+ * may not be, so this must come before they run. */
 static void note_inherited_descriptors(void)
 {
     inherited_is_known = true;
     FD_SET(STDIN_FILENO, &inherited);
     FD_SET(STDOUT_FILENO, &inherited);
-    DIR *dir = opendir("/proc/self/fd");
-    for (const struct dirent *entry; dir && (entry = readdir(dir));) {
-        long fd = strtol(entry->d_name, NULL, 10);
-        if (fd > STDERR_FILENO && fd < FD_SETSIZE && fcntl((int)fd, F_GETFD) == 0)
+
+    /* poll() tells which are open, but takes no more at once than a process may have. */
+    struct pollfd polls[FD_SETSIZE];
+    for (int fd = 0; fd < FD_SETSIZE; fd++)
+        polls[fd] = (struct pollfd){.fd = fd};
+    int batch = MIN(MAX(getdtablesize(), 1), FD_SETSIZE);
+    for (int first = STDERR_FILENO + 1; first < FD_SETSIZE; first += batch)
+        poll(polls + first, MIN(batch, FD_SETSIZE - first), 0);
+    for (int fd = STDERR_FILENO + 1; fd < FD_SETSIZE; fd++)
+        if (!(polls[fd].revents & POLLNVAL) && fcntl(fd, F_GETFD) == 0)
             FD_SET(fd, &inherited);
-    }
-    if (dir)
-        closedir(dir);
 }
 
 void supervise_release_descriptors(void)
@@ -169,14 +174,15 @@ bool supervise_start(void)
     sigset_t all, before;
     sigfillset(&all);
     sigprocmask(SIG_SETMASK, &all, &before);
-    /* Ignored, it would cost us the child's status. The child still inherits it so. */
+    /* If SIGCHLD were ignored we could not get the child's status. restore_sigchld() has the child
+     * ignore it again. */
     ignored = signal(SIGCHLD, SIG_DFL) == SIG_IGN ? 1U << SIGCHLD : 0;
-    for (size_t i = 0; i < sizeof handled / sizeof *handled; i++)
+    for (size_t i = 0; i < CLI_COUNT(handled); i++)
         handle(handled[i].number, handled[i].handler);
 
     bool good = init_split();
     own_pid = getpid();
-    pthread_atfork(NULL, NULL, restore_children);
+    pthread_atfork(NULL, NULL, restore_sigchld);
     sigprocmask(SIG_SETMASK, &before, NULL);
     return good;
 }
@@ -199,8 +205,8 @@ void supervise_child(pid_t pid)
     child = pid;
     install(SIGCHLD, on_child);
     on_child(SIGCHLD, NULL, NULL); /* it may have ended already */
-    if (missed && missed_from != pid)
-        kill(pid, missed);
+    if (early_signal && early_sender != pid)
+        kill(pid, early_signal);
 }
 
 void supervise_until(int fd)
@@ -214,7 +220,7 @@ void supervise_until(int fd)
 
 void supervise_work_is_saved(void)
 {
-    work_is_saved = !init_is_above(); /* PID 1 would take our death for a crash */
+    work_is_saved = !init_is_parent(); /* PID 1 would take our death for a crash */
 }
 
 int supervise_status(int wait_status)
@@ -280,16 +286,15 @@ int supervise_reap(const char *done)
     return status;
 }
 
-int supervise_give_way(char **command)
+int supervise_exec_unmeasured(char **command)
 {
     cli_fail(0, "%s\nThe command runs unmeasured.", ownperf_error());
-    if (missed)
-        return supervise_status(W_EXITCODE(0, missed));
+    if (early_signal)
+        return supervise_status(W_EXITCODE(0, early_signal));
     init_command_started(getpid());
-    restore_children();
+    restore_sigchld();
     execvp(command[0], command);
-    return cli_fail(errno == ENOENT ? EXIT_NOT_FOUND : EXIT_CANNOT_RUN, "cannot run \"%s\": %s",
-                    command[0], strerror(errno));
+    return cli_fail(cli_exec_status(errno), "cannot run \"%s\": %s", command[0], strerror(errno));
 }
 
 void supervise_raise_file_limit(void)

@@ -1,4 +1,4 @@
-/* Standing by while a program is measured: Ctrl-C, passing signals on, and its exit status. */
+/* Acting as the parent of a measured program: Ctrl-C, passing signals on, and its exit status. */
 #pragma once
 
 #include <stdbool.h>
@@ -43,8 +43,9 @@ int supervise_finish(int status);
 
 /* Say why collection could not start, and become the command. Returns the status to exit with if
  * that fails. */
-int supervise_give_way(char **command);
+int supervise_exec_unmeasured(char **command);
 
+/* Raise our limit on descriptors as far as we may. */
 void supervise_raise_file_limit(void);
 
 /* Fill those of the three standard descriptors that are closed, or a file of ours could get one of

@@ -5,22 +5,22 @@
 #include <string.h>
 
 #include "os/clock.h"
-#include "os/sys.h"
-
-#define CLOCK_FOLDER "/sys/devices/system/clocksource/clocksource0/"
+#include "os/machine.h"
 
 int calibration_check_ticks(void)
 {
     char sources[256] = "";
 #ifdef __x86_64__
     /* A guest may prefer its host's clock, but an unstable TSC leaves this list. */
-    ssize_t got = sys_read_file(CLOCK_FOLDER "available_clocksource", sources, sizeof sources);
+    ssize_t got = machine_read(MACHINE_CLOCK_SOURCES, sources, sizeof sources);
     bool is_trusted = !strncmp(sources, "tsc ", 4) || strstr(sources, " tsc ");
 #else
-    ssize_t got = sys_read_file(CLOCK_FOLDER "current_clocksource", sources, sizeof sources);
+    ssize_t got = machine_read(MACHINE_CLOCK_SOURCE, sources, sizeof sources);
     bool is_trusted = strstr(sources, "arch_sys_counter");
 #endif
-    return got < 0 ? (int)got : is_trusted ? 0 : -ENODEV;
+    if (got < 0)
+        return (int)got;
+    return is_trusted ? 0 : -ENODEV;
 }
 
 void calibration_start(struct calibration *c, bool identity)
@@ -31,7 +31,7 @@ void calibration_start(struct calibration *c, bool identity)
     calibration_update(c);
 }
 
-/* Every other point of the older half goes. */
+/* Make room by dropping every other point of the older half. */
 static void thin(struct calibration *c)
 {
     uint32_t kept = 0;
@@ -62,7 +62,8 @@ void calibration_update(struct calibration *c)
     struct calibration_point best = {0};
     if (c->identity)
         best.tick = best.time = clock_now();
-    /* The narrowest bracket of a few is one that no interrupt fell in. */
+    /* Read the counter between two readings of the clock. Of a few tries, the one whose readings
+     * are closest together is one that was not interrupted. */
     for (uint64_t tries = 0, narrowest = UINT64_MAX; !c->identity && tries < 5; tries++) {
         uint64_t before = clock_now();
         ownperf_inline_fence();
@@ -91,8 +92,13 @@ static uint64_t locate(const struct calibration *c, uint64_t tick, struct calibr
     line->ticks = 0;
     if (tick < c->points[low].tick || tick >= c->points[high].tick)
         return c->points[tick < c->points[low].tick ? low : high].time;
-    while (high - low > 1)
-        *(tick < c->points[(low + high) / 2].tick ? &high : &low) = (low + high) / 2;
+    while (high - low > 1) {
+        uint32_t middle = (low + high) / 2;
+        if (tick < c->points[middle].tick)
+            high = middle;
+        else
+            low = middle;
+    }
     *line = join(c->points[low], c->points[high]);
     return line->from.time + calibration_scale(line, tick - line->from.tick);
 }

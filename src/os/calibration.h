@@ -1,4 +1,5 @@
-/* Turning the cycle counter's ticks into the recording's time, between readings of both. */
+/* Turning the cycle counter's ticks into the recording's time. A point is a reading of both at one
+ * moment, and a tick is converted along the straight line between the two points around it. */
 #pragma once
 
 #include <stdbool.h>
@@ -13,10 +14,10 @@ struct calibration_point {
     uint64_t tick, time;
 };
 
-/* The stretch between two points. */
+/* The line between two neighbouring points. */
 struct calibration_line {
     struct calibration_point from;
-    uint64_t ticks, rate; /* nanoseconds a tick, shifted left */
+    uint64_t ticks, rate; /* nanoseconds a tick, shifted left by CALIBRATION_SHIFT */
 };
 
 struct calibration {

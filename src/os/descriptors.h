@@ -17,6 +17,7 @@
 #include <sys/syscall.h>
 
 #include "base/scope.h"
+#include "os/procfs.h"
 
 /* A descriptor in the program's table, with what tells its file from any other. The file must have
  * an inode of its own, as sockets, pipes, memfds and files in /proc have; eventfds and perf events
@@ -58,18 +59,26 @@ static inline void checked_fd_close(struct checked_fd *checked)
     *checked = (struct checked_fd){0};
 }
 
+/* `context` is two descriptors to keep. */
+static inline int descriptors_close_other(void *context, uint32_t fd)
+{
+    const int *kept = context;
+    if ((int)fd != kept[0] && (int)fd != kept[1])
+        close((int)fd);
+    return 0;
+}
+
 /* Where close_range() is denied: empty the calling thread's table, but for `kept`. */
 static inline void descriptors_close_singly(int kept)
 {
-    close(kept == 0 ? 1 : 0); /* to make room */
-    scoped_dir DIR *listing = opendir("/proc/thread-self/fd");
-    for (struct dirent *entry; listing && (entry = readdir(listing));) {
-        int fd = (int)strtol(entry->d_name, NULL, 10);
-        if (entry->d_name[0] != '.' && fd != kept && fd != dirfd(listing))
-            close(fd);
-    }
+    close(kept == 0 ? 1 : 0); /* to make room for the listing */
+    int listing = proc_open(PROC_THREAD_SELF, PROC_WHOLE, "fd");
+    bool is_done = listing >= 0 &&
+                   !proc_visit_folder(listing, descriptors_close_other, (int[]){kept, listing});
+    scope_close(&listing);
+
     struct rlimit limit = {0};
-    if (!listing)
+    if (!is_done)
         getrlimit(RLIMIT_NOFILE, &limit);
     for (int fd = 0; (rlim_t)fd < limit.rlim_cur && fd < 1 << 20; fd++)
         if (fd != kept)
@@ -139,7 +148,8 @@ static inline int descriptors_start_thread(pthread_t *thread, void *(*run)(void 
     return error;
 }
 
-/* The program's malloc() runs on our threads too, and what it logs must not land in our files. */
+/* Occupy the standard descriptors. The program's malloc() runs on our threads too, and what it logs
+ * must not land in a file of ours that has got one of their numbers. */
 static inline void descriptors_fill_standard(int kept)
 {
     for (int fd = 0; fd <= STDERR_FILENO; fd++)

@@ -1,5 +1,7 @@
-/* Fork handlers are registered at load, never at first use. A fork() that has begun passes over
- * those that come after it, and its child would find the first user's lock taken for ever. */
+/* Keeping our locks usable across fork().
+ *
+ * Fork handlers are registered at load, never at first use. A fork() that has already begun skips
+ * handlers that are registered meanwhile, and its child would find their locks held for ever. */
 #pragma once
 
 #include <pthread.h>
@@ -19,8 +21,8 @@ static inline int fork_follow(void (*before)(void), void (*in_parent)(void), voi
     return pthread_atfork(before, in_parent, in_child);
 }
 
-/* For a lock that may never come free. Not by pthread_mutex_clocklock(), of which TSan knows
- * nothing: in a program built with it, each fork would be reported for the unlock that follows. */
+/* Take a lock that may never come free. This avoids pthread_mutex_clocklock(), which TSan does not
+ * know: in a program built with TSan, the unlock after each fork would be reported. */
 static inline bool fork_lock_within(pthread_mutex_t *lock, int seconds)
 {
     struct timespec deadline;

@@ -35,7 +35,8 @@ static bool child_changes_nothing(const struct own_cgroup *cgroup)
            !has_limit(cgroup, "memory.high");
 }
 
-/* Those of recorders that were killed. The kernel refuses to remove one that is in use. */
+/* Remove the cgroups of recorders that were killed. The kernel refuses to remove one that is in
+ * use. */
 static void remove_abandoned(const char *parent)
 {
     scoped_dir DIR *children = dir_from_fd(sys_open(parent));

@@ -4,7 +4,6 @@
 #include <sys/uio.h>
 
 #include "base/scope.h"
-#include "os/sys.h"
 
 enum {
     LINE_MAX_BYTES = 256
@@ -14,8 +13,9 @@ void probing_start(struct probing *probing, bool is_frugal)
 {
     char text[LINE_MAX_BYTES];
     probing->own_pid = getpid();
-    probing->has_counts = sys_read_file("/proc/thread-self/schedstat", text, sizeof text) > 0 &&
-                          strcmp(text, "0 0 0\n") != 0;
+    probing->has_counts =
+        proc_read(PROC_THREAD_SELF, PROC_WHOLE, "schedstat", text, sizeof text) > 0 &&
+        strcmp(text, "0 0 0\n") != 0;
     probing->is_frugal = is_frugal;
     probing->descriptor_limit = getdtablesize() / 2;
 }
@@ -26,7 +26,8 @@ void probing_forsake(const struct probing *probing)
         scope_close(&(int){probing->kept[i] - 1});
 }
 
-/* In the list of those kept, where -1 is a free place. */
+/* Replace a descriptor in the list of those kept open, where -1 is a free place. False if the list
+ * is in use and lacks it. */
 static bool replace_kept(struct probing *probing, int old, int new)
 {
     for (size_t i = 0; probing->is_frugal && i < FRUGAL_DESCRIPTORS; i++)
@@ -37,18 +38,15 @@ static bool replace_kept(struct probing *probing, int old, int new)
     return !probing->is_frugal;
 }
 
-static int open_entry(const struct probe *probe, const char *name)
-{
-    char path[64];
-    snprintf(path, sizeof path, "/proc/%u/task/%u/%s", probe->pid, probe->tid, name);
-    return sys_open(path);
-}
-
 static int read_line(int fd, char text[LINE_MAX_BYTES])
 {
-    ssize_t length = fd < 0 ? 0 : pread(fd, text, LINE_MAX_BYTES - 1, 0);
-    text[length > 0 ? length : 0] = '\0';
-    return fd < 0 ? fd : length < 0 ? -errno : 0;
+    if (fd < 0)
+        return fd;
+    ssize_t length = pread(fd, text, LINE_MAX_BYTES - 1, 0);
+    if (length < 0)
+        return -errno;
+    text[length] = '\0';
+    return 0;
 }
 
 /* Opening takes several times as long as reading, so the file stays open if it may. */
@@ -57,7 +55,8 @@ static int read_entry(struct probing *probing, struct probe *probe, enum probe_f
 {
     if (probe->fds[file] >= 0)
         return read_line(probe->fds[file], text);
-    scoped_fd int fd = open_entry(probe, file == PROBE_COUNTS ? "schedstat" : "syscall");
+    scoped_fd int fd =
+        proc_open(probe->pid, probe->tid, file == PROBE_COUNTS ? "schedstat" : "syscall");
     int err = read_line(fd, text);
     if (!err && fd < probing->descriptor_limit && replace_kept(probing, -1, fd))
         probe->fds[file] = take_fd(fd);
@@ -76,35 +75,26 @@ void probe_close(struct probing *probing, struct probe *probe)
     }
 }
 
-static bool means_gone(int err)
-{
-    return err == -ENOENT || err == -ESRCH;
-}
-
 bool probe_counts(struct probing *probing, struct probe *probe, struct run_counts *counts)
 {
-    char text[LINE_MAX_BYTES], *at = text;
+    char text[LINE_MAX_BYTES];
     int err = probing->has_counts ? read_entry(probing, probe, PROBE_COUNTS, text) : -ENOSYS;
     if (err) {
         counts->turns++;
-        return !means_gone(err);
+        return !proc_is_gone(err);
     }
-    counts->cpu = strtoull(at, &at, 10);
-    counts->queued = strtoull(at, &at, 10);
-    counts->turns = strtoull(at, &at, 10);
+    *counts = proc_parse_run_counts(text);
     return true;
 }
 
-/* Anyone may read this much. The name, in parentheses, may hold anything. */
+/* The "syscall" file needs the right to trace the thread, but anyone may read its state. */
 static enum sighting public_state(const struct probe *probe)
 {
-    char text[LINE_MAX_BYTES];
-    scoped_fd int fd = open_entry(probe, "stat");
-    int err = read_line(fd, text);
-    const char *end = strrchr(text, ')');
-    if (!end || !end[1] || strchr("ZX", end[2]))
-        return means_gone(err) ? SEEN_GONE : SEEN_NOTHING;
-    return end[2] == 'R' ? SEEN_RUNNABLE : SEEN_ASLEEP;
+    struct proc_stat stat;
+    int err = proc_read_stat(probe->pid, probe->tid, &stat);
+    if (err || stat.state == 'Z' || stat.state == 'X')
+        return proc_is_gone(err) ? SEEN_GONE : SEEN_NOTHING;
+    return stat.state == 'R' ? SEEN_RUNNABLE : SEEN_ASLEEP;
 }
 
 static uint64_t take_last_number(char *text)
@@ -148,7 +138,7 @@ size_t probe_memory(uint32_t tid, uint64_t address, void *out, size_t size)
     ssize_t copied = process_vm_readv((pid_t)tid, &to, 1, &from, 1, 0);
     /* A seccomp filter may deny that call and leave this file. */
     if (copied < 0 && (errno == EPERM || errno == ENOSYS)) {
-        scoped_fd int fd = open_entry(&(struct probe){tid, tid}, "mem");
+        scoped_fd int fd = proc_open(tid, tid, "mem");
         copied = fd < 0 ? 0 : pread(fd, out, size, (off_t)address);
     }
     return copied < 0 ? 0 : copied;

@@ -18,6 +18,7 @@ static void check_null(void)
     ownperf_leader_stop(NULL);
     ownperf_profile_free(NULL);
     ownperf_stat_close(NULL);
+    CHECK_EQ(ownperf_output_close(NULL, 1), 0);
     CHECK_EQ(ownperf_profile_stop(NULL), 0);
     CHECK_EQ(ownperf_recording_stop(NULL), 0);
 }
