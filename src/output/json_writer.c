@@ -74,6 +74,10 @@ static void add_escaped(struct json_writer *j, const char *text, size_t size)
     while (in < end) {
         char *at = text_reserve(&j->text);
         for (int left = TEXT_PIECE_MAX / CHARACTER_TEXT_MAX; left && in < end; left--) {
+            if (*in >= ' ' && *in <= '~' && *in != '"' && *in != '\\' && *in != '<') {
+                *at++ = (char)*in++;
+                continue;
+            }
             ucs4_t c;
             in += u8_mbtouc(&c, in, end - in);
             at = put_character(j, at, c);
