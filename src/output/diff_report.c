@@ -33,7 +33,7 @@ int ownperf_comparison_report(const struct ownperf_comparison *c, FILE *out)
 static int write_folded(const struct diff *d, FILE *out)
 {
     /* Counts are for as many runs as the new side has. Those of one mean run would round to 0. */
-    double period = (double)(d->runs[NEW]->period ?: 1) / (double)d->run_count[NEW];
+    double period = (double)(d->runs[NEW]->measure.period ?: 1) / (double)d->run_count[NEW];
     scoped_free uint32_t *stack = calloc(d->nodes.count, sizeof *stack);
     if (!stack)
         return fail_memory();

@@ -70,6 +70,9 @@ static void print_method(const struct diff *d, FILE *out)
         return;
     }
 
+    const struct measure *measure = &d->runs[NEW]->measure;
+    if (measure->id != MEASURE_SAMPLED)
+        fprintf(out, "The functions' figures are of the measure %s.\n", measure->name);
     if (d->by_shares)
         fputs("Functions are compared by their shares: the old figures are scaled to the new "
               "total.\n",
@@ -87,11 +90,14 @@ static void print_method(const struct diff *d, FILE *out)
                 "Many functions changed unevenly, as on a noisy machine, so %.0f %% more is "
                 "allowed as noise.\n",
                 100 * d->scatter);
-    if (d->runs[OLD]->samples_system_time != d->runs[NEW]->samples_system_time)
+    if (measure_includes(measure, MEASURE_SAMPLED) &&
+        d->runs[OLD]->samples_system_time != d->runs[NEW]->samples_system_time)
         fputs("Only one of them sampled system time, so functions that call the kernel will "
               "differ. Record both in the same way.\n",
               out);
-    if (!isnan(d->runs[OLD]->totals[TOTAL_WALL]) || !isnan(d->runs[NEW]->totals[TOTAL_WALL]))
+    bool has_wall =
+        !isnan(d->runs[OLD]->totals[TOTAL_WALL]) || !isnan(d->runs[NEW]->totals[TOTAL_WALL]);
+    if (has_wall && measure->id == MEASURE_SAMPLED)
         fputs("Functions' times are those on a CPU. Waiting shows in the totals and the spans.\n",
               out);
 }

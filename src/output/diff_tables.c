@@ -41,13 +41,20 @@ const struct total_name *diff_total_name(enum total_kind kind)
     return &names[kind];
 }
 
-static const char *format_amount(double amount, const char *unit, char text[CELL_TEXT_MAX])
+static void format_mean(double mean, enum unit_kind unit, char text[CELL_TEXT_MAX])
 {
-    uint64_t whole = (uint64_t)fmin(amount + 0.5, 1e19);
-    if (!strcmp(unit, "nanoseconds"))
-        return format_duration(whole, true, text);
-    snprintf(text, CELL_TEXT_MAX, "%.4g", amount);
-    return text;
+    if (unit == UNIT_IS_COUNT)
+        snprintf(text, CELL_TEXT_MAX, "%.4g", mean);
+    else
+        format_amount(unit, round(mean), true, text);
+}
+
+/* For an amount that says nothing of speed. */
+static const char *verdict_of_amount(enum verdict verdict)
+{
+    if (verdict < VERDICT_FASTER)
+        return diff_verdict_name(verdict);
+    return verdict == VERDICT_SLOWER ? "more" : "less";
 }
 
 static void put_text_cell(struct table *t, const char *text, const char *heading, int width)
@@ -74,7 +81,8 @@ static void put_verdict_cell(struct table *t, const char *verdict, bool regresse
 
 /* The four columns of one figure that changed. */
 struct change_columns {
-    const char *key, *headings[SIDES], *unit;
+    const char *key, *headings[SIDES];
+    enum unit_kind unit;
 };
 
 static void put_values(struct table *t, const struct change_columns *columns,
@@ -91,7 +99,7 @@ static void put_change(struct table *t, const struct change_columns *columns,
 {
     char texts[SIDES][CELL_TEXT_MAX], change[CELL_TEXT_MAX] = "";
     for (int side = 0; side < SIDES; side++)
-        format_amount(c->value[side], columns->unit, texts[side]);
+        format_mean(c->value[side], columns->unit, texts[side]);
     if (c->value[OLD] > 0)
         snprintf(change, sizeof change, "%+.0f%%", 100 * change_amount(c) / c->value[OLD]);
     else if (c->value[NEW] > 0)
@@ -139,11 +147,10 @@ static void put_total(const struct diff *d, struct table *t, const struct diff_t
         if (total->kind == TOTAL_MEMORY)
             snprintf(texts[side], CELL_TEXT_MAX, "%.*f MiB", mebibytes < 1000, mebibytes);
         else
-            format_amount(total->change.value[side], name->unit, texts[side]);
+            format_mean(total->change.value[side],
+                        total->kind <= TOTAL_WALL ? UNIT_IS_TIME : UNIT_IS_COUNT, texts[side]);
     }
-    const char *verdict = diff_verdict_name(total->change.verdict);
-    if (!total->is_judged && change_is_real(&total->change))
-        verdict = total->change.verdict == VERDICT_SLOWER ? "more" : "less";
+    enum verdict verdict = total->change.verdict;
 
     table_begin_row(t, name->key);
     put_values(t, &(struct change_columns){.headings = {"old", "new"}}, &total->change, texts);
@@ -152,7 +159,8 @@ static void put_total(const struct diff *d, struct table *t, const struct diff_t
     put_rise(d, t, total);
     table_flag(t, total->is_judged, "judged");
     table_flag(t, total->regressed, "regression");
-    put_verdict_cell(t, verdict, total->regressed);
+    put_verdict_cell(t, total->is_judged ? diff_verdict_name(verdict) : verdict_of_amount(verdict),
+                     total->regressed);
     table_end_labelled_row(t, name->text);
 }
 
@@ -179,17 +187,24 @@ static bool is_worth_a_row(const struct diff_function *f)
            fmax(moments_count(f->below[OLD]), moments_count(f->below[NEW])) > FEW_SAMPLES;
 }
 
+/* More of a time or of the sampler's event is slower. */
+static const char *function_verdict(const struct measure *measure, enum verdict verdict)
+{
+    bool is_speed = measure->kind == UNIT_IS_TIME || measure->id == MEASURE_SAMPLED;
+    return is_speed ? diff_verdict_name(verdict) : verdict_of_amount(verdict);
+}
+
 /* `f` is NULL for the row of all functions together. */
 static void put_function(const struct diff *d, struct table *t, const struct diff_function *f)
 {
-    const char *unit = d->runs[NEW]->unit;
-    const struct change_columns self = {"self", {"old self", "new self"}, unit};
-    const struct change_columns total = {"total", {"old total", "new total"}, unit};
+    const struct measure *measure = &d->runs[NEW]->measure;
+    const struct change_columns self = {"self", {"old self", "new self"}, measure->kind};
+    const struct change_columns total = {"total", {"old total", "new total"}, measure->kind};
     table_begin_row(t, NULL);
     if (!f) {
         put_no_change(t, &self, "", "");
         put_change(t, &total, &d->whole);
-        put_verdict_cell(t, diff_verdict_name(d->whole.verdict), d->whole_regressed);
+        put_verdict_cell(t, function_verdict(measure, d->whole.verdict), d->whole_regressed);
         table_end_labelled_row(t, "(all)");
         return;
     }
@@ -199,7 +214,8 @@ static void put_function(const struct diff *d, struct table *t, const struct dif
     put_change(t, &self, &f->self);
     put_change(t, &total, &f->total);
     table_flag(t, f->regressed, "regression");
-    put_verdict_cell(t, diff_verdict_name(change_graver(&f->self, &f->total)), f->regressed);
+    put_verdict_cell(t, function_verdict(measure, change_graver(&f->self, &f->total)),
+                     f->regressed);
     table_end_named_row(t, short_name(f->name, room));
 }
 
@@ -245,9 +261,8 @@ static void put_durations(struct table *t, const char *key, const char *p99_head
 
 static void put_span(struct table *t, const struct diff_span *s)
 {
-    static const struct change_columns median = {
-        "median_ns", {"old p50", "new p50"}, "nanoseconds"};
-    static const struct change_columns cpu = {"cpu_ns", {"old CPU", "new CPU"}, "nanoseconds"};
+    static const struct change_columns median = {"median_ns", {"old p50", "new p50"}, UNIT_IS_TIME};
+    static const struct change_columns cpu = {"cpu_ns", {"old CPU", "new CPU"}, UNIT_IS_TIME};
     bool is_in_both = s->durations[OLD] && s->durations[NEW];
     table_begin_row(t, NULL);
     table_string(t, s->name, "name");
@@ -259,7 +274,7 @@ static void put_span(struct table *t, const struct diff_span *s)
     } else {
         enum side side = s->durations[OLD] ? OLD : NEW;
         char texts[SIDES][CELL_TEXT_MAX] = {"", ""};
-        format_amount(s->median.value[side], median.unit, texts[side]);
+        format_mean(s->median.value[side], median.unit, texts[side]);
         put_no_change(t, &median, texts[OLD], texts[NEW]);
     }
     if (s->has_cpu)
@@ -346,7 +361,7 @@ int diff_write_json(const struct diff *d, FILE *out)
     scoped_free char *summary = diff_summary(d);
     if (!summary)
         return fail_memory();
-    const char *unit = d->runs[NEW]->unit;
+    const struct measure *measure = &d->runs[NEW]->measure;
     struct json_writer j;
     struct table t = {out, &j};
     json_start(&j, out, JSON_STYLE_INDENTED);
@@ -356,12 +371,13 @@ int diff_write_json(const struct diff *d, FILE *out)
     put_side(d, &t, OLD);
     put_side(d, &t, NEW);
     json_put_lines(&j, "summary", summary);
-    json_put_string(&j, "unit", unit);
+    json_put_string(&j, "measure", measure->name);
+    json_put_string(&j, "unit", measure->unit);
     json_put_string(&j, "by", d->by_shares ? "shares" : "totals");
     json_put_signed(&j, "regressions", d->regressions);
     put_totals(d, &t);
     if (d->sampled)
-        put_change(&t, &(struct change_columns){"total", .unit = unit}, &d->whole);
+        put_change(&t, &(struct change_columns){"total"}, &d->whole);
     else
         json_put_null(&j, "total");
     put_functions(d, &t);

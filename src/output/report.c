@@ -81,7 +81,7 @@ static uint64_t default_sections(const struct ownperf_profile *p)
     if (p->syscalls.patterns)
         flags |= OWNPERF_REPORT_SYSCALLS;
     /* Entry 0 is no process, and neither are those that hold time whose process is unknown. */
-    if (p->processes.count - 1 - p->thread_names.unknown_process_by_name.count > 1)
+    if (p->tasks.processes.count - 1 - p->tasks.thread_names.unknown_process_by_name.count > 1)
         flags |= OWNPERF_REPORT_PROCESSES;
     return flags;
 }
@@ -108,7 +108,7 @@ static int analyse(struct report *r)
 {
     const struct ownperf_profile *p = r->profile;
     int err = shares_by_function(p, &r->functions);
-    if (!err && (r->options.flags & OWNPERF_REPORT_TREE || p->waits.rate)) {
+    if (!err && (r->options.flags & OWNPERF_REPORT_TREE || p->measure->has_waits)) {
         /* A little less than the tree shows, so that rounding cannot hide a call. */
         double least = fmin(fmax(r->options.min_percent, 0), 100) / 101 * (double)p->kept.weight;
         err = call_tree_build(p, false, (uint64_t)least, &r->tree);

@@ -27,7 +27,7 @@ static void put_weights(const struct ownperf_profile *p, struct table *t, const 
 
 static void put_off_cpu(const struct ownperf_profile *p, struct table *t, uint64_t off_cpu)
 {
-    if (!p->waits.rate)
+    if (!p->measure->has_waits)
         return;
     table_number(t, off_cpu, "off_cpu");
     table_real(t, profile_percent(p, off_cpu), "off_cpu_percent", "off-CPU", 8, CELL_PERCENT);
@@ -49,7 +49,7 @@ static void put_share(const struct report *r, struct table *t, const struct shar
                       const struct share *row)
 {
     const struct ownperf_profile *p = r->profile;
-    const struct profile_function *function = &p->functions.at[row->function];
+    const struct profile_function *function = &p->code.functions.at[row->function];
     const char *module = profile_module_name(p, row->function);
     table_begin_row(t, NULL);
     put_weights(p, t, function->name, row->self, row->total, false);
@@ -73,7 +73,7 @@ static bool is_left_out_of_text(const struct report *r, const struct share *row)
 {
     const struct ownperf_profile *p = r->profile;
     /* Without its inlined calls, a function's self time is not what a full report gives. */
-    if (p->modules.at[p->functions.at[row->function].module].is_passed_over)
+    if (p->code.modules.at[p->code.functions.at[row->function].module].is_passed_over)
         return true;
     return report_is_short(r) && profile_percent(p, row->self) < 1;
 }
@@ -121,7 +121,7 @@ int report_focus(const struct report *r, struct table *t)
 
 static void put_call(const struct ownperf_profile *p, struct table *t, const struct call *call)
 {
-    const char *name = p->functions.at[call->function].name;
+    const char *name = p->code.functions.at[call->function].name;
     table_begin_row(t, NULL);
     put_weights(p, t, name, call->self, call->total, true);
     table_number(t, call->depth - 1, "depth");

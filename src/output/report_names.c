@@ -30,7 +30,7 @@ static const char *runtime_command(const struct ownperf_profile *p)
 {
     const char *command = NULL;
     uint64_t most = 0;
-    vec_each (process, &p->processes)
+    vec_each (process, &p->tasks.processes)
         for (size_t i = 0; i < COUNT_OF(runtimes); i++)
             if (process->kept.weight > most && !fnmatch(runtimes[i].program, process->name, 0)) {
                 most = process->kept.weight;
@@ -64,7 +64,7 @@ static double nameless_percent(const struct report *r, uint32_t module)
     const struct ownperf_profile *p = r->profile;
     uint64_t weight = 0;
     vec_each (row, &r->functions.rows) {
-        const struct profile_function *function = &p->functions.at[row->function];
+        const struct profile_function *function = &p->code.functions.at[row->function];
         weight += function->module == module && is_nameless(function) ? row->self : 0;
     }
     return profile_percent(p, weight);
@@ -75,7 +75,7 @@ void report_print_missing_names(const struct report *r, FILE *out)
     const struct ownperf_profile *p = r->profile;
     double generated = 0, nameless = 0;
     vec_each (row, &r->functions.rows) {
-        const struct profile_function *function = &p->functions.at[row->function];
+        const struct profile_function *function = &p->code.functions.at[row->function];
         generated += strcmp(function->name, GENERATED_NAME) ? 0 : profile_percent(p, row->self);
         nameless += is_nameless(function) ? profile_percent(p, row->self) : 0;
     }
@@ -83,8 +83,8 @@ void report_print_missing_names(const struct report *r, FILE *out)
         print_generated(p, generated, out);
 
     /* The causes differ from module to module. */
-    for (uint32_t i = 0; nameless >= NAMELESS_PERCENT && i < p->modules.count; i++) {
-        const struct profile_module *module = &p->modules.at[i];
+    for (uint32_t i = 0; nameless >= NAMELESS_PERCENT && i < p->code.modules.count; i++) {
+        const struct profile_module *module = &p->code.modules.at[i];
         double percent = nameless_percent(r, i);
         if (percent >= nameless / 5)
             fprintf(out, "%.0f %% is in code of %s that has no name. %s.\n", percent, module->name,
@@ -106,10 +106,10 @@ static const char *why_no_lines(const struct profile_module *module)
 void report_print_missing_lines(const struct report *r, FILE *out)
 {
     const struct ownperf_profile *p = r->profile;
-    vec_each (function, &p->functions)
+    vec_each (function, &p->code.functions)
         if (function->name == r->focus.name || function->plain_name == r->focus.name) {
             fprintf(out, "\nNo source lines. %s.\n",
-                    why_no_lines(&p->modules.at[function->module]));
+                    why_no_lines(&p->code.modules.at[function->module]));
             return;
         }
 }

@@ -8,24 +8,40 @@ static void put_figures(const struct ownperf_profile *p, struct table *t)
 {
     table_string(t, summary_title(p), "title");
     table_string(t, summary_command(p), "command");
-    table_string(t, p->engine, "engine");
-    table_string(t, p->trigger, "event");
-    table_string(t, p->unit, "unit");
+    table_string(t, p->sampler.engine, "engine");
+    table_string(t, p->sampler.trigger, "event");
+    table_string(t, p->measure->name, "measure");
+    table_string(t, p->measure->unit, "unit");
     table_flag(t, profile_is_complete(p), "complete");
     table_string(t, profile_incompleteness(p), "missing");
     table_number(t, p->kept.samples, "samples");
     table_number(t, p->kept.weight, "weight");
-    table_number(t, p->all.samples, "samples_recorded");
-    table_number(t, p->lost + p->traces.lost + p->syscalls.lost, "lost");
-    table_number(t, p->truncated, "truncated");
-    table_number(t, p->inferred, "inferred");
-    table_number(t, p->rate, "rate_requested");
+    table_number(t, p->totals.all.samples, "samples_recorded");
+    table_number(t, p->totals.lost + p->traces.lost + p->syscalls.lost, "lost");
+    table_number(t, p->totals.truncated, "truncated");
+    table_number(t, p->totals.inferred, "inferred");
+    table_number(t, p->sampler.rate, "rate_requested");
     table_real(t, summary_rate(p), "rate_achieved");
     table_real(t, in_seconds(p->end - p->begin), "elapsed_seconds");
-    table_real(t, in_seconds(p->cpu_time), "cpu_seconds");
-    table_real(t, in_seconds(p->system_time), "system_seconds");
-    table_real(t, in_seconds(summary_uncovered(p)), "uncovered_seconds", .is_unknown = !p->is_time);
+    table_real(t, in_seconds(p->totals.cpu_time), "cpu_seconds");
+    table_real(t, in_seconds(p->totals.system_time), "system_seconds");
+    table_real(t, in_seconds(summary_uncovered(p)), "uncovered_seconds",
+               .is_unknown = !p->sampler.is_clock);
     table_flag(t, summary_mostly_waited(p), "mostly_waited");
+}
+
+static void put_measures(const struct ownperf_profile *p, struct table *t)
+{
+    table_begin(t, "measures", NULL);
+    vec_each (measure, &p->measures.all) {
+        table_begin_row(t, NULL);
+        table_string(t, measure->name, "name");
+        table_string(t, measure->unit, "unit");
+        table_number(t, measure->all.samples, "samples");
+        table_number(t, measure->all.weight, "total");
+        table_end_row(t);
+    }
+    table_end(t);
 }
 
 static void put_loss(struct table *t, const char *cause, uint64_t count)
@@ -39,7 +55,7 @@ static void put_loss(struct table *t, const char *cause, uint64_t count)
 static void put_losses(const struct ownperf_profile *p, struct table *t)
 {
     table_begin(t, "losses", NULL);
-    vec_each (loss, &p->losses)
+    vec_each (loss, &p->caveats.losses)
         put_loss(t, loss->cause, loss->count);
     if (p->syscalls.lost)
         put_loss(t, p->syscalls.loss_cause, p->syscalls.lost);
@@ -51,8 +67,8 @@ static void put_losses(const struct ownperf_profile *p, struct table *t)
 static void put_unsampled(const struct ownperf_profile *p, struct table *t)
 {
     table_begin(t, "unsampled", NULL);
-    vec_each (unsampled, &p->unsampled) {
-        const struct profile_process *process = &p->processes.at[unsampled->process];
+    vec_each (unsampled, &p->caveats.unsampled) {
+        const struct profile_process *process = &p->tasks.processes.at[unsampled->process];
         table_begin_row(t, NULL);
         table_number(t, process->pid, "pid");
         table_number(t, unsampled->tid, "tid");
@@ -72,6 +88,7 @@ int report_overview(const struct report *r, struct table *t)
     if (t->json) {
         put_figures(p, t);
         json_put_lines(t->json, "summary", summary);
+        put_measures(p, t);
         put_losses(p, t);
         put_unsampled(p, t);
         return 0;
@@ -88,7 +105,7 @@ int report_warnings(const struct report *r, struct table *t)
 {
     const struct ownperf_profile *p = r->profile;
     table_begin(t, "warnings", NULL);
-    vec_each (warning, &p->warnings) {
+    vec_each (warning, &p->caveats.warnings) {
         table_begin_row(t, NULL);
         table_number(t, warning->pid, "pid");
         table_number(t, warning->tid, "tid");
@@ -97,7 +114,7 @@ int report_warnings(const struct report *r, struct table *t)
         table_end_row(t);
     }
     table_end(t);
-    table_number(t, p->status, "status", .is_unknown = p->status < 0);
+    table_number(t, p->origin.status, "status", .is_unknown = p->origin.status < 0);
     return 0;
 }
 

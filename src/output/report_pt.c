@@ -23,7 +23,7 @@ static int count_call(void *context, const struct profile_syscall *call)
     struct figures *f = context;
     uint64_t end = call->start + call->duration;
     const struct pt_track *track =
-        pt_index_track(&f->profile->pt, f->profile->threads.at[call->thread].tid, end);
+        pt_index_track(&f->profile->pt, f->profile->tasks.threads.at[call->thread].tid, end);
     if (pt_track_untraced(track, call->start))
         f->untraced++;
     else if (pt_track_loss(track, call->start, end))

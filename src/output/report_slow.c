@@ -146,7 +146,7 @@ static void print_stack(const struct slow_spans *slow, const struct span_breakdo
                         const struct span_part *part, FILE *out)
 {
     const struct call *nodes = slow->paths.nodes.at;
-    if (slow->profile->is_time || part->state != RUN_ON_CPU)
+    if (slow->profile->sampler.is_clock || part->state != RUN_ON_CPU)
         print_duration(part->amount / b->spans, 22, out);
     else
         fprintf(out, "%22.4g", breakdown_mean(b, part->amount));
@@ -155,7 +155,7 @@ static void print_stack(const struct slow_spans *slow, const struct span_breakdo
     slow_own_node(&slow->paths, node, &through);
     for (int i = 0; node && i < FRAMES_SHOWN; i++) {
         fprintf(out, "%s%s", i ? " < " : "",
-                slow->profile->functions.at[nodes[node].function].name);
+                slow->profile->code.functions.at[nodes[node].function].name);
         /* The insides of a library would crowd out the program's own functions. */
         bool skips = !i && through && nodes[node].depth > nodes[through].depth + 2;
         fputs(skips ? " < ..." : "", out);
@@ -222,7 +222,7 @@ static void put_fields(struct json_writer *j, const struct traced *begin)
 
 static void print_span(const struct slow_spans *slow, const struct slow_span *span, FILE *out)
 {
-    const struct profile_thread *thread = &slow->profile->threads.at[span->thread];
+    const struct profile_thread *thread = &slow->profile->tasks.threads.at[span->thread];
     fprintf(out, "at %.6f s in %s (%u)", in_seconds(span->start), thread->name, thread->tid);
     if (!span->end.shape)
         fputs(", unfinished", out);
@@ -244,9 +244,9 @@ static void print_span(const struct slow_spans *slow, const struct slow_span *sp
 static void put_span(const struct report *r, struct table *t, const struct slow_span *span)
 {
     const struct ownperf_profile *p = r->profile;
-    const struct profile_thread *thread = &p->threads.at[span->thread];
+    const struct profile_thread *thread = &p->tasks.threads.at[span->thread];
     table_begin_row(t, NULL);
-    table_number(t, p->processes.at[thread->process].pid, "pid");
+    table_number(t, p->tasks.processes.at[thread->process].pid, "pid");
     table_number(t, thread->tid, "tid");
     table_number(t, span->start, "start_ns");
     table_flag(t, span->end.shape, "ended");
@@ -315,7 +315,7 @@ static void print_legend(const struct report *r, FILE *out)
         out);
     if (!p->waits.switches)
         fputs("There are no switch records, which need the perf engine.\n", out);
-    if (!p->waits.rate)
+    if (!p->waits.is_sampled)
         fputs("`record --wall` would add the stacks in which threads waited.\n", out);
     if (!p->syscalls.patterns)
         fputs("`record --syscalls`, as root, would add the system calls.\n", out);

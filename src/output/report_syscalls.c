@@ -34,7 +34,7 @@ void summarize_syscalls(const struct ownperf_profile *p, FILE *out)
                 s->ends_lost);
     if (p->labels.filtered)
         fputs("System calls have no labels, so the label filter does not apply to them.\n", out);
-    if (p->filtered_beyond_labels)
+    if (p->filter.is_beyond_labels)
         fprintf(out, "The filters keep %" PRIu64 " of the system calls.\n", s->kept);
 }
 
@@ -150,13 +150,13 @@ static void put_slow_call(const struct report *r, struct table *t,
                           const struct profile_syscall *call)
 {
     const struct ownperf_profile *p = r->profile;
-    const struct profile_thread *thread = &p->threads.at[call->thread];
+    const struct profile_thread *thread = &p->tasks.threads.at[call->thread];
     uint64_t start = call->start > p->begin ? call->start - p->begin : 0;
     char text[SYSCALL_TEXT_MAX];
     snprintf(text, sizeof text, "%.6f", in_seconds(start));
     table_begin_row(t, NULL);
     table_string(t, syscall_name(p, call), "name");
-    table_number(t, p->processes.at[thread->process].pid, "pid");
+    table_number(t, p->tasks.processes.at[thread->process].pid, "pid");
     table_number(t, thread->tid, "tid", "TID", 9, .order = 2);
     table_string(t, syscall_state(call->flags), "state");
     table_number(t, start, "start_ns", "start, s", 11, .order = 1, .text = text);

@@ -12,7 +12,7 @@ struct process_row {
  * after its parent in the profile, so one pass each way lays out the tree. */
 static int lay_out_processes(const struct ownperf_profile *p, struct process_row *rows)
 {
-    size_t count = p->processes.count;
+    size_t count = p->tasks.processes.count;
     scoped_free struct {
         uint32_t descendants, next_free, depth;
         uint64_t cpu_time;
@@ -21,13 +21,13 @@ static int lay_out_processes(const struct ownperf_profile *p, struct process_row
         return fail_memory();
 
     for (size_t i = count - 1; i > 0; i--) {
-        uint32_t parent = p->processes.at[i].parent;
-        layout[i].cpu_time += p->processes.at[i].cpu_time;
+        uint32_t parent = p->tasks.processes.at[i].parent;
+        layout[i].cpu_time += p->tasks.processes.at[i].cpu_time;
         layout[parent].cpu_time += layout[i].cpu_time;
         layout[parent].descendants += 1 + layout[i].descendants;
     }
     for (size_t i = 1; i < count; i++) {
-        uint32_t parent = p->processes.at[i].parent, place = layout[parent].next_free;
+        uint32_t parent = p->tasks.processes.at[i].parent, place = layout[parent].next_free;
         layout[parent].next_free += 1 + layout[i].descendants;
         layout[i].next_free = place + 1;
         layout[i].depth = parent ? layout[parent].depth + 1 : 0;
@@ -39,8 +39,9 @@ static int lay_out_processes(const struct ownperf_profile *p, struct process_row
 /* The entry for time whose process is unknown is listed only if it matters. */
 static bool is_listed(const struct ownperf_profile *p, const struct profile_process *process)
 {
-    return process->pid || (process->kept.weight >= 20 * NS_PER_MS &&
-                            profile_percent(p, process->kept.weight) >= 2);
+    uint64_t least = p->measure->kind == UNIT_IS_TIME ? 20 * NS_PER_MS : 1;
+    return process->pid ||
+           (process->kept.weight >= least && profile_percent(p, process->kept.weight) >= 2);
 }
 
 static uint64_t elapsed(const struct ownperf_profile *p, const struct profile_process *process)
@@ -63,10 +64,10 @@ static void print_process(const struct profile_process *process, FILE *out)
 
 static void put_process(const struct ownperf_profile *p, struct table *t, struct process_row row)
 {
-    const struct profile_process *process = &p->processes.at[row.process];
+    const struct profile_process *process = &p->tasks.processes.at[row.process];
     table_begin_row(t, NULL);
     table_number(t, process->pid, "pid", "PID", 9, .order = 1);
-    table_number(t, process->parent ? p->processes.at[process->parent].pid : 0, "parent");
+    table_number(t, process->parent ? p->tasks.processes.at[process->parent].pid : 0, "parent");
     table_number(t, row.depth, "depth");
     table_string(t, process->name, "name");
     table_string(t, process->command, "command", .is_unknown = !*process->command);
@@ -88,20 +89,21 @@ static bool is_minor(const struct report *r, struct process_row row)
 {
     const struct ownperf_profile *p = r->profile;
     double least = r->options.min_percent / 100;
-    return (double)row.cpu_with_children < least * (double)p->cpu_time &&
-           (double)elapsed(p, &p->processes.at[row.process]) < least * (double)(p->end - p->begin);
+    return (double)row.cpu_with_children < least * (double)p->totals.cpu_time &&
+           (double)elapsed(p, &p->tasks.processes.at[row.process]) <
+               least * (double)(p->end - p->begin);
 }
 
 int report_processes(const struct report *r, struct table *t)
 {
     const struct ownperf_profile *p = r->profile;
-    scoped_free struct process_row *rows = calloc(p->processes.count, sizeof *rows);
+    scoped_free struct process_row *rows = calloc(p->tasks.processes.count, sizeof *rows);
     int err = rows ? lay_out_processes(p, rows) : fail_memory();
     if (err)
         return err;
     size_t count = 0;
-    for (size_t i = 0; i + 1 < p->processes.count; i++)
-        if (is_listed(p, &p->processes.at[rows[i].process]))
+    for (size_t i = 0; i + 1 < p->tasks.processes.count; i++)
+        if (is_listed(p, &p->tasks.processes.at[rows[i].process]))
             rows[count++] = rows[i];
 
     /* The text of a large tree leaves out each minor process, with all below it. */
@@ -127,16 +129,17 @@ int report_processes(const struct report *r, struct table *t)
 
 static void put_thread(const struct ownperf_profile *p, struct table *t, uint32_t index)
 {
-    const struct profile_thread *thread = &p->threads.at[index];
+    const struct profile_thread *thread = &p->tasks.threads.at[index];
     table_begin_row(t, NULL);
-    table_number(t, p->processes.at[thread->process].pid, "pid", "PID", 9, .order = 1);
+    table_number(t, p->tasks.processes.at[thread->process].pid, "pid", "PID", 9, .order = 1);
     table_number(t, thread->tid, "tid", "TID", 9, .order = 1);
     table_string(t, thread->name, "name");
     table_number(t, thread->kept.samples, "samples", "samples", 9);
     table_real(t, profile_percent(p, thread->kept.weight), "percent", "share", 7, CELL_PERCENT,
                .order = -1);
-    report_put_times(t, "sampled", p->waits.rate ? thread->times.sampled : NULL, true);
-    report_put_times(t, "exact", p->waits.switches ? thread->times.exact : NULL, !p->waits.rate);
+    report_put_times(t, "sampled", p->waits.is_sampled ? thread->times.sampled : NULL, true);
+    report_put_times(t, "exact", p->waits.switches ? thread->times.exact : NULL,
+                     !p->waits.is_sampled);
     table_end_labelled_row(t, thread->name);
 }
 
@@ -150,17 +153,17 @@ static int heaviest_thread_first(const void *left, const void *right, void *cont
 int report_threads(const struct report *r, struct table *t)
 {
     const struct ownperf_profile *p = r->profile;
-    scoped_free uint32_t *order = calloc(p->threads.count, sizeof *order);
+    scoped_free uint32_t *order = calloc(p->tasks.threads.count, sizeof *order);
     if (!order)
         return fail_memory();
     size_t count = 0;
-    for (uint32_t i = 1; i < p->threads.count; i++) {
-        const struct profile_thread *thread = &p->threads.at[i];
-        bool is_selected = thread->selected && p->processes.at[thread->process].selected;
+    for (uint32_t i = 1; i < p->tasks.threads.count; i++) {
+        const struct profile_thread *thread = &p->tasks.threads.at[i];
+        bool is_selected = thread->selected && p->tasks.processes.at[thread->process].selected;
         if (thread->kept.samples || thread->kept.weight || (thread->traced && is_selected))
             order[count++] = i;
     }
-    qsort_r(order, count, sizeof *order, heaviest_thread_first, p->threads.at);
+    qsort_r(order, count, sizeof *order, heaviest_thread_first, p->tasks.threads.at);
 
     table_begin(t, "threads", "thread");
     for (size_t i = 0; i < report_rows(r, count); i++)

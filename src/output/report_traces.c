@@ -27,9 +27,9 @@ void summarize_traces(const struct ownperf_profile *p, FILE *out)
               "No tracepoints were found. The program has none, or runs as another user, with a "
               "cleared environment or with another version of libownperf-core.\n",
               out);
-    if (p->filtered)
+    if (p->filter.is_active)
         fprintf(out, "The filters keep %" PRIu64 " of the traced events.\n", t->kept);
-    if (t->spans.count && (p->from || p->to))
+    if (t->spans.count && (p->filter.from || p->filter.to))
         fputs("A span that reaches into the range of time counts whole.\n", out);
     if (t->spans.count && p->labels.filtered)
         fputs("Spans are chosen by the labels of their samples, so those with no sample are left "

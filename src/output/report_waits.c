@@ -12,7 +12,7 @@ enum {
 void summarize_waits(const struct ownperf_profile *p, FILE *out)
 {
     const struct waits *w = &p->waits;
-    if (w->rate) {
+    if (w->is_sampled) {
         uint64_t on_cpu = w->kept[RUN_ON_CPU], blocked = w->kept[RUN_BLOCKED];
         uint64_t preempted = w->kept[RUN_PREEMPTED], all = on_cpu + blocked + preempted;
         fprintf(out,
@@ -23,7 +23,7 @@ void summarize_waits(const struct ownperf_profile *p, FILE *out)
         fprintf(out, "%" PRIu64 " off-CPU samples, %" PRIu64 " with an inferred frame pointer. ",
                 w->samples, w->inferred);
     }
-    if (w->rate || w->ticks)
+    if (w->is_sampled || w->ticks)
         fprintf(out, "The sampler thread took %" PRIu64 " ticks and missed %" PRIu64 ".\n",
                 w->ticks, w->missed);
 }
@@ -45,7 +45,7 @@ void report_put_times(struct table *t, const char *key, const uint64_t *times, b
 static void print_place(const struct report *r, uint32_t node, FILE *out)
 {
     const struct call *calls = r->tree.calls.at;
-    const struct profile_function *functions = r->profile->functions.at;
+    const struct profile_function *functions = r->profile->code.functions.at;
     uint32_t module = functions[calls[node].function].module, entry = node;
     while (calls[entry].parent && functions[calls[calls[entry].parent].function].module == module)
         entry = calls[entry].parent;
@@ -60,7 +60,7 @@ void report_put_path(const struct ownperf_profile *p, struct json_writer *j, con
 {
     json_open_array(j, key);
     for (uint32_t node = leaf; node; node = nodes[node].parent)
-        json_put_string(j, NULL, p->functions.at[nodes[node].function].name);
+        json_put_string(j, NULL, p->code.functions.at[nodes[node].function].name);
     json_close(j);
 }
 
@@ -91,7 +91,7 @@ static int put_waits(const struct report *r, struct table *t)
     if (!waits)
         return fail_memory();
     size_t count = 0;
-    for (uint32_t i = 1; i < r->tree.calls.count; i++)
+    for (uint32_t i = 1; r->profile->measure->has_waits && i < r->tree.calls.count; i++)
         if (waits_state_of_function(r->profile, calls[i].function) == RUN_BLOCKED)
             waits[count++] = i;
     qsort_r(waits, count, sizeof *waits, longest_wait_first, r->tree.calls.at);
@@ -107,7 +107,7 @@ int report_waits(const struct report *r, struct table *t)
 {
     const struct waits *w = &r->profile->waits;
     int err = 0;
-    if (w->rate) {
+    if (w->is_sampled) {
         table_begin_group(t, "wall");
         report_put_times(t, "sampled", w->kept, false);
         table_number(t, w->samples, "samples");

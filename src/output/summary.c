@@ -15,85 +15,110 @@ enum {
 
 double summary_rate(const struct ownperf_profile *p)
 {
-    return p->cpu_time ? (double)p->all.samples / in_seconds(p->cpu_time) : 0;
+    return p->totals.cpu_time ? (double)p->totals.all.samples / in_seconds(p->totals.cpu_time) : 0;
 }
 
 uint64_t summary_uncovered(const struct ownperf_profile *p)
 {
-    return p->cpu_time > p->all.weight ? p->cpu_time - p->all.weight : 0;
+    return p->totals.cpu_time > p->totals.all.weight ? p->totals.cpu_time - p->totals.all.weight
+                                                     : 0;
 }
 
 bool summary_mostly_waited(const struct ownperf_profile *p)
 {
-    return p->end - p->begin > 100 * NS_PER_MS && p->cpu_time < (p->end - p->begin) / 2;
+    return p->end - p->begin > 100 * NS_PER_MS && p->totals.cpu_time < (p->end - p->begin) / 2;
 }
 
 const char *summary_title(const struct ownperf_profile *p)
 {
-    return p->title ?: summary_command(p);
+    return p->origin.title ?: summary_command(p);
 }
 
 const char *summary_command(const struct ownperf_profile *p)
 {
-    const struct profile_process *first = &p->processes.at[p->processes.count > 1];
+    const struct profile_process *first = &p->tasks.processes.at[p->tasks.processes.count > 1];
     return *first->command ? first->command : first->name;
 }
 
 static void print_rate(const struct ownperf_profile *p, FILE *out)
 {
-    if (!p->rate) {
-        fprintf(out, "Sampling was off. %.2f s of CPU time in %.2f s.\n", in_seconds(p->cpu_time),
-                in_seconds(p->end - p->begin));
+    if (!p->sampler.rate) {
+        fprintf(out, "Sampling was off. %.2f s of CPU time in %.2f s.\n",
+                in_seconds(p->totals.cpu_time), in_seconds(p->end - p->begin));
         return;
     }
-    fprintf(out, "%" PRIu64 " samples of %s over %.2f s of CPU time in %.2f s: ", p->all.samples,
-            p->trigger, in_seconds(p->cpu_time), in_seconds(p->end - p->begin));
-    fprintf(out, "%.0f Hz achieved, %u requested (%s engine).\n", summary_rate(p), p->rate,
-            p->engine);
-    fprintf(out, "%" PRIu64 " lost, %" PRIu64 " truncated (%.1f %%)", p->lost, p->truncated,
-            percent_of(p->truncated, p->all.samples + p->waits.samples));
-    if (p->inferred)
+    fprintf(out,
+            "%" PRIu64 " samples of %s over %.2f s of CPU time in %.2f s: ", p->totals.all.samples,
+            p->sampler.trigger, in_seconds(p->totals.cpu_time), in_seconds(p->end - p->begin));
+    fprintf(out, "%.0f Hz achieved, %u requested (%s engine).\n", summary_rate(p), p->sampler.rate,
+            p->sampler.engine);
+    fprintf(out, "%" PRIu64 " lost, %" PRIu64 " truncated (%.1f %%)", p->totals.lost,
+            p->totals.truncated,
+            percent_of(p->totals.truncated, p->totals.all.samples + p->waits.samples));
+    if (p->totals.inferred)
         fprintf(out, ", %" PRIu64 " with callers inferred from code that has no unwind rules",
-                p->inferred);
-    if (p->is_time)
+                p->totals.inferred);
+    if (p->sampler.is_clock)
         fprintf(out, "; no sample covers %.2f s of the CPU time (%.1f %%)",
-                in_seconds(summary_uncovered(p)), percent_of(summary_uncovered(p), p->cpu_time));
+                in_seconds(summary_uncovered(p)),
+                percent_of(summary_uncovered(p), p->totals.cpu_time));
     fputs(".\n", out);
+}
+
+/* A recording with only the sampler's measure and waits needs no such lines, unless the user named
+ * a measure. */
+static void print_measures(const struct ownperf_profile *p, FILE *out)
+{
+    char text[CELL_TEXT_MAX];
+    bool has_further = false;
+    vec_each (measure, &p->measures.all)
+        has_further |= measure->id >= MEASURE_FIRST_FREE;
+    if (has_further || p->filter.names_measure)
+        fprintf(out, "The measure shown is %s: %s in %" PRIu64 " samples.\n", p->measure->name,
+                format_amount(p->measure->kind, (double)p->kept.weight, false, text),
+                p->kept.samples);
+
+    size_t others = 0;
+    vec_each (measure, &p->measures.all)
+        if (has_further && measure != p->measure)
+            fprintf(out, "%s%s (%s)", others++ ? ", " : "--measure shows another: ", measure->name,
+                    format_amount(measure->kind, (double)measure->all.weight, false, text));
+    fputs(others ? ".\n" : "", out);
 }
 
 /* A cause is given only where the recording shows it. */
 static void print_why_uncovered(const struct ownperf_profile *p, FILE *out)
 {
     uint64_t uncovered = summary_uncovered(p);
-    if (!p->rate || !p->is_time || percent_of(uncovered, p->cpu_time) < 5 ||
+    if (!p->sampler.rate || !p->sampler.is_clock || percent_of(uncovered, p->totals.cpu_time) < 5 ||
         uncovered < 10 * NS_PER_MS)
         return;
 
-    uint64_t system = p->uncovered.system;
-    if (p->uncovered.weight) {
-        if (system > p->uncovered.weight / 20)
+    uint64_t system = p->totals.uncovered.system;
+    if (p->totals.uncovered.weight) {
+        if (system > p->totals.uncovered.weight / 20)
             fprintf(out,
                     "%.2f s of it is the row " SYSTEM_TIME_NAME ", which this user may not sample "
                     "in this program: see `ownperf doctor`.\n",
                     in_seconds(system));
-        if (p->uncovered.weight - system > p->uncovered.weight / 20)
+        if (p->totals.uncovered.weight - system > p->totals.uncovered.weight / 20)
             fprintf(out,
                     "%.2f s of it is the row " NOT_SAMPLED_NAME
                     ". `report --threads` shows whose it is.\n",
-                    in_seconds(p->uncovered.weight - system));
+                    in_seconds(p->totals.uncovered.weight - system));
         return;
     }
     fputs(SUMMARY_WARNING "Percentages leave that time out.", out);
-    if (!p->samples_system_time && p->system_time > uncovered / 2)
+    if (!p->sampler.samples_system_time && p->totals.system_time > uncovered / 2)
         fprintf(out, " The program had %.2f s of system time, which this user could not sample.",
-                in_seconds(p->system_time));
+                in_seconds(p->totals.system_time));
     fputc('\n', out);
 }
 
 static const char *unsampled_name(const struct ownperf_profile *p,
                                   const struct profile_unsampled *u)
 {
-    return p->processes.at[u->process].name;
+    return p->tasks.processes.at[u->process].name;
 }
 
 /* Whether one sentence can cover both. */
@@ -114,9 +139,10 @@ static void print_alike(const struct ownperf_profile *p, const struct profile_un
     fprintf(out, SUMMARY_WARNING "Not sampled: %s (%s", unsampled_name(p, first),
             first->tid ? "thread" : "process");
     size_t count = 0;
-    vec_each (u, &p->unsampled)
+    vec_each (u, &p->caveats.unsampled)
         if (are_alike(p, u, first) && count++ < IDS_SHOWN)
-            fprintf(out, "%s %u", count > 1 ? "," : "", u->tid ?: p->processes.at[u->process].pid);
+            fprintf(out, "%s %u", count > 1 ? "," : "",
+                    u->tid ?: p->tasks.processes.at[u->process].pid);
     if (count > IDS_SHOWN)
         fprintf(out, " and %zu more, which `report --json` lists", count - IDS_SHOWN);
     fprintf(out, "): %s.\n", first->reason);
@@ -126,7 +152,7 @@ static void print_unsampled(const struct ownperf_profile *p, FILE *out)
 {
     const struct profile_unsampled *printed[UNSAMPLED_SHOWN];
     size_t count = 0;
-    vec_each (u, &p->unsampled) {
+    vec_each (u, &p->caveats.unsampled) {
         size_t i = 0;
         while (i < count && !are_alike(p, printed[i], u))
             i++;
@@ -143,15 +169,16 @@ static void print_unsampled(const struct ownperf_profile *p, FILE *out)
 /* A daemon leaves its work to a child. */
 static void print_still_running(const struct ownperf_profile *p, FILE *out)
 {
-    const struct profile_process *first = &p->processes.at[p->processes.count > 1], *last = NULL;
+    const struct profile_process *first = &p->tasks.processes.at[p->tasks.processes.count > 1],
+                                 *last = NULL;
     size_t count = 0;
-    for (const struct profile_process *x = first; x <= vec_last(&p->processes); x++) {
+    for (const struct profile_process *x = first; x <= vec_last(&p->tasks.processes); x++) {
         if (!x->end && x->pid == first->pid)
             return;
         count += !x->end;
         last = x->end ? last : x;
     }
-    if (last && p->ended)
+    if (last && p->origin.ended)
         fprintf(out,
                 "The recording ended with the command, while %zu of its processes ran on. To "
                 "follow one, such as %s: ownperf record -p %u\n",
@@ -160,35 +187,34 @@ static void print_still_running(const struct ownperf_profile *p, FILE *out)
 
 static void print_warnings(const struct ownperf_profile *p, FILE *out)
 {
-    for (size_t i = 0; i < p->warnings.count && i < WARNINGS_SHOWN; i++)
-        fprintf(out, SUMMARY_WARNING "%s\n", p->warnings.at[i].text);
-    if (p->warnings.count > WARNINGS_SHOWN)
+    for (size_t i = 0; i < p->caveats.warnings.count && i < WARNINGS_SHOWN; i++)
+        fprintf(out, SUMMARY_WARNING "%s\n", p->caveats.warnings.at[i].text);
+    if (p->caveats.warnings.count > WARNINGS_SHOWN)
         fprintf(out, SUMMARY_WARNING "`report --json` lists %zu more warnings.\n",
-                p->warnings.count - WARNINGS_SHOWN);
-    vec_each (loss, &p->losses)
+                p->caveats.warnings.count - WARNINGS_SHOWN);
+    vec_each (loss, &p->caveats.losses)
         fprintf(out, SUMMARY_WARNING "%" PRIu64 " lost because %s.\n", loss->count, loss->cause);
-    if (percent_of(p->truncated, p->all.samples + p->waits.samples) >= 5)
+    if (percent_of(p->totals.truncated, p->totals.all.samples + p->waits.samples) >= 5)
         fprintf(
             out,
             SUMMARY_WARNING
             "A stack is truncated where it is deeper than the %u KiB copied, or where code without "
             "unwind rules leaves its caller in doubt. Frame pointers help with both.\n",
-            (p->stack_bytes + 512) >> 10);
-    if (p->rate && !p->waits.rate && summary_mostly_waited(p))
+            (p->sampler.stack_bytes + 512) >> 10);
+    if (p->sampler.rate && !p->waits.is_sampled && summary_mostly_waited(p))
         fprintf(out,
                 "The program mostly waited, asleep or for a free CPU: it ran for %.0f %% of the "
                 "time, and samples show only that part. --wall shows the rest.\n",
-                percent_of(p->cpu_time, p->end - p->begin));
-    if (!p->ended)
+                percent_of(p->totals.cpu_time, p->end - p->begin));
+    if (!p->origin.ended)
         fputs(SUMMARY_WARNING
               "The recording was cut off or is still being written, so its end is missing.\n",
               out);
-    if (p->filtered && p->rate)
+    if (p->filter.is_active && (p->sampler.rate || p->measure->all.samples))
         fprintf(out,
                 "Those figures are for the whole recording. The filters keep %" PRIu64
                 " samples (%.1f %%).\n",
-                p->kept.samples,
-                percent_of(p->kept.weight, p->all.weight + p->uncovered.weight + p->waits.weight));
+                p->kept.samples, percent_of(p->kept.weight, p->measure->all.weight));
 }
 
 static void print_throttling(const struct ownperf_profile *p, FILE *out)
@@ -207,22 +233,24 @@ static void print_throttling(const struct ownperf_profile *p, FILE *out)
 static void print_summary(const void *profile, FILE *out)
 {
     const struct ownperf_profile *p = profile;
-    if (p->title)
-        fprintf(out, "Profile \"%s\" of %s\n", p->title, summary_command(p));
-    if (p->is_one_piece)
+    if (p->origin.title)
+        fprintf(out, "Profile \"%s\" of %s\n", p->origin.title, summary_command(p));
+    if (p->origin.is_one_piece)
         fprintf(out,
                 "This is piece %u of a longer recording. All figures, losses too, are for this "
                 "piece alone; name its parent directory for the whole.\n",
-                p->first_piece);
-    else if (p->first_piece < p->last_piece)
-        fprintf(out, "This is pieces %u to %u together.\n", p->first_piece, p->last_piece);
-    if (p->missing)
+                p->origin.first_piece);
+    else if (p->origin.first_piece < p->origin.last_piece)
+        fprintf(out, "This is pieces %u to %u together.\n", p->origin.first_piece,
+                p->origin.last_piece);
+    if (p->origin.missing)
         fprintf(out,
                 SUMMARY_WARNING
                 "The recording is not whole, and the figures lack what is missing: %s.\n",
-                p->missing);
+                p->origin.missing);
     print_rate(p, out);
     print_why_uncovered(p, out);
+    print_measures(p, out);
     summarize_waits(p, out);
     print_unsampled(p, out);
     print_still_running(p, out);

@@ -80,11 +80,12 @@ const char *syscall_format(const struct ownperf_profile *p, const struct profile
 const char *stack_next(struct stack_walk *walk)
 {
     const struct ownperf_profile *p = walk->profile;
-    for (; walk->stack; walk->stack = p->stacks.at[walk->stack].parent, walk->lines_done = 0) {
-        const struct profile_frame *frame = &p->frames.at[p->stacks.at[walk->stack].frame];
+    for (; walk->stack; walk->stack = p->code.stacks.at[walk->stack].parent, walk->lines_done = 0) {
+        const struct profile_frame *frame =
+            &p->code.frames.at[p->code.stacks.at[walk->stack].frame];
         if (walk->lines_done < frame->line_count) {
             uint32_t line = frame->first_line + frame->line_count - ++walk->lines_done;
-            return p->functions.at[p->lines.at[line].function].name;
+            return p->code.functions.at[p->code.lines.at[line].function].name;
         }
     }
     return NULL;

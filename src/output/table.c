@@ -48,16 +48,26 @@ void table_begin_row(struct table *t, const char *key)
     table_begin_group(t, key);
 }
 
-const char *format_duration(uint64_t nanoseconds, bool lines_up, char text[CELL_TEXT_MAX])
+const char *format_amount(enum unit_kind unit, double value, bool lines_up,
+                          char text[CELL_TEXT_MAX])
 {
-    const char *units[] = {"ns", "µs", "ms", lines_up ? "s " : "s"};
-    double value = (double)nanoseconds;
-    int unit = 0, decimals = 0;
-    for (; value >= 999.5 && unit < 3; unit++)
-        value /= 1000;
-    if (unit && value < 99.95)
+    static const struct {
+        double step;
+        const char *names[6];
+    } scales[] = {
+        [UNIT_IS_COUNT] = {1, {""}},
+        [UNIT_IS_TIME] = {1000, {" ns", " µs", " ms", " s"}},
+        [UNIT_IS_BYTES] = {1024, {" B", " KiB", " MiB", " GiB", " TiB"}},
+    };
+    const char *const *names = scales[unit].names, *const *name = names;
+    for (; value >= 999.5 && name[1]; name++)
+        value /= scales[unit].step;
+
+    /* Three significant digits, and no fraction of the smallest unit. */
+    int decimals = 0;
+    if (name > names && value < 99.95)
         decimals = value < 9.995 ? 2 : 1;
-    snprintf(text, CELL_TEXT_MAX, "%.*f %s", decimals, value, units[unit]);
+    snprintf(text, CELL_TEXT_MAX, "%.*f%-*s", decimals, value, lines_up && **name ? 3 : 0, *name);
     return text;
 }
 
@@ -92,7 +102,7 @@ void table_put_number(struct table *t, uint64_t value, const struct column *colu
     else if (!text)
         json_put_unsigned(t->json, column->key, value);
     else if (column->unit == CELL_DURATION)
-        format_duration(value, true, text);
+        format_amount(UNIT_IS_TIME, (double)value, true, text);
     else
         snprintf(text, CELL_TEXT_MAX, "%" PRIu64, value);
 }
@@ -250,5 +260,5 @@ void table_print_more(const struct table *t, size_t count)
 void print_duration(uint64_t nanoseconds, int width, FILE *out)
 {
     char text[CELL_TEXT_MAX];
-    print_aligned(format_duration(nanoseconds, width != 0, text), width, out);
+    print_aligned(format_amount(UNIT_IS_TIME, (double)nanoseconds, width != 0, text), width, out);
 }

@@ -16,6 +16,7 @@
  * with its label, which is free text, and the headings are printed above the first row. */
 #pragma once
 
+#include "analysis/measures.h"
 #include "output/json_writer.h"
 
 enum cell_unit {
@@ -98,10 +99,12 @@ void table_flag(struct table *t, bool value, const char *key);
 /* In text, say that so many rows were left out. */
 void table_print_more(const struct table *t, size_t count);
 
-/* Such as "1.50 ms", or "1.50 s " if it is to line up in a column. Returns `text`. */
-const char *format_duration(uint64_t nanoseconds, bool lines_up, char text[CELL_TEXT_MAX]);
+/* With its unit, such as "1.50 ms", "3.00 MiB" or "1234". `lines_up` pads a unit of one letter, for
+ * a column. Returns `text`. */
+const char *format_amount(enum unit_kind unit, double value, bool lines_up,
+                          char text[CELL_TEXT_MAX]);
 
-/* The same, right-aligned in a column, or just as it is if `width` is 0. */
+/* Right-aligned in a column, or just as it is if `width` is 0. */
 void print_duration(uint64_t nanoseconds, int width, FILE *out);
 
 static inline double percent_of(uint64_t part, uint64_t whole)

@@ -21,10 +21,11 @@ struct sorting {
 static int add_thread(struct decode_plan *plan, const struct pt_track *track, uint32_t thread)
 {
     const struct ownperf_profile *p = plan->profile;
-    const struct profile_thread *t = &p->threads.at[thread];
-    return vec_push(&plan->threads, (struct planned_thread){
-                                        track, track ? track->pid : p->processes.at[t->process].pid,
-                                        track ? track->tid : t->tid, .name = t->name});
+    const struct profile_thread *t = &p->tasks.threads.at[thread];
+    return vec_push(
+        &plan->threads,
+        (struct planned_thread){track, track ? track->pid : p->tasks.processes.at[t->process].pid,
+                                track ? track->tid : t->tid, .name = t->name});
 }
 
 static int sort_call(void *context, const struct profile_syscall *call)
@@ -32,7 +33,7 @@ static int sort_call(void *context, const struct profile_syscall *call)
     struct sorting *s = context;
     struct decode_plan *plan = s->plan;
     const struct ownperf_profile *p = plan->profile;
-    const struct profile_thread *thread = &p->threads.at[call->thread];
+    const struct profile_thread *thread = &p->tasks.threads.at[call->thread];
     const struct pt_track *track = pt_index_track(&p->pt, thread->tid, call_end(call));
     size_t place =
         track ? (size_t)(track - p->pt.tracks.at) + 1 : map_get(&s->place_by_thread, call->thread);
@@ -59,7 +60,7 @@ static int sort_calls(struct decode_plan *plan)
     struct sorting s = {.plan = plan};
     int err = plan->options.calls ? patterns_parse(plan->options.calls, &s.names) : 0;
     vec_each (track, &p->pt.tracks)
-        err = err ?: add_thread(plan, track, map_get(&p->thread_by_tid, track->tid));
+        err = err ?: add_thread(plan, track, map_get(&p->tasks.thread_by_tid, track->tid));
     err = err ?: syscalls_play(p, sort_call, &s);
     patterns_free(s.names);
     map_free(&s.place_by_thread);
@@ -124,8 +125,9 @@ static bool is_selected(const struct decode_plan *plan, const struct planned_thr
             return true;
     return (plan->options.flags & OWNPERF_DECODE_OUTSIDE_CALLS ||
             plan->options.view == OWNPERF_DECODE_PACKETS) &&
-           (!p->filtered || profile_keeps(p, &p->threads.at[map_get(&p->thread_by_tid, s->tid)],
-                                          p->begin + p->from));
+           (!p->filter.is_active ||
+            profile_keeps(p, &p->tasks.threads.at[map_get(&p->tasks.thread_by_tid, s->tid)],
+                          p->begin + p->filter.from));
 }
 
 int decode_plan_make(struct decode_plan *plan)

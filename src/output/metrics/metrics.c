@@ -15,17 +15,15 @@
 /* No hardware events: counting those all day would take the PMU from the program's own counters. */
 #define DEFAULT_EVENTS "task-clock,context-switches,page-faults"
 
-enum loss {
-    LOSS_SAMPLES,
-    LOSS_TRACED,
-    LOSS_OVERWRITTEN,
-    LOSS_SYSCALLS,
-    LOSS_DETAILS,
-    LOSSES
-};
-
-static const char *const loss_names[LOSSES] = {"samples", "traced_events", "overwritten",
-                                               "syscalls", "details"};
+/* The label of each kind of loss. A gap in Intel PT is no number of records, and has none. */
+static const struct {
+    enum loss_kind kind;
+    const char *name;
+} loss_names[] = {{LOSS_OF_SAMPLES, "samples"},
+                  {LOSS_OF_TRACED, "traced_events"},
+                  {LOSS_BY_OVERWRITING, "overwritten"},
+                  {LOSS_OF_SYSCALLS, "syscalls"},
+                  {LOSS_OF_DETAILS, "details"}};
 
 struct metrics {
     struct consumer consumer, *next;
@@ -36,7 +34,7 @@ struct metrics {
     char *engine, *trigger, *program; /* escaped */
     uint32_t rate, pid;
     bool samples_cpu_time;
-    uint64_t samples, weight, cpu_time, unsampled, lost[LOSSES];
+    uint64_t samples, weight, cpu_time, unsampled, lost[LOSS_KIND_COUNT];
     clockid_t collector_clock; /* 0: none */
     uint64_t collector_time;
     struct spans spans;
@@ -68,23 +66,27 @@ static int add_event(struct metrics *m, const struct event *e)
         m->pid = m->pid ?: e->exec.pid;
         return e->exec.pid == m->pid ? keep_text(&m->program, e->exec.name) : 0;
     case EVENT_SAMPLE:
-        m->samples += !e->sample.uncovered;
-        m->weight += e->sample.uncovered ? 0 : e->sample.weight;
+        if (e->sample.measure == MEASURE_SAMPLED && !e->sample.uncovered) {
+            m->samples++;
+            m->weight += e->sample.weight;
+        }
         return 0;
     case EVENT_CPU_TIME:
         m->cpu_time = MAX(m->cpu_time, e->cpu_time.pid ? 0 : e->cpu_time.total);
         return 0;
     case EVENT_LOST:
-        m->lost[LOSS_SAMPLES] += e->lost.count;
+        if (e->lost.what < LOSS_KIND_COUNT)
+            m->lost[e->lost.what] += e->lost.count;
         return 0;
     case EVENT_DETAIL_LOST:
-        m->lost[LOSS_DETAILS] += e->lost.count;
+        m->lost[LOSS_OF_DETAILS] += e->lost.count;
         return 0;
     case EVENT_TRACE_LOST:
-        m->lost[e->trace_lost.overwritten ? LOSS_OVERWRITTEN : LOSS_TRACED] += e->trace_lost.count;
+        m->lost[e->trace_lost.overwritten ? LOSS_BY_OVERWRITING : LOSS_OF_TRACED] +=
+            e->trace_lost.count;
         return 0;
     case EVENT_SYSCALLS_LOST:
-        m->lost[LOSS_SYSCALLS] += e->lost.count;
+        m->lost[LOSS_OF_SYSCALLS] += e->lost.count;
         return 0;
     case EVENT_UNSAMPLED:
         m->unsampled++;
@@ -162,8 +164,8 @@ void metrics_take_traced(struct metrics *m, char *text, uint64_t dropped, uint64
     pthread_mutex_lock(&m->lock);
     free(m->traced_elsewhere);
     m->traced_elsewhere = text;
-    m->lost[LOSS_TRACED] = dropped;
-    m->lost[LOSS_OVERWRITTEN] = overwritten;
+    m->lost[LOSS_OF_TRACED] = dropped;
+    m->lost[LOSS_BY_OVERWRITING] = overwritten;
     pthread_mutex_unlock(&m->lock);
 }
 
@@ -207,8 +209,9 @@ static void write_state(const struct metrics *m, bool collecting, FILE *out)
 static void write_losses_and_cost(const struct metrics *m, FILE *out)
 {
     exposition_family(out, "lost_total", "counter", "Records that were dropped.");
-    for (size_t i = 0; i < LOSSES; i++)
-        exposition_count(out, "lost_total", m->lost[i], "kind=\"%s\"", loss_names[i]);
+    for (size_t i = 0; i < COUNT_OF(loss_names); i++)
+        exposition_count(out, "lost_total", m->lost[loss_names[i].kind], "kind=\"%s\"",
+                         loss_names[i].name);
     exposition_lone_count(out, "unsampled_total", "counter",
                           "Threads, processes and other parts that sampling leaves out.",
                           m->unsampled);
