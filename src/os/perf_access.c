@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "base/scope.h"
+#include "os/machine.h"
 #include "os/procfs.h"
 #include "os/sys.h"
 
@@ -23,7 +24,7 @@ int perf_probe(bool with_kernel)
 struct denial perf_denial(int code)
 {
     long level, seccomp = 0;
-    if (sys_read_long("/proc/sys/kernel/perf_event_paranoid", &level) == -ENOENT && code == -ENOSYS)
+    if (machine_sysctl("perf_event_paranoid", &level) == -ENOENT && code == -ENOSYS)
         return (struct denial){"this kernel has none", "use a kernel with CONFIG_PERF_EVENTS=y"};
 
     /* The paranoid level gives EACCES. Container runtimes give EPERM or ENOSYS. */
@@ -34,7 +35,7 @@ struct denial perf_denial(int code)
                                "perf_event_open in its seccomp profile"};
 
     struct denial denial = {.remedy = "sudo sysctl kernel.perf_event_paranoid=2"};
-    if (sys_read_long("/proc/sys/kernel/perf_event_paranoid", &level) == 0 && level > 2) {
+    if (machine_sysctl("perf_event_paranoid", &level) == 0 && level > 2) {
         snprintf(denial.cause, sizeof denial.cause, "kernel.perf_event_paranoid is %ld", level);
     } else {
         snprintf(denial.cause, sizeof denial.cause, "perf_event_open: %s", strerror(-code));

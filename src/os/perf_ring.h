@@ -1,12 +1,21 @@
-/* One CPU's perf ring. It belongs to an idle event of our own, so that it outlives any thread of
- * the program; the events that write to it are redirected there. */
+/* Perf's rings, and the events that write to them.
+ *
+ * A ring belongs to an idle event of our own, so that it outlives any thread of the program. The
+ * events that observe the program "feed" it: their output is redirected there. Functions here
+ * return a negative errno value and set no message. */
 #pragma once
 
 #include <linux/perf_event.h>
+#include <sched.h>
 #include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
 #include <sys/types.h>
+
+enum {
+    PERF_READ_LOST = 1 << 4, /* PERF_FORMAT_LOST, since Linux 6.0 */
+    PERF_RECORD_BYTES_MAX = 1 << 16,
+};
 
 struct perf_ring {
     int fd, cpu;
@@ -17,19 +26,52 @@ struct perf_ring {
     bool lacks_ids;      /* of events, in its records */
 };
 
+/* A ring for each CPU. A zeroed one has none. */
+struct perf_rings {
+    struct perf_ring *at;
+    size_t count;
+    void *scratch; /* for a record that wraps around the end of its ring */
+};
+
+/* The descriptors of events, as a VEC(int). A zeroed one is empty. */
+struct perf_events {
+    int *at;
+    size_t count, room;
+};
+
 /* The fields that an event needs in order to share a ring. */
 struct perf_event_attr perf_ring_attr(uint32_t type, uint64_t config);
 
-/* Its descriptor becomes readable whenever another `watermark` bytes are written. A ring that is
- * not `lossless` overwrites itself and need never be read. Returns a negative errno value, which
- * is -EPERM for the memlock limit, and sets no message. */
-int perf_ring_open(struct perf_ring *ring, int cpu, uint64_t size, uint32_t watermark,
-                   bool lossless);
-void perf_ring_close(struct perf_ring *ring);
+/* After EINVAL: drop the newest feature that we can do without. False if none is left. */
+bool perf_attr_downgrade(struct perf_event_attr *attr);
 
-/* Open an event on the ring's CPU that writes to it. Returns the descriptor, or a negative errno
- * value without a message. */
-int perf_ring_feed(const struct perf_ring *ring, struct perf_event_attr *attr, pid_t tid);
+/* On all these CPUs or on none. A ring's descriptor becomes readable whenever another `watermark`
+ * bytes are written. A ring that is not `lossless` overwrites itself and need never be read.
+ * The error for the memlock limit is -EPERM. */
+int perf_rings_open(struct perf_rings *rings, const cpu_set_t *cpus, uint64_t size,
+                    uint32_t watermark, bool lossless);
+void perf_rings_close(struct perf_rings *rings);
+
+/* In a forked child, to which the kernel does not copy the mappings. */
+void perf_rings_close_in_child(const struct perf_rings *rings);
+
+/* Open an event for the thread on the ring's CPU, and add it to `events`. */
+int perf_ring_feed(const struct perf_ring *ring, struct perf_event_attr *attr, pid_t tid,
+                   struct perf_events *events);
+
+/* The same for all the rings, or for none. */
+int perf_rings_feed(const struct perf_rings *rings, struct perf_event_attr *attr, pid_t tid,
+                    struct perf_events *events);
+
+void perf_events_disable(const struct perf_events *events);
+
+/* All the records that they could not write. Their `read_format` must be
+ * PERF_FORMAT_TOTAL_TIME_RUNNING and, unless the kernel refused it, PERF_READ_LOST. */
+uint64_t perf_events_count_lost(const struct perf_events *events);
+
+/* Close all but the first `count`. */
+void perf_events_truncate(struct perf_events *events, size_t count);
+void perf_events_free(struct perf_events *events);
 
 /* Ordering: acquire; pairs with the kernel's barrier before it moves the head. */
 static inline uint64_t perf_ring_head(const struct perf_ring *ring)
@@ -70,7 +112,7 @@ static inline uint64_t perf_ring_next_time(const struct perf_ring *ring)
     return *(const uint64_t *)perf_ring_word(ring, at + offsetof(struct record_id, time));
 }
 
-/* The record at the tail: in place, or in `scratch` (64 KiB) if it wraps. */
+/* The record at the tail: in place, or in `scratch` (PERF_RECORD_BYTES_MAX) if it wraps. */
 const void *perf_ring_record(const struct perf_ring *ring, size_t size, void *scratch);
 
 /* Ordering: release; the kernel may overwrite the record from here on. */

@@ -5,7 +5,7 @@
 #include "base/map.h"
 #include "collect/output.h"
 #include "collect/stacks.h"
-#include "events/roles.h"
+#include "events/schema.h"
 #include "recording/log.h"
 
 union definition {

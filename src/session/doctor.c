@@ -9,13 +9,14 @@
 #include "base/scope.h"
 #include "collect/host.h"
 #include "counters/leader/check.h"
+#include "os/machine.h"
 #include "os/perf_access.h"
-#include "os/sys.h"
-#include "output/pt/decode.h"
-#include "sources/perf/engine.h"
-#include "sources/pt/observer.h"
+#include "output/pt_decode.h"
+#include "sources/perf/source.h"
 #include "sources/pt/pmu.h"
+#include "sources/source_set.h"
 #include "sources/syscalls/tracefs.h"
+#include "sources/timer/source.h"
 #include "symbols/debug_file.h"
 
 struct note {
@@ -38,7 +39,7 @@ static enum ownperf_verdict check_perf(struct note *note)
     long limit = 0;
     if (perf_probe(false))
         return denied(note, "record uses the timer engine instead");
-    sys_read_long("/proc/sys/kernel/perf_event_max_sample_rate", &limit);
+    machine_sysctl("perf_event_max_sample_rate", &limit);
     if (limit >= OWNPERF_RATE_MAX) {
         SAY(detail, "samples any program at up to %d Hz", OWNPERF_RATE_MAX);
         return OWNPERF_VERDICT_WORKS;
@@ -85,25 +86,42 @@ static enum ownperf_verdict check_attach(struct note *note)
     return OWNPERF_VERDICT_LIMITED;
 }
 
+/* The sizes of a ring and of a copy of the stack that a command would get. */
+static int try_rings(unsigned long long *ring_bytes, unsigned *stack_bytes)
+{
+    static const struct source_type *const types[] = {&perf_source, NULL};
+    struct recording_request request = {.options.rate = DEFAULT_RATE,
+                                        .target.kind = TARGET_COMMAND,
+                                        .engine = ENGINE_PERF,
+                                        .for_profiles = true};
+    struct collector *collector = collector_new();
+    if (!collector)
+        return fail_memory();
+    struct source_set set;
+    int err = sources_init(&set, &request, collector);
+    err = err ?: sources_open(&set, types, false);
+    if (!err) {
+        *ring_bytes = ((struct perf_source *)set.all.at[0])->rings.at[0].size;
+        *stack_bytes = set.begin.begin.stack_bytes;
+    }
+    sources_close(&set);
+    collector_free(collector);
+    return err;
+}
+
 static enum ownperf_verdict check_rings(struct note *note)
 {
     if (perf_probe(false))
         return denied(note, "the timer engine needs none");
 
-    struct engine_request request = {.options.rate = 999, .pid = getpid()};
-    struct collector *collector = collector_new();
-    struct engine *engine = NULL;
-    int err = collector ? perf_engine_open(&request, collector, &engine) : fail_memory();
-    collector_free(collector);
+    unsigned long long size = 0;
+    unsigned stack = 0;
+    int err = try_rings(&size, &stack);
     SAY(remedy, "ulimit -l 65536, or sudo sysctl kernel.perf_event_mlock_kb=4100");
     if (err) {
         SAY(detail, "%s", ownperf_error());
         return OWNPERF_VERDICT_UNAVAILABLE;
     }
-
-    unsigned long long size = ((struct perf_engine *)engine)->cpus.at[0].ring.size;
-    unsigned stack = engine->begin.begin.stack_bytes;
-    engine->close(engine);
     SAY(detail, "%llu KiB a CPU, which hold %llu ms of %u KiB stacks at 999 Hz", size >> 10,
         size / stack, (stack + 512) >> 10);
     return size >= 1 << 20 ? OWNPERF_VERDICT_WORKS : OWNPERF_VERDICT_LIMITED;

@@ -7,10 +7,10 @@
 #include <sys/syscall.h>
 #include <sys/wait.h>
 
+#include "agent/channel/program.h"
 #include "agent/own_thread.h"
 #include "base/scope.h"
-#include "os/ended.h"
-#include "sources/wall/watcher.h"
+#include "collect/providers/list.h"
 
 /* What a killed recorder can lose. */
 #define FLUSH_INTERVAL (250 * NS_PER_MS)
@@ -19,11 +19,12 @@
 #define PIECES_INTERVAL (20 * NS_PER_MS)
 #define UNWATCHED_INTERVAL (10 * NS_PER_MS)
 
+/* The places in the polling thread's list of descriptors. */
 enum {
     POLL_WAKE,
     POLL_PROCESS,
-    POLL_RUNTIMES,
-    POLL_ENGINE
+    POLL_PROVIDERS,
+    POLL_SOURCES = POLL_PROVIDERS + PROVIDERS_MAX
 };
 
 static uint64_t least(uint64_t a, uint64_t b)
@@ -31,26 +32,33 @@ static uint64_t least(uint64_t a, uint64_t b)
     return a < b ? a : b;
 }
 
-static uint64_t tend(void *recording);
+static uint64_t do_timed_work(void *recording);
 
-int recorder_new(struct recorder_spares *spares, struct ownperf_recording **recording)
+int recorder_new(struct recorder_cache *cache, struct ownperf_recording **recording)
 {
     struct ownperf_recording *r = *recording = calloc(1, sizeof *r);
     if (!r)
         return fail_memory();
-    r->process_fd = r->wake_fd = r->traced.fd = -1;
-    r->worker = (struct worker){tend, r, .kept_fd = -1};
+    r->process_fd = r->wake_fd = -1;
+    r->worker = (struct worker){do_timed_work, r, .kept_fd = -1};
     r->recorder = getpid();
     r->users = 1;
     pthread_mutex_init(&r->lock, NULL);
-    if (spares) {
-        r->collector = spares->collector;
-        r->throttling = spares->throttling;
-        r->names = spares->names;
-        *spares = (struct recorder_spares){0};
+    if (cache) {
+        r->collector = cache->collector;
+        r->names = cache->names;
+        *cache = (struct recorder_cache){0};
     }
-    r->collector = r->collector ?: collector_new();
-    return r->collector ? 0 : fail_memory();
+    if (r->collector)
+        return 0;
+    r->collector = collector_new();
+    return r->collector ? providers_add_all(r->collector) : fail_memory();
+}
+
+/* The recording ends with this process, and has its status and its counters. */
+static pid_t first_root(const struct ownperf_recording *r)
+{
+    return r->request.target.roots.at[0];
 }
 
 int recorder_outcome(const struct ownperf_recording *r)
@@ -65,7 +73,7 @@ static int flush(struct ownperf_recording *r)
     return recorder_outcome(r);
 }
 
-static void tell_of_limit(struct output *out, const char *what, const char *limit)
+static void report_limit(struct output *out, const char *what, const char *limit)
 {
     char reason[256];
     snprintf(reason, sizeof reason, "sampling was limited to the %s \"%.200s\"", what, limit ?: "");
@@ -73,15 +81,15 @@ static void tell_of_limit(struct output *out, const char *what, const char *limi
         EMIT(out, EVENT_UNSAMPLED, .unsampled = {0, 0, reason});
 }
 
-/* A writer of pieces is a tap instead. */
+/* A writer of pieces is a subscriber instead. */
 static struct consumer *direct_consumer(struct ownperf_recording *r)
 {
     struct consumer *writer = NULL;
     if (r->link_to_writer)
         writer = writer_link_consumer(r->link_to_writer);
-    else if (r->writer && !r->rotation.recording)
-        writer = writer_consumer(r->writer);
-    return r->metrics ? metrics_listen(r->metrics, r->writer, writer) : writer;
+    else if (r->request.writer && !r->rotation.recording)
+        writer = writer_consumer(r->request.writer);
+    return r->metrics ? metrics_listen(r->metrics, r->request.writer, writer) : writer;
 }
 
 static void wake(void *recording)
@@ -89,53 +97,93 @@ static void wake(void *recording)
     worker_wake(&((struct ownperf_recording *)recording)->worker);
 }
 
-int recorder_begin(struct ownperf_recording *r, const char *name, const char *arguments,
-                   size_t size)
+static void start_coverage(struct ownperf_recording *r)
 {
     struct collector *c = r->collector;
-    pid_t pid = r->request.pid;
     const struct ownperf_recording_options *o = &r->request.options;
-    int err = o->flags & OWNPERF_RECORDING_METRICS
-                  ? metrics_open(pid, o->counters, !r->request.running, &r->metrics)
-                  : 0;
-    err = err ?: watcher_wrap(&r->request, &r->engine);
-    if (err)
-        return err;
-    if (pid != r->recorder)
-        r->process_fd = (int)syscall(SYS_pidfd_open, pid, 0);
-    r->hub.only_pid = r->request.for_profiles ? pid : 0;
-    if (pid == r->recorder)
-        runtimes_watch_self(&c->runtimes, wake, r);
-    else if (r->request.running)
-        runtimes_attach(&c->runtimes, pid);
-    r->engine->begin.time = clock_now();
-    r->engine->begin.begin.unix_time = clock_read(CLOCK_REALTIME);
-    bool alone = r->request.writes && !o->disk_bytes && !o->piece_duration;
-    collector_begin(c, hub_begin(&r->hub, c, direct_consumer(r), alone), &r->engine->begin);
-    rotation_start(&r->rotation);
-    tell_of_limit(&c->out, "threads", r->request.options.threads);
-    tell_of_limit(&c->out, "CPUs", r->request.options.cpus);
-    tracing_start(r->tracing);
-    const struct event *begin = &r->engine->begin;
-    if (begin->begin.period && !strcmp(begin->begin.unit, UNIT_NANOSECONDS) && !o->cpus &&
-        !r->request.only_tid) {
-        coverage_start(
-            c, &(struct coverage_options){begin->begin.period, o->threads, r->hub.only_pid});
-        c->tasks.coverage.awaits_clocks =
-            r->request.running && !strcmp(begin->begin.engine, "perf");
-        if (r->request.running && !c->tasks.coverage.awaits_clocks)
-            coverage_process_was_running(c, pid);
-    }
+    const struct target *target = &r->request.target;
+    uint64_t period = r->sources.begin.begin.period; /* which only CPU time has */
+    if (!period || o->cpus || target->only_thread)
+        return;
+    coverage_start(c, &(struct coverage_options){period, o->threads, target->only_process});
+    if (!target_was_running(target))
+        return;
+    /* The perf engine lists the threads anyway, and has their clocks read then. */
+    c->tasks.coverage.awaits_clocks = r->request.engine == ENGINE_PERF;
+    if (r->request.engine != ENGINE_PERF)
+        vec_each (pid, &target->roots)
+            coverage_process_was_running(c, *pid);
+}
 
-    struct process *process = tasks_fork(&c->tasks, pid, 0);
-    if (process) {
-        if (r->request.running && !r->request.for_profiles)
-            tasks_count_from_now(process);
-        tasks_exec(&c->tasks, process, name);
-        tasks_command(&c->tasks, pid, arguments, size);
-        r->engine->start(r->engine, c);
+static void read_names(struct ownperf_recording *r, pid_t pid)
+{
+    const struct target *target = &r->request.target;
+    struct process_names *names = &r->names;
+    if (!target_was_running(target)) {
+        snprintf(names->name, sizeof names->name, "%s", basename(target->path));
+        names->size = command_pack(names->arguments, target->argv);
+    } else if (!r->request.for_profiles || !names->read_at ||
+               clock_now() - names->read_at > NS_PER_S) {
+        proc_thread_name(pid, pid, names->name);
+        ssize_t size = proc_command(pid, names->arguments, sizeof names->arguments);
+        names->size = size > 0 ? size : 0;
+        names->read_at = clock_now();
     }
-    throttling_report(&r->throttling, &c->out, pid);
+}
+
+static void add_root(struct ownperf_recording *r, pid_t pid)
+{
+    struct tasks *tasks = &r->collector->tasks;
+    struct process *process = tasks_fork(tasks, pid, 0);
+    if (!process)
+        return;
+    if (target_was_running(&r->request.target) && !r->request.for_profiles)
+        tasks_count_from_now(process);
+    read_names(r, pid);
+    tasks_exec(tasks, process, r->names.name);
+    tasks_command(tasks, pid, r->names.arguments, r->names.size);
+}
+
+static void begin_output(struct ownperf_recording *r)
+{
+    struct collector *c = r->collector;
+    const struct ownperf_recording_options *o = &r->request.options;
+    struct event *begin = &r->sources.begin;
+    begin->time = clock_now();
+    begin->begin.unix_time = clock_read(CLOCK_REALTIME);
+    bool is_one_file = r->request.writes && !o->disk_bytes && !o->piece_duration;
+    r->fanout.only_pid = r->request.target.only_process;
+    collector_begin(c, fanout_begin(&r->fanout, c, direct_consumer(r), is_one_file), begin);
+    rotation_start(&r->rotation);
+    report_limit(&c->out, "threads", o->threads);
+    report_limit(&c->out, "CPUs", o->cpus);
+}
+
+int recorder_begin(struct ownperf_recording *r)
+{
+    struct collector *c = r->collector;
+    const struct ownperf_recording_options *o = &r->request.options;
+    const struct target *target = &r->request.target;
+    if (o->flags & OWNPERF_RECORDING_METRICS) {
+        int err =
+            metrics_open(first_root(r), o->counters, !target_was_running(target), &r->metrics);
+        if (err)
+            return err;
+    }
+    if (!target->includes_caller)
+        r->process_fd = (int)syscall(SYS_pidfd_open, first_root(r), 0);
+    vec_each (pid, &target->roots)
+        if (*pid == r->recorder)
+            providers_observe_self(c, wake, r);
+        else if (target_was_running(target))
+            providers_attach(c, *pid);
+
+    begin_output(r);
+    start_coverage(r);
+    vec_each (pid, &target->roots)
+        add_root(r, *pid);
+    if (!c->out.error)
+        sources_start(&r->sources);
     return flush(r);
 }
 
@@ -148,46 +196,54 @@ static bool child_has_ended(pid_t pid, siginfo_t *info, struct rusage *usage)
 
 static bool has_ended(const struct ownperf_recording *r, const struct pollfd *polls)
 {
-    pid_t pid = r->request.pid;
-    if (pid == r->recorder)
+    pid_t pid = first_root(r);
+    if (r->request.target.includes_caller)
         return false;
     if (r->process_fd >= 0)
         return polls && polls[POLL_PROCESS].revents;
-    if (!r->request.running)
+    if (r->request.target.kind == TARGET_COMMAND)
         return child_has_ended(pid, &(siginfo_t){0}, NULL);
-    return !tasks_process(&r->collector->tasks, pid) || process_has_ended(pid);
+    return !tasks_process(&r->collector->tasks, pid) || proc_has_ended(pid);
+}
+
+/* Waiting for a command tells its status, and the CPU time of all that it has waited for. */
+static void report_command_end(struct tasks *tasks, pid_t pid)
+{
+    siginfo_t end = {0};
+    struct rusage usage = {0};
+    if (!child_has_ended(pid, &end, &usage))
+        return;
+    uint64_t system = clock_from_timeval(usage.ru_stime);
+    tasks_report_last_time(tasks, pid,
+                           (struct cpu_times){clock_from_timeval(usage.ru_utime) + system, system});
+    if (end.si_pid)
+        EMIT(tasks->out, EVENT_STATUS,
+             .status = {end.si_status + (end.si_code == CLD_EXITED ? 0 : 128)});
+}
+
+static void end_output(struct ownperf_recording *r)
+{
+    if (r->link_to_writer)
+        writer_link_hang_up(r->link_to_writer);
+    fanout_free(&r->fanout);
+    r->ended = true;
+    recorder_signal_end(r);
 }
 
 static void finish(struct ownperf_recording *r)
 {
     struct collector *c = r->collector;
-    r->engine->stop(r->engine, c);
-    attachment_close(&r->traced);
-    tracing_stop(r->tracing);
+    sources_stop(&r->sources);
     collector_set_time(c, clock_now());
-    runtimes_settle(c);
+    providers_settle(c);
     recorder_report_time(r);
-
-    siginfo_t end = {0};
-    struct rusage usage = {0};
-    if (!r->request.running && child_has_ended(r->request.pid, &end, &usage)) {
-        uint64_t system = clock_from_timeval(usage.ru_stime);
-        tasks_report_last_time(
-            &c->tasks, r->request.pid,
-            (struct cpu_times){clock_from_timeval(usage.ru_utime) + system, system});
-    }
-    if (end.si_pid)
-        EMIT(&c->out, EVENT_STATUS,
-             .status = {end.si_status + (end.si_code == CLD_EXITED ? 0 : 128)});
+    if (r->request.target.kind == TARGET_COMMAND)
+        report_command_end(&c->tasks, first_root(r));
     coverage_settle(&c->tasks, true);
     recorder_fetch_totals(r);
     EMIT(&c->out, EVENT_END);
     flush(r);
-    if (r->link_to_writer)
-        writer_link_hang_up(r->link_to_writer);
-    hub_free(&r->hub);
-    r->ended = true;
-    recorder_signal_end(r);
+    end_output(r);
 }
 
 /* Returns whether the program has closed our descriptors, and if so ends the recording without
@@ -202,51 +258,49 @@ static bool notice_lost_descriptors(struct ownperf_recording *r)
     struct collector *c = r->collector;
     output_failed(&c->out, fail(EBADF, "the program closed ownperf's descriptors. Allow the system "
                                        "call close_range, which keeps them out of its reach."));
-    /* Its timers would go on interrupting the program. */
-    if (r->request.pid == r->recorder && strcmp(r->engine->begin.begin.engine, "perf") != 0)
-        r->engine->close(r->engine);
-    idle_engine_init(r->engine = &r->idle);
-    runtimes_stop_watching_self(c);
-    if (r->link_to_writer)
-        writer_link_hang_up(r->link_to_writer);
-    hub_free(&r->hub);
-    r->ended = true;
-    recorder_signal_end(r);
+    sources_abandon(&r->sources);
+    providers_leave_self(c);
+    end_output(r);
     return true;
 }
 
 struct polls {
     VEC(struct pollfd) all;
-    uint64_t engine_opened;
-    bool blind; /* to some of the engine's rings */
+    uint64_t sources_began; /* tells whether they have been opened again since */
+    bool blind;             /* to some of their descriptors */
 };
 
-static int watch(struct polls *polls, int fd)
-{
-    return vec_push(&polls->all, (struct pollfd){fd, .events = POLLIN});
-}
-
-/* Anew each time, since the engine may have been replaced. */
+/* Anew each time, since the sources may have been replaced. */
 static int list_descriptors(const struct ownperf_recording *r, struct polls *polls)
 {
-    polls->all.count = 0;
-    int err = watch(polls, r->wake_fd) ?: watch(polls, r->process_fd) ?: watch(polls, runtimes_fd(&r->collector->runtimes));
-    vec_each (fd, &r->engine->fds)
-        err = err ?: watch(polls, *fd);
-    polls->engine_opened = r->engine->begin.time;
-    return err;
+    const struct source_set *sources = &r->sources;
+    size_t count = POLL_SOURCES + sources->wake_fds.count;
+    int err = vec_reserve(&polls->all, count);
+    if (err)
+        return err;
+    struct pollfd *all = polls->all.at;
+    for (size_t i = 0; i < count; i++)
+        all[i] = (struct pollfd){.events = POLLIN};
+    all[POLL_WAKE].fd = r->wake_fd;
+    all[POLL_PROCESS].fd = r->process_fd;
+    for (size_t i = 0; i < PROVIDERS_MAX; i++)
+        all[POLL_PROVIDERS + i].fd = providers_fd(r->collector, i);
+    for (size_t i = 0; i < sources->wake_fds.count; i++)
+        all[POLL_SOURCES + i].fd = sources->wake_fds.at[i];
+    polls->all.count = count;
+    polls->sources_began = sources->begin.time;
+    return 0;
 }
 
 /* A perf ring goes on filling after the thread that opened it has ended, but is then always ready.
  */
-static void drop_hung_up(struct ownperf_recording *r, struct polls *polls)
+static void drop_hung_up(struct source_set *sources, struct polls *polls)
 {
-    if (polls->engine_opened != r->engine->begin.time)
+    if (polls->sources_began != sources->begin.time)
         return;
-    for (size_t i = POLL_ENGINE; i < polls->all.count; i++)
-        if (polls->all.at[i].revents & (POLLHUP | POLLNVAL) &&
-            i - POLL_ENGINE < r->engine->fds.count) {
-            r->engine->fds.at[i - POLL_ENGINE] = -1;
+    for (size_t i = 0; i < sources->wake_fds.count; i++)
+        if (polls->all.at[POLL_SOURCES + i].revents & (POLLHUP | POLLNVAL)) {
+            sources->wake_fds.at[i] = -1;
             polls->blind = true;
         }
 }
@@ -254,22 +308,22 @@ static void drop_hung_up(struct ownperf_recording *r, struct polls *polls)
 static void wait_for_more(struct ownperf_recording *r, struct polls *polls, uint64_t wait)
 {
     struct output *out = &r->collector->out;
-    bool is_watched = !polls->blind && (r->process_fd >= 0 || r->request.pid == r->recorder);
+    bool is_watched = !polls->blind && (r->process_fd >= 0 || r->request.target.includes_caller);
     struct timespec timeout = clock_timespec(is_watched ? wait : least(wait, UNWATCHED_INTERVAL));
     if (out->error || output_failed(out, list_descriptors(r, polls)))
         return;
 
     pthread_mutex_unlock(&r->lock);
-    int err = ppoll(polls->all.at, polls->all.count, &timeout, NULL) < 0 && errno != EINTR
-                  ? fail_errno("cannot wait for samples")
-                  : 0;
+    int err = 0;
+    if (ppoll(polls->all.at, polls->all.count, &timeout, NULL) < 0 && errno != EINTR)
+        err = fail_errno("cannot wait for samples");
     pthread_mutex_lock(&r->lock);
     if (notice_lost_descriptors(r))
         return;
     if (polls->all.at[POLL_WAKE].revents)
         eventfd_read(r->wake_fd, &(eventfd_t){0});
     output_failed(out, err);
-    drop_hung_up(r, polls);
+    drop_hung_up(&r->sources, polls);
 }
 
 static uint64_t flush_interval(const struct ownperf_recording *r)
@@ -285,20 +339,21 @@ static uint64_t update_writer(struct ownperf_recording *r)
     return o->disk_bytes || o->piece_duration ? PIECES_INTERVAL : UINT64_MAX;
 }
 
-/* One pass over the rings. False once the recording is over, and else *wait is the nanoseconds
- * that may pass before the next. */
+/* One pass, and the work that follows it. False once the recording is over, and else *wait is the
+ * nanoseconds that may pass before the next. */
 static bool collect(struct ownperf_recording *r, const struct pollfd *polls, uint64_t *wait)
 {
     struct collector *c = r->collector;
     if (notice_lost_descriptors(r) || c->out.error || r->stopping || has_ended(r, polls))
         return false;
-    *wait = r->engine->drain(r->engine, c);
+    *wait = sources_pass(&r->sources);
     uint64_t now = c->out.time;
     if (now >= r->end)
         return false;
 
-    relief_grow(r);
-    *wait = least(*wait, least(tracing_drain(r->tracing), runtimes_drain(c)));
+    assistants_grow(r);
+    *wait = least(*wait, sources_poll(&r->sources, false));
+    *wait = least(*wait, providers_drain(c));
     if (now >= r->next_times) {
         recorder_report_time(r);
         coverage_settle(&c->tasks, false);
@@ -308,7 +363,7 @@ static bool collect(struct ownperf_recording *r, const struct pollfd *polls, uin
     *wait = least(*wait, rotation_check(&r->rotation));
     if (now >= r->next_flush) {
         modules_trim(&c->frames.modules);
-        hub_trim(&r->hub);
+        fanout_trim(&r->fanout);
         flush(r);
         r->next_flush = now + flush_interval(r);
     }
@@ -326,7 +381,7 @@ static void *poll_and_collect(void *recording)
     pthread_mutex_lock(&r->lock);
     for (uint64_t wait; collect(r, polls.all.at, &wait);)
         wait_for_more(r, &polls, wait);
-    relief_stop(r);
+    assistants_stop(r);
     if (!r->ended)
         finish(r);
     pthread_mutex_unlock(&r->lock);
@@ -337,7 +392,7 @@ static void *poll_and_collect(void *recording)
 /* A thread costs as much as all the rest of starting the timer engine, which needs none. */
 static int start_poller_if_needed(struct ownperf_recording *r)
 {
-    if (r->request.pid == r->recorder && !r->engine->fds.count)
+    if (r->request.target.includes_caller && !r->sources.wake_fds.count)
         return 0;
     if ((r->wake_fd = eventfd(0, EFD_CLOEXEC)) < 0)
         return fail_errno("cannot start recording");
@@ -348,7 +403,8 @@ static int start_poller_if_needed(struct ownperf_recording *r)
     return err;
 }
 
-static uint64_t tend(void *recording)
+/* On the worker: make a pass, or have the polling thread make one. */
+static uint64_t do_timed_work(void *recording)
 {
     struct ownperf_recording *r = recording;
     uint64_t wait = UINT64_MAX;
@@ -373,9 +429,9 @@ static uint64_t tend(void *recording)
 
 int recorder_run(struct ownperf_recording *r)
 {
-    uint64_t begun = r->engine->begin.time, duration = r->request.options.duration;
+    uint64_t begun = r->sources.begin.time, duration = r->request.options.duration;
     r->end = duration && begun + duration > begun ? begun + duration : UINT64_MAX;
-    r->worker.looks_often = r->request.pid == r->recorder;
+    r->worker.polls_privileges_often = r->request.target.includes_caller;
     r->next_flush = r->next_times = begun + FLUSH_INTERVAL;
     if (r->metrics)
         metrics_time_thread(r->metrics, pthread_self());

@@ -1,25 +1,25 @@
 /* A recording in progress, and the threads that run it.
  *
- * Its descriptors are the worker's, so all here runs on the worker or on threads that it started,
- * unless said otherwise. The worker also makes the passes over the rings, if timing them is enough.
- * If there are descriptors to wait for, a polling thread does. */
+ * Its descriptors belong to its worker (worker.h), so all here runs on the worker or on threads
+ * that the worker started, unless said otherwise. The worker also makes the passes over the
+ * sources, if a timer is enough for that. If there are descriptors to wait for, a polling thread
+ * makes them. */
 #pragma once
 
 #include <pthread.h>
 
-#include "collect/engine.h"
+#include "agent/channel/protocol.h"
 #include "output/metrics/metrics.h"
 #include "recording/writer.h"
-#include "session/hub.h"
-#include "session/relief.h"
+#include "session/assistants.h"
+#include "session/command.h"
+#include "session/fanout.h"
 #include "session/rotation.h"
 #include "session/worker.h"
 #include "session/writer_link.h"
-#include "sources/scheduler/throttling.h"
-#include "sources/timer/attachment.h"
-#include "sources/trace/tracing.h"
+#include "sources/source_set.h"
 
-/* Of a running process. */
+/* What a process runs. */
 struct process_names {
     uint64_t read_at;
     char name[NAME_SIZE], arguments[COMMAND_MAX + 1];
@@ -27,30 +27,26 @@ struct process_names {
 };
 
 /* What takes too long to find out again for each of a program's profiles. A zeroed one is empty. */
-struct recorder_spares {
+struct recorder_cache {
     struct collector *collector; /* with its files' symbols */
-    struct throttling throttling;
     struct process_names names;
 };
 
 struct ownperf_recording {
-    struct engine_request request;
+    struct recording_request request;
+    struct source_set sources;
     struct collector *collector;
-    struct engine *engine, idle;
-    struct writer *writer;
-    struct writer_link *link_to_writer; /* in place of `writer` and `tracing`, or NULL */
-    bool handles_signal;                /* for snapshots, in place of `tracing` */
-    struct tracing *tracing;            /* NULL: none */
-    pid_t recorder;                     /* the process that has the thread */
-    struct recorder_spares *heir;       /* takes over its spares, if not NULL */
+    struct writer_link *link_to_writer; /* in place of `request.writer`, or NULL */
+    struct metrics *metrics;            /* NULL: none */
+    pid_t recorder;                     /* the process that has the threads */
+    bool traces_self;
+    bool handles_signal; /* for snapshots, on behalf of the writer process */
     struct process_names names;
+    struct recorder_cache *cache;                    /* to fill when it is stopped, or NULL */
     void (*notice)(void *context, const char *text); /* the caller's */
     void *notice_context;
-    bool traces_self;
-    struct attachment traced; /* keeps a running process's tracepoints on */
-    struct metrics *metrics;  /* NULL: none */
 
-    int process_fd; /* readable once the process has ended; -1 where there are no pidfds */
+    int process_fd; /* readable once the first root has ended; -1 where there are no pidfds */
     /* A pair of sockets for ownperf_recording_fd(). The first is in the program's table. */
     struct checked_fd ended_reader, ended_writer;
     LIST_ENTRY(ownperf_recording) link;
@@ -64,24 +60,24 @@ struct ownperf_recording {
     _Atomic bool stopping;
     _Atomic unsigned users; /* its owner, and the profiles that are taken from it */
 
-    /* For the collector, the engine and all below. It is held for each pass. */
+    /* For the collector, the sources and all below. It is held for each pass. */
     pthread_mutex_t lock;
     _Atomic bool ended;
     bool lost_descriptors; /* see worker_lost_descriptors() */
     uint64_t end, next_flush, next_times;
-    struct hub hub;
-    struct relief relief;
+    struct fanout fanout;
+    struct assistants assistants;
     struct rotation rotation;
-    struct throttling throttling;
 };
 
-/* `spares`, which is left empty, is NULL unless the recording is for profiles of the caller.
- * Threads: the program's. */
-int recorder_new(struct recorder_spares *spares, struct ownperf_recording **recording);
+/* recorder.c */
 
-/* Emit the first events, for a process that is or soon will be running this program. */
-int recorder_begin(struct ownperf_recording *recording, const char *name, const char *arguments,
-                   size_t size);
+/* `cache`, which is left empty, is NULL unless the recording is for profiles of the caller.
+ * Threads: the program's. */
+int recorder_new(struct recorder_cache *cache, struct ownperf_recording **recording);
+
+/* Once the sources are open: emit the first events, and start the sources. */
+int recorder_begin(struct ownperf_recording *recording);
 
 /* Begin the passes. From then on the lock is needed. */
 int recorder_run(struct ownperf_recording *recording);
@@ -94,6 +90,25 @@ int recorder_outcome(const struct ownperf_recording *recording);
 
 /* Run the function on the worker, with the lock held. Threads: the program's. */
 int recorder_call(struct ownperf_recording *recording, worker_function *function, void *argument);
+
+/* source_list.c and source_choice.c */
+
+const struct source_type *const *source_list(void);
+
+/* Choose the engine, and open the sources. `command` is NULL unless the target is one, and is then
+ * left forked and waiting to exec. */
+int recorder_open_sources(struct ownperf_recording *recording, struct command *command);
+
+/* For profiles of the caller: open the sources again, at this rate. Needs the lock. */
+int recorder_change_rate(struct ownperf_recording *recording, int32_t rate);
+
+/* start.c */
+
+/* A running recording for profiles of the caller, with no directory and no tracepoints, which the
+ * subscriber has joined. Threads: the program's. */
+int recorder_start_for_profiles(const struct ownperf_recording_options *options,
+                                struct recorder_cache *cache, struct subscriber *subscriber,
+                                struct ownperf_recording **recording);
 
 /* stop.c */
 
@@ -108,11 +123,11 @@ void recorder_signal_end(const struct ownperf_recording *recording);
 /* Open that descriptor, before the worker starts. */
 int recorder_open_end_signal(struct ownperf_recording *recording);
 
-/* Have recorder_forsake() called in each forked child, until the recording is stopped. */
+/* Have recorder_close_in_child() called in each forked child, until the recording is stopped. */
 void recorder_list(struct ownperf_recording *recording);
 
 /* In a forked child: close the descriptors that it has, and touch nothing else. */
-void recorder_forsake(struct ownperf_recording *recording);
+void recorder_close_in_child(struct ownperf_recording *recording);
 
 /* For a recording of the caller that nobody has a handle of, and so nobody stops. It takes no
  * descriptor of the program's, and its worker ends with the calling thread, since a process whose
@@ -126,31 +141,22 @@ void recorder_release(struct ownperf_recording *recording);
  * ends the recording. Needs the lock. */
 void recorder_fetch_totals(struct ownperf_recording *recording);
 
-/* taps.c. These need the lock. */
+/* subscriptions.c. These need the lock. */
 
-/* hub_join(), and tell the tap which threads are running or waiting at that time. */
-void recorder_admit(struct ownperf_recording *recording, struct tap *tap, uint64_t time);
+/* fanout_join(), and tell the subscriber which threads are running or waiting at that time. */
+void recorder_admit(struct ownperf_recording *recording, struct subscriber *subscriber,
+                    uint64_t time);
 
 /* Fails if the recording has ended. */
-int recorder_join(struct ownperf_recording *recording, struct tap *tap);
+int recorder_join(struct ownperf_recording *recording, struct subscriber *subscriber);
 
-/* Give the tap every pending sample, and end its stream. */
-void recorder_leave(struct ownperf_recording *recording, struct tap *tap);
+/* Give the subscriber every pending sample, and end its stream. */
+void recorder_leave(struct ownperf_recording *recording, struct subscriber *subscriber);
 
 /* The same, then call `between`, and begin a new stream at the instant at which the old one
- * ended. `between` may change the tap's consumer. If it fails, the tap stays out. */
-int recorder_renew(struct ownperf_recording *recording, struct tap *tap,
+ * ended. `between` may change the subscriber's consumer. If it fails, the subscriber stays out. */
+int recorder_renew(struct ownperf_recording *recording, struct subscriber *subscriber,
                    int (*between)(void *context), void *context);
 
+/* Emit the CPU times, and the sources' running totals. */
 void recorder_report_time(struct ownperf_recording *recording);
-
-/* start.c and engines.c, for profiles of the caller. */
-
-/* A running recording with no directory and no tracepoints, which the tap has joined.
- * Threads: the program's. */
-int recorder_start_for_profiles(const struct ownperf_recording_options *options,
-                                struct recorder_spares *spares, struct tap *tap,
-                                struct ownperf_recording **recording);
-
-/* Open its engine again, at this rate. Needs the lock. */
-int recorder_retune(struct ownperf_recording *recording, int32_t rate);

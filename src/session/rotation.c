@@ -16,29 +16,29 @@ static bool has_filled(const struct rotation *rotation, unsigned shares)
 {
     const struct ownperf_recording *r = rotation->recording;
     uint64_t bytes = r->request.options.disk_bytes / SHARES_IN_BUDGET * shares;
-    return bytes && writer_piece_bytes(r->writer) >= rotation->preamble + bytes;
+    return bytes && writer_piece_bytes(r->request.writer) >= rotation->preamble + bytes;
 }
 
 static int next_piece(void *context)
 {
     struct rotation *rotation = context;
-    const struct output *out = &rotation->tap.out;
+    const struct output *out = &rotation->subscriber.out;
     return out->error ? fail(-out->error, "%s", out->message)
-                      : writer_next_piece(rotation->recording->writer);
+                      : writer_next_piece(rotation->recording->request.writer);
 }
 
 static int reveal_piece(struct rotation *rotation)
 {
     struct ownperf_recording *r = rotation->recording;
     struct output *out = &r->collector->out;
-    tracing_announce_threads(r->tracing);
+    SOURCES_NOTIFY(&r->sources, begin_piece, r->collector);
     output_flush(out);
-    rotation->preamble = writer_piece_bytes(r->writer);
-    return out->error ? fail(-out->error, "%s", out->message) : writer_commit(r->writer);
+    rotation->preamble = writer_piece_bytes(r->request.writer);
+    return out->error ? fail(-out->error, "%s", out->message) : writer_commit(r->request.writer);
 }
 
 /* One drain of the trace buffers can be larger than the whole budget, so a cut cannot always wait
- * for its end. The engine is left alone here, as it is not being drained. */
+ * for its end. No pass is made here, in the middle of the sources' work. */
 static int after_traced_packet(struct trace_watcher *self, const struct stream *packet,
                                const struct catalog *catalog)
 {
@@ -48,11 +48,11 @@ static int after_traced_packet(struct trace_watcher *self, const struct stream *
     if (!has_filled(rotation, 2) || r->collector->out.error)
         return 0;
     recorder_report_time(r);
-    hub_leave(&r->hub, &rotation->tap);
+    fanout_leave(&r->fanout, &rotation->subscriber);
     int err = next_piece(rotation);
     if (err)
         return err;
-    recorder_admit(r, &rotation->tap, rotation->tap.out.time);
+    recorder_admit(r, &rotation->subscriber, rotation->subscriber.out.time);
     return reveal_piece(rotation);
 }
 
@@ -75,14 +75,16 @@ int rotation_open(struct ownperf_recording *r, const char *directory)
     if (directory)
         await_writer(directory);
     if (!o->disk_bytes && !o->piece_duration)
-        return writer_open(directory, &r->writer);
-    int err =
-        check_options(o, directory) ?: writer_open_pieces(directory, o->disk_bytes, &r->writer);
+        return writer_open(directory, &r->request.writer);
+    int err = check_options(o, directory);
+    err = err ?: writer_open_pieces(directory, o->disk_bytes, &r->request.writer);
     if (err)
         return err;
     r->rotation = (struct rotation){
-        {after_traced_packet}, r, .tap = {.consumer = writer_consumer(r->writer), .vital = true}};
-    writer_watch(r->writer, &r->rotation.watcher);
+        {after_traced_packet},
+        r,
+        .subscriber = {.consumer = writer_consumer(r->request.writer), .is_essential = true}};
+    writer_watch(r->request.writer, &r->rotation.watcher);
     return 0;
 }
 
@@ -90,7 +92,7 @@ void rotation_start(struct rotation *rotation)
 {
     struct ownperf_recording *r = rotation->recording;
     if (r)
-        hub_join(&r->hub, &rotation->tap, r->collector->out.time);
+        fanout_join(&r->fanout, &rotation->subscriber, r->collector->out.time);
 }
 
 /* Nanoseconds until the piece should end. */
@@ -98,21 +100,21 @@ static uint64_t time_left(const struct rotation *rotation)
 {
     const struct ownperf_recording *r = rotation->recording;
     uint64_t duration = r->request.options.piece_duration ?: UINT64_MAX;
-    uint64_t elapsed = r->collector->out.time - rotation->tap.begin;
+    uint64_t elapsed = r->collector->out.time - rotation->subscriber.begin;
     return elapsed < duration && !has_filled(rotation, 1) ? duration - elapsed : 0;
 }
 
 uint64_t rotation_check(struct rotation *rotation)
 {
     struct ownperf_recording *r = rotation->recording;
-    if (!r || !writer_piece_bytes(r->writer))
+    if (!r || !writer_piece_bytes(r->request.writer))
         return UINT64_MAX;
     struct output *out = &r->collector->out;
     /* So that traced events go into the piece that has their samples. It may make the cut. */
     if (!time_left(rotation))
-        tracing_sweep(r->tracing);
+        sources_poll(&r->sources, true);
     if (!time_left(rotation) && !out->error)
-        output_failed(out, recorder_renew(r, &rotation->tap, next_piece, rotation)
+        output_failed(out, recorder_renew(r, &rotation->subscriber, next_piece, rotation)
                                ?: reveal_piece(rotation));
     return time_left(rotation);
 }

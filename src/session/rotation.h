@@ -1,8 +1,9 @@
-/* Cutting a recording into pieces. The writer is then a tap, which leaves and joins at each cut. */
+/* Cutting a recording into pieces. The writer is then a subscriber, which leaves and joins at each
+ * cut. */
 #pragma once
 
 #include "recording/writer.h"
-#include "session/hub.h"
+#include "session/fanout.h"
 
 struct ownperf_recording;
 
@@ -10,7 +11,7 @@ struct ownperf_recording;
 struct rotation {
     struct trace_watcher watcher;
     struct ownperf_recording *recording;
-    struct tap tap;
+    struct subscriber subscriber;
     uint64_t preamble; /* the bytes with which the current piece began */
 };
 
@@ -20,5 +21,5 @@ int rotation_open(struct ownperf_recording *recording, const char *directory);
 /* Called once the output has begun. */
 void rotation_start(struct rotation *rotation);
 
-/* Between two drains: begin a new piece if one is due. Returns the nanoseconds until the next. */
+/* Between two passes: begin a new piece if one is due. Returns the nanoseconds until the next. */
 uint64_t rotation_check(struct rotation *rotation);

@@ -2,9 +2,9 @@
 #include <sys/socket.h>
 
 #include "agent/trace/protocol.h"
-#include "os/ended.h"
 #include "os/fork.h"
 #include "session/recorder.h"
+#include "sources/trace/tracing.h"
 
 /* The recording that has this process's tracepoints. */
 static struct ownperf_recording *_Atomic tracing_self;
@@ -35,7 +35,7 @@ static void after_fork_in_child(void)
     struct ownperf_recording *r;
     if (locked_for_fork)
         LIST_FOREACH (r, &handles, link)
-            recorder_forsake(r);
+            recorder_close_in_child(r);
     LIST_INIT(&handles);
     forked_by = forking;
     handles_lock = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
@@ -70,14 +70,13 @@ static void close_own_descriptors(struct ownperf_recording *r)
     r->process_fd = r->wake_fd = -1;
 }
 
-void recorder_forsake(struct ownperf_recording *r)
+void recorder_close_in_child(struct ownperf_recording *r)
 {
     checked_fd_close(&r->ended_reader);
-    if (!worker_forsake(&r->worker))
+    if (!worker_close_in_child(&r->worker))
         return;
-    if (r->engine->forsake)
-        r->engine->forsake(r->engine);
-    runtimes_forsake(&r->collector->runtimes);
+    sources_close_in_child(&r->sources);
+    providers_close_in_child(r->collector);
     checked_fd_close(&r->ended_writer);
     if (r->link_to_writer)
         writer_link_hang_up(r->link_to_writer);
@@ -88,7 +87,7 @@ int recorder_trace_self(struct ownperf_recording *r)
 {
     const struct writer_link *link = r->link_to_writer;
     int err = ownperf_private_trace_join(link ? writer_link_trace_folder(link)
-                                              : tracing_folder(r->tracing));
+                                              : tracing_folder(tracing_of(&r->sources)));
     r->traces_self = !err;
     if (!err)
         tracing_self = r;
@@ -111,16 +110,14 @@ static bool take_turn(void)
     return true;
 }
 
-static int end_collecting_and_tracing(void *recording)
+static int end_and_close_sources(void *recording)
 {
     struct ownperf_recording *r = recording;
     recorder_end(r);
     if (r->link_to_writer)
         writer_link_hang_up(r->link_to_writer);
-    if (r->lost_descriptors)
-        return 0;
-    attachment_close(&r->traced);
-    tracing_close(take_ptr(r->tracing));
+    if (!r->lost_descriptors)
+        sources_close(&r->sources);
     return 0;
 }
 
@@ -130,7 +127,7 @@ static bool has_taken_over(const struct ownperf_recording *r)
 {
     if (!r->link_to_writer || getppid() == forked_by || getppid() == 0)
         return false;
-    return writer_link_starter_has_left(r->link_to_writer) || process_has_ended(r->recorder);
+    return writer_link_starter_has_left(r->link_to_writer) || proc_has_ended(r->recorder);
 }
 
 /* Other forked processes need not wait for the writer, since they leave one that will. */
@@ -141,7 +138,7 @@ static void leave_at_exit(struct ownperf_recording *r)
     if (waits)
         writer_link_leave(r->link_to_writer);
     if (is_starter)
-        worker_call(&r->worker, end_collecting_and_tracing, r);
+        worker_call(&r->worker, end_and_close_sources, r);
     if (waits)
         writer_link_await(r->link_to_writer);
 }
@@ -160,21 +157,20 @@ __attribute__((destructor)) static void finish_at_exit(void)
 static int dismantle(void *recording)
 {
     struct ownperf_recording *r = recording;
-    end_collecting_and_tracing(r);
+    end_and_close_sources(r);
     int err = r->collector ? recorder_outcome(r) : 0;
-    hub_free(&r->hub);
+    fanout_free(&r->fanout);
     checked_fd_close(&r->ended_writer);
     if (r->lost_descriptors)
         return err; /* the rest cannot be freed without closing them */
 
-    if (r->engine)
-        r->engine->close(r->engine);
-    if (r->heir && !r->heir->collector) {
+    if (r->cache && !r->cache->collector) {
         collector_reset(r->collector);
-        *r->heir = (struct recorder_spares){take_ptr(r->collector), r->throttling, r->names};
+        *r->cache = (struct recorder_cache){take_ptr(r->collector), r->names};
     }
     collector_free(r->collector);
-    writer_close(r->writer);
+    writer_close(r->request.writer);
+    target_free(&r->request.target);
     metrics_free(r->metrics);
     close_own_descriptors(r);
     return err;

@@ -104,11 +104,12 @@ static uint64_t time_after(uint64_t now, uint64_t wait)
     return now + MIN(wait, UINT64_MAX - now);
 }
 
-/* Returns when the next look is due. */
-static uint64_t look_at_privileges(const struct worker *w, uint64_t now)
+/* Returns when the next poll is due. */
+static uint64_t poll_privileges(const struct worker *w, uint64_t now)
 {
     uint64_t wait = ownperf_private_privileges_poll();
-    return time_after(now, w->looks_often && wait != UINT64_MAX ? MIN(wait, OFTEN) : wait);
+    return time_after(now,
+                      w->polls_privileges_often && wait != UINT64_MAX ? MIN(wait, OFTEN) : wait);
 }
 
 static void *run(void *argument)
@@ -121,21 +122,21 @@ static void *run(void *argument)
     perform(w->current);
     own_thread_settle("ownperf-collect");
 
-    for (uint64_t due = 0, look_due = 0;;) {
+    for (uint64_t due = 0, privileges_due = 0;;) {
         bool is_woken = atomic_exchange(&w->bell, 0) & BELL_WAKE;
         if (!perform_waiting_calls(w))
             break;
         uint64_t now = clock_now();
         if (is_woken || now >= due) {
-            uint64_t wait = w->tend ? w->tend(w->context) : UINT64_MAX;
+            uint64_t wait = w->timed_work ? w->timed_work(w->context) : UINT64_MAX;
             now = clock_now();
             due = time_after(now, wait);
         }
-        if (now >= look_due)
-            look_due = look_at_privileges(w, now);
-        uint64_t next = MIN(due, look_due);
+        if (now >= privileges_due)
+            privileges_due = poll_privileges(w, now);
+        uint64_t next = MIN(due, privileges_due);
         if (sleep_for(w, next == UINT64_MAX ? next : next - now))
-            look_due = 0;
+            privileges_due = 0;
     }
     checked_fd_close(&w->tripwire);
     return NULL;
@@ -195,7 +196,7 @@ bool worker_lost_descriptors(const struct worker *w)
     return w->tripwire.inode && checked_fd_get(&w->tripwire) < 0;
 }
 
-bool worker_forsake(struct worker *w)
+bool worker_close_in_child(struct worker *w)
 {
     bool has_copies = checked_fd_get(&w->tripwire) >= 0;
     checked_fd_close(&w->tripwire);

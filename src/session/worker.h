@@ -20,12 +20,12 @@ typedef int worker_function(void *argument);
 struct worker {
     /* For work that no call asks for, or NULL. It is called after the first call, after
      * worker_wake(), and when as many nanoseconds have passed as it returned. */
-    uint64_t (*tend)(void *context);
+    uint64_t (*timed_work)(void *context);
     void *context;
     int kept_fd; /* of the program's descriptors, the one that it gets a copy of, or -1 */
 
     /* Set by a call: the program is what is measured, so a drop of privileges is to be expected. */
-    bool looks_often;
+    bool polls_privileges_often;
 
     pthread_t thread;
     bool is_running, has_own_table;
@@ -48,11 +48,11 @@ int worker_stop(struct worker *worker, worker_function *function, void *argument
 /* Within a call: run the function on the thread that made it, among the program's descriptors. */
 int worker_call_back(struct worker *worker, worker_function *function, void *argument);
 
-/* Have `tend` called soon. Threads: any. */
+/* Have `timed_work` called soon. Threads: any. */
 void worker_wake(struct worker *worker);
 
 /* Whether the program has closed the descriptors. None may be used or closed from then on. */
 bool worker_lost_descriptors(const struct worker *worker);
 
 /* In a forked child. Returns whether it has copies of the worker's descriptors to close. */
-bool worker_forsake(struct worker *worker);
+bool worker_close_in_child(struct worker *worker);

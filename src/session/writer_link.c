@@ -19,8 +19,8 @@ enum {
 
 struct writer_link {
     struct consumer consumer;
-    const struct hub *hub;
-    uint32_t forgettings; /* of the hub's, those that the writer knows of */
+    const struct fanout *fanout;
+    uint32_t resets; /* of the fan-out's, those that the writer knows of */
     struct event_log batch;
 
     struct checked_fd socket;
@@ -82,7 +82,7 @@ static int receive_reply(const struct writer_link *link, struct writer_reply *re
 
 static int send_header(const struct writer_link *link, int kind, size_t size)
 {
-    struct writer_message message = {kind, size, link->hub->collector->out.time};
+    struct writer_message message = {kind, size, link->fanout->collector->out.time};
     return send_all(link, &message, sizeof message);
 }
 
@@ -104,8 +104,8 @@ static int accept_event(struct consumer *self, const struct event *event)
 {
     struct writer_link *link = (struct writer_link *)self;
     int err = 0;
-    if (link->forgettings != link->hub->forgettings) {
-        link->forgettings = link->hub->forgettings;
+    if (link->resets != link->fanout->resets) {
+        link->resets = link->fanout->resets;
         err = writer_link_send(link) ?: send_header(link, MESSAGE_FORGET, 0);
     }
     err = err ?: event_log_add(&link->batch, event);
@@ -225,13 +225,13 @@ static void dismiss_writer(struct writer_link *link)
 }
 
 int writer_link_open(const char *directory, const struct ownperf_recording_options *options,
-                     const struct hub *hub, struct writer_link **result)
+                     const struct fanout *fanout, struct writer_link **result)
 {
     struct writer_link *link = calloc(1, sizeof *link);
     if (!link)
         return fail_memory();
     link->consumer = (struct consumer){accept_event, flush};
-    link->hub = hub;
+    link->fanout = fanout;
     link->starter = getpid();
     int err = launch(link);
     err = err ?: send_request(link, directory, options);

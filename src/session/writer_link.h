@@ -4,16 +4,16 @@
 #include <ownperf/recording.h>
 
 #include "output/metrics/metrics.h"
-#include "session/hub.h"
+#include "session/fanout.h"
 
 struct writer_link;
 
 /* These run on the worker, in the process that starts the recording. */
 
-/* Start the writer, and become a member. The events will be those that `hub` passes on.
+/* Start the writer, and become a member. The events will be those that `fanout` passes on.
  * Leaves nothing behind if it fails. */
 int writer_link_open(const char *directory, const struct ownperf_recording_options *options,
-                     const struct hub *hub, struct writer_link **link);
+                     const struct fanout *fanout, struct writer_link **link);
 
 struct consumer *writer_link_consumer(struct writer_link *link);
 const char *writer_link_trace_folder(const struct writer_link *link);

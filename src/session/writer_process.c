@@ -13,6 +13,7 @@
 #include "session/recorder.h"
 #include "session/writer_protocol.h"
 #include "session/writer_totals.h"
+#include "sources/trace/tracing.h"
 
 #define FLUSH_INTERVAL (250 * NS_PER_MS)
 #define THREAD_REVIEW_INTERVAL (2 * NS_PER_S)
@@ -20,19 +21,22 @@
 enum {
     MESSAGES_AT_ONCE = 16, /* between two drains of the tracepoints */
     READERS_AT_ONCE = 16,
+    TRACING_FLAGS = OWNPERF_RECORDING_FLIGHT_RECORDER | OWNPERF_RECORDING_SYSTEM_CLOCK |
+                    OWNPERF_RECORDING_METRICS,
 };
 
 struct writer_process {
     struct consumer from_program;
     struct writer_request request;
     struct ownperf_recording *recording; /* with no engine, and a collector that only keeps tasks */
-    struct output unheard;               /* for the events that keeping them emits again */
-    struct event_log message, begin;     /* the hub points into the latter */
+    struct tracing *tracing;             /* of its sources */
+    struct output discarded;             /* for the events that keeping them emits again */
+    struct event_log message, begin;     /* the fan-out points into the latter */
     struct writer_totals totals;
 
     int socket, listener, control_fd;
     struct writer_control *control;
-    bool is_committed, has_hung_up, has_sent_end, has_told_of_sampling, has_told_of_time;
+    bool is_committed, has_hung_up, has_sent_end, has_reported_sampling, has_reported_time;
     uint32_t answered;
     uint64_t end, next_flush, next_review;
 };
@@ -57,23 +61,23 @@ static int begin(struct writer_process *w, const struct event *event)
         return err;
     struct event copy = event_log_at(&w->begin, 0);
     bool in_pieces = r->rotation.recording;
-    struct consumer *direct = in_pieces ? NULL : writer_consumer(r->writer);
+    struct consumer *direct = in_pieces ? NULL : writer_consumer(r->request.writer);
     if (w->request.flags & OWNPERF_RECORDING_METRICS)
-        direct = writer_totals_listen(&w->totals, r->writer, direct);
-    out->consumer = hub_begin(&r->hub, r->collector, direct, !in_pieces);
-    r->hub.is_relay = true;
+        direct = writer_totals_listen(&w->totals, r->request.writer, direct);
+    out->consumer = fanout_begin(&r->fanout, r->collector, direct, !in_pieces);
+    r->fanout.is_relay = true;
     out->time = event->time;
     output_emit(out, &copy);
     rotation_start(&r->rotation);
     if (*w->request.tracepoints)
-        tracing_start(r->tracing);
+        sources_start(&r->sources);
 
     uint64_t duration = w->request.duration;
     w->end = duration && out->time + duration > out->time ? out->time + duration : UINT64_MAX;
     return 0;
 }
 
-/* The hub needs them, to tell each new piece of the processes and threads that are there. */
+/* The fan-out needs them, to tell each new piece of the processes and threads that are there. */
 static void keep_tasks(struct tasks *tasks, const struct event *e)
 {
     struct process *process;
@@ -108,8 +112,7 @@ static bool may_come_from_program(const struct event *e)
 {
     if (e->kind == EVENT_STACK)
         return e->stack.frames.count <= STACK_FRAMES_MAX;
-    return (e->kind < EVENT_TRACING || e->kind > EVENT_SNAPSHOT) && e->kind != EVENT_PIECE &&
-           e->kind != EVENT_LAYOUT && e->kind != EVENT_FILE && e->kind != EVENT_CONTINUED;
+    return event_topic(e) != TOPIC_TRACING && event_topic(e) != TOPIC_FILE;
 }
 
 static int accept_event(struct consumer *self, const struct event *event)
@@ -174,7 +177,7 @@ static void give_up_the_rest(void)
 static int commit(struct writer_process *w)
 {
     output_flush(output_of(w));
-    int err = recorder_outcome(w->recording) ?: writer_commit(w->recording->writer);
+    int err = recorder_outcome(w->recording) ?: writer_commit(w->recording->request.writer);
     w->is_committed = !err;
     if (!err) {
         listen_for_readers(w);
@@ -207,11 +210,11 @@ static int take_message(struct writer_process *w)
     if (message.kind == MESSAGE_COMMIT && has_begun && !w->is_committed)
         return commit(w);
     if (message.kind == MESSAGE_FORGET && has_begun) {
-        hub_forget_definitions(&w->recording->hub);
+        fanout_forget_definitions(&w->recording->fanout);
         return 0;
     }
     if (message.kind == MESSAGE_TOTALS && w->is_committed) {
-        tracing_sweep(w->recording->tracing);
+        sources_poll(&w->recording->sources, true);
         return writer_totals_send(&w->totals, w->socket);
     }
     if (message.kind != MESSAGE_EVENTS || message.size > MESSAGE_BYTES_MAX)
@@ -244,16 +247,16 @@ static void take_messages(struct writer_process *w, unsigned most)
 /* Where a lock ends with its descriptor, only the starter is known to be a member. */
 static bool has_members(const struct writer_process *w)
 {
-    if (!tracing_mappings_hold_locks(w->recording->tracing))
+    if (!tracing_mappings_hold_locks(w->tracing))
         return !w->has_hung_up;
     return flock(w->control_fd, LOCK_EX | LOCK_NB) != 0;
 }
 
-static void tell_of_sampling(struct writer_process *w, const char *reason)
+static void report_sampling_end(struct writer_process *w, const char *reason)
 {
-    if (w->request.samples && !w->has_told_of_sampling)
+    if (w->request.samples && !w->has_reported_sampling)
         EMIT(output_of(w), EVENT_UNSAMPLED, .unsampled = {0, 0, reason});
-    w->has_told_of_sampling = true;
+    w->has_reported_sampling = true;
 }
 
 /* Once the starter has left. Returns whether the recording goes on. */
@@ -262,17 +265,18 @@ static bool follow_members(struct writer_process *w, bool any_is_left)
     w->control->starter_has_left = true;
     advance_time(w, UINT64_MAX);
     if (!w->has_sent_end)
-        tell_of_sampling(w, "sampling ended early, as at a crash, _exit(), exec or daemon(), and "
+        report_sampling_end(w,
+                            "sampling ended early, as at a crash, _exit(), exec or daemon(), and "
                             "the last samples before that are missing");
     if (!any_is_left || w->control->stop || output_of(w)->time >= w->end)
         return false;
-    tell_of_sampling(w, "sampling ended with the process that started the recording");
-    if (!w->has_told_of_time)
+    report_sampling_end(w, "sampling ended with the process that started the recording");
+    if (!w->has_reported_time)
         EMIT(output_of(w), EVENT_WARNING,
              .warning = {0, 0, "starter_ended",
                          "CPU time is only that of the process that started the recording, which "
                          "others outlived."});
-    w->has_told_of_time = true;
+    w->has_reported_time = true;
     return true;
 }
 
@@ -288,15 +292,15 @@ static uint64_t write_events(struct writer_process *w, uint32_t asked)
     struct ownperf_recording *r = w->recording;
     bool is_asked = w->has_hung_up && asked != w->answered;
     if (is_asked)
-        tracing_sweep(r->tracing);
-    uint64_t wait = tracing_drain(r->tracing), now = clock_now();
+        sources_poll(&r->sources, true);
+    uint64_t wait = sources_poll(&r->sources, false), now = clock_now();
     rotation_check(&r->rotation);
     if (now >= w->next_review) {
         review_threads(&r->collector->tasks);
         w->next_review = now + THREAD_REVIEW_INTERVAL;
     }
     if (is_asked || now >= w->next_flush) {
-        hub_trim(&r->hub);
+        fanout_trim(&r->fanout);
         output_flush(output_of(w));
         w->next_flush = now + FLUSH_INTERVAL;
     }
@@ -338,7 +342,7 @@ static void run(struct writer_process *w)
 static int open_control(struct writer_process *w)
 {
     char path[CHANNEL_PATH_MAX + sizeof CONTROL_FILE];
-    snprintf(path, sizeof path, "%s/" CONTROL_FILE, tracing_folder(w->recording->tracing));
+    snprintf(path, sizeof path, "%s/" CONTROL_FILE, tracing_folder(w->tracing));
     w->control_fd = open(path, O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
     if (!(w->control = host_map_new(w->control_fd, sizeof *w->control)))
         return fail_errno("cannot share memory through %s", path);
@@ -352,12 +356,6 @@ static int open_control(struct writer_process *w)
     return code ? fail(code, "cannot make a robust mutex: %s", strerror(code)) : 0;
 }
 
-static uint64_t drain_nothing(struct engine *self, struct collector *collector)
-{
-    (void)self, (void)collector;
-    return UINT64_MAX;
-}
-
 static int ignore(struct consumer *self, const struct event *event)
 {
     (void)self, (void)event;
@@ -366,7 +364,6 @@ static int ignore(struct consumer *self, const struct event *event)
 
 static int open_recording(struct writer_process *w)
 {
-    static struct engine no_engine = {.drain = drain_nothing};
     static struct consumer nobody = {ignore};
     const struct writer_request *request = &w->request;
     if (!receive(w, &w->request, sizeof w->request) ||
@@ -380,21 +377,24 @@ static int open_recording(struct writer_process *w)
         return err;
 
     struct ownperf_recording *r = w->recording;
-    r->engine = &no_engine;
-    w->unheard.consumer = &nobody;
-    r->collector->tasks.out = &w->unheard;
-    r->request.pid = request->pid;
+    w->discarded.consumer = &nobody;
+    r->collector->tasks.out = &w->discarded;
     /* A session that nobody joins still has the folder of CONTROL_FILE. */
     const char *tracepoints = *request->tracepoints ? request->tracepoints : "*";
     r->request.options =
-        (struct ownperf_recording_options){.flags = request->flags,
+        (struct ownperf_recording_options){.flags = request->flags & TRACING_FLAGS,
                                            .tracepoints = tracepoints,
                                            .buffer_bytes = request->buffer_bytes,
                                            .memory_bytes = request->memory_bytes,
                                            .disk_bytes = request->disk_bytes,
                                            .piece_duration = request->piece_duration};
     err = rotation_open(r, request->writes ? request->directory : NULL);
-    err = err ?: tracing_open(&r->request.options, r->writer, output_of(w), &r->tracing);
+    /* With no engine and no root, only the sources that go with tracepoints are wanted. */
+    err = err ?: sources_check(source_list(), &r->request.options);
+    err = err ?: sources_init(&r->sources, &r->request, r->collector);
+    err = err ?: sources_open(&r->sources, source_list(), true);
+    err = err ?: sources_open(&r->sources, source_list(), false);
+    w->tracing = tracing_of(&r->sources);
     return err ?: open_control(w);
 }
 
@@ -403,15 +403,14 @@ static void finish(struct writer_process *w)
     struct ownperf_recording *r = w->recording;
     struct output *out = output_of(w);
     if (w->is_committed) {
-        advance_time(w, UINT64_MAX);
-        tracing_stop(r->tracing);
+        sources_stop(&r->sources);
         advance_time(w, UINT64_MAX);
         EMIT(out, EVENT_END);
         output_flush(out);
     }
-    hub_free(&r->hub);
-    tracing_close(r->tracing);
-    writer_close(r->writer);
+    fanout_free(&r->fanout);
+    sources_close(&r->sources);
+    writer_close(r->request.writer);
     scope_close(&w->listener); /* the next recording's directory may get the same inode */
     if (!w->control)
         return;
@@ -437,7 +436,7 @@ int ownperf_private_writer_main(int socket)
     own_thread_settle(WRITER_NAME);
 
     int err = open_recording(&w);
-    send_reply(&w, err, err ? "" : tracing_folder(w.recording->tracing));
+    send_reply(&w, err, err ? "" : tracing_folder(w.tracing));
     if (!err)
         run(&w);
     if (w.recording && w.recording->collector)

@@ -9,8 +9,8 @@
 static int accept_event(struct consumer *self, const struct event *e)
 {
     struct writer_totals *t = (struct writer_totals *)self;
-    if (e->kind == EVENT_TRACE_LOST)
-        *(e->trace_lost.overwritten ? &t->overwritten : &t->dropped) += e->trace_lost.count;
+    if (e->kind == EVENT_LOST && event_topic(e) == TOPIC_TRACING)
+        *(e->lost.what == LOSS_BY_OVERWRITING ? &t->overwritten : &t->dropped) += e->lost.count;
     return t->next ? t->next->accept(t->next, e) : 0;
 }
 

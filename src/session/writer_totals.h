@@ -1,6 +1,7 @@
 /* The metrics of traced events, which the writer process adds up since only it sees them. */
 #pragma once
 
+#include "events/schema.h"
 #include "output/metrics/spans.h"
 #include "recording/writer.h"
 #include "session/writer_protocol.h"

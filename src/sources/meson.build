@@ -1,3 +1,5 @@
+full_sources += files('attachment.c', 'perf_events.c', 'source_set.c', 'stack_holes.c', 'target.c')
+
 subdir('perf')
 subdir('pt')
 subdir('scheduler')

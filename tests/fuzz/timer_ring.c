@@ -5,7 +5,8 @@
 #include "analysis/profile.h"
 #include "fuzz/collecting.h"
 #include "os/clock.h"
-#include "sources/timer/engine.h"
+#include "sources/source_set.h"
+#include "sources/timer/source.h"
 
 enum {
     CHANNEL = 'c', /* begins one, with a struct beginning */
@@ -27,7 +28,7 @@ struct channel {
     uint8_t records[2 * INPUT_MAX];
 };
 
-static void publish(struct timer_engine *timer, struct channel *ch)
+static void publish(struct timer_source *timer, struct channel *ch)
 {
     const struct beginning *b = &ch->beginning;
     char name[16];
@@ -55,10 +56,10 @@ static void add_record(struct channel *ch, struct cursor in)
     ch->used += size;
 }
 
-static void drain(struct timer_engine *timer, struct collector *c)
+static void drain(struct timer_source *timer)
 {
     OK(host_admit(&timer->host));
-    timer_take_records(timer, c, clock_now());
+    sources_pass(timer->source.set);
     host_dismiss(&timer->host);
 }
 
@@ -68,9 +69,13 @@ static bool run(struct cursor input)
     static struct channel ch;
     struct collecting c = collecting_begin();
     CHECK(!mkdir("session", 0700));
-    struct timer_engine timer = {.engine.begin.begin.period = NS_PER_MS,
+    static const struct source_type type = {.gather = timer_gather, .end_pass = timer_end_pass};
+    struct source_set set = {.collector = c.collector};
+    struct timer_source timer = {{&type, &set},
+                                 .period = NS_PER_MS,
                                  .host = {"session", open("session", O_RDONLY), -1, &session},
-                                 .root = PID};
+                                 .command = PID};
+    OK(vec_push(&set.all, &timer.source));
     OK(vec_push(&timer.pid_namespaces, 1));
     session.channels = ch.count = 0;
     for (struct part p; next_part(&input, &p);)
@@ -84,18 +89,20 @@ static bool run(struct cursor input)
         } else if (p.tag == RECORD && ch.count) {
             add_record(&ch, p.bytes);
         } else if (p.tag == DRAIN) {
-            drain(&timer, c.collector);
+            drain(&timer);
         }
     if (ch.count)
         publish(&timer, &ch);
-    drain(&timer, c.collector);
+    drain(&timer);
 
     bool sampled = c.profile->all.samples == 3;
     collecting_end(&c);
     timer.host.session = NULL;
     host_close(&timer.host);
     vec_free(&timer.pid_namespaces);
-    vec_free(&timer.sources);
+    vec_free(&timer.queues);
+    vec_free(&set.all);
+    vec_free(&set.heap);
     return sampled;
 }
 

@@ -1,5 +1,5 @@
 /* A channel passes from a process that has left to the next. One process plays all parts. */
-#include "sources/timer/spares.h"
+#include "sources/timer/channel_pool.h"
 
 #include "agent/channel/channel.h"
 #include "os/clock.h"
@@ -10,7 +10,7 @@ enum {
 };
 
 static struct host host;
-static struct spares spares;
+static struct channel_pool pool;
 
 static void join(struct channel *channel, uint32_t pid)
 {
@@ -26,7 +26,7 @@ static uint64_t leave(void)
     CHECK_EQ(host.guests.count, 1);
     host.guests.at[0]->first->is_vacated = true;
     host.guests.at[0]->done = true;
-    uint64_t bytes = spares_renew(&spares, &host, 0);
+    uint64_t bytes = channel_pool_renew(&pool, &host, 0);
     host_dismiss(&host);
     return bytes;
 }
@@ -69,7 +69,7 @@ static void an_unwanted_spare_is_deleted(void)
     struct channel before = {0}, late = {0};
     join(&before, 1);
     CHECK_EQ(leave(), RING_BYTES);
-    CHECK_EQ(spares_renew(&spares, &host, 2 * NS_PER_S), 0);
+    CHECK_EQ(channel_pool_renew(&pool, &host, 2 * NS_PER_S), 0);
     host_dismiss(&host);
     CHECK_EQ(host.bytes, 0);
     join(&late, 2);

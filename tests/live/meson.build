@@ -8,6 +8,6 @@ if get_option('command')
     executable(name, name + '.c', kwargs: live)
   endforeach
   executable('example', '../../examples/profile.c', kwargs: live)
-  executable('test-hub', 'hub.c', include_directories: test_include,
+  executable('test-fanout', 'fanout.c', include_directories: test_include,
              link_with: [full_internal, core_internal], dependencies: full_deps)
 endif

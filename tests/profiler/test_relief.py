@@ -6,7 +6,7 @@ import glob, hashlib, os, threading, time
 
 def helpers():
     names = glob.glob(f"/proc/{os.getppid()}/task/*/comm")
-    return sum(open(name).read() == "ownperf-relief\\n" for name in names)
+    return sum(open(name).read() == "ownperf-assist\\n" for name in names)
 
 def work():
     go.wait()

@@ -156,7 +156,7 @@ def test_recording_stands_alone_and_is_its_owners(replay, decode, machine, ownpe
     for path in (Path("moved"), Path("out.json"), *Path("moved").glob("kernel/**/*")):
         assert path.stat().st_mode & 0o077 == 0, path
     events = run("babeltrace2", "moved").stdout
-    for name in ("pt", "pt_clock", "pt_code", "pt_buffer", "pt_data", "pt_lost"):
+    for name in ("pt", "pt_clock", "pt_code", "pt_buffer", "pt_data", "lost"):
         assert f" ownperf:{name}: " in events
 
 

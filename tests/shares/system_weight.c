@@ -1,5 +1,5 @@
 /* How much time one sample of system time may stand for, beside perf events. */
-#include "sources/timer/engine.h"
+#include "sources/timer/source.h"
 #include "support/check.h"
 
 /* In milliseconds, of a sample that claims 24 when the thread has run for 150. The collector last

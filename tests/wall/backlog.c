@@ -6,7 +6,7 @@
 
 #include "programs/burn.h"
 #include "session/recorder.h"
-#include "sources/wall/waiting.h"
+#include "sources/wall/waits.h"
 #include "support/check.h"
 
 enum {
@@ -83,7 +83,7 @@ int main(int argc, char **argv)
     options.engine = !strcmp(argv[1], "perf") ? OWNPERF_ENGINE_PERF : OWNPERF_ENGINE_PACED;
     if (ownperf_recording_start("ownperf.data", &options, &r))
         FAIL("%s", ownperf_error());
-    sampler = &r->collector->sampler;
+    sampler = &r->sources.sampler;
     sem_init(&arrived, 0, 0);
     sem_init(&released, 0, 0);
 

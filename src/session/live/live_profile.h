@@ -1,4 +1,5 @@
-/* A profile that is being taken: a tap whose events are kept, to be added up when it stops. */
+/* A profile that is being taken: a subscriber whose events are kept, to be added up when it stops.
+ */
 #pragma once
 
 #include "analysis/profile.h"
@@ -12,7 +13,7 @@ struct live_profile {
     pid_t pid;   /* of the process that started it */
 
     struct ownperf_recording *recording;
-    struct tap tap;
+    struct subscriber subscriber;
     struct event_log log;
     uint64_t overflow; /* samples that the log had no room for */
 

@@ -14,7 +14,7 @@ struct shared {
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER; /* taken before a recording's */
 static LIST_HEAD(, shared) all;
-static struct recorder_spares spares;
+static struct recorder_cache cache;
 static __thread bool locked_for_fork;
 
 static void before_fork(void)
@@ -35,10 +35,10 @@ static void restart_in_child(void)
     struct shared *shared;
     if (locked_for_fork)
         LIST_FOREACH (shared, &all, link)
-            recorder_forsake(shared->recording);
+            recorder_close_in_child(shared->recording);
     else
-        spares = (struct recorder_spares){0};
-    spares.names.read_at = 0;
+        cache = (struct recorder_cache){0};
+    cache.names.read_at = 0;
     LIST_INIT(&all);
     own_threads_forget();
     lock = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
@@ -58,18 +58,19 @@ static bool fits(const struct shared *shared, const struct ownperf_recording_opt
 
 struct joining {
     struct ownperf_recording *recording;
-    struct tap *tap;
+    struct subscriber *subscriber;
 };
 
 static int join_running(void *argument)
 {
     struct ownperf_recording *r = ((struct joining *)argument)->recording;
-    struct tap *tap = ((struct joining *)argument)->tap;
-    bool faster = !r->ended && tap->rate > (uint32_t)r->request.options.rate;
-    return (faster ? recorder_retune(r, (int32_t)tap->rate) : 0) ?: recorder_join(r, tap);
+    struct subscriber *subscriber = ((struct joining *)argument)->subscriber;
+    bool faster = !r->ended && subscriber->rate > (uint32_t)r->request.options.rate;
+    return (faster ? recorder_change_rate(r, (int32_t)subscriber->rate) : 0)
+               ?: recorder_join(r, subscriber);
 }
 
-static int join_new(const struct ownperf_recording_options *options, struct tap *tap,
+static int join_new(const struct ownperf_recording_options *options, struct subscriber *subscriber,
                     struct shared **result)
 {
     const char *event = options->event ?: "";
@@ -80,7 +81,7 @@ static int join_new(const struct ownperf_recording_options *options, struct tap 
     strcpy(shared->event, event);
     shared->wanted.event = options->event ? shared->event : NULL;
 
-    int err = recorder_start_for_profiles(&shared->wanted, &spares, tap, &shared->recording);
+    int err = recorder_start_for_profiles(&shared->wanted, &cache, subscriber, &shared->recording);
     if (err)
         return err;
     LIST_INSERT_HEAD(&all, shared, link);
@@ -88,7 +89,7 @@ static int join_new(const struct ownperf_recording_options *options, struct tap 
     return 0;
 }
 
-static int join_any(const struct ownperf_recording_options *options, struct tap *tap,
+static int join_any(const struct ownperf_recording_options *options, struct subscriber *subscriber,
                     struct shared **result)
 {
     LIST_FOREACH (*result, &all, link) {
@@ -96,19 +97,19 @@ static int join_any(const struct ownperf_recording_options *options, struct tap 
         if (!fits(*result, options))
             continue;
         /* One that has failed stays until its profiles are stopped. */
-        int err = recorder_call(r, join_running, &(struct joining){r, tap});
+        int err = recorder_call(r, join_running, &(struct joining){r, subscriber});
         if (err != -ESRCH)
             return err;
     }
-    return join_new(options, tap, result);
+    return join_new(options, subscriber, result);
 }
 
-int own_recordings_join(const struct ownperf_recording_options *options, struct tap *tap,
-                        struct ownperf_recording **recording)
+int own_recordings_join(const struct ownperf_recording_options *options,
+                        struct subscriber *subscriber, struct ownperf_recording **recording)
 {
     struct shared *shared;
     pthread_mutex_lock(&lock);
-    int err = join_any(options, tap, &shared);
+    int err = join_any(options, subscriber, &shared);
     if (!err) {
         shared->profiles++;
         *recording = shared->recording;
@@ -120,27 +121,27 @@ int own_recordings_join(const struct ownperf_recording_options *options, struct 
 static int leave_others(void *argument)
 {
     struct ownperf_recording *r = ((struct joining *)argument)->recording;
-    recorder_leave(r, ((struct joining *)argument)->tap);
+    recorder_leave(r, ((struct joining *)argument)->subscriber);
     uint32_t rate = 0;
-    const struct tap *tap;
-    LIST_FOREACH (tap, &r->hub.taps, link)
-        rate = tap->rate > rate ? tap->rate : rate;
+    const struct subscriber *subscriber;
+    LIST_FOREACH (subscriber, &r->fanout.subscribers, link)
+        rate = subscriber->rate > rate ? subscriber->rate : rate;
     if (rate && rate < (uint32_t)r->request.options.rate)
-        recorder_retune(r, (int32_t)rate);
+        recorder_change_rate(r, (int32_t)rate);
     return 0;
 }
 
-void own_recordings_leave(struct ownperf_recording *recording, struct tap *tap)
+void own_recordings_leave(struct ownperf_recording *recording, struct subscriber *subscriber)
 {
     pthread_mutex_lock(&lock);
     struct shared *shared = LIST_FIRST(&all);
     while (shared->recording != recording)
         shared = LIST_NEXT(shared, link);
     if (--shared->profiles) {
-        recorder_call(recording, leave_others, &(struct joining){recording, tap});
+        recorder_call(recording, leave_others, &(struct joining){recording, subscriber});
     } else {
         LIST_REMOVE(shared, link);
-        recording->heir = &spares;
+        recording->cache = &cache;
         ownperf_recording_stop(recording);
         free(shared);
     }

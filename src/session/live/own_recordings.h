@@ -5,9 +5,9 @@
 
 #include "session/recorder.h"
 
-/* Join the tap, whose rate is set, to a recording that fits `options`. */
-int own_recordings_join(const struct ownperf_recording_options *options, struct tap *tap,
-                        struct ownperf_recording **recording);
+/* Join the subscriber, whose rate is set, to a recording that fits `options`. */
+int own_recordings_join(const struct ownperf_recording_options *options,
+                        struct subscriber *subscriber, struct ownperf_recording **recording);
 
-/* Give the tap every pending sample, and end its stream. */
-void own_recordings_leave(struct ownperf_recording *recording, struct tap *tap);
+/* Give the subscriber every pending sample, and end its stream. */
+void own_recordings_leave(struct ownperf_recording *recording, struct subscriber *subscriber);

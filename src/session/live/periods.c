@@ -21,7 +21,7 @@ static int take_log(void *context)
 {
     struct periods *periods = context;
     struct live_profile *live = periods->live;
-    if (live->tap.out.error || live->recording->ended)
+    if (live->subscriber.out.error || live->recording->ended)
         return -ESRCH;
     periods->finished = live->log;
     live->log = (struct event_log){0};
@@ -31,7 +31,7 @@ static int take_log(void *context)
 static int renew(void *argument)
 {
     struct periods *periods = argument;
-    return recorder_renew(periods->live->recording, &periods->live->tap, take_log, periods);
+    return recorder_renew(periods->live->recording, &periods->live->subscriber, take_log, periods);
 }
 
 static int add_up(void *argument)

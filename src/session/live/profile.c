@@ -17,7 +17,7 @@ static int keep_event(struct consumer *self, const struct event *e)
 {
     struct live_profile *live = (struct live_profile *)self;
     if (e->kind != EVENT_END && live->log.bytes.count > LOG_MAX) {
-        live->overflow += e->kind == EVENT_SAMPLE || e->kind == EVENT_WAIT;
+        live->overflow += e->kind == EVENT_SAMPLE;
         return 0;
     }
     int err = 0;
@@ -64,13 +64,13 @@ static int check_options(const struct ownperf_profile_options *o)
 static int join_recording(void *argument)
 {
     struct live_profile *live = argument;
-    return recorder_join(live->options.recording, &live->tap);
+    return recorder_join(live->options.recording, &live->subscriber);
 }
 
 static int leave_recording(void *argument)
 {
     struct live_profile *live = argument;
-    recorder_leave(live->options.recording, &live->tap);
+    recorder_leave(live->options.recording, &live->subscriber);
     return 0;
 }
 
@@ -86,13 +86,13 @@ static int join_given(struct live_profile *live)
     if (live->options.rate > rate)
         return fail(EINVAL, "the recording samples at %d Hz, so its profiles can have no more",
                     rate);
-    live->tap.cpu_only = !(live->options.flags & OWNPERF_PROFILE_WALL);
-    if (!live->tap.cpu_only && !(r->request.options.flags & OWNPERF_RECORDING_WALL))
+    live->subscriber.cpu_only = !(live->options.flags & OWNPERF_PROFILE_WALL);
+    if (!live->subscriber.cpu_only && !(r->request.options.flags & OWNPERF_RECORDING_WALL))
         return fail(
             EINVAL,
             "the recording does not sample waits. Start it with OWNPERF_RECORDING_WALL (--wall).");
 
-    live->tap.rate = live->options.rate;
+    live->subscriber.rate = live->options.rate;
     int err = recorder_call(r, join_recording, live);
     if (!err) {
         r->users++;
@@ -108,15 +108,15 @@ static int join_own(struct live_profile *live)
                                                .rate = o->rate ?: DEFAULT_RATE, .event = o->event,
                                                .stack_bytes = o->stack_bytes};
     wanted.flags = o->flags & OWNPERF_PROFILE_WALL ? OWNPERF_RECORDING_WALL : 0;
-    live->tap.rate = wanted.rate;
-    return own_recordings_join(&wanted, &live->tap, &live->recording);
+    live->subscriber.rate = wanted.rate;
+    return own_recordings_join(&wanted, &live->subscriber, &live->recording);
 }
 
 static void leave(struct live_profile *live)
 {
     struct ownperf_recording *r = take_ptr(live->recording);
     if (r && !live->options.recording) {
-        own_recordings_leave(r, &live->tap);
+        own_recordings_leave(r, &live->subscriber);
     } else if (r) {
         recorder_call(r, leave_recording, live);
         recorder_release(r);
@@ -148,8 +148,8 @@ static int begin(struct ownperf_profile *p, const char *title,
     p->unusable = "it is still being taken. Call ownperf_profile_stop() first.";
     live->consumer.accept = keep_event;
     live->pid = getpid();
-    live->tap.consumer = &live->consumer;
-    live->tap.samples_only = true;
+    live->subscriber.consumer = &live->consumer;
+    live->subscriber.samples_only = true;
     if (title && *title && !(live->title = strdup(title)))
         return fail_memory();
     return options_copy(&live->options, sizeof live->options, options)
@@ -177,8 +177,9 @@ static int end(struct ownperf_profile *p, struct live_profile *live)
     struct output early = {0};
     output_failed(&early, periods_stop(live));
     leave(live);
-    if (live->tap.out.error)
-        output_failed(&early, fail(-live->tap.out.error, "%s", live->tap.out.message));
+    if (live->subscriber.out.error)
+        output_failed(&early,
+                      fail(-live->subscriber.out.error, "%s", live->subscriber.out.message));
     int err = live_profile_add_up(live, &live->log, p);
     return early.error ? fail(-early.error, "the profile ended early: %s", early.message) : err;
 }

@@ -1,8 +1,7 @@
 /* Reading the records of the perf engine's sampling rings. */
 #include <limits.h>
 
-#include "agent/own_thread.h"
-#include "sources/perf/engine.h"
+#include "sources/perf/source.h"
 
 enum {
     MAPPING_RECORD_MAX = PATH_MAX + 128, /* the largest record other than a sample */
@@ -27,68 +26,6 @@ struct mapping_body {
     uint32_t protection, flags;
 };
 
-struct thread *perf_thread_of(struct perf_engine *perf, struct collector *c, uint32_t pid,
-                              uint32_t tid)
-{
-    struct thread *thread = tasks_find_thread(&c->tasks, tid);
-    if (thread && thread->process->pid == pid)
-        return thread;
-    /* It is new, or the record of its fork was lost or came before we attached. */
-    struct process *process = tasks_process(&c->tasks, pid) ?: tasks_fork(&c->tasks, pid, 0);
-    if ((thread = process ? tasks_thread(&c->tasks, process, tid) : NULL))
-        observers_meet(&perf->observers, c, thread);
-    return thread;
-}
-
-/* One that has ended is known by its name. */
-bool perf_is_own_thread(const struct perf_engine *perf, const struct thread *thread)
-{
-    return perf->is_of_self && (own_thread_is(thread->tid) || tasks_is_ours(thread));
-}
-
-static uint64_t event_key(uint32_t tid, int cpu, uint32_t source)
-{
-    return map_pair(tid, source * CPU_SETSIZE + cpu);
-}
-
-bool perf_is_duplicate(struct perf_engine *perf, struct collector *c, uint32_t tid, int cpu,
-                       uint32_t source, uint64_t id)
-{
-    if (!perf->request.running || (perf->threads && !source))
-        return false;
-    uint64_t key = event_key(tid, cpu, source);
-    uint64_t first = map_get(&perf->event_by_thread_and_cpu, key);
-    if (!first)
-        output_failed(&c->out, map_put(&perf->event_by_thread_and_cpu, key, id));
-    return first && first != id;
-}
-
-static void forget_thread(struct perf_engine *perf, struct collector *c, uint32_t tid)
-{
-    observers_part(&perf->observers, c, tid);
-    for (uint32_t source = 0; perf->request.running && source <= CALL_SOURCES; source++)
-        vec_each (cpu, &perf->cpus)
-            map_remove(&perf->event_by_thread_and_cpu, event_key(tid, cpu->ring.cpu, source));
-}
-
-bool perf_read_user(struct cursor *in, uint64_t registers[REGISTER_COUNT], struct capture *capture)
-{
-    uint64_t abi = cursor_read(in, uint64_t);
-    const uint64_t *given = abi ? cursor_take(in, REGISTER_COUNT * sizeof *given) : NULL;
-    size_t room = cursor_read(in, uint64_t);
-    capture->stack.bytes = cursor_take(in, room);
-    size_t used = room ? cursor_read(in, uint64_t) : 0;
-    if (in->overrun || used > room)
-        return false;
-    if (given) {
-        registers_from_perf(registers, given);
-        capture->registers = registers;
-        capture->stack.address = registers[REGISTER_SP];
-        capture->stack.size = abi == PERF_SAMPLE_REGS_ABI_64 ? used : 0;
-    }
-    return true;
-}
-
 /* The old program is gone and the new one has not begun, so there are no user frames to miss. */
 static void take_sample_of_exec(struct collector *c, const struct capture *capture)
 {
@@ -98,15 +35,23 @@ static void take_sample_of_exec(struct collector *c, const struct capture *captu
     EMIT(&c->out, EVENT_SAMPLE, .sample = {capture->thread->tid, stack, .weight = capture->weight});
 }
 
-static void on_sample(struct perf_engine *perf, struct collector *c, const struct perf_cpu *from,
+/* Events that are opened for chosen threads are not inherited. */
+static bool is_duplicate(struct perf_source *perf, struct collector *c, const struct record_id *who,
+                         int cpu)
+{
+    return target_was_running(&perf->source.request->target) && !perf->source.set->thread_names &&
+           perf_is_duplicate(&perf->duplicates, c, who, cpu, 0);
+}
+
+static void on_sample(struct perf_source *perf, struct collector *c, const struct perf_cpu *from,
                       struct cursor *in)
 {
-    int cpu = from->ring.cpu;
+    int cpu = from->ring->cpu;
     struct record_id who = cursor_read(in, struct record_id);
     bool is_of_cgroup = from->cgroup_event_id && who.id == from->cgroup_event_id;
-    if (who.time < perf->engine.begin.time ||
+    if (who.time < perf->source.set->begin.time ||
         !short_tasks_keep_sample(&perf->short_tasks, is_of_cgroup, who.time) ||
-        perf_is_duplicate(perf, c, who.tid, cpu, 0, who.id))
+        is_duplicate(perf, c, &who, cpu))
         return;
 
     uint64_t registers[REGISTER_COUNT];
@@ -118,7 +63,7 @@ static void on_sample(struct perf_engine *perf, struct collector *c, const struc
     if (is_of_cgroup && !tasks_find_thread(&c->tasks, who.tid) &&
         short_tasks_take_late_sample(perf, c, who.pid, who.tid, cpu, &capture))
         return;
-    if (!(capture.thread = perf_thread_of(perf, c, who.pid, who.tid)))
+    if (!(capture.thread = perf_thread_of(&perf->source, c, who.pid, who.tid)))
         return;
     capture.thread->sample_count++;
     capture.thread->is_in_exec &= !capture.stack.size;
@@ -128,23 +73,10 @@ static void on_sample(struct perf_engine *perf, struct collector *c, const struc
     }
     collector_sample(c, &capture);
     if (c->unwound.unread_frame_end || capture.thread->process->stacks_to_read)
-        perf_fill_hole(perf, c, &capture);
+        stack_holes_fill(&perf->holes, c, &capture);
 }
 
-void perf_tell_of_switch(struct perf_engine *perf, struct collector *c, int cpu, uint16_t misc,
-                         const struct record_id *who)
-{
-    struct thread *thread = tasks_find_thread(&c->tasks, who->tid);
-    enum perf_switch how = !(misc & PERF_RECORD_MISC_SWITCH_OUT)        ? SWITCH_IN
-                           : misc & PERF_RECORD_MISC_SWITCH_OUT_PREEMPT ? SWITCH_PREEMPTED
-                                                                        : SWITCH_OUT;
-    if (thread && c->out.time >= perf->switches_valid_from)
-        coverage_switch(&c->tasks, thread, how == SWITCH_IN);
-    if (thread && perf->observers.want_switches)
-        OBSERVE(&perf->observers, switched, c, thread, cpu, how);
-}
-
-static void on_mapping(struct perf_engine *perf, struct collector *c, uint16_t misc,
+static void on_mapping(struct perf_source *perf, struct collector *c, uint16_t misc,
                        struct cursor *in)
 {
     struct mapping_body body = cursor_read(in, struct mapping_body);
@@ -156,16 +88,16 @@ static void on_mapping(struct perf_engine *perf, struct collector *c, uint16_t m
     } else {
         code.inode = body.inode;
     }
-    struct thread *thread = perf_thread_of(perf, c, body.pid, body.tid);
-    if (thread && !runtime_take_sign(thread, &code))
-        output_failed(&c->out, code_map_add(&thread->process->code, &code, c->out.time));
+    struct thread *thread = perf_thread_of(&perf->source, c, body.pid, body.tid);
+    if (thread)
+        tasks_map_code(&c->tasks, thread->process, thread, &code);
 }
 
-static void on_name(struct perf_engine *perf, struct collector *c, uint16_t misc, struct cursor *in)
+static void on_name(struct perf_source *perf, struct collector *c, uint16_t misc, struct cursor *in)
 {
     uint32_t pid = cursor_read(in, uint32_t), tid = cursor_read(in, uint32_t);
     const char *name = cursor_string(in);
-    struct thread *thread = perf_thread_of(perf, c, pid, tid);
+    struct thread *thread = perf_thread_of(&perf->source, c, pid, tid);
     if (!thread)
         return;
     if (!(misc & PERF_RECORD_MISC_COMM_EXEC)) {
@@ -183,17 +115,17 @@ static void on_name(struct perf_engine *perf, struct collector *c, uint16_t misc
     uint32_t creator = thread->creator;
     LIST_FOREACH (thread, &process->threads, link)
         if (thread->tid != tid)
-            forget_thread(perf, c, thread->tid);
+            SOURCES_NOTIFY(perf->source.set, thread_ended, c, thread, -1);
     commands_settle(&perf->commands, &c->tasks, pid);
     tasks_exec(&c->tasks, process, name);
-    if ((thread = perf_thread_of(perf, c, pid, tid))) {
+    if ((thread = tasks_thread(&c->tasks, process, tid))) {
         thread->creator = creator;
         thread->is_in_exec = perf->trigger.with_kernel;
     }
     commands_await(&perf->commands, &c->tasks, pid);
 }
 
-static void on_fork(struct perf_engine *perf, struct collector *c, struct cursor *in)
+static void on_fork(struct perf_source *perf, struct collector *c, struct cursor *in)
 {
     struct task_body body = cursor_read(in, struct task_body);
     /* The kernel tells of a task that inherits no event, but will never tell of its end. */
@@ -204,18 +136,19 @@ static void on_fork(struct perf_engine *perf, struct collector *c, struct cursor
     if (body.pid != body.parent_pid && (!known || known->parent != body.parent_pid))
         tasks_fork(&c->tasks, body.pid, body.parent_pid);
 
-    struct thread *thread = perf_thread_of(perf, c, body.pid, body.tid);
+    struct thread *thread = perf_thread_of(&perf->source, c, body.pid, body.tid);
     const struct thread *parent = tasks_find_thread(&c->tasks, body.parent_tid);
     if (!thread || !parent || thread == parent)
         return;
     tasks_rename(&c->tasks, thread, parent->name);
     thread->creator = parent->tid;
-    perf_holes_see_birth(perf, c, thread);
+    if (perf->attr.sample_period)
+        stack_holes_see_birth(&perf->holes, c, thread);
 }
 
 /* When a process starts a program that its user may not inspect, the kernel removes its events and
  * says that it has exited. It is kept, so that its CPU time is still read, under its true name. */
-static bool keep_if_alive(struct perf_engine *perf, struct collector *c, struct process *process)
+static bool keep_if_alive(struct perf_source *perf, struct collector *c, struct process *process)
 {
     char name[16];
     uint32_t pid = process->pid;
@@ -237,17 +170,13 @@ static bool keep_if_alive(struct perf_engine *perf, struct collector *c, struct 
     return true;
 }
 
-void perf_end_thread(struct perf_engine *perf, struct collector *c, int cpu, uint32_t tid)
+void perf_end_thread(struct perf_source *perf, struct collector *c, int cpu, uint32_t tid)
 {
     struct thread *thread = tasks_find_thread(&c->tasks, tid);
     if (!thread)
         return;
     struct process *process = thread->process;
-    /* Their own ring tells of it too, but perhaps a moment later. */
-    if (perf->calls && cpu >= 0)
-        calls_thread_end(&perf->calls->calls,
-                         &(struct call_place){process->pid, tid, c->out.time, cpu});
-    forget_thread(perf, c, tid);
+    SOURCES_NOTIFY(perf->source.set, thread_ended, c, thread, cpu);
     short_tasks_thread_ends(perf, c, thread, cpu);
     /* The last one ends with its process, whose clock may tell its time. */
     if (LIST_FIRST(&process->threads) != thread || LIST_NEXT(thread, link)) {
@@ -263,7 +192,7 @@ void perf_end_thread(struct perf_engine *perf, struct collector *c, int cpu, uin
     tasks_exit(&c->tasks, process, cpu_time);
 }
 
-void perf_report_lost(struct perf_engine *perf, struct collector *c, uint64_t count)
+void perf_report_lost(struct perf_source *perf, struct collector *c, uint64_t count)
 {
     perf->lost += count;
     c->tasks.coverage.last_loss = c->out.time;
@@ -273,7 +202,7 @@ void perf_report_lost(struct perf_engine *perf, struct collector *c, uint64_t co
                   count});
 }
 
-static void on_throttle(struct perf_engine *perf, struct collector *c)
+static void on_throttle(struct perf_source *perf, struct collector *c)
 {
     if (!perf->throttled)
         EMIT(&c->out, EVENT_UNSAMPLED,
@@ -284,10 +213,10 @@ static void on_throttle(struct perf_engine *perf, struct collector *c)
     c->tasks.coverage.last_loss = c->out.time;
 }
 
-static void dispatch(struct perf_engine *perf, struct collector *c, const struct perf_cpu *from,
+static void dispatch(struct perf_source *perf, struct collector *c, const struct perf_cpu *from,
                      struct cursor in)
 {
-    int cpu = from->ring.cpu;
+    int cpu = from->ring->cpu;
     struct perf_event_header header = cursor_read(&in, struct perf_event_header);
     switch (header.type) {
     case PERF_RECORD_SAMPLE:
@@ -307,11 +236,10 @@ static void dispatch(struct perf_engine *perf, struct collector *c, const struct
     case PERF_RECORD_EXIT:
         perf_end_thread(perf, c, cpu, cursor_read(&in, struct task_body).tid);
         break;
-    case PERF_RECORD_SWITCH: {
-        struct record_id who = cursor_read(&in, struct record_id);
-        perf_tell_of_switch(perf, c, cpu, header.misc, &who);
+    case PERF_RECORD_SWITCH:
+        perf_report_switch(&perf->source, c, cursor_read(&in, struct record_id).tid, cpu,
+                           header.misc);
         break;
-    }
     case PERF_RECORD_LOST:
         cursor_take(&in, sizeof(uint64_t));
         perf_report_lost(perf, c, cursor_read(&in, uint64_t));
@@ -325,7 +253,7 @@ static void dispatch(struct perf_engine *perf, struct collector *c, const struct
 }
 
 /* Rather no names than wrong ones: the maps are read again from /proc. */
-static void forget_all_code(struct perf_engine *perf, struct collector *c)
+static void forget_all_code(struct perf_source *perf, struct collector *c)
 {
     struct process *process;
     LIST_FOREACH (process, &c->tasks.processes, link) {
@@ -335,11 +263,13 @@ static void forget_all_code(struct perf_engine *perf, struct collector *c)
     perf->missed_mappings = true;
 }
 
-void perf_take_record(struct perf_engine *perf, struct collector *c, struct perf_cpu *cpu)
+uint64_t perf_take_record(struct record_queue *queue, struct collector *c)
 {
-    struct perf_ring *ring = &cpu->ring;
+    struct perf_cpu *cpu = (struct perf_cpu *)queue;
+    struct perf_source *perf = cpu->perf;
+    struct perf_ring *ring = cpu->ring;
     size_t size = perf_ring_header(ring)->size;
-    dispatch(perf, c, cpu, cursor_over(perf_ring_record(ring, size, perf->scratch), size));
+    dispatch(perf, c, cpu, cursor_over(perf_ring_record(ring, size, perf->rings.scratch), size));
 
     uint64_t head = perf_ring_head(ring);
     if (ring->size - (head - ring->tail) < MAPPING_RECORD_MAX && !cpu->gap_at)
@@ -350,7 +280,8 @@ void perf_take_record(struct perf_engine *perf, struct collector *c, struct perf
         perf->missed_exits = true;
         c->tasks.coverage.last_loss = c->out.time;
         coverage_forget_switches(&c->tasks);
-        OBSERVE(&perf->observers, lost, c);
+        SOURCES_NOTIFY(perf->source.set, records_lost, c);
         cpu->gap_at = 0;
     }
+    return perf_ring_next_time(ring);
 }

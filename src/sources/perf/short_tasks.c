@@ -2,7 +2,7 @@
 #include <sys/param.h>
 #include <sys/syscall.h>
 
-#include "sources/perf/engine.h"
+#include "sources/perf/source.h"
 
 #define REVIEW_INTERVAL_MAX (50 * NS_PER_MS)
 #define RENEWAL_INTERVAL NS_PER_S
@@ -17,13 +17,13 @@ enum {
     SWITCH_EVENTS_MAX = 512,
 };
 
-bool short_tasks_may_use_cgroup(const struct perf_engine *perf)
+bool short_tasks_may_use_cgroup(const struct perf_source *perf)
 {
-    return !perf->request.running && !perf->threads && perf->attr.sample_period &&
-           perf->trigger.is_clock && perf->trigger.with_kernel;
+    return !target_was_running(&perf->source.request->target) && !perf->source.set->thread_names &&
+           perf->attr.sample_period && perf->trigger.is_clock && perf->trigger.with_kernel;
 }
 
-int short_tasks_open(struct perf_engine *perf)
+int short_tasks_open(struct perf_source *perf, pid_t command)
 {
     struct short_tasks *s = &perf->short_tasks;
     int err = vec_reserve(&s->samplers, 2 * perf->cpus.count);
@@ -31,34 +31,33 @@ int short_tasks_open(struct perf_engine *perf)
         return err;
     vec_each (cpu, &perf->cpus) {
         struct perf_event_attr attr;
-        if (!perf_sampler_attr(perf, cpu->ring.cpu, &attr))
+        if (!perf_sampler_attr(perf, cpu->ring->cpu, &attr))
             continue;
         attr.inherit = attr.disabled = attr.enable_on_exec = 1;
-        int fd = perf_ring_feed(&cpu->ring, &attr, perf->request.pid);
-        if (fd < 0)
-            return fd;
-        s->samplers.at[s->samplers.count++] = fd;
+        if ((err = perf_ring_feed(cpu->ring, &attr, command, &s->samplers)))
+            return err;
     }
+    s->command = command;
     s->inherited_count = s->samplers.count;
     s->state = CGROUP_POSSIBLE;
     return 0;
 }
 
-static bool open_cgroup_events(struct perf_engine *perf)
+static bool open_cgroup_events(struct perf_source *perf)
 {
     struct short_tasks *s = &perf->short_tasks;
     vec_each (cpu, &perf->cpus) {
         struct perf_event_attr attr;
-        if (!perf_sampler_attr(perf, cpu->ring.cpu, &attr))
+        if (!perf_sampler_attr(perf, cpu->ring->cpu, &attr))
             continue;
         attr.config = PERF_COUNT_SW_CPU_CLOCK;
         attr.disabled = 1;
-        int fd = (int)syscall(SYS_perf_event_open, &attr, s->cgroup.fd, cpu->ring.cpu, -1,
+        int fd = (int)syscall(SYS_perf_event_open, &attr, s->cgroup.fd, cpu->ring->cpu, -1,
                               PERF_FLAG_PID_CGROUP | PERF_FLAG_FD_CLOEXEC);
         if (fd < 0)
             return false;
         s->samplers.at[s->samplers.count++] = fd;
-        if (ioctl(fd, PERF_EVENT_IOC_SET_OUTPUT, cpu->ring.fd) ||
+        if (ioctl(fd, PERF_EVENT_IOC_SET_OUTPUT, cpu->ring->fd) ||
             ioctl(fd, PERF_EVENT_IOC_ID, &cpu->cgroup_event_id))
             return false;
     }
@@ -102,10 +101,10 @@ static void give_up_cgroup(struct short_tasks *s, struct collector *c)
     own_cgroup_remove(&s->cgroup);
 }
 
-static void enter_cgroup(struct perf_engine *perf, struct collector *c)
+static void enter_cgroup(struct perf_source *perf, struct collector *c)
 {
     struct short_tasks *s = &perf->short_tasks;
-    if (!own_cgroup_make(&s->cgroup, perf->request.pid) || !open_cgroup_events(perf) ||
+    if (!own_cgroup_make(&s->cgroup, s->command) || !open_cgroup_events(perf) ||
         !gather_processes(s, c)) {
         give_up_cgroup(s, c);
         return;
@@ -116,7 +115,7 @@ static void enter_cgroup(struct perf_engine *perf, struct collector *c)
     s->review_interval = NS_PER_MS;
 }
 
-uint64_t short_tasks_drain(struct perf_engine *perf, struct collector *c)
+uint64_t short_tasks_end_pass(struct perf_source *perf, struct collector *c)
 {
     struct short_tasks *s = &perf->short_tasks;
     /* After lost records, an ID that we hold may have passed to somebody else's process. */
@@ -156,7 +155,7 @@ static const struct ended_thread *find_ended(const struct short_tasks *s, uint32
     return NULL;
 }
 
-bool short_tasks_take_late_sample(struct perf_engine *perf, struct collector *c, uint32_t pid,
+bool short_tasks_take_late_sample(struct perf_source *perf, struct collector *c, uint32_t pid,
                                   uint32_t tid, int cpu, const struct capture *capture)
 {
     const struct ended_thread *ended = find_ended(&perf->short_tasks, tid, cpu);
@@ -179,14 +178,12 @@ bool short_tasks_take_late_sample(struct perf_engine *perf, struct collector *c,
 
 static void close_switch_events(struct short_tasks *s)
 {
-    vec_each (fd, &s->switch_events)
-        close(*fd);
-    s->switch_events.count = 0;
+    perf_events_truncate(&s->switch_events, 0);
     map_clear(&s->timed_creators);
 }
 
 /* Closing a creator's events would end its descendants' too, so they stay until room is needed. */
-static bool make_room(struct perf_engine *perf, struct collector *c)
+static bool make_room(struct perf_source *perf, struct collector *c)
 {
     struct short_tasks *s = &perf->short_tasks;
     if (s->timed_creators.count < TIMED_CREATORS_MAX && s->switch_events.count < SWITCH_EVENTS_MAX)
@@ -196,39 +193,29 @@ static bool make_room(struct perf_engine *perf, struct collector *c)
     s->next_renewal = c->out.time + RENEWAL_INTERVAL;
     close_switch_events(s);
     /* The records that they wrote last are still to be read. */
-    perf->switches_valid_from = clock_now();
+    perf->source.set->switches.valid_from = clock_now();
     coverage_forget_switches(&c->tasks);
     return true;
 }
 
-void short_tasks_time_thread(struct perf_engine *perf, struct collector *c, uint32_t tid)
+void short_tasks_time_thread(struct perf_source *perf, struct collector *c, uint32_t tid)
 {
     struct short_tasks *s = &perf->short_tasks;
     /* A program that profiles itself must be spared the descriptors. */
-    if (!c->tasks.coverage.collector || perf->is_of_self || perf->observers.want_switches ||
-        map_get(&s->timed_creators, tid) || !make_room(perf, c))
+    if (!c->tasks.coverage.collector || perf->source.request->target.includes_caller ||
+        perf->source.set->switches.have_subscriber || map_get(&s->timed_creators, tid) ||
+        !make_room(perf, c))
         return;
-    size_t before = s->switch_events.count;
-    if (output_failed(&c->out, vec_reserve(&s->switch_events, before + perf->cpus.count)))
-        return;
-
-    int fd = 0;
-    for (size_t i = 0; fd >= 0 && i < perf->cpus.count; i++) {
-        struct perf_event_attr attr = perf_ring_attr(PERF_TYPE_SOFTWARE, PERF_COUNT_SW_DUMMY);
-        attr.sample_type = PERF_SAMPLE_FIELDS;
-        attr.inherit = attr.context_switch = attr.sample_id_all = 1;
-        attr.disabled = 0;
-        if ((fd = perf_ring_feed(&perf->cpus.at[i].ring, &attr, (pid_t)tid)) >= 0)
-            s->switch_events.at[s->switch_events.count++] = fd;
-    }
-    /* Without them the time is still a row, of the process. */
-    while (fd < 0 && s->switch_events.count > before)
-        close(s->switch_events.at[--s->switch_events.count]);
-    if (fd != -ESRCH)
+    struct perf_event_attr attr = perf_ring_attr(PERF_TYPE_SOFTWARE, PERF_COUNT_SW_DUMMY);
+    attr.sample_type = PERF_SAMPLE_FIELDS;
+    attr.inherit = attr.context_switch = attr.sample_id_all = 1;
+    attr.disabled = 0;
+    /* If that fails, the time is still a row, of the process. */
+    if (perf_rings_feed(&perf->rings, &attr, (pid_t)tid, &s->switch_events) != -ESRCH)
         output_failed(&c->out, map_put(&s->timed_creators, tid, 1));
 }
 
-void short_tasks_thread_ends(struct perf_engine *perf, struct collector *c,
+void short_tasks_thread_ends(struct perf_source *perf, struct collector *c,
                              const struct thread *thread, int cpu)
 {
     struct short_tasks *s = &perf->short_tasks;
@@ -245,20 +232,16 @@ void short_tasks_thread_ends(struct perf_engine *perf, struct collector *c,
         short_tasks_time_thread(perf, c, thread->creator);
 }
 
-void short_tasks_stop(struct short_tasks *s)
+void short_tasks_disable(struct short_tasks *s)
 {
-    vec_each (fd, &s->samplers)
-        ioctl(*fd, PERF_EVENT_IOC_DISABLE, 0);
+    perf_events_disable(&s->samplers);
     s->state = CGROUP_UNAVAILABLE;
 }
 
 void short_tasks_close(struct short_tasks *s)
 {
-    vec_each (fd, &s->samplers)
-        close(*fd);
-    close_switch_events(s);
+    perf_events_free(&s->samplers);
+    perf_events_free(&s->switch_events);
     own_cgroup_remove(&s->cgroup);
-    vec_free(&s->samplers);
-    vec_free(&s->switch_events);
     map_free(&s->timed_creators);
 }

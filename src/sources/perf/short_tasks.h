@@ -12,8 +12,9 @@
 
 #include "collect/collector.h"
 #include "os/own_cgroup.h"
+#include "os/perf_ring.h"
 
-struct perf_engine;
+struct perf_source;
 
 enum {
     ENDED_THREADS_KEPT = 64
@@ -28,10 +29,11 @@ struct short_tasks {
         CGROUP_POSSIBLE,
         CGROUP_SAMPLES,
     } state;
+    pid_t command;
     struct own_cgroup cgroup;
     /* By CPU: the inherited events, and then those of the cgroup. They write nothing but samples,
      * so that either set can be switched off. */
-    VEC(int) samplers;
+    struct perf_events samplers;
     size_t inherited_count;
     uint64_t cgroup_since, cgroup_until; /* the time for which the cgroup's samples count */
     uint64_t next_review, review_interval;
@@ -43,32 +45,32 @@ struct short_tasks {
     } ended[ENDED_THREADS_KEPT];
     size_t ended_count;
 
-    VEC(int) switch_events;
+    struct perf_events switch_events;
     struct map timed_creators; /* by thread ID */
     uint64_t next_renewal;
 };
 
 /* Before the events are opened. If true, short_tasks_open() supplies those that sample. */
-bool short_tasks_may_use_cgroup(const struct perf_engine *perf);
+bool short_tasks_may_use_cgroup(const struct perf_source *perf);
 /* Returns a negative errno value without a message. */
-int short_tasks_open(struct perf_engine *perf);
+int short_tasks_open(struct perf_source *perf, pid_t command);
 
 /* `cpu` is -1 if its end was not seen. */
-void short_tasks_thread_ends(struct perf_engine *perf, struct collector *c,
+void short_tasks_thread_ends(struct perf_source *perf, struct collector *c,
                              const struct thread *thread, int cpu);
 
 /* Have switch records tell the CPU time of this thread and of the tasks that it will create. */
-void short_tasks_time_thread(struct perf_engine *perf, struct collector *c, uint32_t tid);
+void short_tasks_time_thread(struct perf_source *perf, struct collector *c, uint32_t tid);
 
 /* False if the sample comes from a set of events that is not in charge at its time. */
 bool short_tasks_keep_sample(const struct short_tasks *tasks, bool is_of_cgroup, uint64_t time);
 
 /* For a sample from the cgroup's events whose thread is not known. False if that thread lives. */
-bool short_tasks_take_late_sample(struct perf_engine *perf, struct collector *c, uint32_t pid,
+bool short_tasks_take_late_sample(struct perf_source *perf, struct collector *c, uint32_t pid,
                                   uint32_t tid, int cpu, const struct capture *capture);
 
-/* After each drain. Returns how many nanoseconds may pass before the next. */
-uint64_t short_tasks_drain(struct perf_engine *perf, struct collector *c);
+/* Returns how many nanoseconds may go by before the next pass. */
+uint64_t short_tasks_end_pass(struct perf_source *perf, struct collector *c);
 
-void short_tasks_stop(struct short_tasks *tasks);
+void short_tasks_disable(struct short_tasks *tasks);
 void short_tasks_close(struct short_tasks *tasks);

@@ -8,8 +8,8 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
+#include "os/machine.h"
 #include "os/procfs.h"
-#include "os/sys.h"
 #include "recording/pt_files.h"
 
 enum {
@@ -30,7 +30,7 @@ static bool may_lock_any(void)
     struct __user_cap_data_struct held[_LINUX_CAPABILITY_U32S_3] = {0};
     long paranoid = 0;
     syscall(SYS_capget, &header, held);
-    sys_read_long("/proc/sys/kernel/perf_event_paranoid", &paranoid);
+    machine_sysctl("perf_event_paranoid", &paranoid);
     return paranoid < 0 || held[0].effective & CAP_TO_MASK(CAP_IPC_LOCK);
 }
 
@@ -43,7 +43,7 @@ static uint64_t guess_lockable(void)
         return UINT64_MAX;
     proc_status(getpid(), "VmPin", &pinned);
     if (!pinned)
-        sys_read_long("/proc/sys/kernel/perf_event_mlock_kb", &allowance);
+        machine_sysctl("perf_event_mlock_kb", &allowance);
     long kib = (long)(limit.rlim_cur >> 10) + allowance * sysconf(_SC_NPROCESSORS_ONLN) - pinned;
     return kib > 0 ? (uint64_t)kib << 10 : 0;
 }

@@ -141,7 +141,8 @@ static void note_loss(struct pass *pass, const char *cause, uint64_t from, uint6
     struct pt_buffer *b = pass->buffer;
     from = from < to ? from : to;
     unsigned needed = strcmp(cause, GUEST_RAN) != 0 ? shift_needed(b, to - from) : 0;
-    EMIT(pass->sink->out, EVENT_PT_LOST, .pt_lost = {b->id, cause, from, to, needed});
+    EMIT(pass->sink->out, EVENT_LOST,
+         .lost = {cause, 1, LOSS_OF_PT, .buffer = b->id, from, to, needed});
 }
 
 static void note_stop(struct pass *pass, const char *cause, uint64_t time)

@@ -5,7 +5,7 @@
 #include <inttypes.h>
 
 #include "base/scope.h"
-#include "os/sys.h"
+#include "os/machine.h"
 #include "recording/pt_files.h"
 
 enum {
@@ -18,7 +18,7 @@ enum {
 
 static int read_segments(struct kernel_copy *copy)
 {
-    if ((copy->core = sys_open("/proc/kcore")) < 0)
+    if ((copy->core = machine_open(MACHINE_KERNEL_MEMORY)) < 0)
         return fail(-copy->core, "the kernel's code cannot be read: /proc/kcore: %s",
                     strerror(-copy->core));
     size_t count = 0;
@@ -44,7 +44,7 @@ static int hidden(void)
 /* NULL, with errno set, on failure. */
 static FILE *open_symbols(void)
 {
-    int fd = sys_open("/proc/kallsyms");
+    int fd = machine_open(MACHINE_KERNEL_SYMBOLS);
     if (fd < 0)
         errno = -fd;
     return file_from_fd(fd, "r");

@@ -1,1 +1,1 @@
-full_sources += files('budget.c', 'buffer.c', 'capture.c', 'kernel_copy.c', 'observer.c', 'pmu.c')
+full_sources += files('budget.c', 'buffer.c', 'capture.c', 'kernel_copy.c', 'pmu.c', 'source.c')

@@ -5,10 +5,9 @@
 #include "base/error.h"
 #include "base/scope.h"
 #include "os/calibration.h"
+#include "os/machine.h"
 #include "os/sys.h"
 #include "sources/pt/kernel_copy.h"
-
-#define PMU_FOLDER "/sys/bus/event_source/devices/intel_pt/"
 
 /* The event's config is laid out as the register IA32_RTIT_CTL. */
 enum {
@@ -22,21 +21,26 @@ enum {
     MTC_PERIOD_WANTED = 9,
 };
 
-/* Empty if absent. Any other failure goes to *err, unless that holds one. */
-static void read_text(const char *path, char *text, size_t size, int *err)
+/* After reading a file: its text is empty if it is absent. Any other failure goes to *err, unless
+ * that holds one. */
+static void check_read(ssize_t result, const char *name, char *text, int *err)
 {
-    int code = (int)-sys_read_file(path, text, size);
-    if (code > 0)
+    if (result < 0)
         *text = '\0';
-    if (code > 0 && code != ENOENT && !*err)
-        *err = fail(code, "cannot read %s: %s", path, strerror(code));
+    if (result < 0 && result != -ENOENT && !*err)
+        *err = fail_reading((int)result, name);
+}
+
+static void read_text(const char *file, char *text, size_t size, int *err)
+{
+    check_read(machine_read_pmu("intel_pt", file, text, size), "the PMU intel_pt", text, err);
 }
 
 /* 0 if absent. The kernel prints capabilities in hexadecimal. */
-static unsigned long read_number(const char *path, int base, int *err)
+static unsigned long read_number(const char *file, int base, int *err)
 {
     char text[32];
-    read_text(path, text, sizeof text, err);
+    read_text(file, text, sizeof text, err);
     return strtoul(text, NULL, base);
 }
 
@@ -49,12 +53,12 @@ static unsigned cpu_field(const char *cpuinfo, const char *key)
 static void read_cpu(struct event *facts, int *err)
 {
     char text[1024], *colon;
-    read_text("/proc/cpuinfo", text, sizeof text, err);
+    check_read(machine_read(MACHINE_CPU_INFO, text, sizeof text), "/proc/cpuinfo", text, err);
     facts->pt.family = cpu_field(text, "\ncpu family");
     facts->pt.model = cpu_field(text, "\nmodel\t");
     facts->pt.stepping = cpu_field(text, "\nstepping");
-    facts->pt.nominal_ratio = read_number(PMU_FOLDER "max_nonturbo_ratio", 10, err);
-    read_text(PMU_FOLDER "tsc_art_ratio", text, sizeof text, err);
+    facts->pt.nominal_ratio = read_number("max_nonturbo_ratio", 10, err);
+    read_text("tsc_art_ratio", text, sizeof text, err);
     facts->pt.tsc_numerator = strtoul(text, &colon, 10);
     facts->pt.tsc_denominator = *colon == ':' ? strtoul(colon + 1, NULL, 10) : 0;
 }
@@ -68,17 +72,16 @@ static uint8_t choose_mtc_period(unsigned long allowed)
 int pt_pmu_read(struct pt_pmu *pmu)
 {
     int err = 0;
-    uint32_t type = read_number(PMU_FOLDER "type", 10, &err);
+    uint32_t type = read_number("type", 10, &err);
     *pmu = (struct pt_pmu){.facts.kind = EVENT_PT};
     if (!type)
         return err ?: fail(ENODEV, "this machine has no Intel PT");
     read_cpu(&pmu->facts, &err);
 
     /* Without timing packets, as on Broadwell, a trace cannot be matched with calls. */
-    unsigned long periods = read_number(PMU_FOLDER "caps/mtc_periods", 16, &err) & 0xffff;
-    bool is_fine = periods && read_number(PMU_FOLDER "caps/mtc", 16, &err) &&
-                   pmu->facts.pt.tsc_denominator &&
-                   read_number(PMU_FOLDER "caps/psb_cyc", 16, &err);
+    unsigned long periods = read_number("caps/mtc_periods", 16, &err) & 0xffff;
+    bool is_fine = periods && read_number("caps/mtc", 16, &err) && pmu->facts.pt.tsc_denominator &&
+                   read_number("caps/psb_cyc", 16, &err);
     if (err || !is_fine)
         return err ?: fail(ENODEV, "this CPU's Intel PT has no fine timing packets");
     pmu->facts.pt.mtc_period = choose_mtc_period(periods);

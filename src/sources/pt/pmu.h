@@ -6,6 +6,8 @@
 
 #include "events/event.h"
 
+#define PT_UNTRIED "live capture has not been run on hardware"
+
 struct pt_pmu {
     struct perf_event_attr attr; /* for one thread's kernel code, disabled */
     struct event facts;          /* an EVENT_PT, but for the budget */

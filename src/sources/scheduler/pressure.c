@@ -1,16 +1,25 @@
-#include "sources/scheduler/pressure.h"
+/* The source that records how long the machine's tasks waited for a CPU, by the kernel's count.
+ * That tells a comparison of spans whether the machine was busy. */
+#include "os/machine.h"
+#include "sources/source.h"
 
-#include <stdlib.h>
-
-#include "os/sys.h"
-
-void pressure_report(struct output *out)
+/* It goes with the tracepoints, to the process that writes them. */
+static bool is_wanted(const struct recording_request *request)
 {
-    /* "some avg10=0.00 avg60=0.00 avg300=0.00 total=MICROSECONDS" */
-    char text[256];
-    const char *total =
-        sys_read_file("/proc/pressure/cpu", text, sizeof text) > 0 ? strstr(text, "total=") : NULL;
-    if (total)
-        EMIT(out, EVENT_CPU_PRESSURE,
-             .cpu_pressure = {1000 * strtoull(total + strlen("total="), NULL, 10)});
+    return request->options.tracepoints && request->writer;
 }
+
+static void report(struct source *self, struct collector *c)
+{
+    (void)self;
+    uint64_t waited;
+    if (machine_cpu_pressure(&waited))
+        EMIT(&c->out, EVENT_CPU_PRESSURE, .cpu_pressure = {waited});
+}
+
+const struct source_type pressure_source = {
+    .size = sizeof(struct source),
+    .is_wanted = is_wanted,
+    .start = report,
+    .stop = report,
+};

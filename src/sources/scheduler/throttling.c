@@ -1,6 +1,6 @@
 #include "sources/scheduler/throttling.h"
 
-#include "os/clock.h"
+#include "sources/source.h"
 
 /* A launcher moves a process to its cgroup early, so searches start often and become rare. */
 enum {
@@ -63,3 +63,49 @@ void throttling_report(struct throttling *t, struct output *out, pid_t pid)
     search(t, out, pid);
     t->next_search = out->time + (++t->searches < EAGER_SEARCHES ? 0 : SEARCH_INTERVAL);
 }
+
+struct throttling_source {
+    struct source source;
+    struct throttling *state;
+};
+
+/* Finding the cgroups takes too long to do for each of a program's profiles, so the last one's
+ * state is kept for the next. */
+static struct throttling *_Atomic kept_state;
+
+static bool is_wanted(const struct recording_request *request)
+{
+    (void)request;
+    return true;
+}
+
+static int open_source(struct source *self, struct collector *c)
+{
+    (void)c;
+    struct throttling_source *s = (struct throttling_source *)self;
+    if (self->request->for_profiles)
+        s->state = atomic_exchange(&kept_state, NULL);
+    s->state = s->state ?: calloc(1, sizeof *s->state);
+    return s->state ? 0 : fail_memory();
+}
+
+static void report_totals(struct source *self, struct collector *c)
+{
+    throttling_report(((struct throttling_source *)self)->state, &c->out, self->pid);
+}
+
+static void close_source(struct source *self)
+{
+    struct throttling *state = ((struct throttling_source *)self)->state;
+    free(self->request->for_profiles ? atomic_exchange(&kept_state, state) : state);
+}
+
+const struct source_type throttling_source = {
+    .size = sizeof(struct throttling_source),
+    .per_root = true,
+    .is_wanted = is_wanted,
+    .open = open_source,
+    .start = report_totals,
+    .report_totals = report_totals,
+    .close = close_source,
+};

@@ -1,4 +1,4 @@
-/* Following the CPU limits of the recorded process's cgroups, as EVENT_THROTTLING. */
+/* The source that follows the CPU limits of a process's cgroups, as EVENT_THROTTLING. */
 #pragma once
 
 #include "collect/output.h"

@@ -74,10 +74,8 @@ static void emit_call(struct calls *calls, const struct call_thread *t, uint8_t 
     uint32_t name = calls->names[t->id].number, stack = is_stale(c, t->stack) ? 0 : t->stack;
     struct word_list arguments = {flags & SYSCALL_NO_START ? 0 : calls->names[t->id].argument_count,
                                   t->arguments};
-    struct event call = {EVENT_SYSCALL, .syscall = {t->tid, name, flags, result, duration,
-                                                    t->off_cpu, stack, arguments}};
-    output_emit(&c->out, &call);
-    OBSERVE(calls->observers, call_ended, c, &call);
+    EMIT(&c->out, EVENT_SYSCALL,
+         .syscall = {t->tid, name, flags, result, duration, t->off_cpu, stack, arguments});
 }
 
 static void close_call(struct calls *calls, struct call_thread *t, uint8_t flags, uint64_t time,

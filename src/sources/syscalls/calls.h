@@ -7,7 +7,7 @@
 
 #include <sched.h>
 
-#include "sources/perf/observer.h"
+#include "collect/collector.h"
 #include "sources/syscalls/table.h"
 #include "sources/syscalls/tracefs.h"
 
@@ -18,13 +18,12 @@ struct call_place {
     int cpu;
 };
 
-/* Zero it, and set the fields down to `observers`. */
+/* Zero it, and set the fields down to `min_duration`. */
 struct calls {
     struct collector *collector;
     struct tracefs tracefs;
     struct syscall_choice choice;
     uint64_t min_duration;
-    struct perf_observers *observers;
 
     struct map thread_by_tid;
     uint64_t blind_until[CPU_SETSIZE], any_blind_until;

@@ -1,5 +1,4 @@
-full_sources += files('calls.c', 'int80.c', 'options.c', 'perf_calls.c', 'records.c', 'table.c',
-                      'tracefs.c')
+full_sources += files('calls.c', 'int80.c', 'records.c', 'source.c', 'table.c', 'tracefs.c')
 
 syscall_headers = {'native': 'asm/unistd.h'}
 if host_machine.cpu_family() == 'x86_64'

@@ -6,8 +6,8 @@
 
 #include "base/error.h"
 #include "base/scope.h"
-#include "base/shortage.h"
 #include "os/perf_access.h"
+#include "os/procfs.h"
 #include "os/sys.h"
 
 #define MOUNT_COMMAND "sudo mount -t tracefs nodev /sys/kernel/tracing"
@@ -31,7 +31,7 @@ static int read_ids(struct tracefs *tracefs)
 /* Returns -ENODEV if it is mounted nowhere, and else how the most promising mount fared. */
 static int search_mounts(struct tracefs *tracefs)
 {
-    scoped_file FILE *mounts = file_from_fd(sys_open("/proc/self/mounts"), "r");
+    scoped_file FILE *mounts = file_from_fd(proc_open(PROC_SELF, PROC_WHOLE, "mounts"), "r");
     struct mntent entry;
     char line[4096];
     if (!mounts)
@@ -68,7 +68,7 @@ static int mount_privately(struct tracefs *tracefs)
     if (tracefs->mount < 0)
         return is_shortage(errno) ? -errno : -ENODEV;
     tracefs->is_private = true;
-    snprintf(tracefs->path, sizeof tracefs->path, "/proc/thread-self/fd/%d", tracefs->mount);
+    proc_descriptor_path(tracefs->path, PROC_THREAD_SELF, tracefs->mount);
     return read_ids(tracefs);
 }
 

@@ -2,7 +2,7 @@
 
 #include "base/scope.h"
 #include "os/clock.h"
-#include "os/sys.h"
+#include "os/procfs.h"
 
 enum {
     SPAN_BYTES = 8 << 10, /* of the stack, within which the slots lie */
@@ -19,29 +19,12 @@ enum {
 #define LOOK_TIME (NS_PER_MS / 10)    /* that one takes, at most */
 #define LEAST_BIAS 0.1
 
-static bool read_task_file(const struct lockstep_watch *w, const char *name, char *text,
-                           size_t size)
+static bool read_scheduled(uint32_t pid, uint32_t tid, struct scheduled *out)
 {
-    char path[64];
-    snprintf(path, sizeof path, "/proc/%u/task/%u/%s", w->pid, w->tid, name);
-    return sys_read_file(path, text, size) > 0;
-}
-
-static struct scheduled parse_scheduled(char *text)
-{
-    struct scheduled figures = {.time = clock_now()};
-    figures.ran = strtoull(text, &text, 10);
-    figures.waited = strtoull(text, &text, 10);
-    figures.turns = strtoull(text, &text, 10);
-    return figures;
-}
-
-static bool read_scheduled(const struct lockstep_watch *w, struct scheduled *out)
-{
-    char text[96];
-    if (!read_task_file(w, "schedstat", text, sizeof text))
+    struct run_counts counts;
+    if (!proc_run_counts(pid, tid, &counts))
         return false;
-    *out = parse_scheduled(text);
+    *out = (struct scheduled){clock_now(), counts.cpu, counts.queued, counts.turns};
     return true;
 }
 
@@ -49,11 +32,9 @@ static bool read_scheduled(const struct lockstep_watch *w, struct scheduled *out
  * if we have not had to wait since the last look, and the thread has had all the other time. */
 static bool was_stopped_by_us(struct lockstep_watch *w, const struct scheduled *before)
 {
-    char text[96];
-    if (sys_read_file("/proc/thread-self/schedstat", text, sizeof text) <= 0)
-        return false;
     struct scheduled own_before = w->own;
-    w->own = parse_scheduled(text);
+    if (!read_scheduled(PROC_THREAD_SELF, PROC_WHOLE, &w->own))
+        return false;
     uint64_t elapsed = w->latest.time - before->time;
     uint64_t used = w->latest.ran - before->ran + w->own.ran - own_before.ran;
     return before->time && w->own.waited - own_before.waited < LOOK_TIME &&
@@ -115,14 +96,11 @@ void lockstep_see_sample(struct lockstep *l, const struct capture *capture, uint
 /* How often it has left a CPU. */
 static bool read_switches(const struct lockstep_watch *w, uint64_t *switches)
 {
-    static const char key[] = "voluntary_ctxt_switches:"; /* and the same with "non" */
-    char text[4096];
-    if (!read_task_file(w, "status", text, sizeof text))
-        return false;
-    *switches = 0;
-    for (const char *at = text; (at = strstr(at, key)); at++)
-        *switches += strtoull(at + strlen(key), NULL, 10);
-    return strstr(text, key);
+    char status[PROC_STATUS_MAX];
+    proc_read_status(w->pid, w->tid, status);
+    *switches = proc_status_number(status, "voluntary_ctxt_switches") +
+                proc_status_number(status, "nonvoluntary_ctxt_switches");
+    return *proc_status_field(status, "voluntary_ctxt_switches");
 }
 
 /* Returns false if the thread is gone, or its memory is closed to us. */
@@ -131,10 +109,8 @@ static bool take_look(struct lockstep_watch *w)
     if (w->samples < LOCKSTEP_LAG || w->samples == w->samples_at_look)
         return true;
     struct scheduled before = w->latest;
-    char path[32];
-    snprintf(path, sizeof path, "/proc/%u/mem", w->tid);
-    scoped_fd int memory = sys_open(path);
-    if (memory < 0 || !w->slot_count || !read_scheduled(w, &w->latest))
+    scoped_fd int memory = proc_open(w->tid, PROC_WHOLE, "mem");
+    if (memory < 0 || !w->slot_count || !read_scheduled(w->pid, w->tid, &w->latest))
         return false;
     if (!w->at_start.turns)
         w->at_start = w->latest;

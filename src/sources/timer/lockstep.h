@@ -51,6 +51,6 @@ struct lockstep {
 
 void lockstep_see_sample(struct lockstep *lockstep, const struct capture *capture, uint64_t time);
 
-/* After a drain: look at the watched thread, and emit a warning once the bias is certain. Returns
+/* After a pass: look at the watched thread, and emit a warning once the bias is certain. Returns
  * the nanoseconds after which it wants to be called again, or UINT64_MAX. */
 uint64_t lockstep_look(struct lockstep *lockstep, struct output *out);

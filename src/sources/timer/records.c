@@ -1,12 +1,14 @@
 /* What the records from the sampler in the program mean. Any byte of them may be wrong. */
 #include <sys/param.h>
 
-#include "sources/timer/engine.h"
-#include "sources/wall/paced.h"
+#include "sources/timer/source.h"
 
 enum {
     NAMESPACES_MAX = 511
 };
+
+/* A paced sample says little of where more time than this went, so the rest is left uncovered. */
+#define LATENESS_MAX (100 * NS_PER_MS)
 
 #define NEEDS_PERF ", so it needs the perf engine: see `ownperf doctor`"
 
@@ -42,26 +44,26 @@ static void vacate(struct guest *guest)
     guest->done = true;
 }
 
-void timer_retire(struct timer_engine *timer, uint32_t pid)
+void timer_retire(struct timer_source *timer, uint32_t pid)
 {
     vec_each (guest, &timer->host.guests)
         if ((*guest)->pid == pid)
             vacate(*guest);
 }
 
-static uint32_t pid_base(struct timer_engine *timer, struct collector *c, uint64_t namespace)
+static uint32_t pid_base(struct timer_source *timer, struct collector *c, uint64_t namespace)
 {
     size_t i = 0;
     while (namespace && i < timer->pid_namespaces.count && timer->pid_namespaces.at[i] != namespace)
         i++;
     if (i == timer->pid_namespaces.count && i < NAMESPACES_MAX)
         output_failed(&c->out, vec_push(&timer->pid_namespaces, namespace));
-    return i * PID_LIMIT;
+    return i * ID_LIMIT;
 }
 
 static uint32_t global_id(const struct guest *guest, uint32_t id)
 {
-    return id ? guest->pid_base + id % PID_LIMIT : 0;
+    return id ? guest->pid_base + id % ID_LIMIT : 0;
 }
 
 struct task {
@@ -69,17 +71,17 @@ struct task {
     const char *command;
 };
 
-static void begin_program(struct timer_engine *timer, struct collector *c, const struct task *task)
+static void begin_program(struct timer_source *timer, struct collector *c, const struct task *task)
 {
     const struct task_record *t = &task->fields;
     struct process *process =
         tasks_process(&c->tasks, t->pid) ?: tasks_fork(&c->tasks, t->pid, t->parent);
     /* The command that we started is already known. */
-    if (process && (t->pid != timer->root || timer->root_started)) {
+    if (process && t->pid != timer->command) {
         tasks_exec(&c->tasks, process, t->name);
         tasks_command(&c->tasks, t->pid, task->command, t->command_size);
     }
-    timer->root_started = true;
+    timer->command = 0;
     timer_report_unsampled(c, t->pid, 0, t->unsampled);
 }
 
@@ -90,32 +92,32 @@ static void note_thread_end(struct thread *thread, const struct task_record *t)
     thread->entry = t->start_routine;
 }
 
-/* The leading engine follows processes and threads. We follow only our channels. */
-static void on_task_beside(struct timer_engine *timer, struct collector *c,
-                           const struct source *source, const struct task_record *t)
+/* The perf engine follows processes and threads, and a secondary only its channels. */
+static void on_task_as_secondary(struct timer_source *timer, struct collector *c,
+                                 const struct timer_queue *from, const struct task_record *t)
 {
-    uint32_t type = source->header.type;
+    uint32_t type = from->header.type;
     struct thread *thread = tasks_find_thread(&c->tasks, t->tid);
     if (type == RECORD_FORKED || type == RECORD_STARTED) {
         timer_retire(timer, t->pid);
-        source->guest->pid = t->pid;
+        from->guest->pid = t->pid;
     } else if (type == RECORD_THREAD_EXIT && thread) {
         note_thread_end(thread, t);
     } else if (type == RECORD_EXIT) {
-        vacate(source->guest);
+        vacate(from->guest);
     }
 }
 
-static void on_task(struct timer_engine *timer, struct collector *c, const struct source *source,
+static void on_task(struct timer_source *timer, struct collector *c, const struct timer_queue *from,
                     const struct task *task)
 {
     const struct task_record *t = &task->fields;
     struct process *process = tasks_process(&c->tasks, t->pid);
     struct thread *thread = tasks_find_thread(&c->tasks, t->tid);
-    switch (source->header.type) {
+    switch (from->header.type) {
     case RECORD_FORKED:
         timer_retire(timer, t->pid);
-        source->guest->pid = t->pid;
+        from->guest->pid = t->pid;
         /* It tells of its libraries itself, and its parent may have told of none yet. */
         if ((process = tasks_fork(&c->tasks, t->pid, t->parent)))
             code_map_clear(&process->code);
@@ -123,7 +125,7 @@ static void on_task(struct timer_engine *timer, struct collector *c, const struc
         break;
     case RECORD_STARTED:
         timer_retire(timer, t->pid);
-        source->guest->pid = t->pid;
+        from->guest->pid = t->pid;
         begin_program(timer, c, task);
         break;
     case RECORD_EXEC:
@@ -145,22 +147,23 @@ static void on_task(struct timer_engine *timer, struct collector *c, const struc
     case RECORD_EXIT:
         if (process)
             tasks_exit(&c->tasks, process, t->cpu_time);
-        vacate(source->guest);
+        vacate(from->guest);
         break;
     default:
         break;
     }
 }
 
-static void read_task(struct timer_engine *timer, struct collector *c, const struct source *source)
+static void read_task(struct timer_source *timer, struct collector *c,
+                      const struct timer_queue *from)
 {
-    struct guest *guest = source->guest;
+    struct guest *guest = from->guest;
     size_t fixed = sizeof(struct task_record);
-    if (source->header.size < fixed)
+    if (from->header.size < fixed)
         return;
-    struct task task = {.command = (const char *)source->record + fixed};
-    struct task_record *t = memcpy(&task.fields, source->record, fixed);
-    if (!t->pid || t->command_size > source->header.size - fixed)
+    struct task task = {.command = (const char *)from->record + fixed};
+    struct task_record *t = memcpy(&task.fields, from->record, fixed);
+    if (!t->pid || t->command_size > from->header.size - fixed)
         return;
 
     if (!guest->pid)
@@ -169,17 +172,16 @@ static void read_task(struct timer_engine *timer, struct collector *c, const str
     t->parent = global_id(guest, t->parent);
     t->tid = global_id(guest, t->tid);
     t->name[sizeof t->name - 1] = '\0';
-    if (timer->engine.leader)
-        on_task_beside(timer, c, source, t);
+    if (timer->is_secondary)
+        on_task_as_secondary(timer, c, from, t);
     else
-        on_task(timer, c, source, &task);
+        on_task(timer, c, from, &task);
 }
 
-static void on_map(struct collector *c, struct process *process, const struct source *source)
+static void on_map(struct collector *c, struct process *process, const struct timer_queue *from)
 {
     struct map_record copy = {0};
-    memcpy(&copy, source->record,
-           source->header.size < sizeof copy ? source->header.size : sizeof copy);
+    memcpy(&copy, from->record, from->header.size < sizeof copy ? from->header.size : sizeof copy);
     struct code_range *range = &copy.range;
     range->path[sizeof range->path - 1] = '\0';
 
@@ -188,8 +190,8 @@ static void on_map(struct collector *c, struct process *process, const struct so
         range->build_id_size};
     code.inode = range->inode;
     code.mapped_at = range->loaded_at;
-    bool known = source->header.type == RECORD_MAP && *range->path;
-    process->saw_unknown_code |= source->header.type == RECORD_MAP && !known;
+    bool known = from->header.type == RECORD_MAP && *range->path;
+    process->saw_unknown_code |= from->header.type == RECORD_MAP && !known;
     output_failed(&c->out, known ? code_map_add(&process->code, &code, c->out.time)
                                  : code_map_remove(&process->code, code.start, code.end));
 }
@@ -211,57 +213,73 @@ uint64_t timer_limit_system_weight(const struct thread *thread, uint64_t clock, 
     return MIN(weight, MAX(one_tick, uncovered - uncovered % period));
 }
 
-static void on_sample(struct timer_engine *timer, struct collector *c, struct process *process,
-                      const struct source *source)
+/* The CPU time that a paced sample stands for, from the reading of its thread's clock in it. */
+static uint64_t paced_weight(const struct timer_source *timer, struct thread *thread,
+                             uint32_t clock)
+{
+    uint64_t period = timer->period, began = timer->source.set->begin.time;
+    uint64_t weight = thread->paced_by == began ? (uint32_t)(clock - thread->paced_clock) : period;
+    thread->paced_by = began;
+    thread->paced_clock = clock;
+    /* Its clock also runs on the CPUs that are not sampled. */
+    uint64_t most = timer->limits_cpus ? 2 * period : period + LATENESS_MAX;
+    return weight > most ? period : MAX(weight, 1);
+}
+
+static void on_sample(struct timer_source *timer, struct collector *c, struct process *process,
+                      const struct timer_queue *from)
 {
     struct sample_record head;
-    if (source->header.size < sizeof head)
+    if (from->header.size < sizeof head)
         return;
-    memcpy(&head, source->record, sizeof head);
-    if (head.stack_bytes > source->header.size - sizeof head || !head.tid)
+    memcpy(&head, from->record, sizeof head);
+    if (head.stack_bytes > from->header.size - sizeof head || !head.tid)
         return;
 
-    uint32_t tid = global_id(source->guest, head.tid);
-    bool leads = !timer->engine.leader;
+    uint32_t tid = global_id(from->guest, head.tid);
+    bool is_engine = !timer->is_secondary;
     struct capture capture = {
-        .thread = leads ? tasks_thread(&c->tasks, process, tid) : tasks_find_thread(&c->tasks, tid),
-        .weight = weight_of(&head, timer->engine.begin.begin.period),
+        .thread =
+            is_engine ? tasks_thread(&c->tasks, process, tid) : tasks_find_thread(&c->tasks, tid),
+        .weight = weight_of(&head, timer->period),
         .registers = head.registers,
         .stack = {head.registers[REGISTER_SP] - head.red_zone,
-                  (const uint8_t *)source->record + sizeof head, head.stack_bytes},
+                  (const uint8_t *)from->record + sizeof head, head.stack_bytes},
     };
     if (!capture.thread)
         return;
     if (timer->paced)
         capture.weight = paced_weight(timer, capture.thread, head.periods);
-    else if (!leads && head.clock && capture.weight)
-        capture.weight = timer_limit_system_weight(capture.thread, head.clock, capture.weight,
-                                                   timer->engine.begin.begin.period);
+    else if (!is_engine && head.clock && capture.weight)
+        capture.weight =
+            timer_limit_system_weight(capture.thread, head.clock, capture.weight, timer->period);
     head.name[sizeof head.name - 1] = '\0';
-    if (leads && *head.name)
+    if (is_engine && *head.name)
         tasks_rename(&c->tasks, capture.thread, head.name);
-    if (leads && !timer->paced && tid < PID_LIMIT)
+    if (is_engine && !timer->paced && tid < ID_LIMIT)
         lockstep_see_sample(&timer->lockstep, &capture, c->out.time);
     collector_sample(c, &capture);
+    if (timer->is_secondary)
+        coverage_count_system_time(&c->tasks, process, capture.weight);
 }
 
-void timer_take_record(struct timer_engine *timer, struct collector *c, const struct source *source)
+void timer_take_record(struct timer_source *timer, struct collector *c,
+                       const struct timer_queue *from)
 {
-    uint32_t type = source->header.type;
+    uint32_t type = from->header.type;
     if (type != RECORD_SAMPLE && type != RECORD_MAP && type != RECORD_UNMAP) {
-        read_task(timer, c, source);
+        read_task(timer, c, from);
         return;
     }
 
-    /* Another thread can be in its handler while the process takes its leave. */
-    struct process *process =
-        source->guest->done ? NULL : tasks_process(&c->tasks, source->guest->pid);
-    if (timer->engine.leader && (!process || type != RECORD_SAMPLE))
+    /* Another thread can be in its handler while the process exits. */
+    struct process *process = from->guest->done ? NULL : tasks_process(&c->tasks, from->guest->pid);
+    if (timer->is_secondary && (!process || type != RECORD_SAMPLE))
         return;
     if (!process && type == RECORD_SAMPLE)
         EMIT(&c->out, EVENT_LOST, .lost = {"the process had already ended", 1});
     else if (process && type == RECORD_SAMPLE)
-        on_sample(timer, c, process, source);
+        on_sample(timer, c, process, from);
     else if (process)
-        on_map(c, process, source);
+        on_map(c, process, from);
 }

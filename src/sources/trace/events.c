@@ -22,15 +22,14 @@ static bool select_stream(const struct draining *d, uint64_t time)
                                                          d->ring->pid, d->lane->owner.tid, time));
 }
 
-static void lose(const struct draining *d, const char *cause, uint64_t count, bool overwritten,
+static void lose(const struct draining *d, const char *cause, uint64_t count, enum loss_kind what,
                  uint64_t time)
 {
     uint32_t tid = d->lane->owner.tid;
     if (count && tid && select_stream(d, time))
         output_failed(d->t->out, trace_writer_discard(&d->t->writer, count, time));
     if (count)
-        EMIT(d->t->out, EVENT_TRACE_LOST,
-             .trace_lost = {tid ? d->ring->pid : 0, tid, cause, count, overwritten});
+        EMIT(d->t->out, EVENT_LOST, .lost = {cause, count, what, tid ? d->ring->pid : 0, tid});
 }
 
 /* How far a running total has passed what was accounted for. */
@@ -66,8 +65,8 @@ static void on_marker(struct draining *d, const uint8_t *record)
     /* What is missing came before the marker, and so most likely from the owner before it. */
     if (!lane->owner.tid)
         lane->owner = owner;
-    lose(d, OVERWRITTEN, catch_up(&lane->written, marker.written), true, time);
-    lose(d, FULL, catch_up(&lane->dropped, marker.dropped), false, time);
+    lose(d, OVERWRITTEN, catch_up(&lane->written, marker.written), LOSS_BY_OVERWRITING, time);
+    lose(d, FULL, catch_up(&lane->dropped, marker.dropped), LOSS_OF_TRACED, time);
     lane->owner = owner;
     select_stream(d, time);
 }
@@ -172,11 +171,11 @@ static void drain_lane(struct draining *d)
 
     dropped = catch_up(&d->lane->dropped, dropped);
     /* At the time of the last event, since the ring may have later ones already. */
-    lose(d, UNKNOWN, d->unusable, false, 0);
+    lose(d, UNKNOWN, d->unusable, LOSS_OF_TRACED, 0);
     if (reader->corrupt)
         EMIT(d->t->out, EVENT_UNSAMPLED, .unsampled = {0, 0, CORRUPT});
     else
-        lose(d, FULL, dropped, false, 0);
+        lose(d, FULL, dropped, LOSS_OF_TRACED, 0);
 }
 
 /* Nothing announces a new name, so /proc is asked now and then. */

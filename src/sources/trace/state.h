@@ -31,7 +31,7 @@ struct traced_ring {
 };
 
 struct tracing {
-    const struct ownperf_recording_options *options;
+    struct ownperf_recording_options options; /* with the defaults filled in */
     struct output *out;
     struct host host;
     struct trace_control *session;
@@ -43,7 +43,7 @@ struct tracing {
     uint64_t ringless, interval, next_sweep;
 
     int failures_fd; /* for struct join_failure, or -1 */
-    uint32_t failures_told;
+    uint32_t failures_reported;
 
     int pool_fd;
     uint64_t slot_bytes;

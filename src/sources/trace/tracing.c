@@ -1,6 +1,5 @@
 /* The life of a trace session, and of the rings that appear in it. */
 #include <fcntl.h>
-#include <inttypes.h>
 #include <signal.h>
 #include <sys/file.h>
 #include <sys/mman.h>
@@ -12,7 +11,7 @@
 #include "agent/channel/channel.h"
 #include "base/scope.h"
 #include "os/clock.h"
-#include "sources/scheduler/pressure.h"
+#include "os/procfs.h"
 #include "sources/trace/state.h"
 
 enum {
@@ -20,7 +19,7 @@ enum {
     DEFAULT_MEMORY = 256 << 20,
     /* Buffers of the default size shrink as the memory runs out, so that late threads get some. */
     DEFAULT_SHARE = 32,
-    FAILURES_TOLD_MAX = 64,    /* since anyone can send them */
+    FAILURES_MAX = 64,         /* since anyone can send them */
     SLOT_ALIGNMENT = 64 << 10, /* the largest page */
 };
 
@@ -32,23 +31,7 @@ enum {
 
 static bool is_flight_recorder(const struct tracing *t)
 {
-    return t->options->flags & OWNPERF_RECORDING_FLIGHT_RECORDER;
-}
-
-static int check_sizes(const struct ownperf_recording_options *o)
-{
-    if (o->buffer_bytes &&
-        (o->buffer_bytes < OWNPERF_BUFFER_BYTES_MIN || o->buffer_bytes > OWNPERF_BUFFER_BYTES_MAX))
-        return fail(EINVAL,
-                    "a thread's trace buffer must be from 4 KiB to 1 GiB, not %" PRIu64 " bytes",
-                    o->buffer_bytes);
-    size_t least = ring_file_bytes(TRACE_RING_MIN);
-    if (o->memory_bytes && o->memory_bytes < MAX(least, o->buffer_bytes))
-        return fail(EINVAL,
-                    "the memory for tracing, %" PRIu64 " bytes, must be at least %zu KiB "
-                    "and at least one buffer",
-                    o->memory_bytes, least >> 10);
-    return 0;
+    return t->options.flags & OWNPERF_RECORDING_FLIGHT_RECORDER;
 }
 
 static void configure(struct tracing *t, struct ownperf_recording_options *o)
@@ -66,7 +49,7 @@ static void configure(struct tracing *t, struct ownperf_recording_options *o)
     session->overwrite = is_flight_recorder(t);
     session->system_clock = o->flags & OWNPERF_RECORDING_SYSTEM_CLOCK || calibration_check_ticks();
     strcpy(session->patterns, o->tracepoints);
-    session->pid_namespace = own_pid_namespace();
+    session->pid_namespace = proc_own_pid_namespace();
     session->magic = TRACE_MAGIC;
     calibration_start(&t->calibration, session->system_clock);
 }
@@ -112,23 +95,21 @@ static int make_session(struct tracing *t)
     return 0;
 }
 
-int tracing_open(struct ownperf_recording_options *options, struct writer *writer,
+int tracing_open(const struct ownperf_recording_options *options, struct writer *writer,
                  struct output *out, struct tracing **tracing)
 {
-    int err = patterns_check(options->tracepoints) ?: check_sizes(options);
-    if (err)
-        return err;
     struct tracing *t = *tracing = calloc(1, sizeof *t);
     if (!t)
         return fail_memory();
-    t->options = options;
+    t->options = *options;
     t->out = out;
     t->sites_fd = t->pool_fd = t->failures_fd = -1;
     t->writer.writer = writer;
     t->interval = INTERVAL_MIN;
-    if ((err = make_session(t)))
+    int err = make_session(t);
+    if (err)
         return err;
-    configure(t, options);
+    configure(t, &t->options);
     if ((err = size_sparse_files(t)))
         return err;
     if (options->snapshot_signal &&
@@ -140,7 +121,7 @@ int tracing_open(struct ownperf_recording_options *options, struct writer *write
 
 const char *tracing_folder(const struct tracing *t)
 {
-    return t ? t->host.path : NULL;
+    return t->host.path;
 }
 
 bool tracing_mappings_hold_locks(const struct tracing *t)
@@ -172,7 +153,7 @@ static const char *why_not_joined(int error)
 static void report_failures(struct tracing *t)
 {
     struct join_failure failure;
-    while (t->failures_fd >= 0 && t->failures_told < FAILURES_TOLD_MAX &&
+    while (t->failures_fd >= 0 && t->failures_reported < FAILURES_MAX &&
            recv(t->failures_fd, &failure, sizeof failure, 0) == sizeof failure) {
         char reason[192];
         for (char *c = failure.name; c < failure.name + sizeof failure.name; c++)
@@ -180,34 +161,22 @@ static void report_failures(struct tracing *t)
         snprintf(reason, sizeof reason, "the tracepoints of %.15s (process %u) are missing: %s",
                  failure.name, failure.pid, why_not_joined(failure.error));
         EMIT(t->out, EVENT_UNSAMPLED, .unsampled = {0, 0, reason});
-        t->failures_told++;
+        t->failures_reported++;
     }
 }
 
-char **tracing_environment(struct tracing *t)
+char *tracing_variable(struct tracing *t)
 {
-    if (t && t->failures_fd < 0)
-        listen_for_failures(t);
-    size_t count = 0;
-    while (environ && environ[count])
-        count++;
-    char **envp = calloc(count + 2, sizeof *envp), **at = envp;
-    for (size_t i = 0; envp && i < count; i++)
-        if (!t || strncmp(environ[i], TRACE_VARIABLE "=", sizeof TRACE_VARIABLE) != 0)
-            *at++ = environ[i];
-    if (envp && t)
-        strcpy(stpcpy(*at = t->variable, TRACE_VARIABLE "="), t->host.path);
-    return envp;
+    listen_for_failures(t);
+    strcpy(stpcpy(t->variable, TRACE_VARIABLE "="), t->host.path);
+    return t->variable;
 }
 
 void tracing_start(struct tracing *t)
 {
-    if (!t)
-        return;
     EMIT(t->out, EVENT_TRACING,
-         .tracing = {t->options->tracepoints, is_flight_recorder(t), t->options->buffer_bytes,
-                     t->options->memory_bytes});
-    pressure_report(t->out);
+         .tracing = {t->options.tracepoints, is_flight_recorder(t), t->options.buffer_bytes,
+                     t->options.memory_bytes});
 }
 
 static int open_ring(const struct tracing *t, const struct traced_ring *ring)
@@ -260,7 +229,7 @@ static void map_ring(struct tracing *t, struct traced_ring *ring)
             (struct chunk_reader){&file->lanes[i], .layout = lane_layout(header.ring_bytes, i)};
 }
 
-static void admit_pooled(struct tracing *t, uint64_t now)
+static void find_pooled_rings(struct tracing *t, uint64_t now)
 {
     uint32_t made_ready = t->session->slots_made_ready;
     if (made_ready == t->slots_made_ready)
@@ -275,9 +244,9 @@ static void admit_pooled(struct tracing *t, uint64_t now)
     }
 }
 
-static void admit(struct tracing *t, uint64_t now)
+static void find_new_rings(struct tracing *t, uint64_t now)
 {
-    admit_pooled(t, now);
+    find_pooled_rings(t, now);
     /* The bound is for a program that has scribbled on the count. */
     for (int room = 16384; room && t->rings_seen < t->session->rings; room--)
         output_failed(t->out, vec_push(&t->rings, (struct traced_ring){.number = t->rings_seen++,
@@ -307,7 +276,7 @@ static void find_abandoned(struct tracing *t, uint64_t now)
 }
 
 /* The memory goes back even if the program keeps its mapping. */
-static void dismiss(struct tracing *t, struct traced_ring *ring)
+static void release_ring(struct tracing *t, struct traced_ring *ring)
 {
     char name[16];
     ring_file_name(name, ring->number);
@@ -339,7 +308,7 @@ static void count_ringless(struct tracing *t)
         return;
     if (error)
         snprintf(cause, sizeof cause, "threads could not map a buffer: %s", strerror(error));
-    EMIT(t->out, EVENT_TRACE_LOST, .trace_lost = {0, 0, cause, total - t->ringless, false});
+    EMIT(t->out, EVENT_LOST, .lost = {cause, total - t->ringless, LOSS_OF_TRACED});
     t->ringless = total;
 }
 
@@ -354,7 +323,7 @@ static bool drain_rings(struct tracing *t, bool all)
         if (ring->file && (full || all || ring->abandoned))
             trace_events_drain(t, ring);
         if (ring->abandoned)
-            dismiss(t, ring);
+            release_ring(t, ring);
         else
             t->rings.at[kept++] = *ring;
         busy |= full;
@@ -379,14 +348,12 @@ static uint32_t rings_made(const struct tracing *t)
 
 uint64_t tracing_drain(struct tracing *t)
 {
-    if (!t)
-        return UINT64_MAX;
     uint64_t now = clock_now();
     uint32_t asked = t->session->snapshots_asked, known = rings_made(t);
     bool snapshot = asked != t->snapshots_taken, sweep = now >= t->next_sweep;
-    admit(t, now);
+    find_new_rings(t, now);
     if (sweep ||
-        (known != rings_made(t) && t->session->memory_left < t->options->memory_bytes * 3 / 4))
+        (known != rings_made(t) && t->session->memory_left < t->options.memory_bytes * 3 / 4))
         find_abandoned(t, now);
     if (sweep || snapshot) {
         t->next_sweep = now + SWEEP_INTERVAL;
@@ -399,24 +366,21 @@ uint64_t tracing_drain(struct tracing *t)
     bool busy = drain_rings(t, snapshot || (sweep && !is_flight_recorder(t)));
     confirm_snapshot(t, asked);
     /* A service with no tracepoints is not worth waking for, until a library brings some. */
-    if (t->options->flags & OWNPERF_RECORDING_METRICS && !t->session->site_bytes)
+    if (t->options.flags & OWNPERF_RECORDING_METRICS && !t->session->site_bytes)
         return t->interval = MIN(2 * t->interval, NS_PER_S);
     t->interval =
         busy || known != rings_made(t) ? INTERVAL_MIN : MIN(t->interval * 17 / 16, INTERVAL_MAX);
     return is_flight_recorder(t) ? INTERVAL_IDLE : t->interval;
 }
 
-void tracing_sweep(struct tracing *t)
+uint64_t tracing_sweep(struct tracing *t)
 {
-    if (t)
-        t->next_sweep = 0;
-    tracing_drain(t);
+    t->next_sweep = 0;
+    return tracing_drain(t);
 }
 
 void tracing_announce_threads(struct tracing *t)
 {
-    if (!t)
-        return;
     vec_each (ring, &t->rings) {
         ring->is_unknown = ring->announced && !ring->is_draining &&
                            tgkill((pid_t)ring->pid, (pid_t)ring->announced, 0) && errno == ESRCH;
@@ -427,10 +391,8 @@ void tracing_announce_threads(struct tracing *t)
 
 void tracing_stop(struct tracing *t)
 {
-    if (!t)
-        return;
     t->session->stopped = true;
-    admit(t, clock_now());
+    find_new_rings(t, clock_now());
     vec_each (ring, &t->rings)
         if (ring->file)
             ring_file_close(ring->file);
@@ -438,7 +400,6 @@ void tracing_stop(struct tracing *t)
     drain_rings(t, true);
     count_ringless(t);
     report_failures(t);
-    pressure_report(t->out);
     confirm_snapshot(t, t->session->snapshots_asked);
 }
 
@@ -451,7 +412,7 @@ void tracing_close(struct tracing *t)
     if (t->session) {
         t->session->stopped = true;
         vec_each (ring, &t->rings)
-            dismiss(t, ring);
+            release_ring(t, ring);
         munmap(t->session, sizeof *t->session);
     }
     scope_close(&t->sites_fd);

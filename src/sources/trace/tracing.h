@@ -1,4 +1,6 @@
-/* The collector's end of a trace session: it empties the rings into the recording. */
+/* The collector's end of a trace session: a shared folder in which each of the program's threads
+ * has a ring of traced events (agent/trace/protocol.h). The rings are emptied straight into the
+ * recording's streams, so their events pass through neither the merge by time nor the consumers. */
 #pragma once
 
 #include <ownperf/recording.h>
@@ -6,22 +8,25 @@
 #include "collect/output.h"
 #include "recording/writer.h"
 
+struct source_set;
 struct tracing;
 struct trace_control;
 
-/* Check the options, fill in their defaults, and make the session. Call tracing_close() whether or
- * not this succeeds. Every function here accepts NULL for a recording that does not trace. */
-int tracing_open(struct ownperf_recording_options *options, struct writer *writer,
+/* source.c. The session of a set of sources, or NULL if it has none. */
+struct tracing *tracing_of(const struct source_set *set);
+
+/* Make the session. Call tracing_close() whether or not this succeeds. */
+int tracing_open(const struct ownperf_recording_options *options, struct writer *writer,
                  struct output *out, struct tracing **tracing);
 void tracing_close(struct tracing *tracing);
 
 const char *tracing_folder(const struct tracing *tracing);
 
-/* Whether a file in that folder stays locked for as long as it is mapped. Not for NULL. */
+/* Whether a file in that folder stays locked for as long as it is mapped. */
 bool tracing_mappings_hold_locks(const struct tracing *tracing);
 
-/* A malloc'ed copy of our environment, in which a program finds the session. */
-char **tracing_environment(struct tracing *tracing);
+/* "NAME=VALUE", by which a command finds the session. Call it once at most. */
+char *tracing_variable(struct tracing *tracing);
 
 /* Called once the output has begun. */
 void tracing_start(struct tracing *tracing);
@@ -30,7 +35,7 @@ void tracing_start(struct tracing *tracing);
 uint64_t tracing_drain(struct tracing *tracing);
 
 /* Drain, and take what lies in chunks that are not full too. */
-void tracing_sweep(struct tracing *tracing);
+uint64_t tracing_sweep(struct tracing *tracing);
 
 /* Tell again of the threads that have buffers, for a new piece of the recording. */
 void tracing_announce_threads(struct tracing *tracing);

@@ -1,2 +1,2 @@
 full_sources += files(
-  'notes.c', 'paced.c', 'peek.c', 'roster.c', 'sleeper.c', 'switches.c', 'waiting.c', 'watcher.c')
+  'monitor.c', 'sleeper.c', 'source.c', 'switch_reader.c', 'wait_ring.c', 'waits.c')

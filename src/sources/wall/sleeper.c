@@ -305,7 +305,7 @@ uint32_t sleeper_stack(struct sleepers *known, struct collector *c, const struct
                        bool *is_inferred)
 {
     struct process *process = sleeper->thread->process;
-    runtime_advance(c, process);
+    providers_advance(c, process);
     c->unwound.complete = true; /* a runtime may hand over the stack in place of any walk */
     struct search s = {known, c, process, frames_space(&c->frames, process), sleeper};
     s.facts = s.space->facts(s.space);

@@ -1,0 +1,30 @@
+/* Every type of source. To add one, add a line here.
+ *
+ * Hooks are called in this order, except that the types which edit a command's environment come
+ * first. It matters in three places. Perf has the first choice of locked memory. It starts before
+ * the source that reads its switch records. And a wait is emitted before the switch that ends it.
+ */
+#include "session/recorder.h"
+
+#define EACH_SOURCE(X)        \
+    X(trace_source)           \
+    X(preloaded_timer_source) \
+    X(perf_source)            \
+    X(builtin_timer_source)   \
+    X(syscall_source)         \
+    X(pt_source)              \
+    X(wall_source)            \
+    X(switch_source)          \
+    X(pressure_source)        \
+    X(throttling_source)
+
+#define DECLARE(name) extern const struct source_type name;
+#define ADDRESS(name) &(name),
+
+EACH_SOURCE(DECLARE)
+
+const struct source_type *const *source_list(void)
+{
+    static const struct source_type *const types[] = {EACH_SOURCE(ADDRESS) NULL};
+    return types;
+}

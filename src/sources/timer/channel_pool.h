@@ -1,0 +1,18 @@
+/* Reusing channels. A new process takes time to make one. So those of processes
+ * that have left are emptied and offered to the next ones, in the `spares` slots of the
+ * control file: see agent/channel/protocol.h. */
+#pragma once
+
+#include "collect/host.h"
+
+/* What those slots were given. A channel on offer stays among the host's guests. */
+struct channel_pool {
+    struct pooled_channel {
+        struct guest *guest; /* NULL: the slot is free */
+        uint64_t offered_at;
+    } slots[CHANNEL_SPARES];
+};
+
+/* Withdraw the offers that nobody has taken for a while, and offer the channels that are `done` and
+ * fit for reuse. Call it before each host_dismiss(). Returns the size of the rings on offer. */
+uint64_t channel_pool_renew(struct channel_pool *pool, struct host *host, uint64_t now);

@@ -1,0 +1,280 @@
+/* The source that watches threads from the sampler thread, at a steady rate of wall-clock time.
+ *
+ * For a wall-clock profile it samples the threads that wait. For the paced engine it requests a
+ * sample of each thread that runs. It does both if both are asked for. */
+#include "sources/source.h"
+
+#include <stddef.h>
+
+#include "base/scope.h"
+#include "sources/wall/switch_reader.h"
+#include "sources/wall/waits.h"
+
+/* Without switch records the sampler thread learns of a process from the collector. */
+#define DISCOVERY_INTERVAL (10 * NS_PER_MS)
+#define REPORT_INTERVAL (250 * NS_PER_MS)
+
+enum {
+    NEW_PROCESS_BYTES = 16 << 10
+};
+
+struct new_process {
+    struct record header;
+    uint32_t pid;
+    bool awaits_exec;
+};
+
+// NOLINTNEXTLINE(clang-analyzer-optin.performance.Padding): there is one, grouped by thread
+struct wall_source {
+    struct source source;
+    bool samples_waits, is_paced;
+    uint64_t last_report;
+    struct waits waits;
+
+    /* From the collector to the sampler thread. */
+    struct ring new_processes;
+    struct ring_control new_process_control;
+    _Alignas(struct record) uint8_t new_process_bytes[NEW_PROCESS_BYTES];
+
+    /* The sampler thread's. */
+    struct sampler_job job;
+    struct thread_monitor monitor;
+    struct switch_reader switches;
+};
+
+#define SOURCE_OF(pointer, member) \
+    ((struct wall_source *)((char *)(pointer)-offsetof(struct wall_source, member)))
+
+/* On the sampler thread */
+
+static void pace(struct thread_monitor *monitor, struct watched_thread *watch)
+{
+    struct wall_source *w = SOURCE_OF(monitor, monitor);
+    if (w->is_paced && watch->sighting == SEEN_RUNNABLE)
+        SOURCES_NOTIFY(w->source.set, request_sample, watch->probe.pid, watch->probe.tid);
+}
+
+static void on_move(struct thread_monitor *monitor, struct watched_thread *watch,
+                    const struct run_counts *more)
+{
+    struct wall_source *w = SOURCE_OF(monitor, monitor);
+    pace(monitor, watch);
+    if (w->samples_waits)
+        wait_ring_thread_ran(&w->waits.ring, monitor, watch, more);
+}
+
+static void on_tick(struct sampler_job *job, const struct sampler_tick *tick)
+{
+    struct wall_source *w = SOURCE_OF(job, job);
+    struct record header;
+    w->monitor.tick = *tick;
+    for (const void *record; ring_peek(&w->new_processes, &header, &record) == RING_RECORD;) {
+        const struct new_process *process = record;
+        monitor_add_process(&w->monitor, process->pid, process->awaits_exec);
+        ring_consume(&w->new_processes, &header);
+    }
+
+    if (switch_reader_poll(&w->switches, &w->monitor))
+        monitor_list_new(&w->monitor);
+    else
+        monitor_poll(&w->monitor);
+    if (w->samples_waits)
+        wait_ring_end_tick(&w->waits.ring, &w->monitor);
+}
+
+/* On the collector's */
+
+/* False if there is no room yet. */
+static bool send_process(struct wall_source *w, struct collector *c, const struct process *process)
+{
+    const struct target *target = &w->source.request->target;
+    struct new_process *record = ring_reserve(&w->new_processes, sizeof *record);
+    if (!record)
+        return false;
+    record->pid = process->pid;
+    record->awaits_exec = !target_was_running(target) && (pid_t)process->pid == target->roots.at[0];
+    ring_commit(&w->new_processes, &record->header, 1, 0, sizeof *record);
+    if (process->pid >= ID_LIMIT)
+        EMIT(&c->out, EVENT_UNSAMPLED,
+             .unsampled = {process->pid, 0,
+                           "the sampler thread cannot see into its PID namespace, as it could "
+                           "with the perf engine"});
+    return true;
+}
+
+static void send_processes(struct wall_source *w, struct collector *c, bool all)
+{
+    struct process *process;
+    LIST_FOREACH (process, &c->tasks.processes, link)
+        if (all || !process->is_watched)
+            process->is_watched = send_process(w, c, process);
+}
+
+static void start(struct source *self, struct collector *c)
+{
+    struct wall_source *w = (struct wall_source *)self;
+    const struct switch_records *switches = &self->set->switches;
+    if (w->samples_waits)
+        waits_start(&w->waits);
+    if (switches->rings)
+        vec_each (ring, switches->rings)
+            output_failed(&c->out,
+                          switch_reader_add_ring(&w->switches, ring, switches->record_max));
+    send_processes(w, c, true);
+    output_failed(&c->out, sampler_add(&self->set->sampler, &w->job, self->request->options.rate));
+}
+
+static void gather(struct source *self, struct collector *c)
+{
+    (void)c;
+    struct wall_source *w = (struct wall_source *)self;
+    if (w->samples_waits)
+        waits_gather(&w->waits);
+}
+
+static void report_ticks(struct wall_source *w, struct collector *c)
+{
+    uint64_t failures = atomic_exchange(&w->monitor.probing.failures, 0);
+    if (failures)
+        EMIT(&c->out, EVENT_LOST,
+             .lost = {"the sampler thread was out of descriptors: raise `ulimit -n`", failures});
+    sampler_report(&w->source.set->sampler, &c->out);
+    w->last_report = c->out.time;
+}
+
+static uint64_t end_pass(struct source *self, struct collector *c)
+{
+    struct wall_source *w = (struct wall_source *)self;
+    if (self->set->is_stopping)
+        return NEVER;
+    if (w->samples_waits)
+        waits_settle(&w->waits, false);
+    send_processes(w, c, false);
+    if (c->out.time - w->last_report >= REPORT_INTERVAL)
+        report_ticks(w, c);
+    bool must_ask =
+        !target_was_running(&self->request->target) && !(c->tasks.reported & REPORTS_THREADS);
+    return must_ask ? DISCOVERY_INTERVAL : NEVER;
+}
+
+static void settle(struct source *self, struct collector *c)
+{
+    struct wall_source *w = (struct wall_source *)self;
+    if (w->samples_waits)
+        waits_settle(&w->waits, true);
+    report_ticks(w, c);
+}
+
+/* The next two need no test of `samples_waits`, since the paced engine reports no switches. */
+
+static void switched(struct source *self, struct collector *c, struct thread *thread, int cpu,
+                     enum run_state state)
+{
+    (void)c, (void)cpu;
+    if (state != RUN_ENDED)
+        waits_switched(&((struct wall_source *)self)->waits, thread, state);
+}
+
+static void records_lost(struct source *self, struct collector *c)
+{
+    (void)c;
+    waits_records_lost(&((struct wall_source *)self)->waits);
+}
+
+static void forget_thread(struct source *self, struct collector *c, struct thread *thread)
+{
+    (void)c;
+    if (thread->off_cpu)
+        waits_forget_thread(&((struct wall_source *)self)->waits, thread);
+}
+
+/* The thread stays for the last pass, since only while it lives are its own samples known as ours.
+ */
+static void disable(struct source *self)
+{
+    sampler_withdraw(&self->set->sampler, &((struct wall_source *)self)->job);
+}
+
+static void halt(struct source *self)
+{
+    sampler_remove(&self->set->sampler, &((struct wall_source *)self)->job);
+}
+
+static void stop(struct source *self, struct collector *c)
+{
+    struct wall_source *w = (struct wall_source *)self;
+    halt(self);
+    if (w->samples_waits)
+        waits_stop(&w->waits);
+    report_ticks(w, c);
+}
+
+static void close_source(struct source *self)
+{
+    struct wall_source *w = (struct wall_source *)self;
+    if (w->samples_waits)
+        waits_close(&w->waits);
+    monitor_free(&w->monitor);
+    switch_reader_free(&w->switches);
+}
+
+static void close_in_child(struct source *self)
+{
+    struct wall_source *w = (struct wall_source *)self;
+    probing_forsake(&w->monitor.probing);
+    if (w->samples_waits)
+        scope_close(&w->waits.ring.doorbell);
+}
+
+static int check_options(struct ownperf_recording_options *o)
+{
+    if (o->flags & OWNPERF_RECORDING_WALL && o->event)
+        return fail(EINVAL,
+                    "a wall-clock profile adds waiting to CPU time, so it cannot sample "
+                    "on \"%.200s\". Leave out the event, or --wall.",
+                    o->event);
+    if (o->flags & OWNPERF_RECORDING_WALL && !o->rate)
+        return fail(EINVAL, "a wall-clock profile needs sampling, which is off. Give a rate.");
+    return 0;
+}
+
+static bool is_wanted(const struct recording_request *request)
+{
+    const struct ownperf_recording_options *o = &request->options;
+    return o->rate && (o->flags & OWNPERF_RECORDING_WALL || o->engine == OWNPERF_ENGINE_PACED);
+}
+
+static int open_source(struct source *self, struct collector *c)
+{
+    (void)c;
+    struct wall_source *w = (struct wall_source *)self;
+    const struct recording_request *request = self->request;
+    w->samples_waits = request->options.flags & OWNPERF_RECORDING_WALL;
+    w->is_paced = request->options.engine == OWNPERF_ENGINE_PACED;
+    w->new_processes =
+        (struct ring){&w->new_process_control, w->new_process_bytes, NEW_PROCESS_BYTES};
+    w->job.tick = on_tick;
+    w->monitor = (struct thread_monitor){on_move, pace, .only_pid = request->target.only_process};
+    probing_start(&w->monitor.probing, request->target.includes_caller);
+    self->set->switches.wanted_early |= w->samples_waits;
+    return w->samples_waits ? waits_open(&w->waits, self) : 0;
+}
+
+const struct source_type wall_source = {
+    .size = sizeof(struct wall_source),
+    .check_options = check_options,
+    .is_wanted = is_wanted,
+    .open = open_source,
+    .start = start,
+    .gather = gather,
+    .end_pass = end_pass,
+    .settle = settle,
+    .switched = switched,
+    .records_lost = records_lost,
+    .forget_thread = forget_thread,
+    .disable = disable,
+    .stop = stop,
+    .halt = halt,
+    .close = close_source,
+    .close_in_child = close_in_child,
+};
