@@ -9,33 +9,33 @@ enum {
     LINE_MAX_BYTES = 256
 };
 
-void probing_start(struct probing *probing, bool is_frugal)
+void probe_set_start(struct probe_set *probes, bool shares_table)
 {
     char text[LINE_MAX_BYTES];
-    probing->own_pid = getpid();
-    probing->has_counts =
+    probes->own_pid = getpid();
+    probes->has_counts =
         proc_read(PROC_THREAD_SELF, PROC_WHOLE, "schedstat", text, sizeof text) > 0 &&
         strcmp(text, "0 0 0\n") != 0;
-    probing->is_frugal = is_frugal;
-    probing->descriptor_limit = getdtablesize() / 2;
+    probes->shares_table = shares_table;
+    probes->descriptor_limit = getdtablesize() / 2;
 }
 
-void probing_forsake(const struct probing *probing)
+void probe_set_close_in_child(const struct probe_set *probes)
 {
-    for (size_t i = 0; i < FRUGAL_DESCRIPTORS; i++)
-        scope_close(&(int){probing->kept[i] - 1});
+    for (size_t i = 0; i < SHARED_TABLE_KEPT_MAX; i++)
+        scope_close(&(int){probes->kept[i] - 1});
 }
 
 /* Replace a descriptor in the list of those kept open, where -1 is a free place. False if the list
  * is in use and lacks it. */
-static bool replace_kept(struct probing *probing, int old, int new)
+static bool replace_kept(struct probe_set *probes, int old, int new)
 {
-    for (size_t i = 0; probing->is_frugal && i < FRUGAL_DESCRIPTORS; i++)
-        if (probing->kept[i] == old + 1) {
-            probing->kept[i] = new + 1;
+    for (size_t i = 0; probes->shares_table && i < SHARED_TABLE_KEPT_MAX; i++)
+        if (probes->kept[i] == old + 1) {
+            probes->kept[i] = new + 1;
             return true;
         }
-    return !probing->is_frugal;
+    return !probes->shares_table;
 }
 
 static int read_line(int fd, char text[LINE_MAX_BYTES])
@@ -50,7 +50,7 @@ static int read_line(int fd, char text[LINE_MAX_BYTES])
 }
 
 /* Opening takes several times as long as reading, so the file stays open if it may. */
-static int read_entry(struct probing *probing, struct probe *probe, enum probe_file file,
+static int read_entry(struct probe_set *probes, struct probe *probe, enum probe_file file,
                       char text[LINE_MAX_BYTES])
 {
     if (probe->fds[file] >= 0)
@@ -58,27 +58,27 @@ static int read_entry(struct probing *probing, struct probe *probe, enum probe_f
     scoped_fd int fd =
         proc_open(probe->pid, probe->tid, file == PROBE_COUNTS ? "schedstat" : "syscall");
     int err = read_line(fd, text);
-    if (!err && fd < probing->descriptor_limit && replace_kept(probing, -1, fd))
+    if (!err && fd < probes->descriptor_limit && replace_kept(probes, -1, fd))
         probe->fds[file] = take_fd(fd);
     if (file == PROBE_CALL && (err == -EMFILE || err == -ENFILE))
-        probing->failures++;
+        probes->failures++;
     return err;
 }
 
-void probe_close(struct probing *probing, struct probe *probe)
+void probe_close(struct probe_set *probes, struct probe *probe)
 {
     for (int i = 0; i < PROBE_FILES; i++) {
         if (probe->fds[i] >= 0)
-            replace_kept(probing, probe->fds[i], -1);
+            replace_kept(probes, probe->fds[i], -1);
         scope_close(&probe->fds[i]);
         probe->fds[i] = -1;
     }
 }
 
-bool probe_counts(struct probing *probing, struct probe *probe, struct run_counts *counts)
+bool probe_counts(struct probe_set *probes, struct probe *probe, struct run_counts *counts)
 {
     char text[LINE_MAX_BYTES];
-    int err = probing->has_counts ? read_entry(probing, probe, PROBE_COUNTS, text) : -ENOSYS;
+    int err = probes->has_counts ? read_entry(probes, probe, PROBE_COUNTS, text) : -ENOSYS;
     if (err) {
         counts->turns++;
         return !proc_is_gone(err);
@@ -88,13 +88,13 @@ bool probe_counts(struct probing *probing, struct probe *probe, struct run_count
 }
 
 /* The "syscall" file needs the right to trace the thread, but anyone may read its state. */
-static enum sighting public_state(const struct probe *probe)
+static enum probed_state public_state(const struct probe *probe)
 {
     struct proc_stat stat;
     int err = proc_read_stat(probe->pid, probe->tid, &stat);
     if (err || stat.state == 'Z' || stat.state == 'X')
-        return proc_is_gone(err) ? SEEN_GONE : SEEN_NOTHING;
-    return stat.state == 'R' ? SEEN_RUNNABLE : SEEN_ASLEEP;
+        return proc_is_gone(err) ? PROBED_GONE : PROBED_OTHER;
+    return stat.state == 'R' ? PROBED_RUNNABLE : PROBED_ASLEEP;
 }
 
 static uint64_t take_last_number(char *text)
@@ -107,28 +107,29 @@ static uint64_t take_last_number(char *text)
 }
 
 /* The line is "running", or else a system call's number and arguments, or -1, then SP and PC. */
-enum sighting probe_state(struct probing *probing, struct probe *probe, struct sleep_point *point)
+enum probed_state probe_state(struct probe_set *probes, struct probe *probe,
+                              struct sleep_point *point)
 {
     char text[LINE_MAX_BYTES];
     *point = (struct sleep_point){0};
-    int err = read_entry(probing, probe, PROBE_CALL, text);
+    int err = read_entry(probes, probe, PROBE_CALL, text);
     if (err)
         return public_state(probe);
     if (text[0] == 'r')
-        return SEEN_RUNNABLE;
+        return PROBED_RUNNABLE;
     point->pc = take_last_number(text);
     point->sp = take_last_number(text);
-    return point->sp && point->pc ? SEEN_ASLEEP : SEEN_NOTHING;
+    return point->sp && point->pc ? PROBED_ASLEEP : PROBED_OTHER;
 }
 
-bool probe_is_unmoved(struct probing *probing, struct probe *probe, const struct run_counts *counts,
-                      const struct sleep_point *point)
+bool probe_is_unmoved(struct probe_set *probes, struct probe *probe,
+                      const struct run_counts *counts, const struct sleep_point *point)
 {
     struct run_counts now = *counts;
     struct sleep_point again;
-    if (probing->has_counts)
-        return probe_counts(probing, probe, &now) && now.turns == counts->turns;
-    return probe_state(probing, probe, &again) == SEEN_ASLEEP && again.sp == point->sp &&
+    if (probes->has_counts)
+        return probe_counts(probes, probe, &now) && now.turns == counts->turns;
+    return probe_state(probes, probe, &again) == PROBED_ASLEEP && again.sp == point->sp &&
            again.pc == point->pc;
 }
 

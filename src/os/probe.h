@@ -1,4 +1,5 @@
-/* Looking at one thread through /proc, which neither wakes nor stops it. */
+/* A probe looks at one thread through /proc, which neither wakes nor stops it. It keeps the
+ * thread's files open between looks, as far as the limits of its probe set allow. */
 #pragma once
 
 #include <stdbool.h>
@@ -7,11 +8,11 @@
 
 #include "os/procfs.h"
 
-enum sighting {
-    SEEN_NOTHING, /* of interest: a zombie, or one of the kernel's workers */
-    SEEN_RUNNABLE,
-    SEEN_ASLEEP,
-    SEEN_GONE,
+enum probed_state {
+    PROBED_OTHER, /* a zombie, or one of the kernel's workers */
+    PROBED_RUNNABLE,
+    PROBED_ASLEEP,
+    PROBED_GONE,
 };
 
 struct sleep_point {
@@ -19,17 +20,18 @@ struct sleep_point {
 };
 
 enum {
-    FRUGAL_DESCRIPTORS = 32
+    SHARED_TABLE_KEPT_MAX = 32
 };
 
-/* What all probes share. */
-struct probing {
+/* What the probes of one caller share. */
+struct probe_set {
     uint32_t own_pid;
-    bool has_counts;                      /* a kernel may be built without them */
-    bool is_frugal;                       /* the descriptors are the profiled program's own */
-    int descriptor_limit;                 /* none this high is kept open */
-    _Atomic int kept[FRUGAL_DESCRIPTORS]; /* if frugal: each plus one, or 0 */
-    _Atomic uint64_t failures;            /* looks that there was no descriptor for */
+    bool has_counts;      /* a kernel may be built without them */
+    bool shares_table;    /* of descriptors with the program, so it keeps few open */
+    int descriptor_limit; /* none this high is kept open */
+    _Atomic int
+        kept[SHARED_TABLE_KEPT_MAX]; /* if it shares the table: each descriptor plus one, or 0 */
+    _Atomic uint64_t failures;       /* looks that there was no descriptor for */
 };
 
 enum probe_file {
@@ -43,11 +45,11 @@ struct probe {
     int fds[PROBE_FILES];
 };
 
-/* `probing` must be zeroed. */
-void probing_start(struct probing *probing, bool is_frugal);
+/* `probes` must be zeroed. */
+void probe_set_start(struct probe_set *probes, bool shares_table);
 
-/* In a forked child of a frugal one: close the descriptors, and touch nothing else. */
-void probing_forsake(const struct probing *probing);
+/* In a forked child, if the table was shared: close the descriptors, and touch nothing else. */
+void probe_set_close_in_child(const struct probe_set *probes);
 
 static inline struct probe probe_new(uint32_t pid, uint32_t tid)
 {
@@ -55,16 +57,17 @@ static inline struct probe probe_new(uint32_t pid, uint32_t tid)
 }
 
 /* Give up the descriptors. The probe stays usable. */
-void probe_close(struct probing *probing, struct probe *probe);
+void probe_close(struct probe_set *probes, struct probe *probe);
 
 /* False if the thread is gone. Where the kernel keeps no counts, each call counts as a turn. */
-bool probe_counts(struct probing *probing, struct probe *probe, struct run_counts *counts);
+bool probe_counts(struct probe_set *probes, struct probe *probe, struct run_counts *counts);
 
-enum sighting probe_state(struct probing *probing, struct probe *probe, struct sleep_point *point);
+enum probed_state probe_state(struct probe_set *probes, struct probe *probe,
+                              struct sleep_point *point);
 
 /* Whether a thread that had these counts and then was seen at this point has not run since. */
-bool probe_is_unmoved(struct probing *probing, struct probe *probe, const struct run_counts *counts,
-                      const struct sleep_point *point);
+bool probe_is_unmoved(struct probe_set *probes, struct probe *probe,
+                      const struct run_counts *counts, const struct sleep_point *point);
 
 /* Copy up to `size` bytes of a process's memory, as far as it is readable. Returns their number. */
 size_t probe_memory(uint32_t tid, uint64_t address, void *out, size_t size);

@@ -128,15 +128,15 @@ void stack_holes_see_birth(struct stack_holes *holes, const struct collector *c,
 /* Only a sleeping thread shows where its stack is. Returns whether the thread is runnable. */
 static bool read_if_asleep(struct stack_holes *holes, struct thread *thread)
 {
-    struct probing probing = {0}; /* which keeps no descriptors */
+    struct probe_set probes = {0}; /* which keeps no descriptors */
     struct probe probe = probe_new(thread->process->pid, thread->tid);
     struct sleep_point point;
     const uint64_t start = clock_now();
-    const enum sighting sighting = probe_state(&probing, &probe, &point);
+    const enum probed_state state = probe_state(&probes, &probe, &point);
     charge_since(holes, start);
-    if (sighting == SEEN_ASLEEP && point.sp)
+    if (state == PROBED_ASLEEP && point.sp)
         read_ahead(holes, thread, point.sp);
-    return sighting == SEEN_RUNNABLE;
+    return state == PROBED_RUNNABLE;
 }
 
 /* Returns whether some are left, which may yet fall asleep before their first sample. */

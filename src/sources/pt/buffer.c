@@ -6,7 +6,6 @@
 #include <ownperf/recording.h>
 
 #include "base/scope.h"
-#include "os/perf_buffer.h"
 #include "os/sys.h"
 #include "recording/pt_files.h"
 #include "sources/pt/budget.h"

@@ -28,8 +28,8 @@ static void set_idle(struct thread_monitor *m, struct watched_thread *watch, boo
     watch->is_idle = is_idle;
     watch->process->idle_count += is_idle ? 1 : -1;
     TAILQ_INSERT_HEAD(list_of(watch), watch, link);
-    if (is_idle && watch->probe.pid == m->probing.own_pid)
-        probe_close(&m->probing, &watch->probe);
+    if (is_idle && watch->probe.pid == m->probes.own_pid)
+        probe_close(&m->probes, &watch->probe);
 }
 
 static void forget(struct thread_monitor *m, struct watched_thread *watch)
@@ -41,13 +41,13 @@ static void forget(struct thread_monitor *m, struct watched_thread *watch)
     process->cpu -= watch->counts.cpu;
     process->cpu_of_gone += (int64_t)watch->counts.cpu;
     map_remove(&m->by_tid, watch->probe.tid);
-    probe_close(&m->probing, &watch->probe);
+    probe_close(&m->probes, &watch->probe);
     free(watch);
 }
 
 static void report_end(struct thread_monitor *m, struct watched_thread *watch)
 {
-    watch->sighting = SEEN_GONE;
+    watch->state = PROBED_GONE;
     if (!watch->is_own)
         m->moved(m, watch, &(struct run_counts){0});
     watch->process->has_run = true;
@@ -75,8 +75,8 @@ static void note_move(struct thread_monitor *m, struct watched_thread *watch,
         return;
 
     watch->process->has_run = true;
-    watch->sighting = probe_state(&m->probing, &watch->probe, &watch->point);
-    if (watch->sighting == SEEN_GONE)
+    watch->state = probe_state(&m->probes, &watch->probe, &watch->point);
+    if (watch->state == PROBED_GONE)
         report_end(m, watch);
     else
         m->moved(m, watch, &more);
@@ -87,13 +87,13 @@ static void look(struct thread_monitor *m, struct watched_thread *watch)
 {
     struct run_counts counts = watch->counts;
     watch->looked_at = m->tick.time;
-    if (!probe_counts(&m->probing, &watch->probe, &counts)) {
+    if (!probe_counts(&m->probes, &watch->probe, &counts)) {
         report_end(m, watch);
     } else if (!watch->moved_at || counts.turns != watch->counts.turns ||
                counts.cpu != watch->counts.cpu) {
         note_move(m, watch, &counts);
     } else if (!watch->is_own) {
-        watch->process->has_run |= watch->sighting == SEEN_RUNNABLE;
+        watch->process->has_run |= watch->state == PROBED_RUNNABLE;
         m->stayed(m, watch);
     }
 }
@@ -142,10 +142,10 @@ static bool count_differs(const struct watched_process *process)
 
 static void poll_active(struct thread_monitor *m, struct watched_process *process)
 {
-    bool may_skip_idle = process->count > FEW_THREADS && m->probing.has_counts;
+    bool may_skip_idle = process->count > FEW_THREADS && m->probes.has_counts;
     for (struct watched_thread *watch = TAILQ_FIRST(&process->active), *next; watch; watch = next) {
         next = TAILQ_NEXT(watch, link);
-        if (may_skip_idle && watch->sighting == SEEN_ASLEEP &&
+        if (may_skip_idle && watch->state == PROBED_ASLEEP &&
             m->tick.time - watch->moved_at > IDLE_AFTER)
             set_idle(m, watch, true);
         else
@@ -168,7 +168,7 @@ static void poll_idle(struct thread_monitor *m, struct watched_process *process,
         return;
 
     /* A pool wakes the thread that has waited longest, or else the latest. */
-    bool is_own = process->pid == m->probing.own_pid;
+    bool is_own = process->pid == m->probes.own_pid;
     struct watched_thread *ends[] = {TAILQ_FIRST(&process->idle),
                                      TAILQ_LAST(&process->idle, watched_threads)};
     for (size_t left = process->idle_count; left && unexplained(process, clock); left--) {

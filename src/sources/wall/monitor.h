@@ -18,7 +18,7 @@ struct watched_thread {
     struct watched_process *process;
     struct probe probe;
     struct run_counts counts;
-    enum sighting sighting;
+    enum probed_state state;
     struct sleep_point point;
     uint64_t moved_at, looked_at;
     bool is_idle, is_own; /* is_own: it is one of the library's */
@@ -45,13 +45,13 @@ struct watched_process {
 };
 
 struct thread_monitor {
-    /* The thread has run since the last look, by `more`, and has a new `sighting`. */
+    /* The thread has run since the last look, by `more`, and has a new `state`. */
     void (*moved)(struct thread_monitor *self, struct watched_thread *watch,
                   const struct run_counts *more);
     /* It has not. */
     void (*stayed)(struct thread_monitor *self, struct watched_thread *watch);
 
-    struct probing probing;
+    struct probe_set probes;
     uint32_t only_pid; /* 0: any process may be added */
     struct sampler_tick tick;
     LIST_HEAD(, watched_process) processes;

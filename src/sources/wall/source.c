@@ -50,7 +50,7 @@ struct wall_source {
 static void pace(struct thread_monitor *monitor, struct watched_thread *watch)
 {
     struct wall_source *w = SOURCE_OF(monitor, monitor);
-    if (w->is_paced && watch->sighting == SEEN_RUNNABLE)
+    if (w->is_paced && watch->state == PROBED_RUNNABLE)
         SOURCES_NOTIFY(w->source.set, request_sample, watch->probe.pid, watch->probe.tid);
 }
 
@@ -134,7 +134,7 @@ static void gather(struct source *self, struct collector *c)
 
 static void report_ticks(struct wall_source *w, struct collector *c)
 {
-    uint64_t failures = atomic_exchange(&w->monitor.probing.failures, 0);
+    uint64_t failures = atomic_exchange(&w->monitor.probes.failures, 0);
     if (failures)
         EMIT(&c->out, EVENT_LOST,
              .lost = {"the sampler thread was out of descriptors: raise `ulimit -n`", failures});
@@ -221,7 +221,7 @@ static void close_source(struct source *self)
 static void close_in_child(struct source *self)
 {
     struct wall_source *w = (struct wall_source *)self;
-    probing_forsake(&w->monitor.probing);
+    probe_set_close_in_child(&w->monitor.probes);
     if (w->samples_waits)
         scope_close(&w->waits.ring.doorbell);
 }
@@ -255,7 +255,7 @@ static int open_source(struct source *self, struct collector *c)
         (struct ring){&w->new_process_control, w->new_process_bytes, NEW_PROCESS_BYTES};
     w->job.tick = on_tick;
     w->monitor = (struct thread_monitor){on_move, pace, .only_pid = request->target.only_process};
-    probing_start(&w->monitor.probing, request->target.includes_caller);
+    probe_set_start(&w->monitor.probes, request->target.includes_caller);
     self->set->switches.wanted_early |= w->samples_waits;
     return w->samples_waits ? waits_open(&w->waits, self) : 0;
 }

@@ -65,7 +65,7 @@ static bool write_asleep(struct wait_ring *w, struct thread_monitor *m,
     uint64_t time = clock_now();
     if (record->point.sp) {
         size_t size = probe_memory(record->tid, record->point.sp, record->stack, w->stack_bytes);
-        if (probe_is_unmoved(&m->probing, &watch->probe, &watch->counts, &watch->point))
+        if (probe_is_unmoved(&m->probes, &watch->probe, &watch->counts, &watch->point))
             record->stack_bytes = size;
         else
             time = m->tick.time;
@@ -91,7 +91,7 @@ static void write_preempted(struct wait_ring *w, struct thread_monitor *m,
         queued -= queued / more->turns;
     }
     watch->preempted += queued;
-    if (watch->preempted >= (watch->sighting == SEEN_RUNNABLE ? w->period : w->period / 4) &&
+    if (watch->preempted >= (watch->state == PROBED_RUNNABLE ? w->period : w->period / 4) &&
         write_record(w, m, watch, WAIT_PREEMPTED, watch->preempted))
         watch->preempted = 0;
 }
@@ -103,7 +103,7 @@ static uint64_t time_blocked(const struct thread_monitor *m, const struct watche
 {
     uint64_t elapsed = m->tick.elapsed, busy = more->cpu + more->queued;
     if (!m->tick.missed)
-        return watch->sighting == SEEN_ASLEEP ? elapsed : 0;
+        return watch->state == PROBED_ASLEEP ? elapsed : 0;
     return elapsed > busy ? elapsed - busy : 0;
 }
 
@@ -113,19 +113,19 @@ void wait_ring_thread_ran(struct wait_ring *w, struct thread_monitor *m,
     uint64_t blocked = time_blocked(m, watch, more);
     w->lost += watch->unsent != 0;
     watch->unsent = 0;
-    if (watch->sighting == SEEN_GONE) {
+    if (watch->state == PROBED_GONE) {
         w->lost += !write_record(w, m, watch, WAIT_GONE, 0);
         return;
     }
 
     write_preempted(w, m, watch, more);
     /* Nothing tells how a late tick's time falls to an old sleep and a new one. */
-    if (m->tick.missed && watch->wait_is_open && watch->sighting == SEEN_ASLEEP)
+    if (m->tick.missed && watch->wait_is_open && watch->state == PROBED_ASLEEP)
         write_awake(w, m, watch, blocked /= 2);
     watch->is_stale = false;
-    if (watch->sighting == SEEN_ASLEEP && write_asleep(w, m, watch, blocked))
+    if (watch->state == PROBED_ASLEEP && write_asleep(w, m, watch, blocked))
         return;
-    if (watch->sighting == SEEN_ASLEEP)
+    if (watch->state == PROBED_ASLEEP)
         watch->unsent = m->tick.time - blocked;
     write_awake(w, m, watch, watch->unsent ? 0 : blocked);
     if ((watch->unsent || watch->wait_is_open) && !watch->is_waiting)
