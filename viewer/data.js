@@ -1,40 +1,72 @@
-// What src/output/html.c and html_diff.c put in the page: a description in JSON, and two blocks
-// that are deflated and in base64.
+// What src/output/html*.c put in the page: a description in JSON, and three blocks that are deflated
+// and in base64.
 //
 // "numbers" holds integers of seven bits to a byte, the lowest first. Each node of the call tree has
 // its function and the distance back to its parent. In a comparison each node's old weight follows,
 // then each one's new. In a timeline each lane's items follow: the distance from the previous start,
-// the duration and `what`; then a sample's labels, or a traced event's counters. A wait has its
-// weight in place of the duration, which comes last.
+// the duration and `what`; a sample's or a wait's weight and labels; and these further numbers:
+//
+//   a borrowed stack   when it was taken, and the node of the same wait without it
+//   a traced event     its counters, then the line of its breakdown if it has one
 //
 // "texts" holds a line for each span, tracepoint and system call, in the same order.
+// "breakdowns" holds lines of JSON, which breakdown.js describes.
 "use strict";
 
 /**
  * @typedef {object} Data
  * @property {string} title
- * @property {string[]} summary
- * @property {string} unit
- * @property {[string, string, boolean][]} functions name, module, and whether it is only inlined
+ * @property {string[]} summary sentences, with a "!" before each warning
+ * @property {{label: string, value: number, unit: string, worrying: boolean}[]} [figures]
+ * @property {Measure[]} measures
+ * @property {number} measure the place of the one to show at first
+ * @property {[string, string, boolean, string?, string?][]} functions as in `functions` below
  * @property {number} nodes
  * @property {TimelineData} [timeline]
  * @property {Comparison} [comparison]
  *
+ * @typedef {object} Measure what the weights of samples mean
+ * @property {string} name
+ * @property {string} unit as formatAmount() takes it
+ * @property {number} id by which lanes name it
+ * @property {number[]} includes the measures whose samples count for it
+ *
  * @typedef {object} TimelineData times are in nanoseconds from the recording's start
  * @property {number} from
  * @property {number} to
- * @property {[string, number][]} threads name and ID
- * @property {[Kind, number, number, number][]} lanes kind, thread, level and count
+ * @property {{name: string, id: number}[]} processes
+ * @property {Thread[]} threads
+ * @property {LaneData[]} lanes
  * @property {Shape[]} shapes
- * @property {[string, number, number][]} spanNames with their count and median
+ * @property {{name: string, count: number, typical?: Typical}[]} spanNames by total time
  * @property {string[]} callNames
- * @property {string[][]} labels each set, as "key=value"
+ * @property {[string, string][][]} labels each set, as keys and values
  * @property {Loss[]} losses
  * @property {number} lossCount
- * @property {Partial<Record<Kind, {seen: number, kept: number, threshold: number}>>} thinned
- * @property {{period: number, switches: boolean, wall: boolean, calls: string}} sources
+ * @property {Thinning[]} thinned
+ * @property {Sources} sources
  *
- * @typedef {{name: string, counters: string[], inexact: boolean, unfinished: boolean}} Shape
+ * @typedef {object} Thread one that was renamed has an entry for each name
+ * @property {string} name
+ * @property {number} id
+ * @property {number} process
+ * @property {number} first its first entry
+ *
+ * @typedef {object} Sources what was recorded
+ * @property {number} [cpuMeasure] the measure of the samples of CPU time
+ * @property {number} [waitMeasure] that of the sampled waits
+ * @property {number} period the CPU time that a sample stands for
+ * @property {boolean} switches
+ * @property {"none" | "some" | "all"} calls
+ *
+ * @typedef {object} Shape what spans or tracepoints of one sort have in common
+ * @property {string} name
+ * @property {string[]} counters
+ * @property {boolean} inexact of the counters
+ * @property {boolean} unfinished
+ * @property {boolean} examined it has a breakdown
+ *
+ * @typedef {{kind: Kind, measure: number, seen: number, kept: number, threshold: number}} Thinning
  * @typedef {{time: number, thread: number, count: number, what: string, cause: string}} Loss
  * @typedef {{lane: Lane, index: number}} Item
  */
@@ -43,7 +75,15 @@
 const data = JSON.parse(element("data").textContent ?? "");
 /** Only for the code that shows one. */
 const timeline = /** @type {TimelineData} */ (data.timeline);
-const isTime = data.unit === "nanoseconds";
+
+/** A short name is the terminal's, with `<...>` for deep template arguments. A bare name has none. */
+const functions = data.functions.map(([name, module, inlined, shortName, bareName]) => ({
+  name,
+  module,
+  inlined,
+  shortName: shortName ?? name,
+  bareName: bareName ?? name,
+}));
 
 /** Each node comes after its parent, and node 0 is the root. */
 const nodes = { functions: new Uint32Array(data.nodes), parents: new Uint32Array(data.nodes) };
@@ -54,17 +94,33 @@ const lanes = [];
 /** @type {Map<number, Lane[]>} */
 const lanesOfThread = new Map();
 
+/** The measure that the menu has chosen. @returns {Measure} */
+function shownMeasure() {
+  const { value } = control("measure");
+  return data.measures.find(({ name }) => name === value) ?? data.measures[data.measure];
+}
+
+/** @param {Lane} lane @returns {boolean} whether it has samples or waits of the shown measure */
+function isMeasured(lane) {
+  return shownMeasure().includes.includes(lane.measure);
+}
+
 /** @param {number} weight @returns {string} */
 function formatWeight(weight) {
-  return isTime ? formatTime(weight) : `${formatCount(weight)} ${data.unit}`;
+  return formatAmount(weight, shownMeasure().unit);
 }
 
 /** @param {number} thread @returns {string} */
 function threadName(thread) {
-  return `${timeline.threads[thread][0]} (${timeline.threads[thread][1]})`;
+  return `${timeline.threads[thread].name} (${timeline.threads[thread].id})`;
 }
 
-/** @param {number} thread @param {Kind} kind @returns {Lane[]} by level */
+/** @param {Item} item a span or a tracepoint @returns {Shape} */
+function shapeOf({ lane, index }) {
+  return timeline.shapes[lane.what[index]];
+}
+
+/** @param {number} thread @param {Kind} kind @returns {Lane[]} */
 function lanesOf(thread, kind) {
   return (lanesOfThread.get(thread) ?? []).filter((lane) => lane.kind === kind);
 }
@@ -91,24 +147,24 @@ async function unpack(id) {
   });
   const parts = [];
   const reader = source.pipeThrough(new DecompressionStream("deflate")).getReader();
-  for (let next; !(next = await reader.read()).done; await breathe()) parts.push(next.value);
+  for (let next; !(next = await reader.read()).done; await yieldToBrowser()) parts.push(next.value);
   const bytes = new Uint8Array(parts.reduce((size, part) => size + part.length, 0));
   parts.reduce((offset, part) => (bytes.set(part, offset), offset + part.length), 0);
   return bytes;
 }
 
-let lastBreath = 0;
+let lastYield = 0;
 
 /** Lets the browser draw and take input, if it has waited long. @returns {Promise<void>} */
-async function breathe() {
-  if (performance.now() - lastBreath < 50) return;
+async function yieldToBrowser() {
+  if (performance.now() - lastYield < 50) return;
   // Timers are throttled in a tab that is not in front, and messages are not.
   const channel = new MessageChannel();
   await new Promise((resolve) => {
     channel.port1.onmessage = resolve;
     channel.port2.postMessage(null);
   });
-  lastBreath = performance.now();
+  lastYield = performance.now();
 }
 
 class NumberReader {
@@ -131,24 +187,20 @@ class NumberReader {
 
 /** @param {NumberReader} numbers @param {Lane} lane @returns {void} */
 function readLane(numbers, lane) {
-  const labelled = lane.kind === "samples" || lane.kind === "waits";
-  const traced = lane.kind === "spans" || lane.kind === "points";
   for (let i = 0, start = 0; i < lane.count; i++) {
     lane.starts[i] = start += numbers.next();
     lane.durations[i] = numbers.next();
     lane.what[i] = numbers.next();
-    if (labelled) lane.more[i] = numbers.next();
-    if (lane.kind === "waits") {
-      lane.weights[i] = lane.durations[i];
-      lane.durations[i] = numbers.next();
+    if (lane.sampled) {
+      lane.weights[i] = numbers.next();
+      lane.labels[i] = numbers.next();
     }
-    if (!traced) continue;
-    lane.more[i] = lane.values.length;
-    for (let left = timeline.shapes[lane.what[i]].counters.length; left; left--) {
-      lane.values.push(numbers.next());
-    }
+    if (!lane.traced && !lane.borrowsStacks) continue;
+    const shape = timeline.shapes[lane.what[i]];
+    const count = lane.traced ? shape.counters.length + Number(shape.examined) : 2;
+    lane.firstValues[i] = lane.values.length;
+    for (let left = count; left; left--) lane.values.push(numbers.next());
   }
-  if (labelled) lane.leastWeight = timeline.thinned[lane.kind]?.threshold ?? 0;
 }
 
 /** @returns {Promise<void>} */
@@ -162,53 +214,63 @@ async function loadNumbers() {
     compared.push(new Float64Array(data.nodes).map(() => numbers.next()));
   }
   let line = 0;
-  for (const [kind, thread, level, count] of data.timeline?.lanes ?? []) {
-    const lane = new Lane(kind, thread, level, count);
+  for (const described of data.timeline?.lanes ?? []) {
+    const lane = new Lane(described);
     readLane(numbers, lane);
     lane.firstLine = line;
-    if (kind === "spans" || kind === "points" || kind === "calls") line += count;
+    if (lane.traced || lane.kind === "calls") line += lane.count;
     lanes.push(lane);
-    lanesOfThread.set(thread, [...(lanesOfThread.get(thread) ?? []), lane]);
-    await breathe();
+    lanesOfThread.set(lane.thread, [...(lanesOfThread.get(lane.thread) ?? []), lane]);
+    await yieldToBrowser();
   }
 }
 
-/** The fields of traced events and the arguments of system calls. */
-const texts = {
-  /** @type {Uint8Array} */
-  bytes: new Uint8Array(),
-  /** Where each line starts, and where the last one ends. */
-  starts: new Uint32Array(1),
-  decoder: new TextDecoder(),
+/** A block of text, of which only the lines that are asked for are decoded. */
+class Lines {
+  constructor() {
+    /** @type {Uint8Array} */
+    this.bytes = new Uint8Array();
+    /** Where each line starts, and where the last one ends. */
+    this.starts = new Uint32Array(1);
+    this.decoder = new TextDecoder();
+  }
 
-  /** @returns {Promise<void>} */
-  async load() {
-    const bytes = (this.bytes = await unpack("texts"));
-    const last = lanes.at(-1);
-    const starts = (this.starts = new Uint32Array(last ? last.firstLine + last.count + 1 : 1));
+  /** @param {string} id @returns {Promise<void>} */
+  async load(id) {
+    const bytes = (this.bytes = await unpack(id));
+    const NEWLINE = 10;
+    let count = 0;
+    for (let at = 0; at < bytes.length; at++) if (bytes[at] === NEWLINE) count++;
+    const starts = (this.starts = new Uint32Array(count + 1));
     for (let at = 0, line = 1; at < bytes.length; at++)
-      if (bytes[at] === 10) starts[line++] = at + 1;
-  },
+      if (bytes[at] === NEWLINE) starts[line++] = at + 1;
+  }
 
-  /** @param {Item} item @returns {string} */
-  of({ lane, index }) {
-    const line = lane.firstLine + index;
-    return this.decoder.decode(this.bytes.subarray(this.starts[line], this.starts[line + 1] - 1));
-  },
+  /** @param {number} first @param {number} [end] @returns {string} without the last line's end */
+  text(first, end = first + 1) {
+    return this.decoder.decode(this.bytes.subarray(this.starts[first], this.starts[end] - 1));
+  }
 
-  /** Which lines hold the text, in any case of its ASCII letters.
-   * @param {string} text @returns {Uint8Array} */
-  search(text) {
-    const folded = Uint8Array.from({ length: 256 }, (_, c) => (c >= 65 && c <= 90 ? c + 32 : c));
-    const wanted = new TextEncoder().encode(text).map((c) => folded[c]);
-    const { bytes } = this;
-    const found = new Uint8Array(this.starts.length);
-    for (let at = 0, line = 0; at < bytes.length; at++) {
-      let same = 0;
-      while (same < wanted.length && folded[bytes[at + same]] === wanted[same]) same++;
-      if (same === wanted.length) found[line] = 1;
-      if (bytes[at] === 10) line++;
+  /** Which of some lines pass a test.
+   * @param {number} first @param {number} count @param {(line: string) => boolean} test
+   * @returns {Uint8Array} */
+  search(first, count, test) {
+    // Decoding line by line is slow, and all at once may not fit in a string.
+    const AT_ONCE = 4096;
+    const found = new Uint8Array(count);
+    for (let done = 0; done < count; done += AT_ONCE) {
+      const lines = this.text(first + done, first + Math.min(done + AT_ONCE, count)).split("\n");
+      lines.forEach((line, i) => (found[done + i] = Number(test(line))));
     }
     return found;
-  },
-};
+  }
+}
+
+const texts = new Lines();
+const breakdowns = new Lines();
+
+/** A traced event's fields, or a system call with its arguments.
+ * @param {Item} item @returns {string} */
+function textOf({ lane, index }) {
+  return texts.text(lane.firstLine + index);
+}

@@ -1,23 +1,46 @@
-// The flame graph: a button for each frame that is wide enough to see.
+// The flame graph: a button for each frame that is wide enough to see, and one for each run of
+// frames that are not.
 "use strict";
 
-/** @typedef {{frame: Frame, left: number, width: number}} Placed in pixels */
+/**
+ * @typedef {object} Run some of a frame's children that lie side by side
+ * @property {number} first
+ * @property {number} end
+ * @property {number} total
+ *
+ * @typedef {object} Box
+ * @property {Frame} frame
+ * @property {Run} [run] if the box is for these children of the frame, and so lies under it
+ * @property {number} left in pixels
+ * @property {number} width
+ * @property {Run} [undrawn] children that are too narrow even together
+ */
 
 const FRAME_HEIGHT = 20;
+const CHARACTER_WIDTH = 7.3;
 /** More would make the page slow to answer, so the narrowest wait for a zoom. */
 const BOXES_MAX = 1500;
+/** In pixels. A narrower run would be hard to click. */
+const RUN_WIDTH_MIN = 4;
+/** A run ends at this share of the graph's width, so that a zoom to it always shows more. */
+const RUN_SHARE = 1 / 8;
 const WAIT_MARKERS = ["[off-cpu]", "[preempted]"];
 
+const emptyFrame = new Frame({ unfold: () => [], holdsMatch: () => false }, 0);
+
 const flame = {
-  root: new Frame(0, undefined),
-  zoomed: new Frame(0, undefined),
-  /** By function, while there is a search. @type {boolean[]} */
-  matching: [],
-  /** @type {Map<Frame, HTMLElement>} */
+  root: emptyFrame,
+  zoomed: emptyFrame,
+  /** If the zoom is to only these of its children. @type {Run | undefined} */
+  run: undefined,
+  /** Row by row, from the left. @type {Map<EventTarget, Box>} */
   boxes: new Map(),
-  /** @type {WeakMap<EventTarget, Frame>} */
-  frames: new WeakMap(),
 };
+
+/** @param {Box} box @returns {number} */
+function rowOf({ frame, run }) {
+  return frame.depth + (run ? 1 : 0);
+}
 
 /** In a comparison. @param {Frame} frame @returns {[number, number]} */
 function oldAndNew(frame) {
@@ -37,8 +60,8 @@ function verdictOn(frame) {
 
 /** @param {Frame} frame @returns {string} */
 function describeFrame(frame) {
-  const [, module, inlined] = data.functions[frame.id];
-  const name = frame.name + (module ? ` (${inlined ? "inlined, " : ""}${module})` : "");
+  const { module } = functions[frame.id];
+  const name = frame.name + (module ? ` (${moduleOf(frame.id)})` : "");
   if (data.comparison) {
     const [before, after] = oldAndNew(frame);
     const verdict = verdictOn(frame);
@@ -74,99 +97,172 @@ function colourByChange(box, frame) {
   );
 }
 
-/** @param {Placed} placed @returns {HTMLElement} */
-function makeBox({ frame, left, width }) {
-  const [name, module, inlined] = data.functions[frame.id];
-  const box = make("button", "frame");
-  box.style.cssText = `left:${left}px;width:${width}px;top:${frame.depth * FRAME_HEIGHT}px;--hue:${hue(name, module)}`;
-  box.tabIndex = frame === flame.zoomed ? 0 : -1;
-  if (frame.depth < flame.zoomed.depth) box.classList.add("outer");
-  else if (data.comparison) colourByChange(box, frame);
+/** @param {Run} run @returns {string} */
+function nameRun({ first, end }) {
+  return `${formatCount(end - first)} narrow frame${end - first === 1 ? "" : "s"}`;
+}
+
+/** @param {Box} box @returns {string} */
+function describeBox({ frame, run }) {
+  if (!run) return describeFrame(frame);
+  const share = formatShare(run.total, flame.root.total);
+  return `${share} total, ${formatWeight(run.total)}: ${nameRun(run)}. Click to see them.`;
+}
+
+/** The form of a frame's name that says most in a width. The end of a qualified name is what tells
+ * it from others. @param {Frame} frame @param {number} width @returns {string} */
+function fitName(frame, width) {
+  const room = Math.floor((width - 6) / CHARACTER_WIDTH);
+  if (!frame.parent || frame.name.length <= room) return frame.name;
+  const { bareName } = functions[frame.id];
+  const method = bareName.split("(")[0].lastIndexOf("::");
+  if (bareName.length <= room || method < 0) return bareName;
+  return `…${bareName.slice(Math.min(method + 2, bareName.length - room + 1))}`;
+}
+
+/** @param {Frame} frame @param {Run | undefined} run of its children
+ * @returns {boolean} whether the search finds anything in them or under them */
+function runHoldsMatch(frame, run) {
+  const { search } = stacks;
+  if (!run || !search) return false;
+  return frame.children
+    .slice(run.first, run.end)
+    .some((child) => child.tree.holdsMatch(child, search));
+}
+
+/** @param {HTMLElement} button @param {Frame} frame @returns {void} */
+function colourFrame(button, frame) {
+  const { name, module, inlined } = functions[frame.id];
+  button.style.setProperty("--hue", String(hue(name, module)));
+  if (frame.depth < flame.zoomed.depth + (flame.run ? 1 : 0)) button.classList.add("outer");
+  else if (data.comparison) colourByChange(button, frame);
   else if (!module || module === "[process]")
-    box.classList.add(WAIT_MARKERS.includes(name) ? "waiting" : "marker");
-  if (inlined) box.classList.add("inlined");
-  if (frame.parent && flame.matching[frame.id]) box.classList.add("match");
-  if (width >= 24) box.textContent = frame.name;
-  else box.ariaLabel = frame.name;
-  flame.boxes.set(frame, box);
-  flame.frames.set(box, frame);
-  return box;
+    button.classList.add(WAIT_MARKERS.includes(name) ? "waiting" : "marker");
+  if (inlined) button.classList.add("inlined");
+  if (stacks.search?.functions[frame.id]) button.classList.add("match");
+}
+
+/** @param {Box} box @returns {HTMLElement} */
+function drawBox(box) {
+  const { frame, run, left, width } = box;
+  const button = make("button", run ? "frame run" : "frame");
+  button.style.cssText = `left:${left}px;width:${width}px;top:${rowOf(box) * FRAME_HEIGHT}px`;
+  button.tabIndex = frame === flame.zoomed && !run ? 0 : -1;
+  button.ariaLabel = run ? nameRun(run) : frame.name;
+  if (width >= 24) button.textContent = run ? nameRun(run) : fitName(frame, width);
+  if (!run) colourFrame(button, frame);
+  if (runHoldsMatch(frame, run ?? box.undrawn)) button.classList.add("holds-match");
+  flame.boxes.set(button, box);
+  return button;
+}
+
+/** Some of a frame's children, as many as weigh `most` together.
+ * @param {Frame} frame @param {number} first @param {number} limit the end of those to choose from
+ * @param {number} [most] @returns {Run} */
+function runOf({ children }, first, limit, most = Infinity) {
+  const run = { first, end: first, total: 0 };
+  while (run.end < limit && run.total < most) run.total += children[run.end++].total;
+  return run;
 }
 
 /** The zoomed frame and what is below it, or nothing if too many are `least` wide.
- * @param {number} width @param {number} least @returns {Placed[] | undefined} */
-function placeFrames(width, least) {
-  const scale = width / flame.zoomed.total;
-  const placed = [{ frame: flame.zoomed, left: 0, width }];
-  for (const { frame, left } of placed) {
-    let next = left;
-    for (const child of frame.children) {
-      if (child.total * scale < least) break;
-      placed.push({ frame: child, left: next, width: child.total * scale });
-      next += child.total * scale;
+ * @param {number} width @param {number} least @returns {Box[] | undefined} */
+function placeBoxes(width, least) {
+  const { total } = flame.run ?? flame.zoomed;
+  const scale = width / total;
+  /** @type {Box[]} */
+  const boxes = [{ frame: flame.zoomed, left: 0, width }];
+  for (const box of boxes) {
+    if (box.run) continue;
+    const { frame } = box;
+    const isTop = box === boxes[0];
+    const { first, end } = (isTop && flame.run) || { first: 0, end: frame.children.length };
+    let left = box.left;
+    let next = first;
+    for (; next < end && frame.children[next].total * scale >= least; next++) {
+      boxes.push({ frame: frame.children[next], left, width: frame.children[next].total * scale });
+      left += frame.children[next].total * scale;
     }
-    if (placed.length > BOXES_MAX && least < width / 8) return undefined;
+    while (next < end) {
+      const run = runOf(frame, next, end, RUN_SHARE * total);
+      // Nothing else leads to the zoomed frame's own children, so their runs are always drawn.
+      if (isTop || run.total * scale >= Math.max(least, RUN_WIDTH_MIN))
+        boxes.push({ frame, run, left, width: Math.max(run.total * scale, RUN_WIDTH_MIN) });
+      else box.undrawn = run;
+      left += run.total * scale;
+      next = run.end;
+    }
+    if (boxes.length > BOXES_MAX && least < RUN_SHARE * width) return undefined;
   }
-  return placed;
+  return boxes;
 }
 
 /** @returns {void} */
 function drawFlame() {
   const graph = element("graph");
-  const width = graph.clientWidth;
+  const width = Math.max(1, graph.clientWidth);
   flame.boxes.clear();
-  control("reset").disabled = flame.zoomed === flame.root;
-  if (graph.hidden) return;
   if (!flame.root.total) {
     graph.style.height = "";
-    graph.replaceChildren(make("p", "", whyNoSamples()));
+    graph.replaceChildren(make("p", "empty", whyNoSamples()));
     return;
   }
-  let placed;
-  for (let least = 1; !placed; least *= 2) placed = placeFrames(width, least);
-  graph.style.height = `${(placed[placed.length - 1].frame.depth + 1) * FRAME_HEIGHT}px`;
-
-  const boxes = document.createDocumentFragment();
+  let boxes;
+  for (let least = 1; !boxes; least *= 2) boxes = placeBoxes(width, least);
   for (let frame = flame.zoomed.parent; frame; frame = frame.parent)
-    boxes.prepend(makeBox({ frame, left: 0, width }));
-  for (const place of placed) boxes.append(makeBox(place));
-  graph.replaceChildren(boxes);
+    boxes.unshift({ frame, left: 0, width });
+  graph.style.height = `${(rowOf(boxes[boxes.length - 1]) + 1) * FRAME_HEIGHT}px`;
+  graph.replaceChildren(...boxes.map(drawBox));
 }
 
-/** @param {Frame} frame @returns {void} */
-function zoomFlame(frame) {
+/** @param {(box: Box) => boolean} test @returns {void} */
+function focusBox(test) {
+  const button = [...flame.boxes].find(([, box]) => test(box))?.[0];
+  /** @type {HTMLElement | undefined} */ (button)?.focus();
+}
+
+/** @returns {boolean} */
+function isZoomed() {
+  return flame.zoomed !== flame.root || flame.run !== undefined;
+}
+
+/** It also chooses the frame's function. @param {Frame} frame @param {Run} [run] @returns {void} */
+function zoomFlame(frame, run) {
   flame.zoomed = frame;
-  drawFlame();
-  flame.boxes.get(frame)?.focus();
+  flame.run = run;
+  stacks.chosen = frame.id;
+  drawStacks();
+  focusBox((box) => box.frame === frame && !box.run);
 }
 
-/** @param {Frame} frame @param {string} key @returns {Frame | undefined} */
-function neighbourOf(frame, key) {
-  if (key === "ArrowUp") return frame.parent;
-  if (key === "ArrowDown") return frame.children[0];
-  const row = [...flame.boxes.keys()].filter((other) => other.depth === frame.depth);
-  return row[row.indexOf(frame) + (key === "ArrowRight" ? 1 : -1)];
+/** @param {Box} from @param {string} key @returns {void} */
+function moveFocus(from, key) {
+  const parentOf = (/** @type {Box} */ { frame, run }) => (run ? frame : frame.parent);
+  if (key === "ArrowUp") return focusBox((box) => !box.run && box.frame === parentOf(from));
+  if (key === "ArrowDown") return focusBox((box) => !from.run && parentOf(box) === from.frame);
+  const row = [...flame.boxes.values()].filter((box) => rowOf(box) === rowOf(from));
+  const next = row[row.indexOf(from) + (key === "ArrowRight" ? 1 : -1)];
+  focusBox((box) => box === next);
 }
 
 /** @returns {void} */
 function startFlame() {
-  const graph = element("graph");
-  /** @param {string} type @param {(frame: Frame, event: Event) => void} handle @returns {void} */
-  function onFrames(type, handle) {
-    graph.addEventListener(type, (event) => {
-      const frame = event.target && flame.frames.get(event.target);
-      if (frame) handle(frame, event);
+  /** @param {string} type @param {(box: Box, event: Event) => void} handle @returns {void} */
+  function onBoxes(type, handle) {
+    element("graph").addEventListener(type, (event) => {
+      const box = event.target && flame.boxes.get(event.target);
+      if (box) handle(box, event);
     });
   }
-  onFrames("click", zoomFlame);
-  onFrames("mouseover", (frame) => tell(describeFrame(frame)));
-  onFrames("focusin", (frame) => tell(describeFrame(frame)));
-  onFrames("keydown", (frame, event) => {
+  onBoxes("click", ({ frame, run }) => zoomFlame(frame, run));
+  onBoxes("mouseover", (box) => showDetail(describeBox(box)));
+  onBoxes("focusin", (box) => showDetail(describeBox(box)));
+  onBoxes("keydown", (box, event) => {
     const { key } = /** @type {KeyboardEvent} */ (event);
     if (!key.startsWith("Arrow")) return;
     event.preventDefault();
-    flame.boxes.get(neighbourOf(frame, key) ?? frame)?.focus();
+    moveFocus(box, key);
   });
   element("reset").addEventListener("click", () => zoomFlame(flame.root));
-  window.addEventListener("resize", drawFlame);
+  window.addEventListener("resize", () => stacks.view === "graph" && drawFlame());
 }

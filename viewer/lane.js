@@ -1,54 +1,76 @@
-// One thread's items of one kind and level, in order of time. No two overlap.
+// A lane holds items of one thread and one kind, in order of time. No two of them overlap: those
+// that would are in lanes of different levels.
 "use strict";
 
-/** @typedef {"samples" | "waits" | "states" | "spans" | "points" | "calls"} Kind */
+/**
+ * @typedef {"samples" | "waits" | "states" | "spans" | "points" | "calls"} Kind
+ *
+ * @typedef {object} LaneData
+ * @property {Kind} kind
+ * @property {number} thread
+ * @property {number} count
+ * @property {number} [level] for spans, the depth
+ * @property {number} [state] of samples, waits and states
+ * @property {number} [measure] of samples and waits
+ * @property {boolean} [unplaced] its samples are of time that was spent at some moment before
+ *   theirs, and so belong to no span
+ * @property {boolean} [borrowsStacks] its waits have the stacks of earlier samples
+ * @property {number} [leastWeight] a lighter sample stands for this much, since others like it were
+ *   thinned out
+ */
 
-/** The levels of states and of waits. */
-const UNPLACED = 0; // samples of time that was spent at some moment before theirs
+/** The states of a thread. */
 const RUNNING = 1;
 const PREEMPTED = 2;
 const BLOCKED = 3;
 
 class Lane {
-  /** @param {Kind} kind @param {number} thread @param {number} level @param {number} count */
-  constructor(kind, thread, level, count) {
+  /** @param {LaneData} lane */
+  constructor(lane) {
+    const { kind, count } = lane;
     this.kind = kind;
-    this.thread = thread;
-    this.level = level;
+    this.thread = lane.thread;
     this.count = count;
+    this.level = lane.level ?? 0;
+    this.state = lane.state ?? 0;
+    this.measure = lane.measure ?? -1;
+    this.unplaced = lane.unplaced ?? false;
+    this.borrowsStacks = lane.borrowsStacks ?? false;
+    this.leastWeight = lane.leastWeight ?? 0;
+    this.sampled = kind === "samples" || kind === "waits";
+    this.traced = kind === "spans" || kind === "points";
+
     this.starts = new Float64Array(count);
-    /** A sample's is its weight, and it takes no time. */
     this.durations = new Float64Array(count);
     /** A short wait weighs more than it lasts, since it stands for those that no tick saw. */
-    this.weights = kind === "waits" ? new Float64Array(count) : this.durations;
-    /** A node, a shape or a call's name. */
+    this.weights = this.sampled ? new Float64Array(count) : this.durations;
+    /** A node of the call tree, a shape or a system call's name. */
     this.what = new Uint32Array(count);
-    /** A set of labels, or where in `values` the item's counters are. */
-    this.more = new Uint32Array(kind === "states" || kind === "calls" ? 0 : count);
-    /** @type {number[]} */
+    /** A sample's set of labels. */
+    this.labels = new Uint32Array(this.sampled ? count : 0);
+    /** The further numbers that some items have, and where those of each item begin.
+     * @type {number[]} */
     this.values = [];
+    this.firstValues = new Uint32Array(this.traced || this.borrowsStacks ? count : 0);
     /** Of its first item, among the texts. */
     this.firstLine = 0;
-    /** An item with a smaller duration stands for this much, since others were thinned out. */
-    this.leastWeight = 0;
-    /** @type {Float64Array | undefined} of the items before each */
+    /** @type {Float64Array | undefined} the weight of all the items before each */
     this.sums = undefined;
-  }
-
-  /** Whether its samples count in shares of time, but in no span and at no moment.
-   * @returns {boolean} */
-  isUnplaced() {
-    return (this.kind === "samples" || this.kind === "waits") && this.level === UNPLACED;
   }
 
   /** @param {number} i @returns {number} */
   end(i) {
-    return this.kind === "samples" ? this.starts[i] : this.starts[i] + this.durations[i];
+    return this.starts[i] + this.durations[i];
   }
 
   /** @param {number} i @returns {number} */
   weight(i) {
     return Math.max(this.weights[i], this.leastWeight);
+  }
+
+  /** @param {number} i @param {number} which of its further numbers @returns {number} */
+  value(i, which) {
+    return this.values[this.firstValues[i] + which];
   }
 
   /** The first item that starts at `time` or later. @param {number} time @returns {number} */
@@ -71,7 +93,7 @@ class Lane {
   /** The part of an item's weight that lies in a range which it meets.
    * @param {number} i @param {number} from @param {number} to @returns {number} */
   weightWithin(i, from, to) {
-    const length = this.end(i) - this.starts[i];
+    const length = this.durations[i];
     if (!length) return this.weight(i);
     return (this.weight(i) * (Math.min(to, this.end(i)) - Math.max(from, this.starts[i]))) / length;
   }
@@ -91,12 +113,12 @@ class Lane {
     return head + this.sums[last] - this.sums[first + 1] + this.weightWithin(last, from, to);
   }
 
-  /** The longest item in a range, or -1.
+  /** The heaviest item in a range, or -1. But for samples, that is the longest.
    * @param {number} from @param {number} to @returns {number} */
-  longest(from, to) {
+  heaviest(from, to) {
     let best = -1;
     for (let i = this.firstAt(from); i < this.count && this.starts[i] < to; i++) {
-      if (best < 0 || this.durations[i] > this.durations[best]) best = i;
+      if (best < 0 || this.weights[i] > this.weights[best]) best = i;
     }
     return best;
   }
@@ -106,20 +128,15 @@ class Lane {
 class CounterLane extends Lane {
   /** @param {number} thread @param {number} room */
   constructor(thread, room) {
-    super("states", thread, 0, room);
+    super({ kind: "states", thread, count: room });
     this.count = 0;
-    this.amounts = new Float64Array(room);
+    this.weights = new Float64Array(room);
   }
 
   /** @param {number} start @param {number} duration @param {number} amount @returns {void} */
   add(start, duration, amount) {
     this.starts[this.count] = start;
     this.durations[this.count] = duration;
-    this.amounts[this.count++] = amount;
-  }
-
-  /** @param {number} i @returns {number} */
-  weight(i) {
-    return this.amounts[i];
+    this.weights[this.count++] = amount;
   }
 }

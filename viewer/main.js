@@ -1,55 +1,45 @@
 // Loading the data, and starting each part of the page.
 "use strict";
 
-/** @returns {string[]} a sentence for each kind of which the page holds only a part */
-function thinningNotes() {
-  /** @type {Record<string, string>} */
-  const names = {
-    samples: "samples",
-    waits: "samples of waits",
-    states: "changes of state",
-    spans: "spans",
-    points: "tracepoint events",
-    calls: "system calls",
-  };
-  const notes = Object.entries(timeline.thinned).map(([kind, { seen, kept, threshold }]) => {
-    const sampled = kind === "samples" || kind === "waits";
-    const which = sampled
-      ? "at random, weighted to stand for all"
-      : kind === "points"
-        ? "at random"
-        : `with all of ${formatTime(threshold)} or more`;
-    return `Thinned: this page holds ${formatCount(kept)} of ${formatCount(seen)} ${names[kind]}, ${which}. Export a part with --from and --to to see them all.`;
-  });
-  if (timeline.lossCount > timeline.losses.length) {
-    notes.push(
-      `Thinned: only the first ${formatCount(timeline.losses.length)} of ${formatCount(timeline.lossCount)} losses are marked.`,
-    );
-  }
-  return notes;
+/** Takes back the innermost of the user's choices. @returns {void} */
+function stepOut() {
+  if (isZoomed() || stacks.chosen) return zoomFlame(flame.root);
+  stacks.patterns = { focus: [], hide: [] };
+  clearFilters();
 }
 
-/** @returns {void} */
-function showHeader() {
-  document.title = `${data.title} - ownperf`;
-  element("title").textContent = element("title").title = data.title;
-  element("summary").append(...data.summary.map((line) => make("li", "", `${line} `)));
-  if (data.timeline)
-    element("summary").prepend(...thinningNotes().map((line) => make("li", "warning", line)));
+/** Enter leaves a field, so that keys work again. Esc empties it as well.
+ * @param {HTMLInputElement} field @returns {void} */
+function bindFieldKeys(field) {
+  field.addEventListener("keydown", (event) => {
+    if (event.key !== "Enter" && event.key !== "Escape") return;
+    if (event.key === "Escape" && field.value) {
+      field.value = "";
+      field.dispatchEvent(new Event("input"));
+    }
+    field.blur();
+  });
 }
 
 /** @returns {void} */
 function startKeys() {
   const showKeys = () => /** @type {HTMLDialogElement} */ (element("keys")).showModal();
+  const toggleView = (/** @type {string} */ view) =>
+    showView(stacks.view === view ? "graph" : view);
   element("show-keys").addEventListener("click", showKeys);
+  element("span-keys").hidden = element("span-panel").hidden;
+  element("timeline-keys").hidden = !hasTimeline();
+  element("filter-keys").hidden = !data.timeline;
+  document.querySelectorAll("input").forEach(bindFieldKeys);
   bindKeys(document.documentElement, {
     "?": showKeys,
     "/": () => control("search").select(),
-    f: () => showTable(element("table").hidden),
+    f: () => toggleView("table"),
+    c: () => toggleView("callers"),
     i: invert,
-    escape: () => (flame.zoomed !== flame.root ? zoomFlame(flame.root) : clearFilters()),
+    escape: stepOut,
   });
-  if (!tracks.length) return;
+  if (!hasTimeline()) return;
   bindKeys(document.documentElement, {
     w: () => zoomView(0.5),
     s: () => zoomView(2),
@@ -69,33 +59,24 @@ async function start() {
     field.setAttribute("autocomplete", "off");
   showHeader();
   await loadNumbers();
-  await texts.load();
+  await texts.load("texts");
+  await breakdowns.load("breakdowns");
   if (data.comparison) showChanges(data.comparison);
   if (data.timeline) {
     startFilters();
     startTimeline();
-    await breathe();
     startSpans();
-    // Without spans, switches or system calls the panel would only repeat the flame graph's total.
-    element("side").hidden = lanes.every(({ kind }) => kind === "samples" || kind === "points");
-    filterListeners.push(showAccount);
-    await breathe();
+    startBreakdown();
   }
   startStacks();
   startKeys();
-  setFilters({});
-  tell(
-    flame.root.total
-      ? "Click a frame to zoom. Callers are above and callees below; width is share of samples."
-      : whyNoSamples(),
-  );
+  await yieldToBrowser();
+  startAddress();
 }
 
 start()
   .catch((error) => {
-    element("summary").prepend(
-      make("li", "warning", `This page is damaged, or the browser is too old for it: ${error}`),
-    );
+    showWarning(`This page is damaged, or the browser is too old for it: ${error}`);
     throw error;
   })
   .finally(() => (document.body.ariaBusy = "false"));

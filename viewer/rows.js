@@ -18,7 +18,7 @@
  * @property {Lane} [spans]
  */
 
-/** By level. The style sheet has a colour of each name. */
+/** By state. The style sheet has a colour of each name. */
 const STATE_NAMES = ["", "running", "preempted", "waiting"];
 const SPAN_ROWS_MAX = 16;
 
@@ -27,7 +27,7 @@ const SPAN_ROWS_MAX = 16;
 function paintShares({ context, width, from, step, colour }, parts, height) {
   const filled = new Float32Array(width);
   for (const lane of parts) {
-    context.fillStyle = colour(STATE_NAMES[lane.level]);
+    context.fillStyle = colour(STATE_NAMES[lane.state]);
     // Runs of equal columns are one rectangle.
     for (let x = 0, start = 0, top = 0, size = 0; x <= width; x++) {
       const share = x < width ? lane.sum(from + x * step, from + (x + 1) * step) / step : 0;
@@ -71,28 +71,28 @@ function paintLabel({ context, colour }, text, left, width, height) {
 /** @param {Item} item @returns {string} */
 function describeTraced(item) {
   const { lane, index } = item;
-  const shape = timeline.shapes[lane.what[index]];
+  const shape = shapeOf(item);
   const length =
     lane.kind === "spans"
       ? `${formatTime(lane.durations[index])}${shape.unfinished ? ", unfinished" : ""}: `
       : "";
-  const counters = shape.counters.map((name, i) => ` ${name}=${lane.values[lane.more[index] + i]}`);
-  return `${length}${shape.name} ${texts.of(item)}${counters.join("")}`;
+  const counters = shape.counters.map((name, i) => ` ${name}=${lane.value(index, i)}`);
+  return `${length}${shape.name} ${textOf(item)}${counters.join("")}`;
 }
 
 /** @param {number} node @returns {string} */
 function describeStack(node) {
   const names = [];
   for (; node && names.length < 12; node = nodes.parents[node])
-    names.push(data.functions[nodes.functions[node]][0]);
+    names.push(functions[nodes.functions[node]].bareName);
   return names.join(" < ");
 }
 
 /** @param {Lane[]} candidates @param {number} from @param {number} to
- * @returns {Item | undefined} the longest item of the lane that covers most */
+ * @returns {Item | undefined} the heaviest item of the lane that covers most */
 function mainItem(candidates, from, to) {
   const lane = [...candidates].sort((a, b) => b.sum(from, to) - a.sum(from, to))[0];
-  const index = lane ? lane.longest(from, to) : -1;
+  const index = lane ? lane.heaviest(from, to) : -1;
   return index < 0 ? undefined : { lane, index };
 }
 
@@ -105,7 +105,7 @@ function stateRow(states) {
     describe(from, to) {
       const item = mainItem(states, from, to);
       return item
-        ? `${STATE_NAMES[item.lane.level]} for ${formatTime(item.lane.durations[item.index])}`
+        ? `${STATE_NAMES[item.lane.state]} for ${formatTime(item.lane.durations[item.index])}`
         : "state not known";
     },
   };
@@ -123,6 +123,7 @@ function sampleRow(samples, waits, height) {
       paintShares(brush, waits, 4);
       context.translate(0, 2 - height / 2);
       context.fillStyle = brush.colour("running");
+      const isTime = shownMeasure().unit === "nanoseconds";
       for (const lane of samples) {
         paintItems(brush, lane, (_, left) => {
           const share = isTime ? lane.sum(from + left * step, from + (left + 1) * step) / step : 1;
@@ -134,8 +135,8 @@ function sampleRow(samples, waits, height) {
     describe(from, to) {
       const item = mainItem(samples, from, to) ?? mainItem(waits, from, to);
       if (!item) return "no sample";
-      const labels = (timeline.labels[item.lane.more[item.index]] ?? [])
-        .map((label) => ` ${label}`)
+      const labels = (timeline.labels[item.lane.labels[item.index]] ?? [])
+        .map(([key, value]) => ` ${key}=${value}`)
         .join("");
       return `sample of ${formatWeight(item.lane.weights[item.index])}${labels}: ${describeStack(item.lane.what[item.index])}`;
     },
@@ -152,7 +153,7 @@ function itemRow(lane, title, height, colourOf, labelOf, describe) {
     paint: (brush) =>
       paintItems(brush, lane, (index, left, width) => {
         brush.context.fillStyle = colourOf(brush, lane.what[index]);
-        // There is no room for a gap, and a crowd must not look like one long item.
+        // There is no room for a gap, and many short items must not look like one long item.
         brush.context.globalAlpha = width > 2 || left % 2 ? 1 : 0.6;
         brush.context.fillRect(left, 0, width > 2 ? width - 1 : width, height);
         brush.context.globalAlpha = 1;
@@ -173,7 +174,7 @@ function spanRow(lane) {
     return `hsl(${[215, 28, 175, 330, 55, 255, 95, 5][rank % 8]} ${brush.colour("fill")})`;
   };
   /** @type {(item: Item) => string} */
-  const labelOf = (item) => `${timeline.shapes[lane.what[item.index]].name} ${texts.of(item)}`;
+  const labelOf = (item) => `${shapeOf(item).name} ${textOf(item)}`;
   return {
     ...itemRow(lane, lane.level ? "" : "spans", 15, colourOf, labelOf, describeTraced),
     spans: lane,
@@ -183,13 +184,13 @@ function spanRow(lane) {
 /** @param {Lane} lane @returns {Row} */
 function callRow(lane) {
   /** @type {(item: Item) => string} */
-  const describe = (item) => `${formatTime(lane.durations[item.index])}: ${texts.of(item)}`;
+  const describe = (item) => `${formatTime(lane.durations[item.index])}: ${textOf(item)}`;
   return itemRow(
     lane,
-    "system calls",
+    lane.level ? "" : "system calls",
     14,
     (brush) => brush.colour("call"),
-    (item) => texts.of(item),
+    (item) => textOf(item),
     describe,
   );
 }
@@ -201,7 +202,7 @@ function counterLane(lane, name) {
   const places = timeline.shapes.map((shape) => shape.counters.indexOf(name));
   for (let i = 0, time = 0, total = Infinity; i < lane.count; i++) {
     if (places[lane.what[i]] < 0) continue;
-    const value = lane.values[lane.more[i] + places[lane.what[i]]];
+    const value = lane.value(i, places[lane.what[i]]);
     if (lane.kind === "spans") counter.add(lane.starts[i], lane.durations[i], value);
     else if (value >= total) counter.add(time, lane.starts[i] - time, value - total);
     time = lane.starts[i];
@@ -231,7 +232,7 @@ function counterRow(source, name) {
       });
     },
     describe(from, to) {
-      const index = lane().longest(from, to);
+      const index = lane().heaviest(from, to);
       if (index < 0) return `${name} was not read here`;
       return `${name}: ${formatCounter(name, lane().weight(index))} in ${formatTime(lane().durations[index])}`;
     },
@@ -280,7 +281,7 @@ function rowsOf(thread) {
   /** @type {Kind[]} */
   const kinds = ["states", "samples", "waits", "spans", "points", "calls"];
   const [states, samples, waits, spans, points, calls] = kinds.map((kind) =>
-    lanesOf(thread, kind).filter((lane) => !lane.isUnplaced()),
+    lanesOf(thread, kind).filter((lane) => !lane.unplaced && (!lane.sampled || isMeasured(lane))),
   );
   const losses = timeline.losses.filter((loss) => loss.thread === thread);
   const spanRows = spans.slice(0, SPAN_ROWS_MAX).map(spanRow);

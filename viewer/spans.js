@@ -4,45 +4,70 @@
 const LIST_PAGE = 100;
 
 /** Each name's place, by total time. */
-const spanRanks = new Map(data.timeline?.spanNames.map(([name], rank) => [name, rank]));
+const spanRanks = new Map(data.timeline?.spanNames.map(({ name }, rank) => [name, rank]));
 
 const spanList = {
   /** Those that the name and the search keep. @type {SpanSet} */
-  set: { title: "", has: () => true },
+  set: { name: "", search: "", title: "", has: () => true },
+  /** The one thread whose spans are listed. @type {number | undefined} */
+  thread: undefined,
   /** The slowest of them. @type {Item[]} */
   items: [],
   count: 0,
+  /** How the list was when a span was last selected.
+   * @type {{span: Item, thread: number | undefined, length: number} | undefined} */
+  last: undefined,
 };
 
-/** The spans with the highest scores, found without sorting them all.
- * @param {SpanSet["has"]} has @param {(duration: number) => number} score @param {number} wanted
- * @returns {{items: Item[], count: number}} and how many there are in all */
-function bestSpans(has, score, wanted) {
-  /** @type {(Item & {score: number})[]} */
+/** @param {string} name a value of the menu of names @param {string} search @returns {SpanSet} */
+function spanSet(name, search) {
+  const wanted = timeline.spanNames[Number(name)]?.name;
+  const named = timeline.shapes.map((shape) => wanted === undefined || shape.name === wanted);
+  const test = fieldTest(search);
+  const found = new Map(
+    lanes
+      .filter((lane) => search && lane.kind === "spans")
+      .map((lane) => [lane, texts.search(lane.firstLine, lane.count, test)]),
+  );
+  return {
+    name,
+    search,
+    title: `every ${wanted ?? "span"}${search ? ` with ${search}` : ""}`,
+    has: (lane, index) => named[lane.what[index]] && (!search || found.get(lane)?.[index] === 1),
+  };
+}
+
+/** Finds the slowest without sorting them all.
+ * @param {number} wanted @returns {{items: Item[], count: number}} and how many there are in all */
+function slowestSpans(wanted) {
+  const { set, thread } = spanList;
+  /** @type {(Item & {duration: number})[]} */
   const items = [];
-  let least = -Infinity;
+  let least = -1;
   let count = 0;
-  const keepBest = () => items.sort((a, b) => b.score - a.score).splice(wanted);
-  for (const lane of lanes.filter(({ kind }) => kind === "spans")) {
+  const dropFastest = () => items.sort((a, b) => b.duration - a.duration).splice(wanted);
+  for (const lane of lanes) {
+    if (lane.kind !== "spans" || (thread !== undefined && lane.thread !== thread)) continue;
     for (let index = 0; index < lane.count; index++) {
-      if (!has(lane, index)) continue;
+      if (!set.has(lane, index)) continue;
       count++;
-      if (score(lane.durations[index]) <= least) continue;
-      if (items.push({ lane, index, score: score(lane.durations[index]) }) === 2 * wanted)
-        least = keepBest()[0].score;
+      const duration = lane.durations[index];
+      if (duration <= least) continue;
+      items.push({ lane, index, duration });
+      if (items.length === 2 * wanted) least = dropFastest()[0].duration;
     }
   }
-  keepBest();
+  dropFastest();
   return { items, count };
 }
 
 /** @param {Item} span @param {number} place @returns {HTMLElement} */
 function spanOption(span, place) {
   const { lane, index } = span;
-  const shape = timeline.shapes[lane.what[index]];
-  const name = control("span-name").value === "all" ? `${shape.name} ` : "";
+  const shape = shapeOf(span);
+  const name = spanList.set.name === "all" ? `${shape.name} ` : "";
   const rest =
-    texts.of(span) || `at ${formatMoment(lane.starts[index], 1e6)} in ${threadName(lane.thread)}`;
+    textOf(span) || `at ${formatMoment(lane.starts[index], 1e6)} in ${threadName(lane.thread)}`;
   const option = make(
     "li",
     "",
@@ -62,12 +87,11 @@ function spanOption(span, place) {
 
 /** @param {number} wanted @returns {void} */
 function listSpans(wanted) {
-  Object.assign(
-    spanList,
-    bestSpans(spanList.set.has, (duration) => duration, wanted),
-  );
+  const thread = (spanList.thread = filters.thread);
+  Object.assign(spanList, slowestSpans(wanted));
+  const none = `No span${thread === undefined ? "" : ` of ${threadName(thread)}`} matches.`;
   element("spans").replaceChildren(
-    ...(spanList.count ? spanList.items.map(spanOption) : [make("li", "", "No span matches.")]),
+    ...(spanList.count ? spanList.items.map(spanOption) : [make("li", "", none)]),
   );
   markSelectedSpan();
 }
@@ -91,6 +115,14 @@ function markSelectedSpan() {
   element("spans").setAttribute("aria-activedescendant", place < 0 ? "" : `span-${place}`);
 }
 
+/** @returns {void} */
+function followFilters() {
+  const { span, thread } = filters;
+  if (thread === spanList.thread) markSelectedSpan();
+  else listSpans(Math.max(LIST_PAGE, spanList.last?.length ?? 0));
+  if (span) spanList.last = { span, thread, length: spanList.items.length };
+}
+
 /** @param {number} place in the list @returns {void} */
 function goToSpan(place) {
   if (place >= spanList.items.length) listMoreSpans();
@@ -100,25 +132,24 @@ function goToSpan(place) {
   zoomToSelection();
   scrollToThread(span.lane.thread);
   element(`span-${place}`).scrollIntoView({ block: "nearest" });
-  tell(describeTraced(span));
+  showDetail(describeTraced(span));
 }
 
-/** @param {number} by @returns {void} */
+/** After a look at what other threads did during a span, it goes on from that span.
+ * @param {number} by @returns {void} */
 function stepSpan(by) {
+  const { last } = spanList;
+  if (last && !filters.span) {
+    const { from, to } = rangeOf(last.span);
+    if (filters.range?.from === from && filters.range.to === to)
+      setFilters({ span: last.span, thread: last.thread });
+  }
   goToSpan(Math.max(0, selectedPlace() + by));
 }
 
 /** @returns {void} */
 function chooseSpans() {
-  const name = timeline.spanNames[Number(control("span-name").value)]?.[0];
-  const text = control("span-search").value.trim();
-  const named = timeline.shapes.map((shape) => name === undefined || shape.name === name);
-  const found = text ? texts.search(text) : undefined;
-  spanList.set = {
-    title: `every ${name ?? "span"}${text ? ` with ${text}` : ""}`,
-    has: (lane, index) =>
-      named[lane.what[index]] && (!found || found[lane.firstLine + index] === 1),
-  };
+  spanList.set = spanSet(control("span-name").value, control("span-search").value.trim());
   element("spans").scrollTop = 0;
   listSpans(LIST_PAGE);
 }
@@ -128,18 +159,14 @@ function startSpans() {
   if (!lanes.some((lane) => lane.kind === "spans")) return;
   const list = element("spans");
   element("span-panel").hidden = false;
-  timeline.spanNames.forEach(([name, count], i) =>
+  timeline.spanNames.forEach(({ name, count }, i) =>
     element("span-name").append(new Option(`${name} (${formatCount(count)})`, String(i))),
   );
   element("span-name").append(new Option("All names", "all"));
   element("span-name").addEventListener("change", chooseSpans);
   element("span-search").addEventListener("input", chooseSpans);
   element("span-all").addEventListener("click", () =>
-    setFilters(
-      filters.span
-        ? { spans: spanList.set, range: undefined, thread: undefined }
-        : { spans: spanList.set },
-    ),
+    setFilters({ spans: spanList.set, range: filters.span ? undefined : filters.range }),
   );
   list.addEventListener("scroll", () => {
     if (list.scrollTop + 2 * list.clientHeight > list.scrollHeight) listMoreSpans();
@@ -150,6 +177,5 @@ function startSpans() {
     home: () => goToSpan(0),
     enter: () => stepSpan(0),
   });
-  filterListeners.push(markSelectedSpan);
-  chooseSpans();
+  filterListeners.push(followFilters);
 }

@@ -20,8 +20,24 @@ function make(tag, classes, ...children) {
   return made;
 }
 
-/** Says what is under the pointer or has the focus. @param {string} text @returns {void} */
-function tell(text) {
+/** @param {string} classes @param {string} text @param {() => void} action
+ * @returns {HTMLElement} */
+function makeButton(classes, text, action) {
+  const button = make("button", classes, text);
+  button.addEventListener("click", action);
+  return button;
+}
+
+/** A chip shows a filter, and a click on it removes that.
+ * @param {string} text @param {() => void} remove @returns {HTMLElement} */
+function makeChip(text, remove) {
+  const chip = makeButton("chip", text, remove);
+  chip.title = `Remove the filter: ${text}`;
+  return chip;
+}
+
+/** The bottom line says what is under the pointer or has the focus. @param {string} text @returns {void} */
+function showDetail(text) {
   element("detail").textContent = text;
 }
 
@@ -37,6 +53,34 @@ function formatTime(nanoseconds) {
   for (; value >= 999.5 && unit < 3; unit++) value /= 1000;
   const digits = !unit || value >= 99.95 ? 0 : value >= 9.995 ? 1 : 2;
   return nanoseconds ? `${value.toFixed(digits)} ${["ns", "µs", "ms", "s"][unit]}` : "0";
+}
+
+/** @param {number} bytes @returns {string} */
+function formatBytes(bytes) {
+  let value = bytes;
+  let unit = 0;
+  for (; value >= 1023.5 && unit < 4; unit++) value /= 1024;
+  const digits = !unit || value >= 99.95 ? 0 : value >= 9.995 ? 1 : 2;
+  return `${value.toFixed(digits)} ${["B", "KiB", "MiB", "GiB", "TiB"][unit]}`;
+}
+
+/** @param {number} amount
+ * @param {string} unit "nanoseconds", "bytes", "count", or the name of whatever is counted
+ * @returns {string} */
+function formatAmount(amount, unit) {
+  if (unit === "nanoseconds") return formatTime(amount);
+  if (unit === "bytes") return formatBytes(amount);
+  return formatCount(amount) + (unit === "count" ? "" : ` ${unit}`);
+}
+
+/** @param {string} name of a counter @returns {boolean} */
+function isClock(name) {
+  return /^(task|cpu)-clock$/i.test(name);
+}
+
+/** @param {string} name @param {number} value @returns {string} */
+function formatCounter(name, value) {
+  return isClock(name) ? formatTime(value) : formatCount(value);
 }
 
 /** A moment, with the digits that tell apart two which are `step` from each other.
@@ -60,6 +104,13 @@ function formatChange(before, after) {
 /** @param {number} value @param {number} least @param {number} most @returns {number} */
 function clamp(value, least, most) {
   return Math.max(least, Math.min(most, value));
+}
+
+/** @param {Float64Array | Uint32Array | number[]} values @returns {number} */
+function sumOf(values) {
+  let sum = 0;
+  for (let i = 0; i < values.length; i++) sum += values[i];
+  return sum;
 }
 
 /** @param {string} text @returns {number} */

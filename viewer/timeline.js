@@ -50,10 +50,10 @@ function scrollToThread(thread) {
 /** @param {number} by @returns {void} */
 function stepThread(by) {
   const threads = [undefined, ...tracks.map((track) => track.thread).filter(Boolean)];
-  const thread = threads[clamp(threads.indexOf(filters.thread) + by, 0, threads.length - 1)];
+  const thread = threads[clamp(threads.indexOf(chosenThread()) + by, 0, threads.length - 1)];
   setFilters({ thread });
   scrollToThread(thread);
-  tell(thread === undefined ? "all threads" : threadName(thread));
+  showDetail(thread === undefined ? "all threads" : threadName(thread));
 }
 
 /** @param {MouseEvent} event @returns {TimeRange} what the pointer may mean */
@@ -66,23 +66,26 @@ function hoverTimeline(event) {
   const { track, row } = placeAt(event.offsetY);
   const { from, to } = timeNear(event);
   const inGutter = event.offsetX < GUTTER;
-  const onSpan = !inGutter && row?.spans && row.spans.longest(from, to) >= 0;
+  const onSpan = !inGutter && row?.spans && row.spans.heaviest(from, to) >= 0;
   canvas.style.cursor = inGutter || onSpan ? "pointer" : "";
-  if (inGutter) tell(track?.thread ? threadName(track.thread) : "");
-  else tell(`${formatMoment(timeAt(event.offsetX), timeStep())}  ${row?.describe(from, to) ?? ""}`);
+  if (inGutter) showDetail(track?.thread ? threadName(track.thread) : "");
+  else
+    showDetail(
+      `${formatMoment(timeAt(event.offsetX), timeStep())}  ${row?.describe(from, to) ?? ""}`,
+    );
 }
 
 /** @param {MouseEvent} event @returns {void} */
 function clickTimeline(event) {
   const { track, row } = placeAt(event.offsetY);
   const { from, to } = timeNear(event);
-  const index = row?.spans?.longest(from, to) ?? -1;
+  const index = row?.spans?.heaviest(from, to) ?? -1;
   if (event.offsetX < GUTTER)
     setFilters({
       thread: track?.thread === filters.thread ? undefined : track?.thread || undefined,
     });
   else if (row?.spans && index >= 0) selectSpan({ lane: row.spans, index });
-  else setFilters(filters.span ? { range: undefined, thread: undefined } : { range: undefined });
+  else setFilters({ range: undefined });
 }
 
 /** Selects a range, or with Shift or the middle button pans. @param {PointerEvent} down @returns {void} */
@@ -104,7 +107,7 @@ function dragTimeline(down) {
         from: timeAt(Math.min(origin, offsetX)),
         to: timeAt(Math.max(origin, offsetX)),
       };
-      tell(`${formatTime(view.dragged.to - view.dragged.from)} selected`);
+      showDetail(`${formatTime(view.dragged.to - view.dragged.from)} selected`);
       repaint();
     },
     { signal },
@@ -113,8 +116,7 @@ function dragTimeline(down) {
     "pointerup",
     (up) => {
       const range = view.dragged;
-      if (range && range.to > range.from)
-        setFilters(filters.span ? { range, thread: undefined } : { range });
+      if (range && range.to > range.from) selectRange(range);
       else if (!moved && !pans) clickTimeline(up);
     },
     { signal },
@@ -142,13 +144,13 @@ function wheelTimeline(event) {
 
 /** @returns {void} */
 function showLegend() {
-  const { switches, wall } = timeline.sources;
+  const { switches } = timeline.sources;
   const has = (/** @type {Kind} */ kind) => lanes.some((lane) => lane.kind === kind);
   /** @type {[string, string, boolean][]} */
   const entries = [
     ["running", switches ? "running" : "sampled on a CPU", switches || has("samples")],
-    ["preempted", "preempted", switches || wall],
-    ["waiting", switches ? "waiting" : "sampled waiting", switches || wall],
+    ["preempted", "preempted", switches || has("waits")],
+    ["waiting", switches ? "waiting" : "sampled waiting", switches || has("waits")],
     ["call", "system call", has("calls")],
     ["loss", "lost", timeline.losses.length > 0],
   ];
@@ -159,13 +161,19 @@ function showLegend() {
   }
 }
 
+/** @returns {boolean} */
+function hasTimeline() {
+  return !element("timeline").hidden;
+}
+
 /** @returns {void} */
 function startTimeline() {
-  layOutTracks();
-  if (!tracks.length) return;
+  if (lanes.every((lane) => lane.unplaced) && !timeline.losses.length) return;
   element("timeline").hidden = false;
+  element("thread-search").hidden = lanesOfThread.size < 2;
+  element("thread-search").addEventListener("input", layOutTracks);
+  element("measure").addEventListener("change", layOutTracks);
   showLegend();
-  showAllTime();
   canvas.addEventListener("pointermove", hoverTimeline);
   canvas.addEventListener("pointerdown", dragTimeline);
   canvas.addEventListener("wheel", wheelTimeline, { passive: false });
@@ -175,7 +183,7 @@ function startTimeline() {
     arrowdown: () => stepThread(1),
     arrowleft: () => panView(-0.2),
     arrowright: () => panView(0.2),
-    enter: () => setFilters({ range: { from: view.from, to: view.to } }),
+    enter: () => selectRange(view),
   });
   element("zoom-in").addEventListener("click", () => zoomView(0.5));
   element("zoom-out").addEventListener("click", () => zoomView(2));

@@ -7,10 +7,12 @@
  * @property {number} top below the axis
  * @property {number} height
  * @property {{row: Row, top: number}[]} rows
+ * @property {string} [heading] in place of rows, above the threads of a process
  */
 
 const GUTTER = 220;
 const AXIS_HEIGHT = 22;
+const HEADING_HEIGHT = 20;
 const ROW_GAP = 2;
 const TRACK_PADDING = 4;
 const SHORTEST_VIEW = 100;
@@ -22,35 +24,71 @@ const tracks = [];
  * @type {TimeRange & {dragged?: TimeRange, pending: boolean}} */
 const view = { from: 0, to: 1, pending: false };
 
-/** Threads with spans come first, then the busiest. @returns {void} */
-function layOutTracks() {
-  const ranked = [...lanesOfThread.keys()].map((thread) => ({
-    thread,
-    traced: Math.min(1, lanesOf(thread, "spans").length),
-    samples: lanesOf(thread, "samples")[0]?.count ?? 0,
-  }));
-  // Threads that are about as busy stay in the order of their starting.
-  const magnitude = (/** @type {number} */ count) => Math.floor(Math.log2(count + 1) / 3);
-  ranked.sort(
-    (a, b) =>
-      b.traced - a.traced || magnitude(b.samples) - magnitude(a.samples) || a.thread - b.thread,
-  );
-  let top = 0;
-  for (const thread of new Set([
-    0,
-    ...ranked.map((entry) => entry.thread),
-    ...timeline.losses.map((loss) => loss.thread),
-  ])) {
-    let height = TRACK_PADDING;
-    const rows = rowsOf(thread).map((row) => ({
-      row,
-      top: (height += row.height + ROW_GAP) - row.height - ROW_GAP,
-    }));
-    if (!rows.length) continue;
-    tracks.push({ thread, top, height: height + TRACK_PADDING - ROW_GAP, rows });
-    top += height + TRACK_PADDING - ROW_GAP;
+/** The threads that the search keeps, by process. Those with spans come first, then the busiest.
+ * @returns {Map<number, number[]>} */
+function threadsByProcess() {
+  const wanted = control("thread-search").value.trim().toLowerCase();
+  const all = new Set([...lanesOfThread.keys(), ...timeline.losses.map((loss) => loss.thread)]);
+  const ranked = [...all].filter(Boolean).map((thread) => {
+    const samples = sumOf(lanesOf(thread, "samples").map((lane) => lane.count));
+    return {
+      thread,
+      traced: Math.min(1, lanesOf(thread, "spans").length),
+      // Threads that are about as busy stay in the order of their starting.
+      busy: Math.floor(Math.log2(samples + 1) / 3),
+    };
+  });
+  ranked.sort((a, b) => b.traced - a.traced || b.busy - a.busy || a.thread - b.thread);
+
+  /** @type {Map<number, number[]>} */
+  const groups = new Map();
+  for (const { thread } of ranked) {
+    const { process } = timeline.threads[thread];
+    const found = [timeline.threads[thread], timeline.processes[process]].some(
+      ({ name, id }) => String(id) === wanted || name.toLowerCase().includes(wanted),
+    );
+    if (!groups.has(process)) groups.set(process, []);
+    if (found) groups.get(process)?.push(thread);
   }
-  element("extent").style.height = `${AXIS_HEIGHT + top}px`;
+  return groups;
+}
+
+/** @returns {number} where the next track goes */
+function tracksHeight() {
+  const last = tracks.at(-1);
+  return last ? last.top + last.height : 0;
+}
+
+/** @param {number} thread @param {Row[]} rows @returns {void} */
+function addTrack(thread, rows) {
+  if (!rows.length) return;
+  let height = TRACK_PADDING;
+  const placed = [];
+  for (const row of rows) {
+    placed.push({ row, top: height });
+    height += row.height + ROW_GAP;
+  }
+  height += TRACK_PADDING - ROW_GAP;
+  tracks.push({ thread, top: tracksHeight(), height, rows: placed });
+}
+
+/** @returns {void} */
+function layOutTracks() {
+  const groups = threadsByProcess();
+  tracks.length = 0;
+  addTrack(0, rowsOf(0));
+  for (const [process, threads] of groups) {
+    const rows = threads.map(rowsOf);
+    if (groups.size > 1 && rows.some((each) => each.length)) {
+      const { name, id } = timeline.processes[process];
+      const heading = `${name} (process ${id})`;
+      tracks.push({ thread: 0, top: tracksHeight(), height: HEADING_HEIGHT, rows: [], heading });
+    }
+    threads.forEach((thread, i) => addTrack(thread, rows[i]));
+  }
+  element("extent").style.height = `${AXIS_HEIGHT + tracksHeight()}px`;
+  element("no-threads").hidden = tracks.length > 0;
+  repaint();
 }
 
 /** @returns {number} the time that a pixel takes */
@@ -86,7 +124,7 @@ function fitText(context, text, room) {
 /** @param {Brush} brush with its origin at the track's top, on the gutter's edge
  * @param {Track} track @returns {void} */
 function paintGutter({ context, colour, width }, track) {
-  context.fillStyle = colour(track.thread === filters.thread ? "chosen" : "panel");
+  context.fillStyle = colour(track.thread === chosenThread() ? "chosen" : "panel");
   context.fillRect(-GUTTER, 0, GUTTER, track.height);
   context.fillStyle = colour("rule");
   context.fillRect(-GUTTER, track.height - 1, GUTTER + width, 1);
@@ -97,7 +135,9 @@ function paintGutter({ context, colour, width }, track) {
   for (const { row, top } of track.rows)
     context.fillText(fitText(context, row.title, 90), -8, top + row.height / 2);
   context.textAlign = "left";
-  const [name, id] = track.thread ? timeline.threads[track.thread] : ["any thread", ""];
+  const { name, id } = track.thread
+    ? timeline.threads[track.thread]
+    : { name: "any thread", id: "" };
   const apart = track.height >= 34;
   if (apart) context.fillText(String(id), 12 - GUTTER, 26);
   context.font = "600 12px system-ui, sans-serif";
@@ -109,6 +149,15 @@ function paintGutter({ context, colour, width }, track) {
   );
 }
 
+/** @param {Brush} brush @param {string} heading @returns {void} */
+function paintHeading({ context, colour, width }, heading) {
+  context.fillStyle = colour("dim");
+  context.fillRect(-GUTTER, 0, GUTTER + width, HEADING_HEIGHT);
+  context.font = "600 12px system-ui, sans-serif";
+  context.fillStyle = colour("ink");
+  context.fillText(heading, 12 - GUTTER, HEADING_HEIGHT / 2);
+}
+
 /** @param {Brush} brush @param {Track} track @returns {void} */
 function paintTrack(brush, track) {
   const { context } = brush;
@@ -118,14 +167,14 @@ function paintTrack(brush, track) {
     row.paint(brush);
     context.translate(0, -top);
   }
-  veil(brush, track);
+  fadeExcluded(brush, track);
   paintGutter(brush, track);
 }
 
-/** Fades what the filters leave out. @param {Brush} brush @param {Track} track @returns {void} */
-function veil({ context, colour, width, from, step }, track) {
+/** @param {Brush} brush @param {Track} track @returns {void} */
+function fadeExcluded({ context, colour, width, from, step }, track) {
   const range = view.dragged ?? filters.range ?? { from: -Infinity, to: Infinity };
-  const kept = view.dragged || filters.thread === undefined || filters.thread === track.thread;
+  const kept = view.dragged || keepsThread(track.thread);
   const [left, right] = [range.from, range.to].map((time) => clamp((time - from) / step, 0, width));
   context.fillStyle = colour("paper");
   // What other threads did meanwhile may be why this one waited, so it stays readable.
@@ -205,7 +254,8 @@ function paintTimeline() {
   for (const track of tracks) {
     if (track.top + track.height < scrollTop || track.top > scrollTop + height) continue;
     moveTo(AXIS_HEIGHT + track.top - scrollTop);
-    paintTrack(brush, track);
+    if (track.heading) paintHeading(brush, track.heading);
+    else paintTrack(brush, track);
   }
   moveTo(0);
   paintAxis(brush, height);

@@ -106,7 +106,7 @@ static int add_groups(struct chooser *c, const char *name, size_t names, size_t 
     }
     if (!name || c->slow->groups.count)
         return 0;
-    if (p->filtered)
+    if (p->filter.is_active)
         return fail(ENOENT,
                     "the filters keep no span called \"%s\" that ended. `ownperf report --spans` "
                     "lists them.",

@@ -71,9 +71,7 @@ struct slow_span {
     uint64_t number;          /* how many spans timeline_play() gives before it */
     uint64_t score;           /* by which it was chosen */
     struct traced begin, end; /* with no shape if missing. They own their fields. */
-    union {
-        struct span_breakdown breakdown, account;
-    };
+    struct span_breakdown breakdown;
     struct span_cause cause; /* only if it is slow */
     bool is_slow;
 };
@@ -129,14 +127,10 @@ struct span_part breakdown_part(const struct span_breakdown *breakdown, enum par
 static inline bool breakdown_knows_preempted(const struct ownperf_profile *p,
                                              const struct span_breakdown *breakdown)
 {
-    return breakdown->source == SOURCE_SWITCHES || (breakdown->source && p->waits.rate);
+    return breakdown->source == SOURCE_SWITCHES || (breakdown->source && p->waits.is_sampled);
 }
 
 static inline double breakdown_mean(const struct span_breakdown *breakdown, uint64_t sum)
 {
     return breakdown->spans ? (double)sum / breakdown->spans : 0;
 }
-
-#define span_account span_breakdown
-#define account_mean breakdown_mean
-#define account_knows_preempted breakdown_knows_preempted

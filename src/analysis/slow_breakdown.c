@@ -23,7 +23,6 @@ struct builder {
     struct slow_spans *slow;
     VEC(struct entry) entries;          /* by thread, then by start */
     size_t *first_of_thread;            /* where each thread's entries begin */
-    uint64_t *last_on_cpu;              /* by thread: the time of its latest sample */
     struct map part_by_key[PART_KINDS]; /* its index plus one */
 };
 
@@ -39,7 +38,6 @@ static void builder_free(struct builder *b)
 {
     vec_free(&b->entries);
     free(b->first_of_thread);
-    free(b->last_on_cpu);
     for (int kind = 0; kind < PART_KINDS; kind++)
         map_free(&b->part_by_key[kind]);
 }
@@ -52,7 +50,7 @@ static uint64_t end_of(const struct slow_span *span)
 /* The CPU time that so many samples stand for, on average. */
 static uint64_t sampling_periods(const struct ownperf_profile *p, unsigned count)
 {
-    return count * p->all.weight / p->all.samples;
+    return count * p->totals.all.weight / p->totals.all.samples;
 }
 
 /* A thread's entries are an interval tree: the middle one of a sorted run is its root, and notes
@@ -126,7 +124,7 @@ static int credit_sample(struct builder *b, struct entry *entry, const void *wha
     uint64_t amount = sample->weight;
     (void)overlap;
     /* A sample that came very late stands mostly for time before the span. */
-    if (p->is_time)
+    if (p->sampler.is_clock)
         amount = MIN(amount, sample->time - entry->span->start + sampling_periods(p, 2));
     entry->sampled_on_cpu += amount;
     return add_stack(b, entry, sample->stack, RUN_ON_CPU, amount);
@@ -136,24 +134,20 @@ static int credit_wait(struct builder *b, struct entry *entry, const void *what,
 {
     const struct timed_sample *wait = what;
     const struct ownperf_profile *p = b->slow->profile;
-    enum run_state state = p->stacks.at[wait->stack].state;
     /* A wait's stack ends in a marker, which the part's state stands for. */
-    uint32_t stack = p->stacks.at[wait->stack].parent;
-    /* A stack from outside the span says nothing of it. Format 1 keeps its figures. */
-    if (state == RUN_PREEMPTED && reader_format(p->reader) > 1 &&
-        b->last_on_cpu[entry->thread] < entry->span->start)
+    uint32_t stack = p->code.stacks.at[wait->stack].parent;
+    /* A stack from outside the span says nothing of it. */
+    if (wait->borrows_stack && !p->origin.rules.trusts_preempted_stacks &&
+        (wait->stack_time < entry->span->start || wait->stack_time >= end_of(entry->span)))
         stack = 0;
-    return add_stack(b, entry, stack, state,
+    return add_stack(b, entry, stack, wait->state,
                      (uint64_t)((unsigned __int128)wait->weight * overlap / wait->duration));
 }
 
 static int on_sample(struct timeline_consumer *self, const struct timed_sample *sample)
 {
-    struct builder *b = (struct builder *)self;
     if (sample->has_no_place)
         return 0;
-    if (!sample->duration)
-        b->last_on_cpu[profile_first_entry(b->slow->profile, sample->thread)] = sample->time;
     return credit_spans(
         self, (struct activity){sample->thread, sample->time - sample->duration, sample->duration,
                                 sample->duration ? credit_wait : credit_sample, sample});
@@ -182,7 +176,7 @@ static int credit_call(struct builder *b, struct entry *entry, const void *what,
         b, entry,
         (struct span_part){PART_CALL, .name = timed->name, .amount = overlap, .off_cpu = off_cpu});
     /* Without samples of waits, a call's own stack tells where the thread waited. */
-    if (!err && timed->call->stack && off_cpu && !b->slow->profile->waits.rate)
+    if (!err && timed->call->stack && off_cpu && !b->slow->profile->waits.is_sampled)
         err = add_stack(b, entry, timed->call->stack, RUN_BLOCKED, off_cpu);
     return err;
 }
@@ -221,9 +215,8 @@ static int index_spans(struct builder *b)
     size_t count = 1;
     vec_each (g, &b->slow->groups)
         count += g->slowest.best.count + g->near_median.best.count;
-    b->first_of_thread = calloc(p->threads.count + 1, sizeof *b->first_of_thread);
-    b->last_on_cpu = calloc(p->threads.count, sizeof *b->last_on_cpu);
-    if (!b->first_of_thread || !b->last_on_cpu || vec_reserve(&b->entries, count))
+    b->first_of_thread = calloc(p->tasks.threads.count + 1, sizeof *b->first_of_thread);
+    if (!b->first_of_thread || vec_reserve(&b->entries, count))
         return fail_memory();
 
     uint32_t number = 0;
@@ -240,7 +233,7 @@ static int index_spans(struct builder *b)
     }
     vec_sort(&b->entries, compare_entries);
     /* Each thread's count becomes the place where the next thread's entries begin. */
-    for (size_t thread = 0; thread < p->threads.count; thread++) {
+    for (size_t thread = 0; thread < p->tasks.threads.count; thread++) {
         size_t *first = &b->first_of_thread[thread];
         note_subtree_ends(b->entries.at + first[0], first[1]);
         first[1] += first[0];
@@ -283,7 +276,7 @@ static enum time_source find_cpu_time(const struct ownperf_profile *p, const str
         return SOURCE_COUNTER;
     }
     *time = entry->sampled_on_cpu;
-    return p->is_time && p->all.samples ? SOURCE_SAMPLES : SOURCE_NONE;
+    return p->sampler.is_clock && p->totals.all.samples ? SOURCE_SAMPLES : SOURCE_NONE;
 }
 
 /* Add the span's own times and counters to its breakdown. A typical one has the worst source of
@@ -317,7 +310,7 @@ static int compare_parts(const void *left, const void *right)
 
 static bool is_timed_stack(const struct ownperf_profile *p, const struct span_part *part)
 {
-    return part->kind == PART_STACK && (p->is_time || part->state != RUN_ON_CPU);
+    return part->kind == PART_STACK && (p->sampler.is_clock || part->state != RUN_ON_CPU);
 }
 
 /* Each stack's time is an estimate. Scale them down if together they claim more than there was. */
@@ -354,7 +347,7 @@ static void fit_waits(struct span_breakdown *breakdown, enum run_state state, ui
 
 static void finish_breakdown(const struct ownperf_profile *p, struct span_breakdown *b)
 {
-    if (b->source == SOURCE_SWITCHES && reader_format(p->reader) > 1) {
+    if (b->source == SOURCE_SWITCHES && !p->origin.rules.trusts_preempted_stacks) {
         fit_waits(b, RUN_PREEMPTED, b->preempted);
         fit_waits(b, RUN_BLOCKED, b->duration - b->on_cpu - b->preempted);
     }

@@ -37,7 +37,7 @@ uint32_t slow_own_node(const struct paths *paths, uint32_t leaf, uint32_t *throu
     *through = 0;
     for (uint32_t node = leaf; node; *through = node, node = nodes[node].parent)
         if (!is_system_code(paths->profile, nodes[node].function) &&
-            paths->profile->functions.at[nodes[node].function].module)
+            paths->profile->code.functions.at[nodes[node].function].module)
             return node;
     *through = 0;
     return leaf;
@@ -68,7 +68,7 @@ bool slow_stands_out(const struct slow_span *span, uint64_t time,
 static void blame_function(const struct slow_spans *slow, struct function_times *times,
                            struct slow_span *span, double least)
 {
-    const struct profile_function *functions = slow->profile->functions.at;
+    const struct profile_function *functions = slow->profile->code.functions.at;
     struct span_cause *cause = &span->cause;
     uint32_t through;
     vec_each (part, &span->breakdown.parts)
@@ -149,7 +149,7 @@ static void explain_span(const struct slow_spans *slow, const struct span_breakd
     if (cause->state == RUN_PREEMPTED)
         return;
     /* Weights that are not time cannot be held against a time. */
-    if (slow->profile->is_time || cause->state != RUN_ON_CPU)
+    if (slow->profile->sampler.is_clock || cause->state != RUN_ON_CPU)
         blame_function(slow, times, span, least);
     cause->call = blame_part(typical, span, PART_CALL, least);
     if (!cause->function && !cause->call)
@@ -176,7 +176,7 @@ static void explain_group(const struct slow_spans *slow, struct slow_group *g,
 
 int slow_spans_explain(struct slow_spans *slow)
 {
-    size_t functions = slow->profile->functions.count;
+    size_t functions = slow->profile->code.functions.count;
     scoped(function_times_free) struct function_times times = {
         calloc(functions, sizeof *times.typical), calloc(functions, sizeof *times.own)};
     if (!times.typical || !times.own)

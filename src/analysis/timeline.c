@@ -1,5 +1,7 @@
 #include "analysis/timeline.h"
 
+#include <sys/param.h>
+
 #include "analysis/span_pairs.h"
 #include "base/error.h"
 #include "base/scope.h"
@@ -37,17 +39,18 @@ static int on_sample(struct player *t, const struct event *e)
     return t->to->sample(t->to, &sample);
 }
 
-static int enter(struct player *t, uint32_t thread, enum run_state state, uint64_t time)
+/* Play the state that the thread leaves, as far as the filters keep it. */
+static int change_state(struct player *t, uint32_t thread, enum run_state state, uint64_t time)
 {
     const struct ownperf_profile *p = t->profile;
     struct timed_state past = t->states[thread];
     t->states[thread] = (struct timed_state){thread, state, profile_elapsed(p, time)};
+    if (past.state == RUN_UNKNOWN || past.state >= RUN_ENDED ||
+        !profile_tasks_selects(&p->tasks, thread))
+        return 0;
     past.duration = profile_clip(p, p->begin + past.start, time);
-    past.start = past.start > p->filter.from ? past.start : p->filter.from;
-    return past.state != RUN_UNKNOWN && past.state < RUN_ENDED && past.duration &&
-                   profile_tasks_selects(&p->tasks, thread)
-               ? t->to->state(t->to, &past)
-               : 0;
+    past.start = MAX(past.start, p->filter.from);
+    return past.duration ? t->to->state(t->to, &past) : 0;
 }
 
 /* A thread's state passes to the entry of its new name. */
@@ -61,13 +64,15 @@ static int on_thread(struct player *t, const struct event *e)
         profile_first_entry(p, before) != profile_first_entry(p, after))
         return err;
     enum run_state state = t->states[before].state;
-    return enter(t, before, RUN_UNKNOWN, e->time) ?: enter(t, after, state, e->time);
+    err = change_state(t, before, RUN_UNKNOWN, e->time);
+    return err ?: change_state(t, after, state, e->time);
 }
 
 static int on_switch(struct player *t, const struct event *e)
 {
     if (e->run_state.tid)
-        return enter(t, map_get(&t->threads.by_tid, e->run_state.tid), e->run_state.state, e->time);
+        return change_state(t, map_get(&t->threads.by_tid, e->run_state.tid), e->run_state.state,
+                            e->time);
     /* Records were lost, so any thread may have changed its state unseen. */
     memset(t->states, 0, t->profile->tasks.threads.count * sizeof *t->states);
     return 0;
@@ -87,8 +92,9 @@ static int on_loss(struct player *t, const struct event *e)
     struct timed_loss loss = {map_get(&p->traces.thread_by_ids, map_pair(lost->pid, lost->tid)),
                               names[lost->what], lost->cause, profile_elapsed(p, e->time),
                               lost->count};
-    return !loss.thread || profile_tasks_selects(&p->tasks, loss.thread) ? t->to->loss(t->to, &loss)
-                                                                         : 0;
+    if (loss.thread && !profile_tasks_selects(&p->tasks, loss.thread))
+        return 0;
+    return t->to->loss(t->to, &loss);
 }
 
 static int on_event(struct consumer *self, const struct event *e)
@@ -117,7 +123,7 @@ static int play_events(struct player *t)
         return fail_memory();
     int err = reader_play(p->reader, &t->consumer, NULL);
     for (uint32_t i = 1; !err && t->to->state && i < p->tasks.threads.count; i++)
-        err = enter(t, i, RUN_UNKNOWN, p->end);
+        err = change_state(t, i, RUN_UNKNOWN, p->end);
     return err;
 }
 
@@ -126,6 +132,7 @@ static struct player *player_of(struct span_consumer *self)
     return (struct player *)((char *)self - offsetof(struct player, span_consumer));
 }
 
+/* A span belongs to the name that its thread had halfway through it. */
 static int play_span(struct player *t, struct timed_span span,
                      int (*to)(struct timeline_consumer *, const struct timed_span *))
 {
@@ -149,8 +156,9 @@ static int on_point(struct span_consumer *self, const struct traced *e)
 static int on_span(struct span_consumer *self, const struct traced *begin, const struct traced *end)
 {
     struct player *t = player_of(self);
-    uint64_t time = profile_elapsed(t->profile, end->time), duration = traced_duration(end);
-    duration = duration < time ? duration : time;
+    uint64_t time = profile_elapsed(t->profile, end->time);
+    /* It may have begun before the profile did. */
+    uint64_t duration = MIN(traced_duration(end), time);
     return play_span(t, (struct timed_span){0, NULL, time - duration, duration, begin, end},
                      t->to->span);
 }
@@ -180,7 +188,9 @@ int timeline_play(const struct ownperf_profile *p, struct timeline_consumer *to)
     int err = to->sample || to->state || to->loss ? play_events(&t) : 0;
     if (!err && (to->span || to->point))
         err = span_pairs_play(p, &t.span_consumer);
-    return err ?: to->call && p->syscalls.patterns ? syscalls_play(p, on_call, &t) : 0;
+    if (!err && to->call && p->syscalls.patterns)
+        err = syscalls_play(p, on_call, &t);
+    return err;
 }
 
 int timeline_cpu_counter(const struct traced *end)

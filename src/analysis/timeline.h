@@ -5,7 +5,7 @@
 
 #include "analysis/profile.h"
 
-/* As switch records tell it. Nothing is played for a time when the state is not known. */
+/* A thread's state, by switch records. Nothing is played for a time when the state is not known. */
 struct timed_state {
     uint32_t thread;
     enum run_state state;

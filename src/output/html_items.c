@@ -2,120 +2,171 @@
 
 #include "base/error.h"
 #include "base/memory_stream.h"
-#include "output/json_stream.h"
+#include "output/json_writer.h"
 #include "output/syscall_text.h"
 
-/* The same for an item whenever it is asked, and unrelated to its neighbours'. */
-static bool survives(const struct item *item, uint64_t threshold)
+/* The lot is drawn from a hash, so it is the same whenever an item is asked about, and unrelated to
+ * its neighbours'. */
+static bool survives(const struct item_list *list, const struct item *item)
 {
-    if (item->duration + 1 >= threshold)
+    uint64_t size = (item_is_sampled(list->kind) ? item->weight : item->duration) + 1;
+    if (size >= list->threshold)
         return true;
     uint64_t mixed = (item->start + item->thread) * UINT64_C(0x9e3779b97f4a7c15);
     mixed = (mixed ^ mixed >> 32) * UINT64_C(0xd6e8feb86659fd93);
-    return (double)(mixed >> 11) * 0x1p-53 * (double)threshold < (double)(item->duration + 1);
+    return (double)(mixed >> 11) * 0x1p-53 * (double)list->threshold < (double)size;
 }
 
-/* Whether there is a place for the item, after thinning the rest if need be. */
-static bool admits(struct items *items, const struct item *item)
+static void make_room(struct item_list *list)
 {
-    while (items->kept.count >= HTML_ITEMS_MAX && items->threshold < UINT64_MAX / 2) {
+    while (list->kept.count >= HTML_ITEMS_MAX && list->threshold < UINT64_MAX / 2) {
         size_t count = 0;
-        items->threshold += items->threshold / 2 + 2;
-        vec_each (kept, &items->kept)
-            if (survives(kept, items->threshold))
-                items->kept.at[count++] = *kept;
-        items->kept.count = count;
+        list->threshold += list->threshold / 2 + 2;
+        vec_each (item, &list->kept)
+            if (survives(list, item))
+                list->kept.at[count++] = *item;
+        list->kept.count = count;
     }
-    items->seen++;
-    return survives(item, items->threshold);
+}
+
+/* NULL when out of memory. */
+static struct item_list *list_of(struct html_items *h, enum item_kind kind, uint8_t measure)
+{
+    vec_each (list, &h->lists)
+        if (list->kind == kind && list->measure == measure)
+            return list;
+    return vec_push(&h->lists, (struct item_list){kind, measure}) ? NULL : vec_last(&h->lists);
+}
+
+/* *added is its place in the list, for the caller to complete, or NULL if it was thinned out. */
+static int add_item(struct html_items *h, enum item_kind kind, uint8_t measure, struct item item,
+                    struct item **added)
+{
+    *added = NULL;
+    struct item_list *list = list_of(h, kind, measure);
+    if (!list)
+        return fail_memory();
+    make_room(list);
+    list->seen++;
+    if (!survives(list, &item))
+        return 0;
+    item.first_value = h->values.count;
+    if (vec_push(&list->kept, item))
+        return fail_memory();
+    *added = vec_last(&list->kept);
+    return 0;
 }
 
 static int on_sample(struct timeline_consumer *self, const struct timed_sample *s)
 {
     struct html_items *h = (struct html_items *)self;
     const struct ownperf_profile *p = h->paths.profile;
-    enum run_state state = p->stacks.at[s->stack].state;
-    struct items *items = &h->items[state == RUN_ON_CPU ? ITEM_SAMPLE : ITEM_WAIT];
-    struct item item = {s->time - s->duration, s->weight,
-                        .length = s->duration, .thread = s->thread,
-                        .more = s->labels,     .level = s->has_no_place ? RUN_UNKNOWN : state};
-    if (!admits(items, &item))
-        return 0;
-    uint32_t process = p->threads.at[s->thread].process;
-    uint32_t top =
-        h->by_process
-            ? paths_child(&h->paths, 0, intern_number(p->processes.at[process].name), process)
-            : 0;
-    item.what = paths_of_stack(&h->paths, top, s->stack);
-    return h->paths.error ?: vec_push(&items->kept, item);
+    struct item *item, sample = {
+                           s->time - s->duration,
+                           s->duration,
+                           .weight = s->weight,
+                           .thread = s->thread,
+                           .labels = s->labels,
+                           .state = s->state,
+                           .has_no_place = s->has_no_place,
+                           .borrows_stack = s->borrows_stack,
+                       };
+    int err = add_item(h, s->duration ? ITEM_WAIT : ITEM_SAMPLE, s->measure, sample, &item);
+    if (!item)
+        return err;
+
+    uint32_t top = 0, process = p->tasks.threads.at[s->thread].process;
+    if (h->by_process)
+        top =
+            paths_child(&h->paths, 0, intern_number(p->tasks.processes.at[process].name), process);
+    item->what = paths_of_stack(&h->paths, top, s->stack);
+    if (h->paths.error || !s->borrows_stack)
+        return h->paths.error;
+
+    /* The stack ends in the marker of the wait. */
+    uint32_t marker = h->paths.nodes.at[item->what].function;
+    uint32_t marker_alone = paths_child(&h->paths, top, marker, marker);
+    if (vec_push(&h->values, s->stack_time) || vec_push(&h->values, marker_alone))
+        return fail_memory();
+    return h->paths.error;
 }
 
 static int on_state(struct timeline_consumer *self, const struct timed_state *s)
 {
-    struct items *items = &((struct html_items *)self)->items[ITEM_STATE];
-    struct item item = {s->start, s->duration, .thread = s->thread, .level = s->state};
-    return admits(items, &item) ? vec_push(&items->kept, item) : 0;
+    struct item *item, state = {s->start, s->duration, .thread = s->thread, .state = s->state};
+    return add_item((struct html_items *)self, ITEM_STATE, 0, state, &item);
 }
 
-static int find_shape(struct html_items *h, const struct timed_span *span, uint32_t *index)
+static int find_shape(struct html_items *h, struct item_shape shape, uint32_t *index)
 {
-    const struct traced *e = span->end ?: span->begin;
-    struct item_shape shape = {
-        e->shape, span->end && e->shape->counted ? traced_counter_flags(e) : 0, !span->end};
-    uint64_t key = map_pair(e->shape->id, shape.counter_flags << 1 | shape.unfinished);
-    int err = map_get(&h->shape_by_key, key)
-                  ? 0
-                  : vec_push(&h->shapes, shape) ?: map_put(&h->shape_by_key, key, h->shapes.count);
+    uint64_t key = map_pair(shape.shape->id,
+                            shape.counter_flags << 2 | shape.unfinished << 1 | shape.examined);
+    if (!map_get(&h->shape_by_key, key) &&
+        (vec_push(&h->shapes, shape) || map_put(&h->shape_by_key, key, h->shapes.count)))
+        return fail_memory();
     *index = map_get(&h->shape_by_key, key) - 1;
-    return err;
+    return 0;
 }
 
-static int add_traced(struct html_items *h, struct items *items, const struct timed_span *span)
+/* `breakdown_line` counts from 1, and is 0 for none. */
+static int add_traced(struct html_items *h, enum item_kind kind, const struct timed_span *span,
+                      uint64_t breakdown_line)
 {
-    struct item item = {span->start, span->duration, .thread = span->thread,
-                        .more = h->values.count};
-    if (!admits(items, &item))
-        return 0;
-    int err = find_shape(h, span, &item.what);
-    for (size_t i = 0; !err && i < item_shape_counters(&h->shapes.at[item.what]); i++)
-        err = vec_push(&h->values, traced_counter(span->end, i));
-    if (!err && span->begin && span->begin->shape->own_count) {
-        item.text = ftello(h->text_out);
-        err = put_own_fields(h->text_out, span->begin) ? 0 : fail_memory();
+    struct item *item, traced = {span->start, span->duration, .thread = span->thread};
+    int err = add_item(h, kind, 0, traced, &item);
+    if (!item)
+        return err;
+
+    const struct traced *last = span->end ?: span->begin;
+    struct item_shape shape = {last->shape, .unfinished = !span->end, .examined = breakdown_line};
+    if (span->end && last->shape->counted)
+        shape.counter_flags = traced_counter_flags(last);
+    if ((err = find_shape(h, shape, &item->what)))
+        return err;
+    for (size_t i = 0; i < item_shape_counters(&shape); i++)
+        if (vec_push(&h->values, traced_counter(last, i)))
+            return fail_memory();
+    if (breakdown_line && vec_push(&h->values, breakdown_line - 1))
+        return fail_memory();
+
+    if (span->begin && span->begin->shape->own_count) {
+        item->text = ftello(h->text_out);
+        json_print_own_fields(h->text_out, span->begin);
         fputc_unlocked('\0', h->text_out);
     }
-    return err ?: vec_push(&items->kept, item);
+    return 0;
 }
 
 static int on_span(struct timeline_consumer *self, const struct timed_span *span)
 {
     struct html_items *h = (struct html_items *)self;
-    return add_traced(h, &h->items[ITEM_SPAN], span);
+    return add_traced(h, ITEM_SPAN, span, map_get(h->breakdown_lines, h->spans_played++));
 }
 
 static int on_point(struct timeline_consumer *self, const struct timed_span *point)
 {
-    struct html_items *h = (struct html_items *)self;
-    return add_traced(h, &h->items[ITEM_POINT], point);
+    return add_traced((struct html_items *)self, ITEM_POINT, point, 0);
 }
 
-static int on_call(struct timeline_consumer *self, const struct timed_call *call)
+static int on_call(struct timeline_consumer *self, const struct timed_call *c)
 {
     struct html_items *h = (struct html_items *)self;
-    struct item item = {call->start, call->duration, .thread = call->thread};
-    if (!admits(&h->items[ITEM_CALL], &item))
-        return 0;
-    uint64_t key = intern_number(call->name);
-    int err = map_get(&h->call_by_name, key)
-                  ? 0
-                  : vec_push(&h->call_names, call->name)
-                        ?: map_put(&h->call_by_name, key, h->call_names.count);
+    struct item *item, call = {c->start, c->duration, .thread = c->thread};
+    int err = add_item(h, ITEM_CALL, 0, call, &item);
+    if (!item)
+        return err;
+
+    uint64_t key = intern_number(c->name);
+    if (!map_get(&h->call_by_name, key) &&
+        (vec_push(&h->call_names, c->name) || map_put(&h->call_by_name, key, h->call_names.count)))
+        return fail_memory();
+    item->what = map_get(&h->call_by_name, key) - 1;
+
     char text[SYSCALL_TEXT_MAX];
-    item.what = map_get(&h->call_by_name, key) - 1;
-    item.text = ftello(h->text_out);
-    fputs_unlocked(syscall_format(h->paths.profile, call->call, text), h->text_out);
+    item->text = ftello(h->text_out);
+    fputs_unlocked(syscall_format(h->paths.profile, c->call, text), h->text_out);
     fputc_unlocked('\0', h->text_out);
-    return err ?: vec_push(&h->items[ITEM_CALL].kept, item);
+    return 0;
 }
 
 static int on_loss(struct timeline_consumer *self, const struct timed_loss *loss)
@@ -128,37 +179,53 @@ static int on_loss(struct timeline_consumer *self, const struct timed_loss *loss
     return kept.cause ? vec_push(&h->losses, kept) : fail_memory();
 }
 
+/* All that tells lanes apart, but for their level. */
+static uint64_t group_of(const struct item *item)
+{
+    return map_pair(item->thread, item->state << 2 | item->has_no_place << 1 | item->borrows_stack);
+}
+
+int item_compare_lanes(const struct item *a, const struct item *b)
+{
+    return COMPARE(group_of(a), group_of(b)) ?: COMPARE(a->level, b->level);
+}
+
+/* Of two that start together, the outer one comes first. */
 static int compare_items(const void *left, const void *right)
 {
     const struct item *a = left, *b = right;
-    return COMPARE(a->thread, b->thread)
-               ?: COMPARE(a->level, b->level)
+    return item_compare_lanes(a, b)
                ?: COMPARE(a->start, b->start) ?: COMPARE(b->duration, a->duration);
 }
 
-/* Each goes on the first level that is free, which for nested spans is their depth. */
-static int stack_up(struct items *items)
+/* Each item goes on the first level that is free, which for nested spans is their depth. Waits and
+ * system calls can overlap too. */
+static int sort_into_lanes(struct item_list *list)
 {
-    VEC(uint64_t) ends = {0};
+    VEC(uint64_t) ends = {0}; /* of each level's latest item */
+    bool any_overlap = false;
     int err = 0;
-    vec_sort(&items->kept, compare_items);
-    vec_each (item, &items->kept) {
-        if (item > items->kept.at && item[-1].thread != item->thread)
+    vec_sort(&list->kept, compare_items);
+    vec_each (item, &list->kept) {
+        if (item > list->kept.at && group_of(item - 1) != group_of(item))
             ends.count = 0;
         while (item->level < ends.count && ends.at[item->level] > item->start)
             item->level++;
-        if (item->level >= ends.count && (err = vec_push(&ends, 0)))
+        if (item->level == ends.count && (err = vec_push(&ends, 0)))
             break;
         ends.at[item->level] = item->start + item->duration;
+        any_overlap |= item->level > 0;
     }
     vec_free(&ends);
+    if (any_overlap)
+        vec_sort(&list->kept, compare_items);
     return err;
 }
 
 static bool has_several_programs(const struct ownperf_profile *p)
 {
     const char *name = NULL;
-    vec_each (process, &p->processes) {
+    vec_each (process, &p->tasks.processes) {
         if (!process->kept.samples && (!process->kept.weight || !process->pid))
             continue;
         if (name && name != process->name)
@@ -168,18 +235,28 @@ static bool has_several_programs(const struct ownperf_profile *p)
     return false;
 }
 
-int html_items_gather(const struct ownperf_profile *p, struct html_items *h)
+int html_items_gather(const struct ownperf_profile *p, const struct map *breakdown_lines,
+                      struct html_items *h)
 {
     *h = (struct html_items){
-        {on_sample, on_state, on_span, on_point, on_call, on_loss}, {p}, has_several_programs(p)};
+        .consumer = {on_sample, on_state, on_span, on_point, on_call, on_loss},
+        .paths = {p},
+        .by_process = has_several_programs(p),
+        .breakdown_lines = breakdown_lines,
+    };
     if (!(h->text_out = memory_stream_open(&h->text, &h->text_size)))
         return fail_memory();
+    /* The text of the items that have none. */
     fputc('\0', h->text_out);
-    int err = paths_start(&h->paths)
-                  ?: timeline_play(p, &h->consumer) ?: stack_up(&h->items[ITEM_SPAN]);
-    for (int kind = 0; !err && kind < ITEM_KINDS; kind++)
-        vec_sort(&h->items[kind].kept, compare_items);
-    return err ?: fflush(h->text_out) || ferror(h->text_out) ? fail_memory() : 0;
+
+    struct ownperf_profile every_measure = profile_view_of(p, NULL);
+    int err = paths_start(&h->paths);
+    if (err || (err = timeline_play(&every_measure, &h->consumer)))
+        return err;
+    vec_each (list, &h->lists)
+        if ((err = sort_into_lanes(list)))
+            return err;
+    return fflush(h->text_out) || ferror(h->text_out) ? fail_memory() : 0;
 }
 
 void html_items_free(struct html_items *h)
@@ -187,8 +264,9 @@ void html_items_free(struct html_items *h)
     if (h->text_out)
         fclose(h->text_out);
     free(h->text);
-    for (int kind = 0; kind < ITEM_KINDS; kind++)
-        vec_free(&h->items[kind].kept);
+    vec_each (list, &h->lists)
+        vec_free(&list->kept);
+    vec_free(&h->lists);
     vec_free(&h->shapes);
     vec_free(&h->call_names);
     vec_free(&h->values);

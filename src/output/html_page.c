@@ -1,50 +1,84 @@
 #include "output/html_page.h"
 
 #include <libdeflate.h>
+#include <string.h>
 
+#include "analysis/short_name.h"
 #include "base/error.h"
+#include "base/memory_stream.h"
 #include "base/scope.h"
 
 enum {
-    NUMBER_BYTES_MAX = 10,
-    COMPRESSION_LEVEL = 3,
+    COMPRESSION_LEVEL = 3
 };
 
 /* The page before and after the data, from viewer/bundle.py. */
 extern const char viewer_head[], viewer_tail[];
 
-void html_put_number(struct html_bytes *to, uint64_t number)
+int html_page_start(struct html_page *page, FILE *out)
 {
-    if ((to->error = to->error ?: vec_reserve(&to->bytes, to->bytes.count + NUMBER_BYTES_MAX)))
-        return;
-    for (; number >= 0x80; number >>= 7)
-        to->bytes.at[to->bytes.count++] = number | 0x80;
-    to->bytes.at[to->bytes.count++] = number;
-}
-
-void html_put_line(struct html_bytes *to, const char *text)
-{
-    size_t length = strlen(text);
-    if ((to->error = to->error ?: vec_reserve(&to->bytes, to->bytes.count + length + 1)))
-        return;
-    *(char *)mempcpy(to->bytes.at + to->bytes.count, text, length) = '\n';
-    to->bytes.count += length + 1;
-}
-
-void html_bytes_free(struct html_bytes *bytes)
-{
-    vec_free(&bytes->bytes);
-}
-
-/* With no "<" in it, nothing in the data can end its script element or open a comment. */
-static int write_inert(const char *text, size_t size, void *out)
-{
-    for (size_t i = 0; i < size; i++)
-        if (text[i] == '<')
-            fputs_unlocked("\\u003c", out);
-        else
-            fputc_unlocked(text[i], out);
+    for (int i = 0; i < HTML_BLOCKS; i++) {
+        page->blocks[i].out = memory_stream_open(&page->blocks[i].bytes, &page->blocks[i].size);
+        if (!page->blocks[i].out)
+            return fail_memory();
+    }
+    page->out = out;
+    fputs(viewer_head, out);
+    fputs("<script id=\"data\" type=\"application/json\">", out);
+    json_start(&page->description, out, JSON_STYLE_IN_HTML);
+    json_open_object(&page->description, NULL);
     return 0;
+}
+
+void html_page_free(struct html_page *page)
+{
+    for (int i = 0; i < HTML_BLOCKS; i++) {
+        if (page->blocks[i].out)
+            fclose(page->blocks[i].out);
+        free(page->blocks[i].bytes);
+    }
+}
+
+/* Seven bits to a byte, the lowest first. The eighth says that more follow. */
+void html_put_number(struct html_page *page, uint64_t number)
+{
+    FILE *out = page->blocks[BLOCK_NUMBERS].out;
+    for (; number >= 0x80; number >>= 7)
+        fputc_unlocked((int)(number & 0x7f) | 0x80, out);
+    fputc_unlocked((int)number, out);
+}
+
+void html_put_function(struct html_page *page, const char *name, const char *module, bool inlined)
+{
+    struct json_writer *j = &page->description;
+    char room[SHORT_NAME_MAX];
+    json_open_array(j, NULL);
+    json_put_string(j, NULL, name);
+    json_put_string(j, NULL, module);
+    json_put_bool(j, NULL, inlined);
+    /* Only a name with template arguments has shorter forms. */
+    if (strchr(name, '<')) {
+        const char *shorter = short_name(name, room);
+        json_put_string(j, NULL, shorter == name ? NULL : shorter);
+        json_put_string(j, NULL, bare_name(name, room));
+    }
+    json_close(j);
+}
+
+void html_put_measure(struct html_page *page, const struct measure *measure)
+{
+    struct json_writer *j = &page->description;
+    json_open_object(j, NULL);
+    json_put_string(j, "name", measure->name);
+    /* A plain count is of whatever the measure is named for, such as page faults. */
+    json_put_string(j, "unit", strcmp(measure->unit, "count") ? measure->unit : measure->name);
+    json_put_unsigned(j, "id", measure->id);
+    json_open_array(j, "includes");
+    for (unsigned id = 0; id < MEASURES_MAX; id++)
+        if (measure_includes(measure, id))
+            json_put_unsigned(j, NULL, id);
+    json_close(j);
+    json_close(j);
 }
 
 static void write_base64(const uint8_t *bytes, size_t size, FILE *out)
@@ -59,32 +93,37 @@ static void write_base64(const uint8_t *bytes, size_t size, FILE *out)
     }
 }
 
-static int write_packed(const char *id, const struct html_bytes *plain, FILE *out)
+static int write_block(const char *id, const char *bytes, size_t size, FILE *out)
 {
-    struct libdeflate_compressor *compressor = libdeflate_alloc_compressor(COMPRESSION_LEVEL);
-    size_t size = libdeflate_zlib_compress_bound(NULL, plain->bytes.count);
-    scoped_free uint8_t *packed = compressor && !plain->error ? malloc(size) : NULL;
-    if (packed)
-        size = libdeflate_zlib_compress(compressor, plain->bytes.at ?: (const uint8_t *)"",
-                                        plain->bytes.count, packed, size);
-    libdeflate_free_compressor(compressor);
+    size_t room = libdeflate_zlib_compress_bound(NULL, size);
+    scoped_free uint8_t *packed = malloc(room);
     if (!packed)
         return fail_memory();
+    struct libdeflate_compressor *compressor = libdeflate_alloc_compressor(COMPRESSION_LEVEL);
+    if (!compressor)
+        return fail_memory();
+    size_t packed_size = libdeflate_zlib_compress(compressor, bytes ?: "", size, packed, room);
+    libdeflate_free_compressor(compressor);
+
     fprintf(out, "<script id=\"%s\" type=\"text/plain\">", id);
-    write_base64(packed, size, out);
+    write_base64(packed, packed_size, out);
     fputs("</script>\n", out);
     return 0;
 }
 
-int html_write_page(const json_t *description, const struct html_bytes *numbers,
-                    const struct html_bytes *texts, FILE *out)
+int html_page_finish(struct html_page *page)
 {
-    fputs(viewer_head, out);
-    fputs("<script id=\"data\" type=\"application/json\">", out);
-    if (!description || json_dump_callback(description, write_inert, out, JSON_COMPACT))
-        return fail_memory();
-    fputs("</script>\n", out);
-    int err = write_packed("numbers", numbers, out) ?: write_packed("texts", texts, out);
-    fputs(viewer_tail, out);
-    return err;
+    static const char *const ids[HTML_BLOCKS] = {"numbers", "texts", "breakdowns"};
+    json_close(&page->description);
+    json_finish(&page->description);
+    fputs("</script>\n", page->out);
+    for (int i = 0; i < HTML_BLOCKS; i++) {
+        if (fflush(page->blocks[i].out) || ferror(page->blocks[i].out))
+            return fail_memory();
+        int err = write_block(ids[i], page->blocks[i].bytes, page->blocks[i].size, page->out);
+        if (err)
+            return err;
+    }
+    fputs(viewer_tail, page->out);
+    return 0;
 }

@@ -1,23 +1,38 @@
-/* The viewer's page with data in it, in the form that viewer/data.js describes. */
+/* Writing the viewer's page with data in it, in the form that viewer/data.js describes: a
+ * description in JSON, which goes straight out, and blocks that are gathered to be compressed. */
 #pragma once
 
 #include <stdint.h>
 #include <stdio.h>
 
-#include "base/vec.h"
-#include "output/json.h"
+#include "analysis/measures.h"
+#include "output/json_writer.h"
 
-/* A zeroed one is empty. A failure sticks in `error`. */
-struct html_bytes {
-    VEC(uint8_t) bytes;
-    int error;
+enum html_block {
+    BLOCK_NUMBERS,
+    BLOCK_TEXTS,
+    BLOCK_BREAKDOWNS,
+    HTML_BLOCKS
 };
 
-/* Seven bits to a byte, the lowest first. */
-void html_put_number(struct html_bytes *to, uint64_t number);
-void html_put_line(struct html_bytes *to, const char *text);
-void html_bytes_free(struct html_bytes *bytes);
+struct html_page {
+    FILE *out;
+    struct json_writer description; /* an open object */
+    struct {
+        FILE *out; /* a failure to write stays in it until html_page_finish() */
+        char *bytes;
+        size_t size;
+    } blocks[HTML_BLOCKS];
+};
 
-/* `description` may be NULL for want of memory. */
-int html_write_page(const json_t *description, const struct html_bytes *numbers,
-                    const struct html_bytes *texts, FILE *out);
+/* `page` is zeroed. Free it after a failure too. */
+int html_page_start(struct html_page *page, FILE *out);
+int html_page_finish(struct html_page *page);
+void html_page_free(struct html_page *page);
+
+/* Add to BLOCK_NUMBERS. */
+void html_put_number(struct html_page *page, uint64_t number);
+
+/* Each adds an item to the array that is open in the description. */
+void html_put_function(struct html_page *page, const char *name, const char *module, bool inlined);
+void html_put_measure(struct html_page *page, const struct measure *measure);

@@ -1,4 +1,6 @@
 """Using the HTML report in a browser, as a person does."""
+from urllib.parse import urlencode
+
 from support.profiler import wait_until
 
 ESCAPE, ENTER, TAB, UP, DOWN, RIGHT = "\ue00c", "\ue007", "\ue004", "\ue013", "\ue015", "\ue014"
@@ -24,8 +26,35 @@ class Page:
                            ".map((row) => [...row.cells].map((cell) => cell.textContent))",
                            selector)
 
-    def account(self):
-        return {row[0]: row[1:] for row in self.rows("#account")}
+    def breakdown(self):
+        return {row[0]: row[1:] for row in self.rows("#breakdown")}
+
+    def measures(self):
+        """The names in the menu of measures. A page with one measure shows no menu."""
+        return self.texts("#measure option")
+
+    def choose_measure(self, name):
+        """Returns what the page then says it holds, such as "3 samples, 6.00 KiB"."""
+        self.browser.find_element("css selector", f"#measure option[value='{name}']").click()
+        return self["kept"].text
+
+    def functions(self):
+        """The self and the total weight behind each row of the function table, by name."""
+        return self.script("""
+            const { self, total } = byFunction(stacks.weights.shown);
+            return Object.fromEntries([...functions.keys()].filter((id) => total[id]).map(
+                (id) => [functions[id].name, [self[id], total[id]]]));""")
+
+    def go_to(self, **state):
+        """Follows a link to the same page with this fragment."""
+        self.browser.execute_async_script("""
+            const [fragment, done] = arguments;
+            if (location.hash.slice(1) === fragment) return done();
+            addEventListener("hashchange", () => done(), { once: true });
+            location.hash = fragment;""", urlencode(state))
+
+    def wait_for_address(self, part):
+        wait_until(lambda: part in self.browser.current_url)
 
     def frames(self, selector=".frame"):
         return dict(zip(self.texts(selector), self.browser.find_elements("css selector", selector)))
@@ -35,7 +64,7 @@ class Page:
         return self.script("""
             const whole = document.getElementById("graph").clientWidth;
             return Object.fromEntries([...document.querySelectorAll(".frame")].reverse().map(
-                (box) => [box.textContent || box.ariaLabel,
+                (box) => [box.ariaLabel,
                           Math.round(1000 * box.getBoundingClientRect().width / whole) / 10]));""")
 
     def press(self, *keys):
@@ -51,7 +80,7 @@ class Page:
         wait_until(lambda: not self.script("return view.pending"))
         return self.script("""
             const [time, title, id] = arguments;
-            const track = tracks.find(({ thread }) => timeline.threads[thread][1] === id);
+            const track = tracks.find(({ thread }) => timeline.threads[thread].id === id);
             const { row, top } = track.rows.find(({ row }) => row.title === title);
             return [time === null ? 20 : GUTTER + (time * 1e6 - view.from) / timeStep(),
                     AXIS_HEIGHT + track.top + top + row.height - 2];""", time, row, thread)

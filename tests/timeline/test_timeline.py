@@ -17,18 +17,18 @@ def test_the_span_list_leads_to_each_fault_by_keyboard(open_page, built):
     page["span-all"].send_keys(TAB)
 
     page.press(DOWN)
-    assert page.account()["of which preempted"] == ["70.0 ms", "0"]
+    assert page.breakdown()["of which preempted"] == ["70.0 ms", "0"]
     assert page.view()[0] < 4010 and 4084 < page.view()[1] < 4200
     page.press(DOWN)
-    assert page.account()["fsync"] == ["60.0 ms", "0"] and page.widths()["save"] == 93.8
+    assert page.breakdown()["fsync"] == ["60.0 ms", "0"] and page.widths()["save"] == 93.8
     page.press("n")
     assert page.widths()["pthread_mutex_lock"] == 92.6
     assert page.texts(".grown .name") == ["off the CPU", "in system calls", "futex"]
     page.press("n")
-    assert page.account()["on a CPU"] == page.account()["task-clock"] == ["44.0 ms", "4.00 ms"]
+    assert page.breakdown()["on a CPU"] == page.breakdown()["task-clock"] == ["44.0 ms", "4.00 ms"]
     assert page.widths()["resize"] == 90.9 and "sweep" not in page.widths()
     page.press("f")
-    assert page.texts("#table td.name")[:2] == ["memcpylibc.so.6", "parseapp"]
+    assert page.texts("#table td.name")[:2] == ["memcpy", "parse"]
     page.press(UP, "p", ESCAPE)
     assert not page.texts(".chip") and page["kept"].text == "642 samples, 750 ms"
 
@@ -43,11 +43,11 @@ def test_ranges_threads_spans_and_labels_filter_the_stacks(open_page, built):
     page.press(ESCAPE)
 
     page.click(3040, "spans")
-    assert page.texts("#account h2") == ['request text="number 30"']
+    assert page.texts("#breakdown h2") == ['request text="number 30"']
     assert page.texts("#spans [aria-selected=true]") == ['64.0 mstext="number 30"']
-    page["states"].send_keys("Off")
+    page.choose_measure("off_cpu")
     assert page["kept"].text == "1 sample, 60.0 ms"
-    page["states"].send_keys(UP, UP)
+    page.choose_measure("wall")
     page["span-search"].send_keys("NUMBER 2")
     assert len(page.texts("#spans li")) == 11
     page["span-all"].click()
@@ -102,9 +102,10 @@ def test_what_was_not_recorded_is_not_shown(open_page, built):
     page = open_page()
     assert page.texts("#legend span") == ["sampled on a CPU"]
     page.press("n")
-    assert page.account()["off the CPU"] == ["~70.0 ms", "~0"]
-    assert page.account()["of which preempted"] == page.account()["in system calls"] == ["?", "?"]
-    assert "not measured" in page["account"].text and "--syscalls" in page["account"].text
+    assert page.breakdown()["off the CPU"] == ["~70.0 ms", "~0"]
+    figures = page.breakdown()
+    assert figures["of which preempted"] == figures["in system calls"] == ["?", "?"]
+    assert "not measured" in page["breakdown"].text and "--syscalls" in page["breakdown"].text
 
 
 def test_hostile_names_and_labels_stay_text(open_page, tool, built):
@@ -126,7 +127,7 @@ def test_hostile_names_and_labels_stay_text(open_page, tool, built):
     page["label"].send_keys("value</script>")
     page["show-table"].click()
     assert page["kept"].text.startswith("400 samples")
-    for place, selector in [("command", "#title"), ("thread", ".chip"), ("span", "#account h2"),
+    for place, selector in [("command", "#title"), ("thread", ".chip"), ("span", "#breakdown h2"),
                             ("function", "#table"), ("value", "#labels"), ("cause", "#summary")]:
         assert shown(place) in "".join(page.texts(selector))
     assert "field</script><img src=x" in page.texts("#spans li")[0]
