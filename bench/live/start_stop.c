@@ -13,10 +13,9 @@
 #include <sys/ioctl.h>
 #include <sys/mman.h>
 #include <sys/resource.h>
-#include <sys/syscall.h>
 #include <unistd.h>
 
-#include "agent/channel/sample.h"
+#include "agent/sampler/thread_table.h"
 #include "os/clock.h"
 #include "os/sys.h"
 
@@ -70,14 +69,18 @@ static void run_collector(void)
 
 static void bare_timer(void)
 {
-    int timers[THREADS], count = tid_count;
+    const struct timer_setting setting = {THREAD_CLOCK_EXACT, NS_PER_MS, SIGURG};
+    struct sampled_thread threads[THREADS];
+    int count = tid_count;
     char *rings = mmap(NULL, TIMER_RINGS, PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     *rings = 1;
-    for (int i = 0; i < count; i++)
-        timers[i] = sample_timer_start(tids[i], SIGURG, NULL, NS_PER_MS);
+    for (int i = 0; i < count; i++) {
+        threads[i] = (struct sampled_thread){.tid = tids[i], .timer = -1};
+        thread_create_timer(&threads[i], &setting);
+    }
     run_collector();
     for (int i = 0; i < count; i++)
-        syscall(SYS_timer_delete, timers[i]);
+        thread_delete_timer(&threads[i]);
     munmap(rings, TIMER_RINGS);
 }
 

@@ -8,8 +8,9 @@ subdir('trace')
 
 # Sampling by signals leans on glibc's loader and threads.
 if has_glibc
-  stateless_sources += files('channel/library.c', 'channel/sampled_thread.c')
-  core_sources += files('privileges.c')
+  stateless_sources += files('sampler/library_table.c', 'sampler/sampler.c',
+                             'sampler/thread_table.c')
+  core_sources += files('privileges.c', 'set_id_signal.c')
   subdir('builtin')
 endif
 if get_option('command')

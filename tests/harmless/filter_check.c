@@ -18,7 +18,7 @@
 #define SPARES(...)                                                                    \
     ({                                                                                 \
         struct sock_filter code[] = {__VA_ARGS__};                                     \
-        filter_spares_sampler(&(struct sock_fprog){sizeof code / sizeof *code, code}); \
+        filter_allows_sampler(&(struct sock_fprog){sizeof code / sizeof *code, code}); \
     })
 
 static bool spares_with(unsigned call, unsigned verdict)
@@ -66,7 +66,7 @@ static void arbitrary_instructions(void)
             if (BPF_CLASS(code[i].code) == BPF_RET)
                 code[i] = (struct sock_filter)ALLOW;
         }
-        CHECK(filter_spares_sampler(&(struct sock_fprog){count, code}));
+        CHECK(filter_allows_sampler(&(struct sock_fprog){count, code}));
     }
 }
 

@@ -29,9 +29,9 @@ HANDLERS = {
     "cli/compare_runner.c": ("ownperf", ["on_signal"]),
     "cli/stat.c": ("ownperf", []),  # it only puts back what SIGCHLD was
     "cli/supervise.c": ("ownperf", ["on_stop", "pass_on", "do_nothing"]),
-    "session/start.c": ("libownperf.so", []),  # it only has a command ignore a signal
-    "session/snapshot_signal.c": ("libownperf.so", ["ask"]),
-    "agent/builtin/handler.c": ("libownperf-core.so", ["on_signal"]),
+    "session/command.c": ("libownperf.so", []),  # it only has a command ignore a signal
+    "sources/trace/snapshot_signal.c": ("libownperf.so", ["ask"]),
+    "agent/set_id_signal.c": ("libownperf-core.so", ["on_signal"]),
     "agent/preload/filter_check.c": ("libownperf-preload.so", []),  # it only names the call
     "agent/preload/signal_stack.c": ("libownperf-preload.so", ["run_program_handler"]),
     "agent/preload/system_calls.c": ("libownperf-preload.so", []),  # it only names the call
@@ -42,7 +42,7 @@ HANDLERS = {
 POINTERS = {
     "libownperf-core.so": {
         "ownperf_inline_missed": ["read_events"],  # of each source of counters
-        "on_signal": [],  # only glibc's own handler of the signal
+        "on_signal": ["on_timer"],  # and glibc's own handler of the signal
     },
     "libownperf-preload.so": {
         # posix_spawn() is not for handlers
@@ -87,17 +87,17 @@ EXCUSED = {
     ("ask", "ownperf_trace_snapshot"): "it is checked with the core, whose promise it is",
     ("real", "dlsym"): "only the first call looks anything up, and process_start() makes it",
     ("inspect", "program_find"): "only for execvp() and its kin, which are not for handlers",
-    ("call_prctl", "limits_review"): "only for PR_SET_NAME, which no handler of ours sets",
+    ("call_prctl", "threads_review"): "only for PR_SET_NAME, which no handler of ours sets",
     ("call_prctl", "seccomp_install"): "no handler of ours installs a filter",
     ("call_seccomp", "seccomp_install"): "no handler of ours installs a filter",
     ("add_large_ring", "pthread_mutex_trylock"): "if the lock is held, a later sample tries again",
     ("add_large_ring", "pthread_mutex_unlock"): "if the lock is held, a later sample tries again",
     ("threads_report_exit", "pthread_mutex_trylock"): "if the lock is held, nothing is reported",
     ("threads_report_exit", "pthread_mutex_unlock"): "if the lock is held, nothing is reported",
-    ("libraries_announce", "pthread_mutex_trylock"): TRIED,
-    ("libraries_announce", "pthread_mutex_unlock"): TRIED,
-    ("stop_timers", "pthread_mutex_timedlock"): BOUNDED,
-    ("stop_timers", "pthread_mutex_unlock"): BOUNDED,
+    ("library_table_announce", "pthread_mutex_trylock"): TRIED,
+    ("library_table_announce", "pthread_mutex_unlock"): TRIED,
+    ("stop_all", "pthread_mutex_timedlock"): BOUNDED,
+    ("stop_all", "pthread_mutex_unlock"): BOUNDED,
     ("rings_lock", "pthread_mutex_lock"): MASKED,
     ("rings_unlock", "pthread_mutex_unlock"): MASKED,
 }

@@ -2,7 +2,7 @@
  *
  * It connects to an abstract socket that is named for the process, sends one request, and gets one
  * reply. What it asked for lasts until it shuts the connection down, or dies; the program then
- * closes its end. Meanwhile each byte that it sends has the sampler tended, and is sent back. */
+ * closes its end. Meanwhile each byte that it sends makes the sampler scan, and is sent back. */
 #pragma once
 
 #include <inttypes.h>
@@ -48,6 +48,6 @@ static inline socklen_t attach_address(pid_t pid, struct sockaddr_un *address)
 {
     *address = (struct sockaddr_un){AF_UNIX};
     int length = snprintf(address->sun_path + 1, sizeof address->sun_path - 1,
-                          "ownperf-attach-%" PRIu64 "-%d", own_pid_namespace(), pid);
+                          "ownperf-attach-%" PRIu64 "-%d", proc_own_pid_namespace(), pid);
     return offsetof(struct sockaddr_un, sun_path) + 1 + length;
 }

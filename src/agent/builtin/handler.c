@@ -1,245 +1,167 @@
-/* The signal, and the sample that it takes. The handler stays for good, since a signal may still be
- * pending when its timer is deleted. */
-#include <errno.h>
-#include <pthread.h>
-#include <sys/prctl.h>
+/* What the built-in sampler does at a timer's signal.
+ *
+ * Several samplers can run at once, and a signal can arrive after its sampler has stopped. So a
+ * signal carries the address of a slot, which is never freed, and the slot points to the sampler.
+ */
 #include <sys/syscall.h>
 
 #include "agent/builtin/state.h"
-#include "agent/channel/sample.h"
-#include "agent/privileges.h"
+#include "agent/set_id_signal.h"
+#include "agent/signal_safety.h"
 #include "base/error.h"
-#include "base/scope.h"
-#include "os/clock.h"
+#include "os/fork.h"
 
 enum {
     SLOTS = 16,
-    PROBES_MAX = 256,      /* in one sample */
-    STACK_MAX = 16 << 20,  /* beyond this, memory is not taken for the thread's stack */
-    SYSTEM_TIMERS = 2,     /* at once: those of the program and of a recorder that has attached */
-    KERNEL_MASK_BYTES = 8, /* of a set of signals */
+    PROBES_MAX = 256,     /* of stack pages, in one sample */
+    STACK_MAX = 16 << 20, /* memory that is further from the top is not taken for the stack */
+    /* So many samplers of system time can run at once: the program's, and an attached recorder's.
+     */
+    SYSTEM_TIME_SAMPLERS = 2,
 };
 
 static struct slot {
-    _Alignas(64) struct builtin_sampler *_Atomic resident;
-    _Atomic uint32_t writers;
+    _Alignas(64) struct builtin_sampler *_Atomic builtin;
+    _Atomic uint32_t users; /* handlers that may have loaded that pointer */
 } slots[SLOTS];
 
-/* As the kernel has it. */
-struct raw_action {
-    void (*handler)(int, siginfo_t *, void *);
-    unsigned long flags;
-    void (*restorer)(void);
-    uint64_t mask;
-};
+static struct stack_bounds first_thread_bounds;
 
-static struct raw_action libc_action;
-static struct stack_bounds first_thread;
-static int install_error;
-static pthread_once_t installed = PTHREAD_ONCE_INIT;
-static struct raw_action our_action;
-static _Atomic bool is_installed;
-
-static __thread __attribute__((tls_model("initial-exec"))) struct {
-    struct stack_bounds bounds;
-    bool bottom_found;
+/* We do not see a thread start, so its handler learns these as it goes. */
+static HANDLER_TLS struct {
     uint32_t tid, pid;
+    struct stack_bounds bounds;
+    bool has_found_bottom;
     struct {
-        uint32_t resident; /* its number */
+        uint32_t serial; /* of the sampler that it belongs to */
         struct system_time time;
-    } system[SYSTEM_TIMERS];
+    } system[SYSTEM_TIME_SAMPLERS];
 } self;
 
-/* The kernel reads the set before it finds the operation invalid. */
+/* The kernel reads the mask before it finds the operation invalid. */
 static bool is_readable(uintptr_t address)
 {
-    return syscall(SYS_rt_sigprocmask, -1, address, NULL, KERNEL_MASK_BYTES) && errno == EINVAL;
+    return syscall(SYS_rt_sigprocmask, -1, address, NULL, sizeof(uint64_t)) && errno == EINVAL;
 }
 
 /* glibc puts a thread's descriptor at the top of its stack, and a guard page at the bottom. The
- * pages between are learnt as the stack pointer reaches them. */
-static const struct stack_bounds *find_bounds(uintptr_t sp)
+ * pages between are probed as the stack pointer reaches them. */
+static const struct stack_bounds *find_bounds(const ucontext_t *context)
 {
-    uintptr_t page = 4096;
+    const uintptr_t page = 4096;
     if (self.tid == self.pid)
-        return &first_thread;
+        return &first_thread_bounds;
     if (!self.bounds.top) {
         self.bounds.top = (uintptr_t)pthread_self();
         self.bounds.bottom = self.bounds.top & -page;
     }
-    for (int i = 0; i < PROBES_MAX && !self.bottom_found && sp < self.bounds.bottom &&
-                    self.bounds.top - sp < STACK_MAX;
-         i++) {
-        self.bottom_found = !is_readable(self.bounds.bottom - page);
-        self.bounds.bottom -= self.bottom_found ? 0 : page;
+
+    uint64_t registers[REGISTER_COUNT];
+    registers_from_context(registers, context);
+    uintptr_t sp = registers[REGISTER_SP];
+    if (self.bounds.top - sp >= STACK_MAX)
+        return &self.bounds;
+    for (int i = 0; i < PROBES_MAX && !self.has_found_bottom && sp < self.bounds.bottom; i++) {
+        if (is_readable(self.bounds.bottom - page))
+            self.bounds.bottom -= page;
+        else
+            self.has_found_bottom = true;
     }
     return &self.bounds;
 }
 
-/* A thread's first signal only notes its system time so far. */
-static uint32_t system_periods(const struct builtin_sampler *r, const struct slot *slot)
+/* A thread's system time is counted from its first signal. */
+static struct system_time *find_system_time(const struct builtin_sampler *builtin, size_t slot)
 {
-    size_t i = (slot - slots) % SYSTEM_TIMERS;
-    if (self.system[i].resident == r->number)
-        return sample_system_periods(&self.system[i].time, self.tid, r->period);
-    uint64_t now = sample_system_time(self.tid);
-    self.system[i].resident = r->number;
-    self.system[i].time = (struct system_time){.seen = now, .charged = now};
-    return 0;
+    size_t i = slot % SYSTEM_TIME_SAMPLERS;
+    if (builtin->sampler.system_time_only && self.system[i].serial != builtin->serial) {
+        self.system[i].serial = builtin->serial;
+        self.system[i].time = sampler_system_time_now(self.tid);
+    }
+    return &self.system[i].time;
 }
 
-/* A deep stack is copied whole only while that leaves room for some short copies. */
-static struct channel_ring *claim_ring(struct builtin_sampler *r, int cpu, struct sample *sample,
-                                       size_t size)
+static void take_sample(struct builtin_sampler *builtin, size_t slot, const siginfo_t *info,
+                        const ucontext_t *context)
 {
-    struct channel_ring *ring = NULL;
-    if (sample->stack_bytes > SAMPLE_STACK_SHORT)
-        ring = channel_claim(&r->samples, cpu, size + (size_t)2 * SAMPLE_STACK_SHORT);
-    return ring ?: channel_claim(&r->samples, cpu, sample_shorten(sample));
-}
-
-static void take_sample(struct builtin_sampler *r, const siginfo_t *info, const ucontext_t *context)
-{
-    int cpu = sched_getcpu();
-    if (r->limits_cpus && !CPU_ISSET(cpu, &r->cpus))
-        return;
-    if (self.pid != r->pid) {
-        self.pid = r->pid;
+    struct sampler *sampler = &builtin->sampler;
+    if (self.pid != sampler->pid) { /* at the first signal, and again after fork() */
+        self.pid = sampler->pid;
         self.tid = syscall(SYS_gettid);
     }
-
     struct sample sample = {.tid = self.tid, .red_zone = RED_ZONE_BYTES};
-    sample.periods = r->system_time_only ? system_periods(r, info->si_value.sival_ptr)
-                                         : sample_periods(info, r->paced);
-    if (r->system_time_only && !sample.periods)
-        return;
-    if (r->system_time_only)
-        sample.clock = clock_read(CLOCK_THREAD_CPUTIME_ID);
-    syscall(SYS_prctl, PR_GET_NAME, sample.name);
-    registers_from_context(sample.registers, context);
-    const struct stack_bounds *bounds = find_bounds(sample.registers[REGISTER_SP]);
-    size_t size = sample_prepare(&sample, context, bounds, r->stack_bytes);
-    struct channel_ring *ring = claim_ring(r, cpu, &sample, size);
-    if (!ring || !sample_write(&sample, &ring->ring))
-        channel_drop(&r->samples);
-    if (ring)
-        channel_release(ring);
+    if (sampler_weigh(sampler, &sample, info, find_system_time(builtin, slot)))
+        sampler_write(sampler, &sample, context, find_bounds(context), sched_getcpu());
 }
 
-/* Signals: the handler itself, with all others blocked.
- * Ordering: sequential; `writers` is raised before the load that handler_leave() stores to. */
-static void on_signal(int number, siginfo_t *info, void *context)
+/* Signals: called by the handler, with all others blocked.
+ * Ordering: sequential. `users` is raised before the load of the pointer, and handler_unregister()
+ * does the two in the other order, so one of us sees the other. */
+static bool on_timer(const siginfo_t *info, const ucontext_t *context)
 {
+    KEEP_ERRNO;
     struct slot *slot = info->si_value.sival_ptr;
-    if (info->si_code != SI_TIMER || (uintptr_t)slot - (uintptr_t)slots >= sizeof slots) {
-        privileges_on_signal(info);
-        libc_action.handler(number, info, context);
-        return;
-    }
-    int saved = errno;
-    slot->writers++;
-    struct builtin_sampler *r = slot->resident;
-    if (r)
-        take_sample(r, info, context);
-    slot->writers--;
-    errno = saved;
-}
-
-static bool read_action(struct raw_action *action)
-{
-    return syscall(SYS_rt_sigaction, BUILTIN_SIGNAL, NULL, action, KERNEL_MASK_BYTES) == 0 &&
-           action->flags & SA_SIGINFO;
-}
-
-static void *do_nothing(void *unused)
-{
-    return unused;
-}
-
-static void replace_action(void)
-{
-    if (!read_action(&libc_action)) {
-        install_error = ENOTSUP;
-        return;
-    }
-    our_action = (struct raw_action){on_signal, libc_action.flags | SA_ONSTACK | SA_RESTART,
-                                     libc_action.restorer, UINT64_MAX};
-    if (syscall(SYS_rt_sigaction, BUILTIN_SIGNAL, &our_action, NULL, KERNEL_MASK_BYTES))
-        install_error = errno;
-    is_installed = !install_error;
-}
-
-/* glibc sets its handler when the first thread is created, and would then replace ours. If there is
- * no thread to be had now, the next call tries again. */
-static int install(void)
-{
-    struct raw_action action;
-    pthread_t thread;
-    int code = 0;
-    if (!read_action(&action) && !(code = pthread_create(&thread, NULL, do_nothing, NULL)))
-        pthread_join(thread, NULL);
-    return code ?: pthread_once(&installed, replace_action) ?: install_error;
-}
-
-/* Not before it is needed, since the program may raise its limit. */
-static void measure_first_stack(void)
-{
-    first_thread = sample_first_thread_bounds();
-}
-
-extern void __msan_init(void) __attribute__((weak));
-
-void handler_wrap_set_id(void)
-{
-    if (!is_installed && !__msan_init && !__tsan_init)
-        install();
-}
-
-/* Only a bare system call can have reset it, and the signal would then end the program. */
-bool handler_ensure(void)
-{
-    struct raw_action action;
-    if (!is_installed)
+    if ((uintptr_t)slot - (uintptr_t)slots >= sizeof slots)
         return false;
-    return read_action(&action) ||
-           syscall(SYS_rt_sigaction, BUILTIN_SIGNAL, &our_action, NULL, KERNEL_MASK_BYTES) == 0;
+    slot->users++;
+    struct builtin_sampler *builtin = slot->builtin;
+    if (builtin)
+        take_sample(builtin, slot - slots, info, context);
+    slot->users--;
+    return true;
 }
 
-int handler_enter(struct builtin_sampler *r)
+/* Not done at load, since the program may yet raise its stack limit. */
+static void prepare_handler(void)
 {
-    static pthread_once_t measured = PTHREAD_ONCE_INIT;
-    /* Their stand-ins for libc must not be entered from a handler that they do not know of. */
-    if (__msan_init || __tsan_init)
+    first_thread_bounds = sampler_first_thread_bounds();
+    set_id_signal_on_timer = on_timer;
+}
+
+int handler_register(struct builtin_sampler *builtin)
+{
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    if (!set_id_signal_is_usable())
         return fail(ENOTSUP, "the timer engine cannot sample a program that is built with TSan or "
                              "MSan. Use the perf engine.");
-    int code = install();
-    handler_ensure();
-    pthread_once(&measured, measure_first_stack);
+    int code = set_id_signal_install();
     if (code)
         return fail(code, "the timer engine cannot have its signal: %s",
                     code == ENOTSUP ? "it needs glibc" : strerror(code));
-    for (struct slot *slot = slots; slot < slots + SLOTS; slot++)
-        if (atomic_compare_exchange_strong(&slot->resident, &(struct builtin_sampler *){NULL}, r)) {
-            r->slot = slot;
+    set_id_signal_ensure();
+    pthread_once(&once, prepare_handler);
+
+    for (struct slot *slot = slots; slot < slots + SLOTS; slot++) {
+        struct builtin_sampler *none = NULL;
+        if (atomic_compare_exchange_strong(&slot->builtin, &none, builtin)) {
+            builtin->sampler.signal = SET_ID_SIGNAL;
+            builtin->sampler.signal_value = slot;
             return 0;
         }
+    }
     return fail(EBUSY, "the timer engine is at work %d times in this process already", SLOTS);
 }
 
-void handler_leave(struct builtin_sampler *r)
+void handler_unregister(struct builtin_sampler *builtin)
 {
-    struct slot *slot = take_ptr(r->slot);
+    struct slot *slot = take_ptr(builtin->sampler.signal_value);
     if (!slot)
         return;
-    slot->resident = NULL;
-    while (slot->writers)
+    slot->builtin = NULL;
+    while (slot->users)
         nanosleep(&(struct timespec){.tv_nsec = 20000}, NULL);
 }
 
-void handler_restart_in_child(void)
+/* A child inherits neither the timers nor the rings. */
+static void free_slots_in_child(void)
 {
     for (struct slot *slot = slots; slot < slots + SLOTS; slot++) {
-        slot->resident = NULL;
-        slot->writers = 0;
+        slot->builtin = NULL;
+        slot->users = 0;
     }
+}
+
+__attribute__((constructor(FORK_ORDER_CORE))) static void follow_forks(void)
+{
+    fork_follow(NULL, NULL, free_slots_in_child);
 }

@@ -6,25 +6,25 @@
 #include <sys/param.h>
 
 #include "agent/builtin/attach.h"
-#include "agent/builtin/state.h"
-#include "agent/builtin/visitor.h"
+#include "agent/builtin/connection.h"
 #include "agent/privileges.h"
-#include "base/scope.h"
+#include "agent/signal_safety.h"
 #include "os/clock.h"
 #include "os/cpus.h"
 
 enum {
-    VISITORS_MAX = 8,
+    CONNECTIONS_MAX = 8,
 };
 
 static struct listener {
     struct checked_fd socket;
-    bool has_copy, shares_descriptors; /* of the program's descriptor table */
+    bool has_copy;           /* see descriptors_start_thread() */
+    bool shares_descriptors; /* it could not have a descriptor table of its own */
     _Atomic bool ending;
     pthread_t thread;
     sem_t ready;
     size_t count;
-    struct visitor visitors[VISITORS_MAX];
+    struct connection connections[CONNECTIONS_MAX];
 } listener;
 
 static pthread_key_t first_thread_key;
@@ -37,23 +37,23 @@ static bool open_socket(void)
     struct sockaddr_un address;
     socklen_t length = attach_address(getpid(), &address);
     scoped_fd int fd = socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
-    if (fd < 0 || bind(fd, (struct sockaddr *)&address, length) || listen(fd, VISITORS_MAX))
+    if (fd < 0 || bind(fd, (struct sockaddr *)&address, length) || listen(fd, CONNECTIONS_MAX))
         return false;
     return checked_fd_take(&listener.socket, take_fd(fd));
 }
 
-static void admit(void)
+static void accept_connection(void)
 {
     scoped_fd int fd = accept4(listener.socket.fd, NULL, NULL, SOCK_CLOEXEC);
     if (fd < 0) {
         poll(NULL, 0, 100); /* out of descriptors or memory, and still readable */
         return;
     }
-    if (listener.count == VISITORS_MAX || !visitor_admit(fd))
+    if (listener.count == CONNECTIONS_MAX || !connection_greet(fd))
         return;
-    struct visitor *visitor = &listener.visitors[listener.count];
-    *visitor = (struct visitor){0};
-    listener.count += checked_fd_take(&visitor->socket, take_fd(fd));
+    struct connection *connection = &listener.connections[listener.count];
+    *connection = (struct connection){0};
+    listener.count += checked_fd_take(&connection->socket, take_fd(fd));
 }
 
 static bool is_ours(const struct checked_fd *socket)
@@ -61,11 +61,11 @@ static bool is_ours(const struct checked_fd *socket)
     return !listener.shares_descriptors || checked_fd_get(socket) >= 0;
 }
 
-static int wait_for_visitors(struct pollfd *polls)
+static int wait_for_recorders(struct pollfd *polls)
 {
     polls[0] = (struct pollfd){listener.socket.fd, .events = POLLIN};
     for (size_t i = 0; i < listener.count; i++)
-        polls[1 + i] = (struct pollfd){listener.visitors[i].socket.fd, .events = POLLIN};
+        polls[1 + i] = (struct pollfd){listener.connections[i].socket.fd, .events = POLLIN};
     uint64_t wait = ownperf_private_privileges_poll();
     if (listener.shares_descriptors)
         wait = MIN(wait, REOPEN_INTERVAL);
@@ -76,22 +76,22 @@ static int wait_for_visitors(struct pollfd *polls)
 /* False once there is no more to do. */
 static bool serve(void)
 {
-    struct pollfd polls[1 + VISITORS_MAX];
-    if ((wait_for_visitors(polls) < 0 && errno != EINTR) || listener.ending)
+    struct pollfd polls[1 + CONNECTIONS_MAX];
+    if ((wait_for_recorders(polls) < 0 && errno != EINTR) || listener.ending)
         return false;
 
     for (size_t i = listener.count; i--;) {
-        struct visitor *visitor = &listener.visitors[i];
-        if (is_ours(&visitor->socket) && (!polls[1 + i].revents || visitor_serve(visitor)))
+        struct connection *connection = &listener.connections[i];
+        if (is_ours(&connection->socket) && (!polls[1 + i].revents || connection_serve(connection)))
             continue;
-        struct visitor leaving = *visitor;
-        *visitor = listener.visitors[--listener.count];
-        visitor_dismiss(&leaving);
+        struct connection closing = *connection;
+        *connection = listener.connections[--listener.count];
+        connection_close(&closing);
     }
     if (!is_ours(&listener.socket))
         return open_socket();
     if (polls[0].revents)
-        admit();
+        accept_connection();
     return true;
 }
 
@@ -108,7 +108,7 @@ static void *run(void *unused)
     while (listens && serve())
         ;
     while (listener.count)
-        visitor_dismiss(&listener.visitors[--listener.count]);
+        connection_close(&listener.connections[--listener.count]);
     checked_fd_close(&listener.socket);
     ownperf_private_privileges_leave();
     return unused;
@@ -143,16 +143,17 @@ static void await_start(void)
     TEMP_FAILURE_RETRY(sem_clockwait(&listener.ready, CLOCK_MONOTONIC, &deadline));
 }
 
-/* A daemon does its work in a child. */
+/* The child gets a listener too, since a daemon does its work in one. */
 static void restart_in_child(void)
 {
-    int saved = errno;
+    KEEP_ERRNO;
     if (listener.shares_descriptors) {
         checked_fd_close(&listener.socket);
-        for (struct visitor *v = listener.visitors; v < listener.visitors + listener.count; v++) {
-            checked_fd_close(&v->socket);
-            if (v->resident)
-                ownperf_private_builtin_close_in_child(v->resident);
+        for (struct connection *c = listener.connections; c < listener.connections + listener.count;
+             c++) {
+            checked_fd_close(&c->socket);
+            if (c->builtin)
+                ownperf_private_builtin_close_in_child(c->builtin);
         }
     }
     /* The child may change its user or close all descriptors at once. */
@@ -160,7 +161,6 @@ static void restart_in_child(void)
         listener.has_copy || listener.shares_descriptors || ownperf_private_privileges_held();
     if (start() && must_wait)
         await_start();
-    errno = saved;
 }
 
 static bool is_asked_for(void)
@@ -173,12 +173,11 @@ static bool is_asked_for(void)
 
 __attribute__((constructor)) static void listen_if_asked(void)
 {
-    int saved = errno;
+    KEEP_ERRNO;
     if (getenv(ATTACH_VARIABLE) && is_asked_for() &&
         pthread_key_create(&first_thread_key, end_with_first_thread) == 0 && start()) {
         /* After the core's, so that the child has malloc() and the sampler in order by then. */
         pthread_atfork(NULL, NULL, restart_in_child);
         await_start();
     }
-    errno = saved;
 }

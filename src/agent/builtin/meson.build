@@ -1,2 +1,2 @@
-core_sources += files('handler.c', 'listener.c', 'loader.c', 'sampler.c',
-                      'timers.c', 'visitor.c')
+core_sources += files('connection.c', 'handler.c', 'libraries.c', 'listener.c', 'sampler.c',
+                      'threads.c')

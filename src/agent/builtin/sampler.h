@@ -1,8 +1,11 @@
-/* The timer engine's half in a program that has only the core, and so no stand-in for any function
- * of libc. Nothing tells it of new threads or libraries: the collector has it look for them before
- * each drain, by a call if they share a process and else by a message (attach.h).
+/* The built-in sampler: the timer engine's half in a program that links only the core.
  *
- * The two meet in one mapping, which the collector makes: this header, then the rings. */
+ * It intercepts no function of libc, so nothing tells it of new threads or libraries. Instead the
+ * collector has it scan for them before each drain: by a call if the two share a process, and else
+ * by a message (attach.h).
+ *
+ * They share one mapping, which the collector makes: a struct builtin_memory, and then the rings.
+ */
 #pragma once
 
 #include <ownperf/base.h>
@@ -10,7 +13,7 @@
 #include "agent/channel/protocol.h"
 
 enum {
-    /* These two have the tending thread as their only writer. The rest take samples. */
+    /* Only the scanning thread writes to the first two rings. All the rest take samples. */
     BUILTIN_RING_LIBRARIES,
     BUILTIN_RING_THREADS,
     BUILTIN_RING_SAMPLES,
@@ -20,9 +23,9 @@ enum {
 
 struct builtin_memory {
     struct channel_control control; /* `rings_max` and `ring_bytes` are what the mapping has */
-    /* All that the samples up to this time depend on has been published. */
+    /* Every record that the samples up to this time depend on has been written. */
     _Atomic uint64_t horizon;
-    _Atomic uint32_t changes; /* counts the times that threads or libraries were found changed */
+    _Atomic uint32_t changes; /* counts the scans that found threads or libraries changed */
     struct segment segments[CHANNEL_RINGS_MAX];
 };
 _Static_assert(sizeof(struct builtin_memory) <= BUILTIN_HEADER_BYTES, "the rings follow it");
@@ -41,19 +44,19 @@ static inline struct ring builtin_ring(struct builtin_memory *memory, uint32_t i
 
 struct builtin_sampler;
 
-/* Start sampling every thread but those that `is_ours` names. */
+/* Start sampling every thread but those for which `is_ours` is true. */
 OWNPERF_API int ownperf_private_builtin_start(struct builtin_memory *memory, size_t bytes,
                                               bool (*is_ours)(uint32_t tid),
-                                              struct builtin_sampler **resident);
+                                              struct builtin_sampler **result);
 
-/* Look for new threads and libraries, and move the horizon. Threads: one at a time. */
-OWNPERF_API void ownperf_private_builtin_scan(struct builtin_sampler *resident);
+/* Look for new threads and libraries, and advance the horizon. Threads: one at a time. */
+OWNPERF_API void ownperf_private_builtin_scan(struct builtin_sampler *builtin);
 
 /* If paced: have this thread take a sample. It never waits. Threads: any, until it is stopped. */
-OWNPERF_API void ownperf_private_builtin_interrupt(struct builtin_sampler *resident, uint32_t tid);
+OWNPERF_API void ownperf_private_builtin_interrupt(struct builtin_sampler *builtin, uint32_t tid);
 
-/* Once this returns, no handler writes to the memory. */
-OWNPERF_API void ownperf_private_builtin_stop(struct builtin_sampler *resident);
+/* Free it. Once this returns, no handler writes to the memory. Accepts NULL. */
+OWNPERF_API void ownperf_private_builtin_stop(struct builtin_sampler *builtin);
 
 /* In a forked child: close its descriptor, and touch nothing else. */
-OWNPERF_API void ownperf_private_builtin_close_in_child(struct builtin_sampler *resident);
+OWNPERF_API void ownperf_private_builtin_close_in_child(struct builtin_sampler *builtin);

@@ -1,80 +1,53 @@
-/* What the parts of resident.h share. */
+/* The built-in sampler's state, and the calls between its files. */
 #pragma once
 
-#include <pthread.h>
-#include <signal.h>
-
 #include "agent/builtin/sampler.h"
-#include "agent/channel/channel.h"
+#include "agent/sampler/sampler.h"
 #include "os/descriptors.h"
-
-/* glibc keeps this signal for setuid() in threaded programs, and so lets no program block it, wait
- * for it, or replace its handler: just what the preloaded sampler has stand-ins for. Ours come only
- * from timers, whose pending signals the kernel discards at exec. */
-#define BUILTIN_SIGNAL (__SIGRTMIN + 1)
-
-struct timed_thread {
-    uint32_t tid;
-    int timer; /* the kernel's id, or -1 */
-    bool seen, refused;
-};
-
-struct timers {
-    pthread_mutex_t lock;         /* held to change the threads, which a poke reads */
-    struct checked_fd folder;     /* /proc/self/task */
-    struct timed_thread *threads; /* by ID */
-    size_t count, room;
-    uint32_t newest;
-    uint64_t next_scan, next_review;
-};
-
-struct loader {
-    bool known;
-    unsigned long long loads, unloads;
-    size_t count;
-    uint64_t checked;
-};
 
 struct builtin_sampler {
     struct builtin_memory *memory;
     bool (*is_ours)(uint32_t tid);
-    void *slot;      /* the value that its signals carry */
-    uint32_t number; /* unlike any before it */
-    uint32_t pid;
+    uint32_t serial; /* tells it from every earlier one in the process */
 
-    /* Copied from the session, which another process may write to. */
-    uint64_t period;
-    uint32_t stack_bytes;
-    bool paced, limits_cpus, system_time_only;
-    cpu_set_t cpus;
-    struct patterns *names; /* or NULL */
+    struct thread_poll {
+        struct ring ring;
+        struct checked_fd folder; /* the process's "task" folder in /proc */
+        uint32_t newest;          /* the last thread of the latest listing */
+        uint64_t next_listing, next_review;
+    } threads;
 
-    struct channel samples;
-    struct ring libraries, news;
-    struct timers timers;
-    struct loader loader;
+    struct library_poll {
+        struct ring ring;
+        uint64_t time; /* from just before the latest poll that succeeded */
+        /* What the collector has been told of. Zero until the first such poll. */
+        struct loader_counts counts;
+        size_t entry_count;
+    } libraries;
+
+    struct sampler sampler;
 };
 
 /* handler.c */
-int handler_enter(struct builtin_sampler *resident);
-void handler_leave(struct builtin_sampler *resident);
-void handler_restart_in_child(void);
-/* Install it only for privileges_on_signal(), if the program is not built with TSan or MSan. */
-void handler_wrap_set_id(void);
-/* Whether the signal may be sent. It puts the handler back if the program has reset it. */
-bool handler_ensure(void);
 
-/* timers.c */
-int timers_start(struct builtin_sampler *resident);
+/* Route the signals of this sampler's timers to it. */
+int handler_register(struct builtin_sampler *builtin);
+
+/* Undo that, if it was done, and wait for the handlers that are using the sampler. */
+void handler_unregister(struct builtin_sampler *builtin);
+
+/* threads.c */
+
+int threads_start(struct builtin_sampler *builtin);
+
 /* Returns whether any thread was new. */
-bool timers_tend(struct builtin_sampler *resident);
-void timers_stop(struct builtin_sampler *resident);
+bool threads_poll(struct builtin_sampler *builtin);
 
-/* loader.c */
+void threads_stop(struct builtin_sampler *builtin);
 
-/* Tell of what has changed since the last call. `now` is from before this one. Returns 1 if
- * anything had, 0 if not, and -1 if the collector could not be told. */
-int loader_tend(struct builtin_sampler *resident, uint64_t now);
-void loader_before_fork(void);
-void loader_after_fork(void);
-void loader_restart_in_child(void);
+/* libraries.c */
+
+/* Announce what has changed since the last poll. `now` is from before this call. `has_sampled` says
+ * whether timers have been running meanwhile. Returns 1 if anything had changed, 0 if not, and a
+ * negative errno value if the collector could not be told. */
+int libraries_poll(struct builtin_sampler *builtin, uint64_t now, bool has_sampled);

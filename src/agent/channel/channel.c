@@ -12,6 +12,7 @@
 
 #include "base/scope.h"
 #include "os/clock.h"
+#include "os/procfs.h"
 
 enum {
     FILE_PATH_MAX = CHANNEL_PATH_MAX + 16,
@@ -20,28 +21,22 @@ enum {
     SPARE_TRIES = 3,
 };
 
-uint64_t own_pid_namespace(void)
-{
-    struct stat st;
-    return stat("/proc/self/ns/pid", &st) ? 0 : st.st_ino;
-}
-
-static int open_session(const char *folder)
+static int open_control_file(const char *folder)
 {
     char path[FILE_PATH_MAX];
     strcpy(stpcpy(path, folder), "/" CHANNEL_CONTROL_FILE);
     return open(path, O_RDWR | O_CLOEXEC);
 }
 
-static bool collector_lives(int session_fd)
+static bool collector_holds_lock(int control_fd)
 {
-    return flock(session_fd, LOCK_SH | LOCK_NB) != 0;
+    return flock(control_fd, LOCK_SH | LOCK_NB) != 0;
 }
 
 bool channel_collector_is_alive(const char *folder)
 {
-    scoped_fd int fd = open_session(folder);
-    return fd >= 0 && collector_lives(fd);
+    scoped_fd int fd = open_control_file(folder);
+    return fd >= 0 && collector_holds_lock(fd);
 }
 
 bool channel_file_may_reach(uint64_t size)
@@ -55,35 +50,36 @@ bool channel_join(struct channel *channel, const char *folder)
     struct stat st;
     if (strlen(folder) >= sizeof channel->folder)
         return false;
-    scoped_fd int fd = open_session(folder);
+    scoped_fd int fd = open_control_file(folder);
     if (fd < 0 || fstat(fd, &st) || st.st_size != sizeof(struct channel_control))
         return false;
 
-    struct channel_control *session =
-        mmap(NULL, sizeof *session, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
-    if (session == MAP_FAILED)
+    struct channel_control *control =
+        mmap(NULL, sizeof *control, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
+    if (control == MAP_FAILED)
         return false;
-    if (session->magic != CHANNEL_MAGIC) {
-        munmap(session, sizeof *session);
+    if (control->magic != CHANNEL_MAGIC) {
+        munmap(control, sizeof *control);
         return false;
     }
     strcpy(channel->folder, folder);
     channel->owner = st.st_uid;
-    channel->session = session;
+    channel->control = control;
     return true;
 }
 
-enum session_state channel_session_state(const struct channel *channel)
+enum collector_state channel_collector_state(const struct channel *channel)
 {
-    if (!channel->session || channel->session->stopped)
-        return SESSION_ENDED;
+    if (!channel->control || channel->control->stopped)
+        return COLLECTOR_ENDED;
     /* Capabilities that open the folder now would not outlast exec. */
-    if (getuid() != geteuid() || (geteuid() && geteuid() != channel->owner))
-        return SESSION_UNREACHABLE;
-    scoped_fd int fd = open_session(channel->folder);
+    uid_t user = geteuid();
+    if (getuid() != user || (user && user != channel->owner))
+        return COLLECTOR_UNREACHABLE;
+    scoped_fd int fd = open_control_file(channel->folder);
     if (fd < 0)
-        return errno == EMFILE ? SESSION_OPEN : SESSION_UNREACHABLE;
-    return collector_lives(fd) ? SESSION_OPEN : SESSION_ENDED;
+        return errno == EMFILE ? COLLECTOR_LISTENING : COLLECTOR_UNREACHABLE;
+    return collector_holds_lock(fd) ? COLLECTOR_LISTENING : COLLECTOR_ENDED;
 }
 
 static void own_file_path(const struct channel *channel, char path[FILE_PATH_MAX])
@@ -91,11 +87,11 @@ static void own_file_path(const struct channel *channel, char path[FILE_PATH_MAX
     channel_format_number(stpcpy(stpcpy(path, channel->folder), "/"), channel->number);
 }
 
-/* Beside perf events most processes write next to nothing, so a ring gets only its first page of
- * the file system until it needs more. Returns the size of the rest. */
+/* Beside perf events most processes write next to nothing. So the file system is asked for only a
+ * ring's first page, until more is needed. Returns the size of the rest. */
 static size_t reserved_later(const struct channel *channel, size_t ring_bytes)
 {
-    return channel->session->system_time_only ? ring_bytes - getpagesize() : 0;
+    return channel->control->system_time_only ? ring_bytes - getpagesize() : 0;
 }
 
 static void publish_segment(struct channel *channel, struct segment *segment, size_t ring_bytes)
@@ -118,7 +114,7 @@ static void publish_segment(struct channel *channel, struct segment *segment, si
 /* Returns 0 or an errno value. */
 static int create_file(struct channel *channel)
 {
-    size_t ring_bytes = channel->session->ring_bytes, size = getpagesize() + ring_bytes;
+    size_t ring_bytes = channel->control->ring_bytes, size = getpagesize() + ring_bytes;
     if (!channel_file_may_reach(size))
         return EFBIG;
 
@@ -134,7 +130,7 @@ static int create_file(struct channel *channel)
     struct segment *segment = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
     if (segment == MAP_FAILED)
         return errno;
-    segment->pid_namespace = own_pid_namespace();
+    segment->pid_namespace = proc_own_pid_namespace();
     publish_segment(channel, segment, ring_bytes);
     return 0;
 }
@@ -158,7 +154,7 @@ static bool take_spare(struct channel *channel, _Atomic uint32_t *slot, uint32_t
         munmap(segment, st.st_size);
         return false;
     }
-    segment->pid_namespace = own_pid_namespace();
+    segment->pid_namespace = proc_own_pid_namespace();
     publish_segment(channel, segment, ring_bytes);
     return true;
 }
@@ -166,7 +162,7 @@ static bool take_spare(struct channel *channel, _Atomic uint32_t *slot, uint32_t
 static bool find_spare(struct channel *channel)
 {
     for (unsigned i = 0, tries = 0; i < CHANNEL_SPARES && tries < SPARE_TRIES; i++) {
-        _Atomic uint32_t *slot = &channel->session->spares[i];
+        _Atomic uint32_t *slot = &channel->control->spares[i];
         uint32_t offer = *slot;
         if (offer && take_spare(channel, slot, offer))
             return true;
@@ -175,11 +171,11 @@ static bool find_spare(struct channel *channel)
     return false;
 }
 
-void channel_report_failure(struct channel_control *session, uint32_t pid, uint32_t parent,
+void channel_report_failure(struct channel_control *control, uint32_t pid, uint32_t parent,
                             const char name[NAME_SIZE], int error)
 {
-    uint32_t index = session->failure_count++;
-    struct channel_failure *failure = &session->failures[index % CHANNEL_FAILURES];
+    uint32_t index = control->failure_count++;
+    struct channel_failure *failure = &control->failures[index % CHANNEL_FAILURES];
     failure->pid = pid;
     failure->parent = parent;
     failure->error = error;
@@ -192,17 +188,17 @@ bool channel_open(struct channel *channel)
     for (uint32_t i = atomic_exchange(&channel->ring_count, 0); i--;)
         munmap(channel->rings[i].segment, getpagesize() + channel->rings[i].ring.size);
     channel->file_size = 0;
-    if (!channel->session->stopped && find_spare(channel))
+    if (!channel->control->stopped && find_spare(channel))
         return true;
-    if (channel_session_state(channel) == SESSION_ENDED)
+    if (channel_collector_state(channel) == COLLECTOR_ENDED)
         return false;
 
-    channel->number = channel->session->channels++;
+    channel->number = channel->control->channels++;
     int error = create_file(channel);
     if (error) {
         char name[NAME_SIZE] = "";
         prctl(PR_GET_NAME, name);
-        channel_report_failure(channel->session, getpid(), getppid(), name, error);
+        channel_report_failure(channel->control, getpid(), getppid(), name, error);
     }
     return !error;
 }
@@ -232,6 +228,7 @@ static bool reserve_pages(uint8_t *memory, size_t size)
     return true;
 }
 
+/* False once the collector has passed the file on to another process. */
 static bool is_still_ours(const struct channel_ring *ring)
 {
     return ring->segment->generation == ring->generation;
@@ -244,7 +241,8 @@ bool channel_grow(struct channel *channel, size_t ring_bytes)
     if (!channel->ring_count || channel->ring_count == CHANNEL_RINGS_MAX ||
         !channel_file_may_reach(channel->file_size + size))
         return false;
-    /* The collector does these two in the other order, so one of us sees the other. */
+    /* To make the file a spare, the collector raises the generation and then reads this flag. We
+     * go in the other order, so at least one of us sees what the other has done. */
     channel->rings[0].segment->may_grow = true;
     if (!is_still_ours(&channel->rings[0]))
         return false;

@@ -1,7 +1,9 @@
-/* A process's end of a session. Nothing here allocates from the heap or keeps a descriptor. */
+/* A process's end of its channel: the rings through which it writes to a collector. protocol.h
+ * describes them. Nothing here allocates from the heap or keeps a descriptor. */
 #pragma once
 
 #include "agent/channel/protocol.h"
+#include "os/procfs.h"
 
 struct channel_ring {
     struct segment *segment;
@@ -13,7 +15,7 @@ struct channel_ring {
 
 /* A zeroed one is closed. */
 struct channel {
-    struct channel_control *session;
+    struct channel_control *control;
     char folder[CHANNEL_PATH_MAX];
     uint32_t owner; /* of the folder */
     uint32_t number;
@@ -22,16 +24,18 @@ struct channel {
     struct channel_ring rings[CHANNEL_RINGS_MAX];
 };
 
-/* Map the session, once: a forked child keeps it. It makes only system calls that the loader
- * makes too. */
+/* Map the folder's control block, once: a forked child keeps it. It makes only system calls that
+ * the loader makes too. */
 bool channel_join(struct channel *channel, const char *folder);
 
-/* Whether a program started now could join, and would be heard. Signals: safe. */
-enum session_state {
-    SESSION_OPEN,
-    SESSION_ENDED,
-    SESSION_UNREACHABLE,
-} channel_session_state(const struct channel *channel);
+enum collector_state {
+    COLLECTOR_LISTENING,
+    COLLECTOR_ENDED,
+    COLLECTOR_UNREACHABLE,
+};
+
+/* As a program that started now would find it. Signals: safe. */
+enum collector_state channel_collector_state(const struct channel *channel);
 
 /* Take or make this process's file, with one ring; in a forked child, in place of the parent's. A
  * failure is reported to the collector. */
@@ -53,14 +57,14 @@ void channel_send(struct channel *channel, enum record_type type, const struct t
                   const char *command);
 
 /* Tell the collector of a process that has no channel. It makes no system call. */
-void channel_report_failure(struct channel_control *session, uint32_t pid, uint32_t parent,
+void channel_report_failure(struct channel_control *control, uint32_t pid, uint32_t parent,
                             const char name[NAME_SIZE], int error);
 
-/* Whether the folder's collector is still there. */
 bool channel_collector_is_alive(const char *folder);
 
-/* Growing a file past the process's limit would raise SIGXFSZ. Signals: safe. */
+/* Whether `ulimit -f` allows a file of this size. A larger one would raise SIGXFSZ.
+ * Signals: safe. */
 bool channel_file_may_reach(uint64_t size);
 
-/* What tells PID namespaces apart, or 0. */
-uint64_t own_pid_namespace(void);
+/* To be replaced by the function that it calls. */
+#define own_pid_namespace proc_own_pid_namespace

@@ -4,7 +4,7 @@
 #include "agent/channel/program.h"
 
 #define PRELOAD "LD_PRELOAD="
-#define SESSION CHANNEL_VARIABLE "="
+#define FOLDER CHANNEL_VARIABLE "="
 #define ANY_PLATFORM "${PLATFORM}"
 
 enum {
@@ -36,7 +36,7 @@ size_t environment_room(char *const envp[], const char *library)
 {
     struct survey found = survey(envp);
     size_t text = sizeof PRELOAD + strlen(found.preloads) + 2 + strlen(library) +
-                  sizeof PLATFORMS_FOLDER + PLATFORM_MAX + sizeof PRELOAD_NAME + sizeof SESSION +
+                  sizeof PLATFORMS_FOLDER + PLATFORM_MAX + sizeof PRELOAD_NAME + sizeof FOLDER +
                   CHANNEL_PATH_MAX;
     return found.count + 3 + text / sizeof(char *) + 1;
 }
@@ -69,7 +69,8 @@ static char *copy_library(char *at, const char *library, const char *platform)
     return stpcpy(at, PRELOAD_NAME);
 }
 
-/* If not, every child's loader would complain. `scratch` has room for the name. */
+/* Whether there is a library for this machine's platform. If not, every child's loader would
+ * complain. `scratch` has room for the name. */
 static bool knows_own_platform(char *scratch, const char *library)
 {
     const char *platform = (const char *)getauxval(AT_PLATFORM);
@@ -85,21 +86,21 @@ void environment_edit(char **out, char *const envp[], const char *library, const
     struct survey found = survey(envp);
     char *text = (char *)(out + found.count + 3);
     for (size_t i = 0; i < found.count; i++)
-        if (!begins(envp[i], PRELOAD) && !begins(envp[i], SESSION))
+        if (!begins(envp[i], PRELOAD) && !begins(envp[i], FOLDER))
             *out++ = envp[i];
 
     char *value = stpcpy(text, PRELOAD), *end = copy_other_preloads(value, found.preloads);
-    bool passes_on_blindly = program->unsampled != SAMPLED;
-    bool preloads = !program->harmed && (!passes_on_blindly || knows_own_platform(end, library));
+    bool lacks_interposers = program->unsampled != SAMPLED;
+    bool preloads = !program->harmed && (!lacks_interposers || knows_own_platform(end, library));
     if (preloads)
-        end = copy_library(end, library, passes_on_blindly ? ANY_PLATFORM : NULL);
+        end = copy_library(end, library, lacks_interposers ? ANY_PLATFORM : NULL);
     else if (end > value)
         *--end = '\0';
     if (end > value)
         *out++ = text;
     if (preloads) {
         *out++ = ++end;
-        strcpy(stpcpy(end, SESSION), folder);
+        strcpy(stpcpy(end, FOLDER), folder);
     }
     *out = NULL;
 }

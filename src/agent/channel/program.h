@@ -8,10 +8,11 @@
 
 #define PRELOAD_NAME "libownperf-preload.so"
 
-/* A static or Go program passes LD_PRELOAD on to any child, without our stand-ins to spare those
- * that it would harm. So it is given the name PLATFORMS_FOLDER/${PLATFORM}/PRELOAD_NAME, beside the
- * library. With that, glibc's loader finds the library for a 64-bit program and an empty one for a
- * 32-bit program. musl's takes the name literally, and ignores a file that is not there. */
+/* A static or Go program passes LD_PRELOAD on to any child, without our interposers to leave out
+ * those that it would harm. So it is given the name PLATFORMS_FOLDER/${PLATFORM}/PRELOAD_NAME,
+ * beside the library. With that, glibc's loader finds the library for a 64-bit program and an empty
+ * one for a 32-bit program. musl's takes the name literally, and ignores a file that is not there.
+ */
 #define PLATFORMS_FOLDER "ownperf-platforms"
 
 /* Search PATH as execvp() does. Returns 0, -ENOENT or -EACCES. */
@@ -19,7 +20,7 @@ int program_find(const char *name, char path[PATH_MAX]);
 
 struct program {
     enum unsampled unsampled;
-    bool loads;  /* the sampler will be loaded, and can speak for itself */
+    bool loads;  /* the sampler will be loaded, and will report by itself */
     bool harmed; /* it would fail or complain with the sampler in LD_PRELOAD */
 };
 
@@ -35,8 +36,8 @@ size_t command_pack(char out[COMMAND_MAX], char *const argv[]);
 /* The room, in pointers, that environment_edit() needs. */
 size_t environment_room(char *const envp[], const char *library);
 
-/* Copy `envp` to `out`, with the library preloaded for the session in `folder`, or with neither
- * if that would harm the program or its children. Other preloads stay, and come first. `library`
- * may be the name that a loader found in PLATFORMS_FOLDER. */
+/* Copy `envp` to `out`, with the library preloaded and the channels' `folder` named, or with
+ * neither if that would harm the program or its children. Other preloads stay, and come first.
+ * `library` may be the name that a loader found in PLATFORMS_FOLDER. */
 void environment_edit(char **out, char *const envp[], const char *library, const char *folder,
                       const struct program *program);

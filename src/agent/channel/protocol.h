@@ -1,10 +1,11 @@
-/* Where a program and a collector in another process meet: a private directory in memory.
+/* What a sampled program and a collector in another process share: a private folder in memory.
  *
- * Every process maps the file "session", takes a number from it, and makes the file of that
- * number, its channel. A channel is a chain of segments, each a header page and then a ring.
+ * The "control block" is a file in it with the collector's settings, which every process maps. A
+ * process takes a number from it and makes the file of that number, its "channel". A channel is a
+ * chain of "segments", each a header page and then a ring of the records that are defined below.
  *
  * Making and deleting that file is much of what a short process costs. So the collector empties the
- * channels of processes that have left, and offers them as spares to the next ones. */
+ * channels of processes that have ended, and offers them as "spares" to the next ones. */
 #pragma once
 
 #include <sched.h>
@@ -36,7 +37,7 @@ enum {
     PACED_VALUE = 0x6f776e70,
 };
 
-/* As files are named. Signals: safe. */
+/* Write eight hexadecimal digits and a NUL, as in the files' names. Signals: safe. */
 static inline void channel_format_number(char *at, uint32_t number)
 {
     for (int shift = 28; shift >= 0; shift -= 4)
@@ -63,7 +64,7 @@ struct channel_control {
     bool limits_cpus;
     cpu_set_t cpus;
 
-    /* A process with more seccomp filters than this has one that nobody has examined. */
+    /* A process with more seccomp filters than this has one that none of ours has examined. */
     _Atomic uint32_t harmless_filters;
     /* Unless 0, one with at least so many may have a filter that was found harmful. */
     _Atomic uint32_t harmful_filters;
@@ -81,14 +82,14 @@ struct channel_control {
      * fall in the kernel. */
     bool system_time_only;
 
-    bool paced; /* no timer runs: a thread takes a sample when it is poked */
+    bool paced; /* no timer runs: a thread takes a sample when the collector signals it */
     _Atomic uint16_t paced_counts[CHANNEL_PACED_COUNTS];
 };
 
-/* Of the threads that await PACED_SIGNAL, among those whose IDs share the count with this one. */
-static inline _Atomic uint16_t *channel_paced_count(struct channel_control *session, uint32_t tid)
+/* Counts the threads that are ready for PACED_SIGNAL. Several thread IDs share each count. */
+static inline _Atomic uint16_t *channel_paced_count(struct channel_control *control, uint32_t tid)
 {
-    return &session->paced_counts[tid % CHANNEL_PACED_COUNTS];
+    return &control->paced_counts[tid % CHANNEL_PACED_COUNTS];
 }
 
 struct segment {
@@ -108,7 +109,7 @@ struct segment {
      * the ring claimed, which shuts out whoever still maps it for the process before. */
     _Atomic uint32_t generation;
     _Atomic uint32_t may_grow; /* set before a process adds a ring; it is then never a spare */
-    uint32_t is_vacated;       /* the collector's note that the process has left */
+    uint32_t is_vacated;       /* the collector's note that the process has ended */
 };
 
 /* Why a process or thread is not sampled. */

@@ -2,14 +2,11 @@
 
 #include <sys/syscall.h>
 #include <sys/uio.h>
+#include <sys/utsname.h>
 #include <unistd.h>
 
 #include "os/clock.h"
-
-uint32_t sample_periods(const siginfo_t *info, bool paced)
-{
-    return paced ? (uint32_t)clock_read(CLOCK_THREAD_CPUTIME_ID) : 1 + (uint32_t)info->si_overrun;
-}
+#include "os/procfs.h"
 
 static size_t room_needed(const struct sample *sample)
 {
@@ -87,4 +84,31 @@ bool sample_write(const struct sample *sample, const struct ring *ring)
     memcpy(record->registers, sample->registers, sizeof record->registers);
     ring_commit(ring, &record->header, RECORD_SAMPLE, clock_now(), sizeof *record + size);
     return true;
+}
+
+/* The kernel's setting, CONFIG_POSIX_CPU_TIMERS_TASK_WORK, shows only in rare failures, so we have
+ * to go by its version. */
+static bool is_old_kernel(void)
+{
+#if defined(__x86_64__)
+    const unsigned first_minor = 9;
+#else
+    const unsigned first_minor = 16;
+#endif
+    struct utsname names;
+    if (syscall(SYS_uname, &names))
+        return true;
+    const char *text = names.release;
+    uint64_t major = proc_take_number(&text, 10);
+    text += *text == '.';
+    uint64_t minor = proc_take_number(&text, 10);
+    return major < 5 || (major == 5 && minor < first_minor);
+}
+
+bool sample_may_time_kernel(void)
+{
+    static _Atomic int may = -1;
+    if (may < 0)
+        may = !is_old_kernel();
+    return may;
 }

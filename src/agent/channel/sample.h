@@ -1,4 +1,4 @@
-/* Interrupting a thread, and copying its registers and stack into a ring. */
+/* Copying the calling thread's registers and stack into a ring. */
 #pragma once
 
 #include "agent/channel/protocol.h"
@@ -33,7 +33,8 @@ struct sample {
     uint64_t clock;       /* as in struct sample_record */
 };
 
-/* Returns the room that sample_write() needs. Signals: safe. */
+/* Take the registers, and decide how much of the stack to copy. Returns the room that
+ * sample_write() needs. Signals: safe. */
 size_t sample_prepare(struct sample *sample, const ucontext_t *context,
                       const struct stack_bounds *bounds, size_t stack_limit);
 
@@ -43,35 +44,6 @@ size_t sample_shorten(struct sample *sample);
 /* False if the ring is too full. Signals: safe. */
 bool sample_write(const struct sample *sample, const struct ring *ring);
 
-/* The value for `periods`. Signals: safe. */
-uint32_t sample_periods(const siginfo_t *info, bool paced);
-
-/* Those of the stack that the process began with, or none. */
-struct stack_bounds sample_first_thread_bounds(void);
-
 /* False on older kernels, where a timer that expires inside a system call can end it with EINTR.
  * Timers then count only the ticks that fall in user mode. */
 bool sample_may_time_kernel(void);
-
-/* Have the signal, with `value`, sent to a thread of this process for every `period` of its CPU
- * time, or never if that is 0. Returns the kernel's id for the timer, or -1 and errno. */
-int sample_timer_start(uint32_t tid, int signal, void *value, uint64_t period);
-
-/* To sample only system time, a thread has a timer that fires at each tick that finds it running.
- * The kernel's own account then tells whether that tick fell in the kernel. */
-int sample_tick_timer_start(uint32_t tid, int signal, void *value);
-
-/* The thread's system time by that account, in nanoseconds. Signals: safe. */
-uint64_t sample_system_time(uint32_t tid);
-
-struct system_time {
-    uint64_t seen;    /* at the last signal. Begin with sample_system_time(). */
-    uint64_t charged; /* to samples. Begin with the same. */
-    uint64_t clock;   /* the exact CPU clock at the last signal, or 0 */
-};
-
-/* The value for `periods` at such a signal, or 0 if no sample is due. Signals: safe. */
-uint32_t sample_system_periods(struct system_time *time, uint32_t tid, uint64_t period);
-
-/* Whether the thread has one of these names, and may run on one of these CPUs. NULL allows all. */
-bool sample_limits_allow(uint32_t tid, const struct patterns *names, const cpu_set_t *cpus);

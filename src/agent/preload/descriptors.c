@@ -53,8 +53,8 @@ bool run_with_own_descriptors(void (*work)(void *), void *argument)
 {
     bool ran = true;
     uint64_t mask = signals_change_mask(SIG_SETMASK, UINT64_MAX);
-    /* The child of vfork has its own table already. */
-    if (__libc_single_threaded || is_only_thread || process.pid != getpid())
+    /* A bare child has its own table already. */
+    if (__libc_single_threaded || is_only_thread || !process_is_ours())
         work(argument);
     else
         ran = run_in_helper(&(struct job){work, argument});

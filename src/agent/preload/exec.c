@@ -1,6 +1,6 @@
-/* Following exec: the next program gets the sampler even if the environment was cleared, and is
- * spared it if it would suffer. All of this may run in the child of vfork, so it uses only the
- * stack. */
+/* Following exec: the next program gets this library even if the environment was cleared, but
+ * not if the library would harm it. All of this may run in the child of vfork(), so it uses only
+ * the stack. */
 #include <fcntl.h>
 #include <stdarg.h>
 #include <stdlib.h>
@@ -8,8 +8,9 @@
 
 #include "agent/channel/program.h"
 #include "agent/preload/preload.h"
-#include "base/scope.h"
+#include "os/procfs.h"
 
+/* A call that starts a program. */
 struct launch {
     int (*start)(const struct launch *launch, char *const envp[]);
     const char *name;
@@ -17,9 +18,11 @@ struct launch {
     char *const *argv;
     char *const *envp;
 
+    /* For fexecve() and execveat(). */
     int fd, flags;
     const char *relative_name;
 
+    /* For posix_spawn(). */
     bool spawns;
     pid_t *child;
     const posix_spawn_file_actions_t *actions;
@@ -33,15 +36,15 @@ static void report(const struct launch *launch, pid_t pid, pid_t parent, enum un
     struct task_record task = {.pid = pid, .parent = parent, .unsampled = reason};
     strncpy(task.name, basename(launch->name), sizeof task.name - 1);
     task.command_size = command_pack(command, launch->argv);
-    channel_send(&process.channel, RECORD_EXEC, &task, command);
+    channel_send(&sampler.channel, RECORD_EXEC, &task, command);
 }
 
-/* An `ownperf record` inside ours starts a session of its own, which is then none of ours. */
-static bool names_other_session(char *const envp[])
+/* An `ownperf record` that runs under ours names its own folder, and we leave its command alone. */
+static bool names_other_collector(char *const envp[])
 {
     for (; envp && *envp; envp++)
         if (!strncmp(*envp, CHANNEL_VARIABLE "=", sizeof CHANNEL_VARIABLE))
-            return strcmp(*envp + sizeof CHANNEL_VARIABLE, process.channel.folder) != 0;
+            return strcmp(*envp + sizeof CHANNEL_VARIABLE, sampler.channel.folder) != 0;
     return false;
 }
 
@@ -54,8 +57,8 @@ static bool can_open(const char *path)
 
 static __attribute__((noinline)) struct program inspect(const struct launch *launch)
 {
-    enum session_state state = channel_session_state(&process.channel);
-    if (state == SESSION_ENDED)
+    enum collector_state state = channel_collector_state(&sampler.channel);
+    if (state == COLLECTOR_ENDED)
         return (struct program){.harmed = true};
 
     /* A shell may try every directory of PATH in turn. */
@@ -63,7 +66,7 @@ static __attribute__((noinline)) struct program inspect(const struct launch *lau
     const char *name = launch->name;
     if (launch->search ? program_find(name, path) : access(name, X_OK))
         return (struct program){.loads = true};
-    if (state == SESSION_UNREACHABLE || !can_open(process.library))
+    if (state == COLLECTOR_UNREACHABLE || !can_open(process.library))
         return (struct program){UNSAMPLED_UNREACHABLE, .harmed = true};
     return program_inspect(launch->search ? path : name);
 }
@@ -79,21 +82,19 @@ static void run_inspection(void *argument)
     inspection->program = inspect(inspection->launch);
 }
 
-static struct program judge(const struct launch *launch)
+static struct program inspect_safely(const struct launch *launch)
 {
     KEEP_ERRNO;
-    if (seccomp_look_and_confine() || !process.channel.session || process.channel.session->stopped)
+    if (seccomp_confines_now() || !sampler.channel.control || sampler.channel.control->stopped)
         return (struct program){.harmed = true};
 
-    int cancellation;
+    DEFER_CANCELLATION;
     struct inspection inspection = {launch, {UNSAMPLED_NOT_INSPECTED, .harmed = true}};
-    pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancellation);
     run_with_own_descriptors(run_inspection, &inspection);
-    pthread_setcancelstate(cancellation, NULL);
     return inspection.program;
 }
 
-/* The new program inherits the signal state that the old one set, and no pokes. */
+/* The new program inherits the signal state that the old one set, and no signal of ours. */
 static int start(const struct launch *launch, char *const envp[])
 {
     bool may_pause = !launch->spawns && !seccomp_confines();
@@ -106,7 +107,7 @@ static int start(const struct launch *launch, char *const envp[])
 
     if (!launch->spawns)
         seccomp_resume_child(was_confined);
-    signals_cover(&exposed);
+    signals_undo_exposure(&exposed);
     if (may_pause)
         threads_pause(false);
     return result;
@@ -114,18 +115,19 @@ static int start(const struct launch *launch, char *const envp[])
 
 static int run(const struct launch *launch)
 {
-    if (!process.library || (process.channel.session && names_other_session(launch->envp)))
+    if (!process.library || (sampler.channel.control && names_other_collector(launch->envp)))
         return start(launch, launch->envp);
 
-    struct program program = judge(launch);
+    struct program program = inspect_safely(launch);
     char *envp[environment_room(launch->envp, process.library)];
-    environment_edit(envp, launch->envp, process.library, process.channel.folder, &program);
+    environment_edit(envp, launch->envp, process.library, sampler.channel.folder, &program);
 
+    /* A program that will not load us cannot say why it has no samples, so we do. */
     bool silent = program.unsampled && !program.loads;
     if (silent && !launch->spawns)
         report(launch, getpid(), getppid(), program.unsampled);
     int result = start(launch, envp);
-    if (silent && !launch->spawns && process.pid == getpid()) /* it failed, and we are still here */
+    if (silent && !launch->spawns && process_is_ours()) /* it failed, and we are still here */
         report(&(struct launch){.name = program_invocation_name}, getpid(), getppid(), SAMPLED);
     if (silent && launch->spawns && result == 0)
         report(launch, *launch->child, getpid(), program.unsampled);
@@ -142,22 +144,22 @@ static int exec(const char *name, bool search, char *const argv[], char *const e
     return run(&(struct launch){start_exec, name, search, argv, .envp = envp});
 }
 
-STAND_IN int execve(const char *path, char *const argv[], char *const envp[])
+INTERPOSER int execve(const char *path, char *const argv[], char *const envp[])
 {
     return exec(path, false, argv, envp);
 }
 
-STAND_IN int execv(const char *path, char *const argv[])
+INTERPOSER int execv(const char *path, char *const argv[])
 {
     return exec(path, false, argv, environ);
 }
 
-STAND_IN int execvpe(const char *name, char *const argv[], char *const envp[])
+INTERPOSER int execvpe(const char *name, char *const argv[], char *const envp[])
 {
     return exec(name, true, argv, envp);
 }
 
-STAND_IN int execvp(const char *name, char *const argv[])
+INTERPOSER int execvp(const char *name, char *const argv[])
 {
     return exec(name, true, argv, environ);
 }
@@ -178,14 +180,14 @@ static int exec_list(const char *name, bool search, bool has_envp, const char *f
     return exec(name, search, argv, has_envp ? va_arg(rest, char *const *) : environ);
 }
 
-#define EXEC_LIST(function, search, has_envp)                        \
-    STAND_IN int function(const char *name, const char *first, ...)  \
-    {                                                                \
-        va_list rest;                                                \
-        va_start(rest, first);                                       \
-        int result = exec_list(name, search, has_envp, first, rest); \
-        va_end(rest);                                                \
-        return result;                                               \
+#define EXEC_LIST(function, search, has_envp)                         \
+    INTERPOSER int function(const char *name, const char *first, ...) \
+    {                                                                 \
+        va_list rest;                                                 \
+        va_start(rest, first);                                        \
+        int result = exec_list(name, search, has_envp, first, rest);  \
+        va_end(rest);                                                 \
+        return result;                                                \
     }
 
 EXEC_LIST(execl, false, false)
@@ -197,25 +199,10 @@ static int start_from_fd(const struct launch *l, char *const envp[])
     return real()->fexecve(l->fd, l->argv, envp);
 }
 
-enum {
-    FD_PATH_MAX = 32
-};
-
-/* Returns the end. A signal handler may call this, and snprintf() is not for those. */
-static char *spell_fd_path(char path[FD_PATH_MAX], int fd)
+INTERPOSER int fexecve(int fd, char *const argv[], char *const envp[])
 {
-    char digits[16] = "", *first = digits + sizeof digits - 1;
-    unsigned rest = fd;
-    do
-        *--first = (char)('0' + rest % 10);
-    while (rest /= 10);
-    return stpcpy(stpcpy(path, "/proc/self/fd/"), first);
-}
-
-STAND_IN int fexecve(int fd, char *const argv[], char *const envp[])
-{
-    char path[FD_PATH_MAX];
-    spell_fd_path(path, fd);
+    char path[PROC_PATH_MAX];
+    proc_descriptor_path(path, PROC_SELF, fd);
     return run(&(struct launch){start_from_fd, path, .argv = argv, .envp = envp, .fd = fd});
 }
 
@@ -225,12 +212,14 @@ static int start_at(const struct launch *l, char *const envp[])
     return (int)real()->syscall(SYS_execveat, l->fd, l->relative_name, l->argv, envp, l->flags);
 }
 
-STAND_IN int execveat(int fd, const char *name, char *const argv[], char *const envp[], int flags)
+INTERPOSER int execveat(int fd, const char *name, char *const argv[], char *const envp[], int flags)
 {
     size_t length = strnlen(name, PATH_MAX);
-    char path[FD_PATH_MAX + length + 1], *end = path;
-    if (*name != '/' && fd != AT_FDCWD)
-        end = stpcpy(spell_fd_path(path, fd), length ? "/" : "");
+    char path[PROC_PATH_MAX + length + 1], *end = path;
+    if (*name != '/' && fd != AT_FDCWD) {
+        proc_descriptor_path(path, PROC_SELF, fd);
+        end = stpcpy(path + strlen(path), length ? "/" : "");
+    }
     *(char *)mempcpy(end, name, length) = '\0';
     return run(&(struct launch){start_at, path, .argv = argv, .envp = envp, .fd = fd,
                                 .relative_name = name, .flags = flags});
@@ -243,14 +232,14 @@ static int start_spawn(const struct launch *l, char *const envp[])
                                                                     l->attributes, l->argv, envp);
 }
 
-#define SPAWN(function, search)                                                                    \
-    STAND_IN int function(pid_t *pid, const char *name, const posix_spawn_file_actions_t *actions, \
-                          const posix_spawnattr_t *attributes, char *const argv[],                 \
-                          char *const envp[])                                                      \
-    {                                                                                              \
-        pid_t child;                                                                               \
-        return run(&(struct launch){start_spawn, name, search, argv, envp, .spawns = true,         \
-                                    .child = pid ?: &child, actions, attributes});                 \
+#define SPAWN(function, search)                                                            \
+    INTERPOSER int function(                                                               \
+        pid_t *pid, const char *name, const posix_spawn_file_actions_t *actions,           \
+        const posix_spawnattr_t *attributes, char *const argv[], char *const envp[])       \
+    {                                                                                      \
+        pid_t child;                                                                       \
+        return run(&(struct launch){start_spawn, name, search, argv, envp, .spawns = true, \
+                                    .child = pid ?: &child, actions, attributes});         \
     }
 
 SPAWN(posix_spawn, false)
@@ -258,19 +247,19 @@ SPAWN(posix_spawnp, true)
 
 /* These two start the shell without passing through any of the above. */
 
-STAND_IN int system(const char *command)
+INTERPOSER int system(const char *command)
 {
     /* It lasts too long to ignore our signal meanwhile, which other threads need. */
     struct exposed_signals exposed = signals_expose(threads_only_one());
     int status = real()->system(command);
-    signals_cover(&exposed);
+    signals_undo_exposure(&exposed);
     return status;
 }
 
-STAND_IN FILE *popen(const char *command, const char *mode)
+INTERPOSER FILE *popen(const char *command, const char *mode)
 {
     struct exposed_signals exposed = signals_expose(true);
     FILE *stream = real()->popen(command, mode);
-    signals_cover(&exposed);
+    signals_undo_exposure(&exposed);
     return stream;
 }

@@ -111,7 +111,7 @@ static void follow_jump(struct paths *paths, size_t index, const struct sock_fil
         reach(paths, index + 1 + jump->jf, accumulator);
 }
 
-static bool spares_call(const struct sock_fprog *filter, uint32_t number, bool may_fail)
+static bool allows_call(const struct sock_fprog *filter, uint32_t number, bool may_fail)
 {
     struct paths paths = {0};
     reach(&paths, 0, HOLDS_UNKNOWN);
@@ -129,15 +129,15 @@ static bool spares_call(const struct sock_fprog *filter, uint32_t number, bool m
     return true;
 }
 
-bool filter_spares_sampler(const struct sock_fprog *filter)
+bool filter_allows_sampler(const struct sock_fprog *filter)
 {
     if (filter->len > BPF_MAXINSNS)
         return false;
     for (size_t i = 0; i < COUNT_OF(vital_calls); i++)
-        if (!spares_call(filter, vital_calls[i], false))
+        if (!allows_call(filter, vital_calls[i], false))
             return false;
     for (size_t i = 0; i < COUNT_OF(other_calls); i++)
-        if (!spares_call(filter, other_calls[i], true))
+        if (!allows_call(filter, other_calls[i], true))
             return false;
     return true;
 }

@@ -6,4 +6,4 @@
 
 /* True only if it is sure to allow each, or to fail it in a way that we survive. Any bytes may be
  * given as instructions. Signals: safe. */
-bool filter_spares_sampler(const struct sock_fprog *filter);
+bool filter_allows_sampler(const struct sock_fprog *filter);

@@ -2,20 +2,19 @@
  *
  * Programs unpack a library, load it and delete it, or load one from a memfd and close that. Only
  * root can then open the file, and its symbol table is not among what was loaded. So such a file is
- * copied to the session's folder, under its build ID. The collector checks that ID, so a wrong or
+ * copied to the channels' folder, under its build ID. The collector checks that ID, so a wrong or
  * unfinished copy does no harm. */
 #include <fcntl.h>
 #include <string.h>
 #include <sys/sendfile.h>
 #include <sys/stat.h>
 
-#include "agent/channel/library.h"
 #include "agent/preload/preload.h"
-#include "base/scope.h"
 
 enum {
     REMEMBERED = 128,
-    /* For the whole session. The folder is in memory, and a container has only 64 MiB there. */
+    /* For all processes together. The folder is in memory, and a container has only 64 MiB there.
+     */
     COPIED_BYTES_MAX = 16 << 20,
 };
 
@@ -34,9 +33,9 @@ static uint64_t hash_name(const char *path)
     return hash;
 }
 
-static void spell_copy_path(char *path, const struct code_range *library)
+static void write_copy_path(char *path, const struct code_range *library)
 {
-    char *at = stpcpy(stpcpy(path, process.channel.folder), "/");
+    char *at = stpcpy(stpcpy(path, sampler.channel.folder), "/");
     for (size_t i = 0; i < library->build_id_size && i < sizeof library->build_id; i++) {
         *at++ = "0123456789abcdef"[library->build_id[i] >> 4];
         *at++ = "0123456789abcdef"[library->build_id[i] & 15];
@@ -46,7 +45,7 @@ static void spell_copy_path(char *path, const struct code_range *library)
 
 static bool reserve(uint64_t size)
 {
-    _Atomic uint64_t *copied = &process.channel.session->copied_bytes;
+    _Atomic uint64_t *copied = &sampler.channel.control->copied_bytes;
     if (atomic_fetch_add(copied, size) + size <= COPIED_BYTES_MAX)
         return true;
     atomic_fetch_sub(copied, size);
@@ -58,7 +57,7 @@ static void copy_library(void *argument)
     const struct code_range *library = argument;
     char path[CHANNEL_PATH_MAX + 64];
     struct stat st;
-    spell_copy_path(path, library);
+    write_copy_path(path, library);
     if (!access(path, F_OK) || stat(library->path, &st) || !S_ISREG(st.st_mode) ||
         st.st_size < SELFMAG || !channel_file_may_reach(st.st_size) || !reserve(st.st_size))
         return;
@@ -75,8 +74,7 @@ static void copy_library(void *argument)
 
 static bool may_copy(void)
 {
-    const struct channel_control *session = process.channel.session;
-    return process.sampling && !session->stopped && !seccomp_confines();
+    return process.sampling && !sampler.channel.control->stopped && !seccomp_confines();
 }
 
 static bool starts_with(const char *text, const char *start)
@@ -139,19 +137,19 @@ static void before_deleting(const char *volatile path)
     run_with_own_descriptors(copy_library, &library);
 }
 
-STAND_IN int unlink(const char *path)
+INTERPOSER int unlink(const char *path)
 {
     before_deleting(path);
     return real()->unlink(path);
 }
 
-STAND_IN int unlinkat(int folder, const char *path, int flags)
+INTERPOSER int unlinkat(int folder, const char *path, int flags)
 {
     before_deleting(path);
     return real()->unlinkat(folder, path, flags);
 }
 
-STAND_IN int remove(const char *path)
+INTERPOSER int remove(const char *path)
 {
     before_deleting(path);
     return real()->remove(path);

@@ -1,14 +1,18 @@
-/* Joining the session when the program starts or forks, and taking leave when it exits. */
-#include <link.h>
-#include <stdlib.h>
+/* Meeting the collector when the program starts or forks, and reporting when it exits. */
 #include <sys/prctl.h>
 
 #include "agent/channel/program.h"
-#include "agent/preload/limits.h"
 #include "agent/preload/preload.h"
+#include "base/error.h"
 #include "os/clock.h"
-#include "os/sys.h"
+#include "os/procfs.h"
 
+enum {
+    /* What samples leave free in a ring, for the records that must not be lost. */
+    RING_RESERVE = 8 << 10
+};
+
+struct sampler sampler;
 struct process process;
 
 extern void __asan_init(void) __attribute__((weak));
@@ -17,21 +21,32 @@ extern void __tsan_init(void) __attribute__((weak));
 
 /* For an ASan program started by a parent that we are not in, which could not take us out of
  * its environment. */
-STAND_IN const char *__asan_default_options(void);
+INTERPOSER const char *__asan_default_options(void);
 const char *__asan_default_options(void)
 {
     return "verify_asan_link_order=0";
 }
 
+/* The core, which keeps error messages, may be absent. Nobody would read ours anyway. */
+void error_set(const char *format, ...)
+{
+    (void)format;
+}
+
+bool process_may_work(void)
+{
+    return !seccomp_confines_now() && process_is_ours();
+}
+
 void process_report_unsampled(pid_t tid, enum unsampled reason)
 {
-    struct task_record task = {.pid = process.pid, .tid = tid, .unsampled = reason};
-    channel_send(&process.channel, RECORD_UNSAMPLED, &task, NULL);
+    struct task_record task = {.pid = sampler.pid, .tid = tid, .unsampled = reason};
+    channel_send(&sampler.channel, RECORD_UNSAMPLED, &task, NULL);
 }
 
 void process_stop_sampling(enum unsampled reason)
 {
-    process.unfit = reason;
+    process.unsampled = reason;
     if (!atomic_exchange(&process.sampling, false))
         return;
     threads_stop_timers();
@@ -40,31 +55,43 @@ void process_stop_sampling(enum unsampled reason)
 
 static bool tracer_has_attached(void)
 {
-    return process.channel.ring_count && process.channel.rings[0].segment->traced;
+    return sampler.channel.ring_count && sampler.channel.rings[0].segment->traced;
 }
 
-bool process_told_to_stop(void)
+bool process_must_stop(void)
 {
-    return process.channel.session->stopped || tracer_has_attached();
+    return sampler.channel.control->stopped || tracer_has_attached();
 }
 
-static void introduce(enum record_type type)
+/* Not inlined, since the caller may be on a small stack when it needs no such buffer. */
+static __attribute__((noinline)) void report_with_command(struct task_record *task)
 {
     char command[COMMAND_MAX + 1];
-    struct task_record task = {.pid = process.pid, .parent = getppid(), .unsampled = process.unfit};
-    prctl(PR_GET_NAME, task.name);
-    /* Beside perf events, the collector learns the command by itself. */
-    if (type == RECORD_STARTED && !process.channel.session->system_time_only) {
-        ssize_t size = sys_read_file("/proc/self/cmdline", command, sizeof command);
-        task.command_size = size < 0 ? 0 : size;
-    }
-    channel_send(&process.channel, type, &task, command);
+    ssize_t size = proc_read(PROC_SELF, PROC_WHOLE, "cmdline", command, sizeof command);
+    task->command_size = size < 0 ? 0 : size;
+    channel_send(&sampler.channel, RECORD_STARTED, task, command);
 }
 
-static void leave(void)
+/* Write the channel's first record, a RECORD_STARTED or RECORD_FORKED. */
+static void begin_channel(enum record_type type)
+{
+    process.sampling = !process.unsampled && sampler.period;
+    sampler.may_add_large_ring = true;
+
+    struct task_record task = {
+        .pid = sampler.pid, .parent = getppid(), .unsampled = process.unsampled};
+    prctl(PR_GET_NAME, task.name);
+    /* Beside perf events, the collector learns the command by itself. */
+    if (type == RECORD_STARTED && !sampler.system_time_only)
+        report_with_command(&task);
+    else
+        channel_send(&sampler.channel, type, &task, NULL);
+}
+
+static void report_exit(void)
 {
     KEEP_ERRNO;
-    if (!process.channel.ring_count || seccomp_look_and_confine() || process.pid != getpid())
+    if (!sampler.channel.ring_count || !process_may_work())
         return;
     if (atomic_exchange(&process.sampling, false)) {
         if (!signals_still_handled())
@@ -72,84 +99,62 @@ static void leave(void)
         threads_report_exit();
     }
     threads_pause(true);
-    struct task_record task = {.pid = process.pid,
+    struct task_record task = {.pid = sampler.pid,
                                .cpu_time = clock_read(CLOCK_PROCESS_CPUTIME_ID)};
-    channel_send(&process.channel, RECORD_EXIT, &task, NULL);
+    channel_send(&sampler.channel, RECORD_EXIT, &task, NULL);
 }
 
-static void leave_at_exit(int status, void *unused)
+static void at_exit(int status, void *unused)
 {
     (void)status, (void)unused;
-    leave();
+    report_exit();
 }
 
-STAND_IN void _exit(int status)
+INTERPOSER void _exit(int status)
 {
-    leave();
+    report_exit();
     seccomp_leave_child();
     real()->_exit(status);
     __builtin_unreachable();
 }
 
-STAND_IN void _Exit(int status)
+INTERPOSER void _Exit(int status)
 {
     _exit(status);
+}
+
+static void before_fork(void)
+{
+    library_table_before_fork(sampler.libraries);
+}
+
+static void after_fork(void)
+{
+    library_table_after_fork(sampler.libraries);
 }
 
 static void restart_in_child(void)
 {
     KEEP_ERRNO;
-    libraries_restart_in_child();
-    if (seccomp_look_and_confine()) {
+    library_table_restart_in_child(sampler.libraries);
+    if (seccomp_confines_now()) {
         process.sampling = false;
-        process.channel.ring_count = 0; /* the rings are the parent's */
+        sampler.channel.ring_count = 0; /* the rings are the parent's */
         return;
     }
 
-    int cancellation;
-    pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancellation);
+    DEFER_CANCELLATION;
     uint64_t mask = signals_change_mask(SIG_SETMASK, UINT64_MAX);
     descriptors_note_only_thread(true);
-    process.pid = getpid();
+    sampler.pid = getpid();
     if (tracer_has_attached())
-        process.unfit = UNSAMPLED_TRACED;
-    bool open = channel_open(&process.channel);
-    process.sampling = open && !process.unfit && process.channel.session->period;
-    introduce(RECORD_FORKED);
+        process.unsampled = UNSAMPLED_TRACED;
+    if (channel_open(&sampler.channel))
+        begin_channel(RECORD_FORKED);
+    else
+        process.sampling = false;
     signals_change_mask(SIG_SETMASK, mask);
     threads_restart_in_child();
-    pthread_setcancelstate(cancellation, NULL);
-}
-
-/* What /proc/self/status says. Without /proc it is all zero. */
-struct status {
-    char name[NAME_SIZE];
-    uint32_t pid, parent, tracer, filters;
-};
-
-static uint32_t status_number(const char *text, const char *key)
-{
-    const char *line = strstr(text, key);
-    return line ? strtoul(line + strlen(key), NULL, 10) : 0;
-}
-
-/* It makes only system calls that the loader has just made, and so no filter objects to. */
-static struct status read_status(void)
-{
-    char text[8192];
-    struct status status = {0};
-    if (sys_read_file("/proc/self/status", text, sizeof text) < (ssize_t)sizeof "Name:\t")
-        return status;
-    const char *name = text + strlen("Name:\t");
-    size_t length = strcspn(name, "\n");
-    memcpy(status.name, name, length < NAME_SIZE ? length : NAME_SIZE - 1);
-    status.pid = status_number(text, "\nPid:");
-    status.parent = status_number(text, "\nPPid:");
-    status.tracer = status_number(text, "\nTracerPid:");
-    status.filters = status_number(text, "\nSeccomp_filters:");
-    if (!status.filters) /* Linux counts them since 5.9 */
-        status.filters = status_number(text, "\nSeccomp:") != 0;
-    return status;
 }
 
 static bool is_in_memory(const struct dl_phdr_info *info, const ElfW(Phdr) * part)
@@ -172,7 +177,8 @@ static int find_go_note(struct dl_phdr_info *info, size_t size, void *is_go)
     return 1;
 }
 
-static enum unsampled why_unfit(const struct status *status)
+/* Install our handler, or else say why the program must not be sampled. */
+static enum unsampled take_signals(bool is_traced)
 {
     if (__asan_init || __msan_init || __tsan_init)
         return UNSAMPLED_SANITIZER;
@@ -180,36 +186,56 @@ static enum unsampled why_unfit(const struct status *status)
     dl_iterate_phdr(find_go_note, &is_go);
     if (is_go)
         return UNSAMPLED_GO;
-    if (!process.channel.session->period)
+    if (!sampler.period)
         return SAMPLED;
-    if (status->tracer)
+    if (is_traced)
         return UNSAMPLED_TRACED;
     return signals_start() ? SAMPLED : UNSAMPLED_SIGNAL;
 }
 
-static bool join_session(void)
+/* Without a system call, so all that it says comes from the status file. */
+static void report_confined(const char *status)
 {
+    char name[NAME_SIZE] = "";
+    const char *field = proc_status_field(status, "Name");
+    for (size_t i = 0; i < NAME_SIZE - 1 && field[i] && field[i] != '\n'; i++)
+        name[i] = field[i];
+    channel_report_failure(sampler.channel.control, proc_status_number(status, "Pid"),
+                           proc_status_number(status, "PPid"), name, 0);
+}
+
+/* False if a seccomp filter confines us. Until that is known, we make only system calls that the
+ * loader has just made too. Without /proc, we assume that there is no filter and no tracer. */
+static __attribute__((noinline)) bool check_status(bool *is_traced)
+{
+    char status[PROC_STATUS_MAX];
+    proc_read_status(PROC_SELF, PROC_WHOLE, status);
+    *is_traced = proc_status_number(status, "TracerPid");
+    uint32_t filters = proc_status_number(status, "Seccomp_filters");
+    if (!filters) /* Linux counts them since 5.9 */
+        filters = proc_status_number(status, "Seccomp") != 0;
+    if (seccomp_start(filters))
+        return true;
+    report_confined(status);
+    return false;
+}
+
+static bool join_collector(void)
+{
+    bool is_traced;
     const char *folder = secure_getenv(CHANNEL_VARIABLE);
-    if (!folder || !channel_join(&process.channel, folder))
+    if (!folder || !channel_join(&sampler.channel, folder) || !check_status(&is_traced))
+        return false;
+    sampler.pid = getpid();
+    if (!channel_open(&sampler.channel))
         return false;
 
-    struct channel_control *session = process.channel.session;
-    struct status status = read_status();
-    seccomp_note_filters(status.filters);
-    uint32_t harmful = session->harmful_filters;
-    if (status.filters > session->harmless_filters || (harmful && status.filters >= harmful)) {
-        seccomp_confine_process();
-        channel_report_failure(session, status.pid, status.parent, status.name, 0);
-        return false;
-    }
-
-    process.pid = getpid();
-    if (!channel_open(&process.channel))
-        return false;
-    process.paced = session->paced;
-    process.unfit = why_unfit(&status);
-    process.sampling = !process.unfit && session->period;
-    introduce(RECORD_STARTED);
+    sampler_configure(&sampler, sampler.channel.control); /* the recorder has checked the names */
+    sampler.signal_value = &sampler;
+    sampler.room_after_sample = RING_RESERVE;
+    sampler.room_after_deep_stack = (size_t)4 * SAMPLE_STACK_SHORT;
+    process.unsampled = take_signals(is_traced);
+    begin_channel(RECORD_STARTED);
     return true;
 }
 
@@ -223,13 +249,12 @@ __attribute__((constructor)) void process_start(void)
         return;
     process.library = self.dli_fname;
     real();
-    if (!join_session())
+    if (!join_collector())
         return;
 
-    pthread_atfork(libraries_before_fork, libraries_after_fork, restart_in_child);
+    libraries_start();
+    pthread_atfork(before_fork, after_fork, restart_in_child);
     /* Unlike atexit() in a library, this runs after every library's destructors. */
-    on_exit(leave_at_exit, NULL);
-    libraries_scan();
-    limits_start();
+    on_exit(at_exit, NULL);
     threads_start();
 }

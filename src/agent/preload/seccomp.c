@@ -12,7 +12,7 @@
 static _Atomic bool process_is_confined;
 static _Atomic uint32_t filter_count;
 
-/* In the child of vfork or of a bare clone, which has no timers. */
+/* For a bare child, which must not confine its parent. */
 static HANDLER_TLS bool child_is_confined;
 
 bool seccomp_confines(void)
@@ -20,16 +20,16 @@ bool seccomp_confines(void)
     return process_is_confined || child_is_confined;
 }
 
-/* The kernel tells only whether there is any filter, so this finds no second one. It is too late
- * to delete the timers, and their signals are ignored from now on. */
-bool seccomp_look_and_confine(void)
+/* The kernel says only whether there is any filter, so this cannot find a second one. Once it has
+ * found one, it is too late to delete the timers, so their signals are ignored from then on. */
+bool seccomp_confines_now(void)
 {
     KEEP_ERRNO;
-    if (seccomp_confines() || filter_count || !process.pid ||
+    if (seccomp_confines() || filter_count || !sampler.pid ||
         prctl(PR_GET_SECCOMP) != SECCOMP_MODE_FILTER)
         return seccomp_confines();
 
-    if (process.pid != getpid()) {
+    if (!process_is_ours()) {
         child_is_confined = true;
         return true;
     }
@@ -39,14 +39,13 @@ bool seccomp_look_and_confine(void)
     return true;
 }
 
-void seccomp_confine_process(void)
+bool seccomp_start(uint32_t filters)
 {
-    process_is_confined = true;
-}
-
-void seccomp_note_filters(uint32_t count)
-{
-    filter_count = count;
+    const struct channel_control *control = sampler.channel.control;
+    uint32_t harmful = control->harmful_filters;
+    filter_count = filters;
+    process_is_confined = filters > control->harmless_filters || (harmful && filters >= harmful);
+    return !process_is_confined;
 }
 
 bool seccomp_leave_child(void)
@@ -61,10 +60,11 @@ void seccomp_resume_child(bool was_confined)
     child_is_confined = was_confined;
 }
 
-/* For programs that start under the next filter without passing our exec(), as by system(). */
-static void warn_of_next_filter(void)
+/* Tell other processes that the next filter is harmful. Some start under it without passing
+ * through our exec(), as by system(). */
+static void publish_harmful_filter(void)
 {
-    _Atomic uint32_t *harmful = &process.channel.session->harmful_filters;
+    _Atomic uint32_t *harmful = &sampler.channel.control->harmful_filters;
     uint32_t count = filter_count + 1;
     for (uint32_t seen = *harmful; !seen || seen > count;)
         if (atomic_compare_exchange_weak(harmful, &seen, count))
@@ -74,13 +74,13 @@ static void warn_of_next_filter(void)
 static void confine(void)
 {
     KEEP_ERRNO;
-    warn_of_next_filter();
-    if (process.pid != getpid()) {
+    publish_harmful_filter();
+    if (!process_is_ours()) {
         signals_expose(true);
         child_is_confined = true;
         return;
     }
-    if (!process.sampling && !process.unfit)
+    if (!process.sampling && !process.unsampled)
         process_report_unsampled(0, UNSAMPLED_SECCOMP);
     process_stop_sampling(UNSAMPLED_SECCOMP);
     signals_release();
@@ -90,9 +90,9 @@ static void confine(void)
 }
 
 /* Let the programs that start under this many filters be sampled. */
-static void vouch_for_filters(uint32_t count)
+static void publish_harmless_filters(uint32_t count)
 {
-    _Atomic uint32_t *harmless = &process.channel.session->harmless_filters;
+    _Atomic uint32_t *harmless = &sampler.channel.control->harmless_filters;
     for (uint32_t seen = *harmless; seen < count;)
         if (atomic_compare_exchange_weak(harmless, &seen, count))
             break;
@@ -103,8 +103,8 @@ long seccomp_install(bool is_strict, const void *filter, long number, const long
     /* Libraries learn what the kernel supports by calls without a filter. */
     const struct sock_fprog *program = filter;
     bool installs = is_strict || (program && program->filter);
-    bool matters = installs && process.channel.session && !seccomp_confines();
-    bool harmless = matters && !is_strict && filter_spares_sampler(program);
+    bool matters = installs && sampler.channel.control && !seccomp_confines();
+    bool harmless = matters && !is_strict && filter_allows_sampler(program);
     if (matters && !harmless)
         confine();
 
@@ -113,7 +113,7 @@ long seccomp_install(bool is_strict, const void *filter, long number, const long
     const long *a = arguments;
     long result = real()->syscall(number, a[0], a[1], a[2], a[3], a[4]);
     if (harmless && result >= 0)
-        vouch_for_filters(count);
+        publish_harmless_filters(count);
     else if (harmless)
         filter_count--;
     return result;

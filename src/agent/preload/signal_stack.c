@@ -4,7 +4,7 @@
  *
  *   a large stack   The program's.
  *   a small stack   One of ours that is larger by what a sample needs.
- *   none            Our least one, so that a thread costs little address space. The program's
+ *   none            Our minimal one, so that a thread costs little address space. The program's
  *                   handlers are moved off it, to the stack that they would have run on.
  *
  * In each case the program reads back what it set. */
@@ -22,11 +22,12 @@ enum {
 };
 
 static HANDLER_TLS struct {
-    void *least;     /* NULL: the thread is none of our business */
-    stack_t larger;  /* mapped when the program first sets a small one */
-    stack_t ours;    /* the one that the kernel has, if it has one of ours */
-    stack_t theirs;  /* as the program set it */
-    unsigned moving; /* handlers that were moved off `least`, and whose frames are still on it */
+    void *minimal;           /* NULL if we do not manage this thread */
+    stack_t larger;          /* mapped when the program first sets a small one */
+    stack_t ours;            /* the one that the kernel has, if it has one of ours */
+    stack_t programs;        /* as the program set it */
+    unsigned moved_handlers; /* handlers that were moved off `minimal`, and whose frames are still
+                                on it */
 } stacks;
 
 /* The program's handlers with SA_ONSTACK, for which the kernel has run_program_handler(). */
@@ -72,16 +73,16 @@ static bool have_larger_stack(size_t size)
 static void choose_stack(void)
 {
     stacks.ours = (stack_t){0};
-    real()->sigaltstack(NULL, &stacks.theirs);
-    size_t size = stacks.theirs.ss_size;
-    if (stacks.theirs.ss_flags & SS_DISABLE) {
+    real()->sigaltstack(NULL, &stacks.programs);
+    size_t size = stacks.programs.ss_size;
+    if (stacks.programs.ss_flags & SS_DISABLE) {
         if (has_go_library && have_larger_stack(GO_STACK))
             stacks.ours = stacks.larger;
-        else if (!stacks.moving)
-            stacks.ours = (stack_t){.ss_sp = stacks.least, .ss_size = signal_stack_size()};
+        else if (!stacks.moved_handlers)
+            stacks.ours = (stack_t){.ss_sp = stacks.minimal, .ss_size = signal_stack_size()};
     } else if (size < LARGE_STACK && have_larger_stack(size + signal_stack_size() + EXEC_BYTES)) {
         stacks.ours = stacks.larger;
-        stacks.ours.ss_flags = stacks.theirs.ss_flags & ~SS_ONSTACK;
+        stacks.ours.ss_flags = stacks.programs.ss_flags & ~SS_ONSTACK;
     }
     if (stacks.ours.ss_sp)
         real()->sigaltstack(&stacks.ours, NULL);
@@ -89,7 +90,7 @@ static void choose_stack(void)
 
 void signal_stack_adopt(void *memory)
 {
-    stacks.least = memory;
+    stacks.minimal = memory;
     choose_stack();
 }
 
@@ -98,17 +99,17 @@ void signal_stack_abandon(void)
     stack_t current;
     if (real()->sigaltstack(NULL, &current))
         return;
-    if (current.ss_sp == stacks.ours.ss_sp && real()->sigaltstack(&stacks.theirs, NULL))
+    if (current.ss_sp == stacks.ours.ss_sp && real()->sigaltstack(&stacks.programs, NULL))
         return; /* we are on it */
     if (stacks.larger.ss_sp)
         munmap(stacks.larger.ss_sp, stacks.larger.ss_size);
     stacks.ours = stacks.larger = (stack_t){0};
-    stacks.least = NULL;
+    stacks.minimal = NULL;
 }
 
-STAND_IN int sigaltstack(const stack_t *stack, stack_t *old)
+INTERPOSER int sigaltstack(const stack_t *stack, stack_t *old)
 {
-    if (!stacks.least)
+    if (!stacks.minimal)
         return real()->sigaltstack(stack, old);
 
     /* The kernel checks the program's stack by taking it, so no sample may land meanwhile. */
@@ -118,14 +119,14 @@ STAND_IN int sigaltstack(const stack_t *stack, stack_t *old)
     KEEP_ERRNO;
 
     if (result == 0 && old && old->ss_sp && old->ss_sp == stacks.ours.ss_sp) {
-        int in_use = stacks.theirs.ss_flags & SS_DISABLE ? 0 : old->ss_flags & SS_ONSTACK;
-        *old = stacks.theirs;
+        int in_use = stacks.programs.ss_flags & SS_DISABLE ? 0 : old->ss_flags & SS_ONSTACK;
+        *old = stacks.programs;
         old->ss_flags |= in_use;
     }
     if (confined)
         return result;
-    /* The child of vfork must leave its parent's stacks alone. */
-    if (result == 0 && stack && process.pid == getpid())
+    /* A bare child must leave its parent's stacks alone. */
+    if (result == 0 && stack && process_is_ours())
         choose_stack();
     signals_change_mask(SIG_SETMASK, mask);
     return result;
@@ -192,19 +193,19 @@ static void call_handler(const struct delivery *delivery)
  * kernel then gives the thread that stack again, as it does the mask. */
 static void call_moved_handler(void *delivery)
 {
-    stack_t theirs = stacks.theirs;
-    stacks.moving++;
+    stack_t programs = stacks.programs;
+    stacks.moved_handlers++;
     real()->sigaltstack(&(stack_t){.ss_flags = SS_DISABLE}, NULL);
     call_handler(delivery);
     signals_change_mask(SIG_SETMASK, UINT64_MAX);
-    stacks.moving--;
-    stacks.theirs = theirs;
-    stacks.ours = (stack_t){.ss_sp = stacks.least, .ss_size = signal_stack_size()};
+    stacks.moved_handlers--;
+    stacks.programs = programs;
+    stacks.ours = (stack_t){.ss_sp = stacks.minimal, .ss_size = signal_stack_size()};
 }
 
-static bool is_on_least_stack(uintptr_t address)
+static bool is_on_minimal_stack(uintptr_t address)
 {
-    return stacks.least && address - (uintptr_t)stacks.least < signal_stack_size();
+    return stacks.minimal && address - (uintptr_t)stacks.minimal < signal_stack_size();
 }
 
 /* Signals: a handler, with all others blocked so that their frames cannot pile up on our stack. */
@@ -218,8 +219,8 @@ static void run_program_handler(int number, siginfo_t *info, void *context)
     uint64_t registers[REGISTER_COUNT];
     registers_from_context(registers, context);
     uintptr_t interrupted = registers[REGISTER_SP];
-    if (!has_go_library && is_on_least_stack((uintptr_t)&delivery) &&
-        !is_on_least_stack(interrupted))
+    if (!has_go_library && is_on_minimal_stack((uintptr_t)&delivery) &&
+        !is_on_minimal_stack(interrupted))
         call_on_stack(&delivery, call_moved_handler,
                       (interrupted - RED_ZONE_BYTES) & ~(uintptr_t)15);
     else
@@ -233,14 +234,14 @@ static bool needs_moving(const struct sigaction *action)
         return false;
     if (!process.library) /* we have yet to start */
         return true;
-    return process.signal && !seccomp_confines() && process.pid == getpid();
+    return sampler.signal && !seccomp_confines() && process_is_ours();
 }
 
 static void note_go_library(void)
 {
     KEEP_ERRNO;
     has_go_library = true;
-    if (!stacks.least || stacks.ours.ss_sp != stacks.least)
+    if (!stacks.minimal || stacks.ours.ss_sp != stacks.minimal)
         return;
     uint64_t mask = signals_change_mask(SIG_SETMASK, UINT64_MAX);
     if (have_larger_stack(GO_STACK) && syscall(SYS_sigaltstack, &stacks.larger, NULL) == 0)

@@ -4,30 +4,32 @@
  * survives, and debuggers pass it on without stopping. SIGVTALRM is held in reserve for programs
  * that use SIGURG themselves.
  *
- * Programs block or reset every signal without caring for these, so we leave ours as they are, and
- * make up for it if one ever comes from anyone but our timers. A program that installs a handler,
- * or singles one out in a mask, does care, and the signal is the program's from then on. */
+ * Programs often block or reset all signals, with no interest in these two. We then leave ours as
+ * they are and only pretend to obey. If one ever comes from another sender, we do what the kernel
+ * would have done. A program that installs a handler for one, or singles one out in a mask,
+ * "claims" it, and we hand that signal over for good. */
 #include <sys/syscall.h>
 
 #include "agent/preload/preload.h"
-#include "base/scope.h"
 
 static const int candidates[] = {SIGURG, SIGVTALRM};
 
-/* Masks of the candidates that have our handler, and of those among them that we may still send. */
+/* Masks of the candidates that we "hold", which have our handler, and of those among them that we
+ * may still send. */
 static _Atomic uint64_t held, usable;
 /* What the program has set for each that is held: SIG_DFL or SIG_IGN. */
 static struct sigaction program_actions[COUNT_OF(candidates)];
 
-/* Linux never raises this signal and next to no program names it, so it is blocked just when all
- * are. Its bit in a thread's real mask thus tells whether the program believes ours to be blocked.
- * A variable could not: longjmp(), vfork() and returning from a handler all change masks unseen. */
-#define WITNESS SIGSTKFLT
+/* Linux never raises this signal and almost no program names it, so it is blocked only when all
+ * signals are. Its bit in a thread's real mask therefore shows whether the program believes that
+ * ours are blocked. A variable could not, because longjmp(), vfork() and returning from a handler
+ * all change the mask without our seeing it. */
+#define ALL_BLOCKED_MARKER SIGSTKFLT
 
 /* Those of our signals that the program believes to be in a mask, though they may not be. */
 static uint64_t implied_by(uint64_t mask)
 {
-    return mask & signal_bit(WITNESS) ? held : 0;
+    return mask & signal_bit(ALL_BLOCKED_MARKER) ? held : 0;
 }
 
 static bool is_held(int number)
@@ -62,7 +64,7 @@ void signals_unblock(void)
     uint64_t mask = current_mask(), blocked = mask & implied_by(mask) & usable;
     if (blocked && process.sampling)
         signals_change_mask(SIG_UNBLOCK, blocked);
-    else if (process.sampling && mask & signal_bit(process.signal))
+    else if (process.sampling && mask & signal_bit(sampler.signal))
         threads_suspend();
 }
 
@@ -77,13 +79,13 @@ static int first_usable(void)
 static void stop_sending(int number)
 {
     usable &= ~signal_bit(number);
-    if (number != process.signal)
+    if (number != sampler.signal)
         return;
     int next = first_usable();
     if (!next) {
-        process_stop_sampling(process.unfit ?: UNSAMPLED_SIGNAL);
+        process_stop_sampling(process.unsampled ?: UNSAMPLED_SIGNAL);
     } else {
-        process.signal = next;
+        sampler.signal = next;
         threads_change_signal();
     }
 }
@@ -100,7 +102,7 @@ static void send_again(int number, siginfo_t *info)
 static void pass_on(int number, siginfo_t *info, ucontext_t *context)
 {
     if (implied_by(signal_bits(&context->uc_sigmask))) {
-        if (process.pid == getpid())
+        if (process_is_ours())
             stop_sending(number);
         sigaddset(&context->uc_sigmask, number);
     } else if (number == SIGURG || program_action(number)->sa_handler == SIG_IGN) {
@@ -114,9 +116,7 @@ static void pass_on(int number, siginfo_t *info, ucontext_t *context)
 static void on_signal(int number, siginfo_t *info, void *context)
 {
     KEEP_ERRNO;
-    if (threads_own_signal(info))
-        threads_sample(info, context);
-    else
+    if (!threads_take_signal(info, context))
         pass_on(number, info, context);
 }
 
@@ -135,10 +135,10 @@ static bool has_our_handler(int number)
     return real()->sigaction(number, NULL, &action) == 0 && action.sa_sigaction == on_signal;
 }
 
-/* Which signals a mask treats otherwise than WITNESS. */
+/* Which signals a mask treats otherwise than ALL_BLOCKED_MARKER. */
 static uint64_t singled_out(uint64_t mask)
 {
-    return mask & signal_bit(WITNESS) ? ~mask : mask;
+    return mask & signal_bit(ALL_BLOCKED_MARKER) ? ~mask : mask;
 }
 
 bool signals_start(void)
@@ -146,20 +146,20 @@ bool signals_start(void)
     uint64_t special = singled_out(current_mask());
     for (size_t i = 0; i < COUNT_OF(candidates); i++) {
         int number = candidates[i];
-        if (special & signal_bit(number) || (process.paced && number != PACED_SIGNAL))
+        if (special & signal_bit(number) || (sampler.paced && number != PACED_SIGNAL))
             continue;
         if (real()->sigaction(number, NULL, program_action(number)) == 0 &&
             !is_handler(program_action(number)->sa_handler) && install_handler(number))
             held |= signal_bit(number);
     }
     usable = held;
-    process.signal = first_usable();
-    return process.signal;
+    sampler.signal = first_usable();
+    return sampler.signal;
 }
 
 bool signals_still_handled(void)
 {
-    return has_our_handler(process.signal);
+    return has_our_handler(sampler.signal);
 }
 
 /* Leave the signal as the program believes it to be, and hold it no longer. */
@@ -211,7 +211,7 @@ struct exposed_signals signals_expose(bool ignored_too)
     return exposed;
 }
 
-void signals_cover(const struct exposed_signals *exposed)
+void signals_undo_exposure(const struct exposed_signals *exposed)
 {
     KEEP_ERRNO;
     for (size_t i = 0; i < COUNT_OF(candidates); i++)
@@ -225,8 +225,8 @@ void signals_cover(const struct exposed_signals *exposed)
 static bool set_held_action(int number, const struct sigaction *action, struct sigaction *old)
 {
     struct sigaction previous = *program_action(number);
-    /* The child of vfork has no timer, and must leave our memory alone. */
-    bool in_child = action && (seccomp_confines() || process.pid != getpid());
+    /* A bare child has no timer, and must leave our memory alone. */
+    bool in_child = action && (seccomp_confines() || !process_is_ours());
     bool is_claim = action && !in_child && is_handler(action->sa_handler);
     if (is_claim)
         hand_over(number);
@@ -236,7 +236,7 @@ static bool set_held_action(int number, const struct sigaction *action, struct s
     return in_child || is_claim;
 }
 
-STAND_IN int sigaction(int number, const struct sigaction *action, struct sigaction *old)
+INTERPOSER int sigaction(int number, const struct sigaction *action, struct sigaction *old)
 {
     struct sigaction previous, sampled;
     if (is_held(number)) {
@@ -247,7 +247,8 @@ STAND_IN int sigaction(int number, const struct sigaction *action, struct sigact
             *old = previous;
         return result;
     }
-    /* Or the handler's time would be charged to the code that it interrupted. */
+    /* Keep sampling during the program's handler. Otherwise its time would be charged to the code
+     * that it interrupted. */
     if (action && process.sampling) {
         sampled = *action;
         sampled.sa_mask.__val[0] &= ~(implied_by(signal_bits(&action->sa_mask)) & usable);
@@ -259,25 +260,18 @@ STAND_IN int sigaction(int number, const struct sigaction *action, struct sigact
     return result;
 }
 
-struct kernel_action {
-    sighandler_t handler;
-    unsigned long flags;
-    void (*restorer)(void);
-    uint64_t mask;
-};
-
-long signals_set_raw_action(int number, const void *action, void *old, size_t mask_size)
+long signals_set_raw_action(int number, const struct kernel_sigaction *action,
+                            struct kernel_sigaction *old, size_t mask_size)
 {
     if (!is_held(number) || mask_size != sizeof(uint64_t))
         return real()->syscall(SYS_rt_sigaction, number, action, old, mask_size);
 
-    const struct kernel_action *given = action;
-    struct sigaction previous, wanted = {.sa_handler = given ? given->handler : SIG_DFL};
+    struct sigaction previous, wanted = {.sa_handler = action ? action->handler : SIG_DFL};
     long result = 0;
-    if (set_held_action(number, given ? &wanted : NULL, &previous))
+    if (set_held_action(number, action ? &wanted : NULL, &previous))
         result = real()->syscall(SYS_rt_sigaction, number, action, NULL, mask_size);
     if (old)
-        *(struct kernel_action *)old = (struct kernel_action){.handler = previous.sa_handler};
+        *old = (struct kernel_sigaction){.handler = previous.sa_handler};
     return result;
 }
 
@@ -292,40 +286,41 @@ static sighandler_t set_handler(__typeof__(signal) *set, int number, sighandler_
     return old.sa_handler;
 }
 
-STAND_IN sighandler_t signal(int number, sighandler_t handler)
+INTERPOSER sighandler_t signal(int number, sighandler_t handler)
 {
     return set_handler(real()->signal, number, handler);
 }
 
 /* What signal() means under strict ISO C. */
-STAND_IN sighandler_t __sysv_signal(int number, sighandler_t handler)
+INTERPOSER sighandler_t __sysv_signal(int number, sighandler_t handler)
 {
     return set_handler(real()->__sysv_signal, number, handler);
 }
 
 /* Other names that glibc has for those two. */
-STAND_IN sighandler_t bsd_signal(int number, sighandler_t handler);
+INTERPOSER sighandler_t bsd_signal(int number, sighandler_t handler);
 sighandler_t bsd_signal(int number, sighandler_t handler)
 {
     return set_handler(real()->signal, number, handler);
 }
 
-STAND_IN sighandler_t ssignal(int number, sighandler_t handler)
+INTERPOSER sighandler_t ssignal(int number, sighandler_t handler)
 {
     return set_handler(real()->signal, number, handler);
 }
 
-STAND_IN sighandler_t sysv_signal(int number, sighandler_t handler)
+INTERPOSER sighandler_t sysv_signal(int number, sighandler_t handler)
 {
     return set_handler(real()->__sysv_signal, number, handler);
 }
 
-/* Act on those of our signals that this change would leave unlike WITNESS. The last that we can
- * send is not given up for being blocked, since libraries block long lists of signals for a moment.
- * The thread's timer is stopped instead, so that none of ours is ever pending for the program. */
+/* Hand over those of our signals that this change of the mask singles out. But the last one that we
+ * can send is not given up merely for being blocked, since libraries block long lists of signals
+ * for a moment. The thread is suspended instead, so that none of ours is pending for the program.
+ */
 static void notice_claims(int how, uint64_t given)
 {
-    if (!(singled_out(given) & held) || process.pid != getpid())
+    if (!(singled_out(given) & held) || !process_is_ours())
         return;
     uint64_t before = current_mask(), after = given;
     before |= implied_by(before);
@@ -333,7 +328,7 @@ static void notice_claims(int how, uint64_t given)
         after = how == SIG_BLOCK ? before | given : before & ~given;
 
     uint64_t claimed = singled_out(after);
-    if (usable & ~claimed || !(after & claimed & signal_bit(process.signal)))
+    if (usable & ~claimed || !(after & claimed & signal_bit(sampler.signal)))
         hand_over_each(claimed);
     else
         threads_suspend();
@@ -355,17 +350,17 @@ static int set_mask(__typeof__(sigprocmask) *set, int how, const sigset_t *given
     int result = set(how, given, old);
     if (result == 0 && old)
         old->__val[0] |= implied_by(signal_bits(old));
-    if (threads_is_suspended() && !(current_mask() & signal_bit(process.signal)))
+    if (threads_is_suspended() && !(current_mask() & signal_bit(sampler.signal)))
         threads_resume();
     return result;
 }
 
-STAND_IN int sigprocmask(int how, const sigset_t *set, sigset_t *old)
+INTERPOSER int sigprocmask(int how, const sigset_t *set, sigset_t *old)
 {
     return set_mask(real()->sigprocmask, how, set, old);
 }
 
-STAND_IN int pthread_sigmask(int how, const sigset_t *set, sigset_t *old)
+INTERPOSER int pthread_sigmask(int how, const sigset_t *set, sigset_t *old)
 {
     return set_mask(real()->pthread_sigmask, how, set, old);
 }

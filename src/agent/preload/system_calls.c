@@ -1,10 +1,9 @@
-/* The stand-ins for syscall() and prctl(), which pick out the few calls that concern us. */
+/* Interposers of raw system calls, which pick out the few that concern us. */
 #include <linux/seccomp.h>
 #include <stdarg.h>
 #include <sys/prctl.h>
 #include <sys/syscall.h>
 
-#include "agent/preload/limits.h"
 #include "agent/preload/preload.h"
 
 #define NOT_INLINED __attribute__((noinline))
@@ -16,7 +15,9 @@ static NOT_INLINED long call_prctl(long option, long a, long b, long c, long d)
                                (int)a == SECCOMP_MODE_FILTER ? (void *)b : NULL, SYS_prctl,
                                (long[]){option, a, b, c, d});
     long result = real()->syscall(SYS_prctl, option, a, b, c, d);
-    return (int)option == PR_SET_NAME ? limits_review((int)result, 0) : result;
+    if ((int)option == PR_SET_NAME && result == 0)
+        threads_review(0);
+    return result;
 }
 
 static NOT_INLINED long call_seccomp(long operation, long flags, long filter)
@@ -27,7 +28,7 @@ static NOT_INLINED long call_seccomp(long operation, long flags, long filter)
                            SYS_seccomp, (long[5]){operation, flags, filter});
 }
 
-STAND_IN int prctl(int option, ...)
+INTERPOSER int prctl(int option, ...)
 {
     long a[4];
     va_list rest;
@@ -38,12 +39,20 @@ STAND_IN int prctl(int option, ...)
     return (int)call_prctl(option, a[0], a[1], a[2], a[3]);
 }
 
+INTERPOSER int sched_setaffinity(pid_t tid, size_t size, const cpu_set_t *cpus)
+{
+    int result = (int)real()->syscall(SYS_sched_setaffinity, tid, size, cpus);
+    if (result == 0)
+        threads_review(tid);
+    return result;
+}
+
 /* Both architectures pass variable arguments as they do fixed ones. With fixed ones, the last call
  * is a jump: so we are in no stack, and leave no frame for a clone to return through. */
-STAND_IN long stand_in_syscall(long number, long a, long b, long c, long d, long e,
-                               long f) __asm__("syscall");
+INTERPOSER long interposed_syscall(long number, long a, long b, long c, long d, long e,
+                                   long f) __asm__("syscall");
 
-long stand_in_syscall(long number, long a, long b, long c, long d, long e, long f)
+long interposed_syscall(long number, long a, long b, long c, long d, long e, long f)
 {
     switch (number) {
     case SYS_prctl:

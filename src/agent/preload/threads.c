@@ -1,95 +1,100 @@
-/* A CPU-time timer for every thread, and the sample that its signal takes. */
-#include <stdlib.h>
+/* Following each thread from its start to its end, and taking its samples.
+ *
+ * A thread is "timed" while something will interrupt it. That is its timer or, under the paced
+ * engine, the collector, which signals those threads that count themselves in the control block. */
 #include <sys/mman.h>
+#include <sys/param.h>
 #include <sys/prctl.h>
-#include <sys/queue.h>
-#include <sys/syscall.h>
 #include <threads.h>
 
-#include "agent/preload/limits.h"
 #include "agent/preload/preload.h"
 #include "os/clock.h"
 
 enum {
-    /* Room that samples leave in a ring for the records that must not be lost. */
-    RING_RESERVE = 8 << 10,
     /* How many threads' memory is mapped at once. Mappings are limited in number too. */
     THREADS_PER_MAPPING = 8,
     THREAD_BYTES = 256, /* for the struct below */
+    /* A thread without samples reports its end only if a ring has this much room. */
+    EXIT_REPORT_ROOM = 2 << 10,
 };
 
 /* Lies just above the thread's signal stack. */
 struct thread {
-    LIST_ENTRY(thread) link; /* in `threads` or `spares` */
+    struct sampled_thread entry; /* first, so that the table's pointer is also ours */
+    struct thread *next_free;
     void *(*run)(void *);
     void *argument;
     size_t stack_size; /* 0: unknown */
     struct stack_bounds bounds;
     struct system_time system_time;
-    pid_t tid;
-    int timer; /* the kernel's id, or -1 */
-    _Atomic bool awaits_pokes;
-    bool was_paused;
-    bool is_suspended;
-    struct itimerspec on_resuming; /* what the timer had left */
-    bool resumes_pokes;
+
+    _Atomic bool is_paced;       /* it is counted in the control block */
+    bool was_paced_before_pause; /* see threads_pause() */
+
+    /* See threads_suspend(). */
+    bool is_suspended, is_paced_on_resuming;
+    struct itimerspec times_on_resuming;
+
+    bool has_samples;
     int exit_rounds;
-    bool sampled;
-    _Atomic bool is_ending; /* a sample now would follow the news of its exit */
+    _Atomic bool is_ending; /* a sample now would follow the record of its exit */
 };
 _Static_assert(sizeof(struct thread) <= THREAD_BYTES, "it has that much room");
 
 static HANDLER_TLS struct thread *self;
 static pthread_key_t exit_key;
-/* For these two lists, `unused` and channel_grow(). */
-static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
-static LIST_HEAD(, thread) threads, spares;
-static struct {
-    char *start;
-    size_t bytes;
-} unused;                             /* of the latest mapping for threads */
 static _Atomic unsigned thread_count; /* with those that are being created */
-static bool has_tried_large_ring;
 
-/* One at a time, since each costs a page fault. */
-static void add_spare(void)
+/* Memory for threads. It needs the table's lock. */
+static struct {
+    struct thread *free_list;
+    char *unused; /* the part of the latest mapping that no thread has had */
+    size_t unused_bytes;
+} pool;
+
+static struct thread *take_from_pool(void)
 {
+    struct thread *thread = pool.free_list;
+    if (thread) {
+        pool.free_list = thread->next_free;
+        return thread;
+    }
+
     size_t stride = signal_stack_size() + THREAD_BYTES, size = THREADS_PER_MAPPING * stride;
-    if (!unused.bytes) {
+    if (!pool.unused_bytes) {
         char *memory = mmap(NULL, size, PROT_READ | PROT_WRITE,
                             MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE | MAP_STACK, -1, 0);
         if (memory == MAP_FAILED)
-            return;
+            return NULL;
         /* Under mlockall() it would use up the program's allowance. */
         munlock(memory, size);
-        unused.start = memory;
-        unused.bytes = size;
+        pool.unused = memory;
+        pool.unused_bytes = size;
     }
-    LIST_INSERT_HEAD(&spares, (struct thread *)(unused.start + unused.bytes - THREAD_BYTES), link);
-    unused.bytes -= stride;
+    thread = (struct thread *)(pool.unused + pool.unused_bytes - THREAD_BYTES);
+    pool.unused_bytes -= stride;
+    return thread;
 }
 
 static struct thread *thread_new(void)
 {
-    pthread_mutex_lock(&lock);
-    if (LIST_EMPTY(&spares))
-        add_spare();
-    struct thread *thread = LIST_FIRST(&spares);
+    pthread_mutex_lock(&sampler.threads.lock);
+    struct thread *thread = take_from_pool();
     if (thread) {
-        LIST_REMOVE(thread, link);
-        *thread = (struct thread){0};
+        *thread = (struct thread){.entry.timer = -1};
         thread_count++;
     }
-    pthread_mutex_unlock(&lock);
+    pthread_mutex_unlock(&sampler.threads.lock);
     return thread;
 }
 
 static void thread_free(struct thread *thread)
 {
-    pthread_mutex_lock(&lock);
-    LIST_INSERT_HEAD(&spares, thread, link);
+    pthread_mutex_lock(&sampler.threads.lock);
+    thread->next_free = pool.free_list;
+    pool.free_list = thread;
     thread_count--;
-    pthread_mutex_unlock(&lock);
+    pthread_mutex_unlock(&sampler.threads.lock);
 }
 
 bool threads_only_one(void)
@@ -98,28 +103,28 @@ bool threads_only_one(void)
 }
 
 /* Returns whether that is a change. */
-static bool await_pokes(struct thread *thread, bool on)
+static bool set_paced(struct thread *thread, bool on)
 {
-    if (atomic_exchange(&thread->awaits_pokes, on) == on)
+    if (atomic_exchange(&thread->is_paced, on) == on)
         return false;
-    *channel_paced_count(process.channel.session, thread->tid) += on ? 1 : -1;
+    *channel_paced_count(sampler.channel.control, thread->entry.tid) += on ? 1 : -1;
     return true;
 }
 
 void threads_pause(bool paused)
 {
-    struct thread *thread = process.paced && process.pid == getpid() ? self : NULL;
-    if (thread && paused)
-        thread->was_paused = await_pokes(thread, false);
-    else if (thread && thread->was_paused && process.sampling)
-        await_pokes(thread, true);
+    if (!sampler.paced || !process_is_ours() || !self)
+        return;
+    if (paused)
+        self->was_paced_before_pause = set_paced(self, false);
+    else if (self->was_paced_before_pause && process.sampling)
+        set_paced(self, true);
 }
 
-static void hold_timer(struct thread *thread)
+static void suspend_timing(struct thread *thread)
 {
-    thread->resumes_pokes = await_pokes(thread, false);
-    if (thread->timer >= 0)
-        syscall(SYS_timer_settime, thread->timer, 0, &(struct itimerspec){0}, &thread->on_resuming);
+    thread->is_paced_on_resuming = set_paced(thread, false);
+    thread_set_timer(&thread->entry, 0, &(struct itimerspec){0}, &thread->times_on_resuming);
 }
 
 void threads_suspend(void)
@@ -128,19 +133,18 @@ void threads_suspend(void)
     if (!self || self->is_suspended)
         return;
     self->is_suspended = true;
-    hold_timer(self);
+    suspend_timing(self);
 }
 
 void threads_resume(void)
 {
     KEEP_ERRNO;
-    if (process.pid != getpid())
+    if (!process_is_ours())
         return;
     self->is_suspended = false;
-    if (self->resumes_pokes && process.sampling)
-        await_pokes(self, true);
-    if (self->timer >= 0)
-        syscall(SYS_timer_settime, self->timer, 0, &self->on_resuming, NULL);
+    if (self->is_paced_on_resuming && process.sampling)
+        set_paced(self, true);
+    thread_set_timer(&self->entry, 0, &self->times_on_resuming, NULL);
 }
 
 bool threads_is_suspended(void)
@@ -148,123 +152,169 @@ bool threads_is_suspended(void)
     return self && self->is_suspended;
 }
 
-static void create_timer(struct thread *thread)
+static bool is_timed(const struct thread *thread)
 {
-    const struct channel_control *session = process.channel.session;
-    if (session->system_time_only) {
-        uint64_t now = sample_system_time(thread->tid);
-        thread->system_time = (struct system_time){.seen = now, .charged = now};
-        thread->timer = sample_tick_timer_start(thread->tid, process.signal, &threads);
-    } else {
-        thread->timer = sample_timer_start(thread->tid, process.signal, &threads, session->period);
-    }
-    if (thread->timer < 0)
-        process_report_unsampled(thread->tid, UNSAMPLED_NO_TIMER);
+    return thread->entry.timer >= 0 || thread->is_paced || thread->is_paced_on_resuming;
 }
 
-static void start_timer(struct thread *thread)
+static void start_timing(struct thread *thread)
 {
-    if (process.paced)
-        await_pokes(thread, true);
-    else
-        create_timer(thread);
+    if (sampler.system_time_only)
+        thread->system_time = sampler_system_time_now(thread->entry.tid);
+    if (sampler.paced)
+        set_paced(thread, true);
+    else if (!sampler_start_timer(&sampler, &thread->entry))
+        process_report_unsampled((pid_t)thread->entry.tid, UNSAMPLED_NO_TIMER);
     if (thread->is_suspended)
-        hold_timer(thread);
+        suspend_timing(thread);
 }
 
-static void stop_timer(struct thread *thread)
+static void stop_timing(struct thread *thread)
 {
-    thread->resumes_pokes = false;
-    await_pokes(thread, false);
-    if (thread->timer >= 0)
-        syscall(SYS_timer_delete, thread->timer);
-    thread->timer = -1;
+    thread->is_paced_on_resuming = false;
+    set_paced(thread, false);
+    thread_delete_timer(&thread->entry);
 }
 
-static void enlist(struct thread *thread)
+static void stop_all(bool restart)
 {
-    thread->tid = gettid();
-    thread->timer = -1;
-    thread->sampled = false;
-    thread->awaits_pokes = false;
-
-    pthread_mutex_lock(&lock);
-    LIST_INSERT_HEAD(&threads, thread, link);
-    struct channel *channel = &process.channel;
-    if (process.sampling && thread_count > channel->ring_count &&
-        channel->ring_count < channel->session->rings_max)
-        channel_grow(channel, channel->session->ring_bytes);
-    if (process.sampling && limits_allow_thread(thread->tid))
-        start_timer(thread);
-    pthread_mutex_unlock(&lock);
+    /* The caller may be a handler that has interrupted the lock's holder. */
+    struct timespec deadline = clock_timespec(clock_read(CLOCK_REALTIME) + NS_PER_S);
+    bool is_locked = pthread_mutex_timedlock(&sampler.threads.lock, &deadline) == 0;
+    EACH_THREAD (entry, &sampler.threads) {
+        struct thread *thread = (struct thread *)entry;
+        bool was_timed = is_timed(thread);
+        stop_timing(thread);
+        if (restart && was_timed)
+            start_timing(thread);
+    }
+    if (is_locked)
+        pthread_mutex_unlock(&sampler.threads.lock);
 }
 
-/* One that is not yet enlisted will look for itself. */
+void threads_stop_timers(void)
+{
+    stop_all(false);
+}
+
+void threads_change_signal(void)
+{
+    stop_all(true);
+}
+
+/* See that the thread is timed just if its name and CPUs are among those to sample. */
+static void review(void *argument)
+{
+    struct thread *thread = argument;
+    if (!sampler_allows_thread(&sampler, thread->entry.tid))
+        stop_timing(thread);
+    else if (thread->entry.timer < 0 && process.sampling)
+        start_timing(thread);
+}
+
 void threads_review(pid_t tid)
 {
-    int cancellation;
-    pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancellation);
-    pthread_mutex_lock(&lock);
-    struct thread *thread = LIST_FIRST(&threads);
-    for (tid = tid ?: gettid(); thread && thread->tid != tid;)
-        thread = LIST_NEXT(thread, link);
-    if (thread && !limits_allow_thread(tid))
-        stop_timer(thread);
-    else if (thread && thread->timer < 0 && process.sampling)
-        start_timer(thread);
-    pthread_mutex_unlock(&lock);
-    pthread_setcancelstate(cancellation, NULL);
+    KEEP_ERRNO;
+    bool is_limited = sampler.names || sampler.limits_cpus;
+    if (!is_limited || !process.sampling || seccomp_confines() || !process_is_ours())
+        return;
+
+    DEFER_CANCELLATION;
+    pid_t caller = gettid();
+    pthread_mutex_lock(&sampler.threads.lock);
+    /* One that is not yet in the table will be reviewed when it is added. */
+    struct sampled_thread *thread = thread_table_find(&sampler.threads, tid ?: caller);
+    if (thread && sampler.names && thread->tid != (uint32_t)caller)
+        run_with_own_descriptors(review, thread); /* to read its name from /proc */
+    else if (thread)
+        review(thread);
+    pthread_mutex_unlock(&sampler.threads.lock);
+}
+
+/* A thread's CPU clock is made from its ID, which glibc gives no other way to. */
+static pid_t tid_of(pthread_t thread)
+{
+    clockid_t clock;
+    return pthread_getcpuclockid(thread, &clock) ? -1 : ~(clock >> 3);
+}
+
+INTERPOSER int pthread_setname_np(pthread_t thread, const char *name)
+{
+    pid_t tid = tid_of(thread);
+    int error = real()->pthread_setname_np(thread, name);
+    if (!error)
+        threads_review(tid);
+    return error;
+}
+
+INTERPOSER int pthread_setaffinity_np(pthread_t thread, size_t size, const cpu_set_t *cpus)
+{
+    pid_t tid = tid_of(thread);
+    int error = real()->pthread_setaffinity_np(thread, size, cpus);
+    if (!error)
+        threads_review(tid);
+    return error;
+}
+
+static void add_self_to_table(void)
+{
+    struct channel *channel = &sampler.channel;
+    self->has_samples = false;
+    self->is_paced = false;
+
+    pthread_mutex_lock(&sampler.threads.lock);
+    thread_table_add(&sampler.threads, &self->entry, gettid());
+    if (process.sampling) {
+        if (thread_count > channel->ring_count && channel->ring_count < channel->control->rings_max)
+            channel_grow(channel, channel->control->ring_bytes);
+        review(self);
+    }
+    pthread_mutex_unlock(&sampler.threads.lock);
 }
 
 static void thread_begin(struct thread *thread)
 {
     self = thread;
-    thread->timer = -1;
     pthread_setspecific(exit_key, thread);
     signal_stack_adopt((char *)thread - signal_stack_size());
     signals_unblock();
-    enlist(thread);
-}
-
-static bool is_timed(const struct thread *thread)
-{
-    return thread->timer >= 0 || thread->awaits_pokes || thread->resumes_pokes;
+    add_self_to_table();
 }
 
 /* The collector charges a thread's CPU time to it even where no sample covers that time. */
 static void report_exit(const struct thread *thread)
 {
-    struct task_record task = {.pid = process.pid, .tid = thread->tid};
+    struct task_record task = {.pid = sampler.pid, .tid = thread->entry.tid};
     if (thread->is_suspended)
-        process_report_unsampled(thread->tid, UNSAMPLED_BLOCKED);
-    if (!thread->sampled) {
+        process_report_unsampled((pid_t)task.tid, UNSAMPLED_BLOCKED);
+    if (!thread->has_samples) {
         if (!is_timed(thread))
             return;
         /* If the rings are full, nothing is lost: the time stays with the process. */
-        struct channel_ring *ring = channel_claim(&process.channel, thread->tid, RING_RESERVE / 4);
+        struct channel_ring *ring = channel_claim(&sampler.channel, task.tid, EXIT_REPORT_ROOM);
         if (!ring)
             return;
         channel_release(ring);
     }
     if (is_timed(thread)) {
-        task.cpu_time = clock_read(clock_of_thread(thread->tid));
+        task.cpu_time = clock_read(clock_of_thread(task.tid));
         task.start_routine = (uintptr_t)thread->run;
     }
     if (thread == self)
         prctl(PR_GET_NAME, task.name);
     if (task.start_routine)
         libraries_announce_now();
-    channel_send(&process.channel, RECORD_THREAD_EXIT, &task, NULL);
+    channel_send(&sampler.channel, RECORD_THREAD_EXIT, &task, NULL);
 }
 
 void threads_report_exit(void)
 {
     /* The caller may be a handler that has interrupted the lock's holder. */
-    if (pthread_mutex_trylock(&lock))
+    if (pthread_mutex_trylock(&sampler.threads.lock))
         return;
-    for (struct thread *thread = LIST_FIRST(&threads); thread; thread = LIST_NEXT(thread, link))
-        report_exit(thread);
-    pthread_mutex_unlock(&lock);
+    EACH_THREAD (entry, &sampler.threads)
+        report_exit((struct thread *)entry);
+    pthread_mutex_unlock(&sampler.threads.lock);
 }
 
 static void thread_end(void *argument)
@@ -274,16 +324,16 @@ static void thread_end(void *argument)
     /* Come back in the next round, after the program's own destructors. */
     if (thread->exit_rounds++ == 0 && pthread_setspecific(exit_key, thread) == 0)
         return;
-    if (seccomp_look_and_confine() || process.pid != getpid())
+    if (!process_may_work())
         return;
     thread->is_ending = true;
     if (process.sampling)
         report_exit(thread);
     self = NULL;
-    pthread_mutex_lock(&lock);
-    stop_timer(thread);
-    LIST_REMOVE(thread, link);
-    pthread_mutex_unlock(&lock);
+    pthread_mutex_lock(&sampler.threads.lock);
+    stop_timing(thread);
+    thread_table_remove(&sampler.threads, &thread->entry);
+    pthread_mutex_unlock(&sampler.threads.lock);
     signal_stack_abandon();
     thread_free(thread);
 }
@@ -292,7 +342,7 @@ static void begin_only_thread(struct stack_bounds bounds)
 {
     struct thread *thread = thread_new();
     if (!thread) {
-        process_report_unsampled(process.pid, UNSAMPLED_NO_MEMORY);
+        process_report_unsampled((pid_t)sampler.pid, UNSAMPLED_NO_MEMORY);
         return;
     }
     thread->bounds = bounds;
@@ -301,68 +351,40 @@ static void begin_only_thread(struct stack_bounds bounds)
 
 void threads_start(void)
 {
-    if (process.sampling && pthread_key_create(&exit_key, thread_end) == 0)
-        begin_only_thread(gettid() == process.pid ? sample_first_thread_bounds()
-                                                  : (struct stack_bounds){0});
+    if (!process.sampling || pthread_key_create(&exit_key, thread_end))
+        return;
+    bool is_first_thread = (uint32_t)gettid() == sampler.pid;
+    begin_only_thread(is_first_thread ? sampler_first_thread_bounds() : (struct stack_bounds){0});
 }
 
 void threads_restart_in_child(void)
 {
-    lock = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
-    LIST_INIT(&threads);
-    LIST_INIT(&spares); /* another thread may have been changing it */
-    unused.bytes = 0;
+    /* Another thread may have been changing either. */
+    sampler.threads = (struct thread_table){.lock = PTHREAD_MUTEX_INITIALIZER};
+    pool.free_list = NULL;
+    pool.unused_bytes = 0;
+
     thread_count = self != NULL;
-    has_tried_large_ring = false;
     if (self) {
         self->run = NULL;
-        enlist(self);
+        add_self_to_table();
     } else if (process.sampling) {
         begin_only_thread((struct stack_bounds){0});
     }
 }
 
-static void stop_timers(bool restart)
-{
-    /* The caller may be a handler that has interrupted the lock's holder. */
-    struct timespec deadline = clock_timespec(clock_read(CLOCK_REALTIME) + NS_PER_S);
-    bool locked = pthread_mutex_timedlock(&lock, &deadline) == 0;
-    for (struct thread *thread = LIST_FIRST(&threads); thread; thread = LIST_NEXT(thread, link)) {
-        bool was_timed = is_timed(thread);
-        stop_timer(thread);
-        if (restart && was_timed)
-            start_timer(thread);
-    }
-    if (locked)
-        pthread_mutex_unlock(&lock);
-}
-
-void threads_stop_timers(void)
-{
-    stop_timers(false);
-}
-
-void threads_change_signal(void)
-{
-    stop_timers(true);
-}
-
 static __attribute__((noinline)) void prepare_new_thread(struct thread *thread, uintptr_t frame)
 {
+    KEEP_ERRNO;
+    DEFER_CANCELLATION;
     /* glibc puts the thread's descriptor in the last pages of its stack, and just two frames of
      * its own above ours. */
     uintptr_t descriptor = (uintptr_t)pthread_self();
     if (thread->stack_size && descriptor - frame < thread->stack_size)
-        thread->bounds =
-            (struct stack_bounds){descriptor + 8192 - thread->stack_size,
-                                  frame + 1024 < descriptor ? frame + 1024 : descriptor};
-
-    KEEP_ERRNO;
-    int cancellation;
-    pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancellation);
+        thread->bounds = (struct stack_bounds){descriptor + 8192 - thread->stack_size,
+                                               MIN(frame + 1024, descriptor)};
     if (!seccomp_confines())
         thread_begin(thread);
-    pthread_setcancelstate(cancellation, NULL);
 }
 
 /* Ends with a tail call, so that it is in no stack. */
@@ -383,15 +405,14 @@ static size_t stack_size_of(const pthread_attr_t *attributes)
     return size;
 }
 
-STAND_IN int pthread_create(pthread_t *id, const pthread_attr_t *attributes, void *(*run)(void *),
-                            void *argument)
+INTERPOSER int pthread_create(pthread_t *id, const pthread_attr_t *attributes, void *(*run)(void *),
+                              void *argument)
 {
     KEEP_ERRNO;
     descriptors_note_only_thread(false);
-    bool wanted = process.sampling && !process_told_to_stop() && !seccomp_look_and_confine() &&
-                  process.pid == getpid();
-    struct thread *thread = wanted ? thread_new() : NULL;
-    if (wanted && !thread)
+    bool is_wanted = process.sampling && !process_must_stop() && process_may_work();
+    struct thread *thread = is_wanted ? thread_new() : NULL;
+    if (is_wanted && !thread)
         process_report_unsampled(0, UNSAMPLED_NO_MEMORY);
     if (!thread)
         return real()->pthread_create(id, attributes, run, argument);
@@ -407,79 +428,44 @@ STAND_IN int pthread_create(pthread_t *id, const pthread_attr_t *attributes, voi
 
 /* glibc's own does not go through pthread_create(). An int comes back in the same register as
  * a pointer, which is all that thrd_join() relies on. */
-STAND_IN int thrd_create(thrd_t *id, thrd_start_t run, void *argument)
+INTERPOSER int thrd_create(thrd_t *id, thrd_start_t run, void *argument)
 {
     int error = pthread_create(id, NULL, (void *(*)(void *))(void (*)(void))run, argument);
-    return !error ? thrd_success : error == ENOMEM ? thrd_nomem : thrd_error;
+    if (error)
+        return error == ENOMEM ? thrd_nomem : thrd_error;
+    return thrd_success;
 }
 
-bool threads_own_signal(const siginfo_t *info)
+static void take_sample(struct thread *thread, const siginfo_t *info, const ucontext_t *context)
 {
-    if (process.paced)
+    if (thread->is_ending || !process.sampling || (sampler.paced && !thread->is_paced))
+        return;
+    if (process_must_stop()) {
+        set_paced(thread, false);
+        thread_set_timer(&thread->entry, 0, &(struct itimerspec){0}, NULL);
+        return;
+    }
+
+    struct sample sample = {.tid = thread->entry.tid, .red_zone = RED_ZONE_BYTES};
+    sampler.channel.rings[0].segment->signalled_tid = sample.tid;
+    if (!sampler_weigh(&sampler, &sample, info, &thread->system_time) || seccomp_confines_now())
+        return;
+    if (sampler_write(&sampler, &sample, context, &thread->bounds, sample.tid))
+        thread->has_samples = true;
+}
+
+static bool is_our_signal(const siginfo_t *info)
+{
+    if (sampler.paced)
         return info->si_code == SI_QUEUE && info->si_value.sival_int == PACED_VALUE;
-    return info->si_code == SI_TIMER && info->si_value.sival_ptr == &threads;
+    return info->si_code == SI_TIMER && info->si_value.sival_ptr == &sampler;
 }
 
-/* Most programs never need one, so it is added at the first deep stack. */
-static void add_large_ring(void)
+bool threads_take_signal(const siginfo_t *info, const ucontext_t *context)
 {
-    if (has_tried_large_ring || pthread_mutex_trylock(&lock))
-        return;
-    size_t bytes = 8 * (size_t)process.channel.session->ring_bytes;
-    if (!has_tried_large_ring)
-        channel_grow(&process.channel, bytes < RING_BYTES_MAX ? bytes : RING_BYTES_MAX);
-    has_tried_large_ring = true;
-    pthread_mutex_unlock(&lock);
-}
-
-/* A deep stack is copied whole only while that leaves room for some short copies. */
-static struct channel_ring *claim_ring(struct sample *sample, size_t size)
-{
-    struct channel *channel = &process.channel;
-    struct channel_ring *ring = NULL;
-    if (sample->stack_bytes > SAMPLE_STACK_SHORT) {
-        add_large_ring();
-        ring = channel_claim(channel, sample->tid, size + (size_t)4 * SAMPLE_STACK_SHORT);
-    }
-    return ring ?: channel_claim(channel, sample->tid, sample_shorten(sample) + RING_RESERVE);
-}
-
-/* Signals: the handler itself, with all others blocked. */
-void threads_sample(const siginfo_t *info, const ucontext_t *context)
-{
-    struct thread *thread = self;
-    struct channel *channel = &process.channel;
-    if (!thread || thread->is_ending || !process.sampling)
-        return;
-    if (process.paced && !thread->awaits_pokes)
-        return;
-    if (process_told_to_stop()) {
-        await_pokes(thread, false);
-        if (thread->timer >= 0)
-            syscall(SYS_timer_settime, thread->timer, 0, &(struct itimerspec){0}, NULL);
-        return;
-    }
-    channel->rings[0].segment->signalled_tid = thread->tid;
-
-    const struct channel_control *session = channel->session;
-    struct sample sample = {.tid = thread->tid, .red_zone = RED_ZONE_BYTES};
-    if (session->system_time_only)
-        sample.periods = sample_system_periods(&thread->system_time, sample.tid, session->period);
-    else
-        sample.periods = sample_periods(info, process.paced);
-    if ((session->system_time_only && !sample.periods) || !limits_allow_this_cpu())
-        return;
-    if (seccomp_look_and_confine())
-        return;
-
-    sample.clock = thread->system_time.clock;
-    prctl(PR_GET_NAME, sample.name);
-    size_t size = sample_prepare(&sample, context, &thread->bounds, session->stack_bytes);
-    struct channel_ring *ring = claim_ring(&sample, size);
-    if (ring && libraries_announce(&ring->ring) && sample_write(&sample, &ring->ring))
-        thread->sampled = true;
-    else
-        channel_drop(channel);
-    if (ring)
-        channel_release(ring);
+    if (!is_our_signal(info))
+        return false;
+    if (self)
+        take_sample(self, info, context);
+    return true;
 }

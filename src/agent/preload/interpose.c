@@ -1,6 +1,9 @@
-#include "agent/preload/preload.h"
+#include "agent/preload/interpose.h"
 
-/* The first call comes while the program is still starting, with one thread. */
+#include <stdbool.h>
+
+#include "agent/signal_safety.h"
+
 const struct real_functions *real(void)
 {
     static struct real_functions functions;

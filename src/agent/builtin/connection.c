@@ -1,4 +1,4 @@
-#include "agent/builtin/visitor.h"
+#include "agent/builtin/connection.h"
 
 #include <fcntl.h>
 #include <sys/mman.h>
@@ -9,6 +9,7 @@
 #include "agent/trace/protocol.h"
 #include "base/scope.h"
 
+/* Returns whether the connection goes on. */
 static bool reply(int fd, int error)
 {
     struct attach_reply answer = {error};
@@ -24,7 +25,7 @@ static int check_peer(int fd)
     if (getsockopt(fd, SOL_SOCKET, SO_PEERCRED, &peer, &(socklen_t){sizeof peer}) ||
         getresuid(&real, &effective, &saved))
         return fail_errno("it cannot tell who asks");
-    /* One from outside our namespaces has no PID here, and may have a stand-in for its user. */
+    /* One from outside our namespaces has no PID here, and may appear as the overflow user. */
     if (peer.pid && peer.uid == 0)
         return 0;
     if (!peer.pid || peer.uid != real || peer.uid != effective || peer.uid != saved)
@@ -34,7 +35,7 @@ static int check_peer(int fd)
     return 0;
 }
 
-bool visitor_admit(int fd)
+bool connection_greet(int fd)
 {
     return reply(fd, check_peer(fd));
 }
@@ -45,7 +46,7 @@ static bool is_caller(uint32_t tid)
     return tid == (own = own ?: (uint32_t)gettid());
 }
 
-static int start_sampling(struct visitor *v, int fd)
+static int start_sampling(struct connection *c, int fd)
 {
     struct stat st;
     int seals = fcntl(fd, F_GET_SEALS);
@@ -56,13 +57,13 @@ static int start_sampling(struct visitor *v, int fd)
     void *memory = mmap(NULL, st.st_size, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
     if (memory == MAP_FAILED)
         return fail_errno("it cannot map the sampler's memory");
-    v->memory = memory;
-    v->bytes = st.st_size;
-    madvise(memory, v->bytes, MADV_DONTFORK);
-    return ownperf_private_builtin_start(v->memory, v->bytes, is_caller, &v->resident);
+    c->memory = memory;
+    c->bytes = st.st_size;
+    madvise(memory, c->bytes, MADV_DONTFORK);
+    return ownperf_private_builtin_start(c->memory, c->bytes, is_caller, &c->builtin);
 }
 
-static int start_tracing(struct visitor *v, const char *folder)
+static int start_tracing(struct connection *c, const char *folder)
 {
     if (access(folder, R_OK | W_OK | X_OK))
         return fail(errno == ENOMEM ? ENOMEM : EACCES,
@@ -70,15 +71,15 @@ static int start_tracing(struct visitor *v, const char *folder)
                     "/dev/shm.",
                     folder);
     int err = ownperf_private_trace_join(folder);
-    v->traces = !err;
+    c->traces = !err;
     return err;
 }
 
-static bool take_request(struct visitor *v)
+static bool take_request(struct connection *c)
 {
     struct attach_message m;
     attach_message_init(&m);
-    ssize_t size = recvmsg(v->socket.fd, &m.header, MSG_CMSG_CLOEXEC | MSG_DONTWAIT);
+    ssize_t size = recvmsg(c->socket.fd, &m.header, MSG_CMSG_CLOEXEC | MSG_DONTWAIT);
     if (size <= 0)
         return false;
 
@@ -90,34 +91,36 @@ static bool take_request(struct visitor *v)
     scoped_fd int fd = fds[0];
     m.request.trace_folder[sizeof m.request.trace_folder - 1] = '\0';
     if (size != sizeof m.request || m.request.magic != CHANNEL_MAGIC)
-        return reply(v->socket.fd, fail(EPROTO, "it has another version of ownperf"));
-    return reply(v->socket.fd, *m.request.trace_folder ? start_tracing(v, m.request.trace_folder)
-                                                       : start_sampling(v, fd));
+        return reply(c->socket.fd, fail(EPROTO, "it has another version of ownperf"));
+    if (*m.request.trace_folder)
+        return reply(c->socket.fd, start_tracing(c, m.request.trace_folder));
+    return reply(c->socket.fd, start_sampling(c, fd));
 }
 
-bool visitor_serve(struct visitor *v)
+bool connection_serve(struct connection *c)
 {
     char byte = 0;
     uint32_t tid;
-    if (!v->resident && !v->traces)
-        return take_request(v);
-    /* A thread's ID is a poke, which has no answer. */
-    ssize_t size = recv(v->socket.fd, &tid, sizeof tid, MSG_DONTWAIT);
-    if (size == sizeof tid && v->resident)
-        ownperf_private_builtin_interrupt(v->resident, tid);
+    if (!c->builtin && !c->traces)
+        return take_request(c);
+    /* A thread's ID asks for a sample of that thread, and has no answer. One byte asks for a scan.
+     */
+    ssize_t size = recv(c->socket.fd, &tid, sizeof tid, MSG_DONTWAIT);
+    if (size == sizeof tid && c->builtin)
+        ownperf_private_builtin_interrupt(c->builtin, tid);
     if (size != 1)
         return size == sizeof tid;
-    if (v->resident)
-        ownperf_private_builtin_scan(v->resident);
-    return send(v->socket.fd, &byte, 1, MSG_NOSIGNAL | MSG_DONTWAIT) == 1;
+    if (c->builtin)
+        ownperf_private_builtin_scan(c->builtin);
+    return send(c->socket.fd, &byte, 1, MSG_NOSIGNAL | MSG_DONTWAIT) == 1;
 }
 
-void visitor_dismiss(struct visitor *v)
+void connection_close(struct connection *c)
 {
-    ownperf_private_builtin_stop(v->resident);
-    if (v->memory)
-        munmap(v->memory, v->bytes);
-    if (v->traces)
+    ownperf_private_builtin_stop(c->builtin);
+    if (c->memory)
+        munmap(c->memory, c->bytes);
+    if (c->traces)
         ownperf_private_trace_leave();
-    checked_fd_close(&v->socket);
+    checked_fd_close(&c->socket);
 }

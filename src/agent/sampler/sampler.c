@@ -1,0 +1,170 @@
+#include "agent/sampler/sampler.h"
+
+#include <sys/auxv.h>
+#include <sys/param.h>
+#include <sys/prctl.h>
+#include <sys/resource.h>
+#include <sys/syscall.h>
+
+#include "base/error.h"
+#include "base/scope.h"
+#include "os/clock.h"
+#include "os/procfs.h"
+
+int sampler_configure(struct sampler *sampler, const struct channel_control *control)
+{
+    sampler->period = control->period;
+    sampler->stack_bytes = control->stack_bytes;
+    sampler->paced = control->paced;
+    sampler->system_time_only = control->system_time_only;
+    sampler->limits_cpus = control->limits_cpus;
+    sampler->cpus = control->cpus;
+    if (!*control->threads)
+        return 0;
+    scoped_free char *names = strndup(control->threads, sizeof control->threads - 1);
+    if (!names)
+        return fail_memory();
+    return patterns_parse(names, &sampler->names);
+}
+
+static bool allows_name(const struct patterns *names, uint32_t tid)
+{
+    char name[PROC_NAME_SIZE] = "";
+    if (tid == (uint32_t)gettid())
+        syscall(SYS_prctl, PR_GET_NAME, name);
+    else
+        proc_thread_name(PROC_SELF, tid, name);
+    return patterns_match_thread(names, name);
+}
+
+bool sampler_allows_thread(const struct sampler *sampler, uint32_t tid)
+{
+    cpu_set_t cpus;
+    if (sampler->limits_cpus && sched_getaffinity((pid_t)tid, sizeof cpus, &cpus) == 0) {
+        CPU_AND(&cpus, &cpus, &sampler->cpus);
+        if (!CPU_COUNT(&cpus))
+            return false;
+    }
+    return !sampler->names || allows_name(sampler->names, tid);
+}
+
+bool sampler_start_timer(const struct sampler *sampler, struct sampled_thread *thread)
+{
+    struct timer_setting setting = {THREAD_CLOCK_EXACT, sampler->period, sampler->signal,
+                                    sampler->signal_value};
+    if (sampler->system_time_only) {
+        setting.clock = THREAD_CLOCK_ALL_TICKS;
+        setting.period = NS_PER_MS / 2; /* no kernel's tick is shorter */
+    } else if (sampler->paced) {
+        setting.period = 0;
+    } else if (!sample_may_time_kernel()) {
+        setting.clock = THREAD_CLOCK_USER_TICKS;
+    }
+    return thread_create_timer(thread, &setting);
+}
+
+/* The kernel leaves the size limit free below the first thread's stack. At its top, above the
+ * arguments, lies the program's name. */
+struct stack_bounds sampler_first_thread_bounds(void)
+{
+    extern void *__libc_stack_end;
+    struct rlimit limit;
+    uintptr_t top = (uintptr_t)__libc_stack_end, name = getauxval(AT_EXECFN);
+    if (getrlimit(RLIMIT_STACK, &limit) || name < top)
+        return (struct stack_bounds){0};
+    uintptr_t size = MIN(limit.rlim_cur, 64 << 20);
+    return (struct stack_bounds){name + PATH_MAX - size, top + 64};
+}
+
+static uint64_t read_system_time(uint32_t tid)
+{
+    /* In this order, a tick between the two readings cannot make it too high. */
+    uint64_t all = clock_read(thread_clock(tid, THREAD_CLOCK_ALL_TICKS));
+    uint64_t user = clock_read(thread_clock(tid, THREAD_CLOCK_USER_TICKS));
+    return all > user ? all - user : 0;
+}
+
+struct system_time sampler_system_time_now(uint32_t tid)
+{
+    uint64_t now = read_system_time(tid);
+    return (struct system_time){.seen = now, .charged = now};
+}
+
+/* How many periods of system time have passed since the last sample.
+ *
+ * The kernel charges a whole tick, however little of it the thread ran. So a tick in the kernel
+ * stands for what the exact clock has gained since the tick before. */
+static uint32_t count_system_periods(struct system_time *time, uint32_t tid, uint64_t period)
+{
+    uint64_t now = read_system_time(tid), clock = clock_read(clock_of_thread(tid));
+    uint64_t used = clock - time->clock;
+    bool is_first = !time->clock;
+    time->clock = clock;
+    if (now <= time->seen)
+        return 0;
+    /* Far more than that means that signals were blocked, and says nothing of the kernel's part. */
+    if (is_first || used > now - time->seen + 20 * NS_PER_MS)
+        used = now - time->seen;
+    uint64_t uncharged = time->seen - time->charged + used;
+    time->seen = now;
+    time->charged = now - uncharged % period;
+    return uncharged / period;
+}
+
+bool sampler_weigh(const struct sampler *sampler, struct sample *sample, const siginfo_t *info,
+                   struct system_time *time)
+{
+    if (sampler->system_time_only) {
+        sample->periods = count_system_periods(time, sample->tid, sampler->period);
+        sample->clock = time->clock;
+        if (!sample->periods)
+            return false;
+    } else if (sampler->paced) {
+        sample->periods = (uint32_t)clock_read(CLOCK_THREAD_CPUTIME_ID);
+    } else {
+        sample->periods = 1 + (uint32_t)info->si_overrun;
+    }
+    return !sampler->limits_cpus || CPU_ISSET(sched_getcpu(), &sampler->cpus);
+}
+
+static void add_large_ring(struct sampler *sampler)
+{
+    if (!sampler->may_add_large_ring || pthread_mutex_trylock(&sampler->threads.lock))
+        return;
+    size_t bytes = 8 * (size_t)sampler->channel.control->ring_bytes;
+    if (atomic_exchange(&sampler->may_add_large_ring, false))
+        channel_grow(&sampler->channel, MIN(bytes, RING_BYTES_MAX));
+    pthread_mutex_unlock(&sampler->threads.lock);
+}
+
+/* Cuts the sample's stack short if no ring has room for all `size` bytes. */
+static struct channel_ring *claim_ring(struct sampler *sampler, struct sample *sample, size_t size,
+                                       unsigned hint)
+{
+    struct channel *channel = &sampler->channel;
+    if (sample->stack_bytes > SAMPLE_STACK_SHORT) {
+        add_large_ring(sampler);
+        struct channel_ring *ring =
+            channel_claim(channel, hint, size + sampler->room_after_deep_stack);
+        if (ring)
+            return ring;
+    }
+    return channel_claim(channel, hint, sample_shorten(sample) + sampler->room_after_sample);
+}
+
+bool sampler_write(struct sampler *sampler, struct sample *sample, const ucontext_t *context,
+                   const struct stack_bounds *bounds, unsigned ring_hint)
+{
+    syscall(SYS_prctl, PR_GET_NAME, sample->name);
+    size_t size = sample_prepare(sample, context, bounds, sampler->stack_bytes);
+    struct channel_ring *ring = claim_ring(sampler, sample, size, ring_hint);
+    bool is_written = false;
+    if (ring) {
+        if (!sampler->libraries || library_table_announce(sampler->libraries, &ring->ring))
+            is_written = sample_write(sample, &ring->ring);
+        channel_release(ring);
+    }
+    if (!is_written)
+        channel_drop(&sampler->channel);
+    return is_written;
+}
