@@ -1,4 +1,5 @@
 """The HTML report on a million samples and a million spans, beside speedscope on the samples alone.
+Then typing into its search, over a million distinct stacks.
 
 ONLY=prepare just writes the files. speedscope is given up after PATIENCE seconds."""
 import os
@@ -57,6 +58,23 @@ PRESS = """
   done(Math.max(...times));
 })();
 """
+TYPE = """
+(async () => {
+  const [id, text] = arguments;
+  const field = document.getElementById(id);
+  const times = [];
+  for (let length = 1; length <= text.length; length++) {
+    const start = performance.now();
+    field.value = text.slice(0, length);
+    field.dispatchEvent(new Event("input"));
+    await frame();
+    times.push(performance.now() - start);
+  }
+  done(Math.max(...times));
+})();
+"""
+SEARCHES = {"searching a million distinct stacks, in the function table": "table",
+            "the same in the flame graph": "graph"}
 ACTIONS = {"zooming in 24 times, panning, and out again": "w" * 24 + "dd" + "s" * 24,
            "going to each of the ten slowest spans, and back to all": ["n"] * 10 + ["Escape"],
            "inverting, and the function table": "iiff"}
@@ -69,6 +87,10 @@ def prepare() -> None:
     if page.exists() and page.stat().st_mtime > (BUILD / "libownperf.so").stat().st_mtime:
         return
     FOLDER.mkdir(exist_ok=True)
+    if not (FOLDER / "distinct").exists():
+        write_recording(FOLDER / "distinct", distinct=True)
+    subprocess.run([BUILD / "ownperf", "export", "distinct", "-o", "distinct.html"],
+                   cwd=FOLDER, check=True, capture_output=True)
     if not (FOLDER / "data").exists():
         write_recording(FOLDER / "data")
     for extension in ["speedscope.json", "html"]:
@@ -105,6 +127,17 @@ def open_ours(browser: Any) -> dict[str, float]:
                     for name, keys in ACTIONS.items()}
 
 
+def search_distinct(browser: Any) -> dict[str, float]:
+    browser.get((FOLDER / "distinct.html").as_uri())
+    wait_for(browser, 'document.body.ariaBusy === "false"', "0")
+    times = {}
+    for name, view in SEARCHES.items():
+        browser.find_element("id", f"show-{view}").click()
+        times[name] = browser.execute_async_script(PRELUDE + TYPE, "search", "function_123")
+        assert browser.find_element("id", "matches").text.endswith("matched")
+    return times
+
+
 def open_speedscope(browser: Any) -> dict[str, float]:
     """From the choosing of the file, so without the time that its own page takes to load."""
     browser.get(SPEEDSCOPE.as_uri())
@@ -137,7 +170,8 @@ def main() -> None:
     if os.environ.get("ONLY") == "prepare":
         return
     results = interleave(ROUNDS, {"ours": partial(in_new_browser, open_ours),
-                                  "theirs": partial(in_new_browser, open_speedscope)})
+                                  "theirs": partial(in_new_browser, open_speedscope),
+                                  "distinct": partial(in_new_browser, search_distinct)})
 
     def column(contender: str, measure: str) -> list[float]:
         return [times.get(measure, 0) for times in results[contender]]
@@ -151,3 +185,5 @@ def main() -> None:
     row("longest pause while opening", "", column("ours", "longest"), " ms")
     for name in ACTIONS:
         row(name, "the slowest, from key to frame", column("ours", name), " ms", at_most=200)
+    for name in SEARCHES:
+        row(name, "the slowest, from key to frame", column("distinct", name), " ms", at_most=200)

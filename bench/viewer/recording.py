@@ -1,4 +1,5 @@
-"""A made-up recording of a service, with a million samples and a million spans."""
+"""Made-up recordings: a service with a million samples and a million spans, and a program with a
+million distinct stacks."""
 import random
 import struct
 import subprocess
@@ -56,8 +57,19 @@ def spans(chance: random.Random) -> Iterator[Event]:
             time += duration + chance.randrange(300_000)
 
 
-def write_recording(directory: Path) -> None:
+def distinct_samples(chance: random.Random) -> Iterator[Event]:
+    """Each sample has a new stack, two frames deeper than an earlier one."""
+    for i in range(COUNT):
+        stack = STACKS + 2 * i + 2
+        parent = chance.randrange(10, stack - 1)
+        yield i * MS, "stack", stack - 1, parent, chance.randint(1, FUNCTIONS)
+        yield i * MS, "stack", stack, stack - 1, chance.randint(1, FUNCTIONS)
+        yield i * MS, "sample", 1, stack, MS
+    yield COUNT * MS, "end"
+
+
+def write_recording(directory: Path, distinct: bool = False) -> None:
     chance = random.Random(1)
-    text = "".join("\t".join(map(str, event)) + "\n"
-                   for part in (definitions, samples, spans) for event in part(chance))
+    parts = [definitions, distinct_samples] if distinct else [definitions, samples, spans]
+    text = "".join("\t".join(map(str, event)) + "\n" for part in parts for event in part(chance))
     subprocess.run([BUILD / "bench/viewer/compose", directory], input=text.encode(), check=True)

@@ -9,7 +9,9 @@
  * its neighbours'. */
 static bool survives(const struct item_list *list, const struct item *item)
 {
-    uint64_t size = (item_is_sampled(list->kind) ? item->weight : item->duration) + 1;
+    /* A sample that survives stands for the threshold, so its chance must be exactly in proportion
+     * to its weight. Other items need some chance even if they take no time. */
+    uint64_t size = item_is_sampled(list->kind) ? item->weight : item->duration + 1;
     if (size >= list->threshold)
         return true;
     uint64_t mixed = (item->start + item->thread) * UINT64_C(0x9e3779b97f4a7c15);

@@ -24,6 +24,7 @@ struct figure_value {
     const char *key;
     uint64_t sum;
     bool is_known, is_estimated;
+    enum run_state state; /* the cause that it shows, if any */
 };
 
 /* How many spans to examine of each name. It is never fewer than a report examines. */
@@ -62,11 +63,12 @@ static struct figure_value figure_of(const struct ownperf_profile *p,
 {
     bool known = b->source != SOURCE_NONE, sampled = b->source == SOURCE_SAMPLES;
     const struct figure_value values[FIGURES] = {
-        [FIGURE_ON_CPU] = {"onCpu", b->on_cpu, known, sampled},
-        [FIGURE_OFF_CPU] = {"offCpu", b->duration - b->on_cpu, known, sampled},
+        [FIGURE_ON_CPU] = {"onCpu", b->on_cpu, known, sampled, RUN_ON_CPU},
+        [FIGURE_OFF_CPU] = {"offCpu", b->duration - b->on_cpu, known, sampled, RUN_BLOCKED},
         [FIGURE_PREEMPTED] = {"preempted", b->preempted, breakdown_knows_preempted(p, b),
-                              b->source != SOURCE_SWITCHES},
-        [FIGURE_IN_CALLS] = {"inCalls", b->in_calls, p->syscalls.patterns != NULL, false},
+                              b->source != SOURCE_SWITCHES, RUN_PREEMPTED},
+        [FIGURE_IN_CALLS] = {"inCalls", b->in_calls, p->syscalls.patterns != NULL, false,
+                             RUN_UNKNOWN},
     };
     return values[figure];
 }
@@ -95,8 +97,11 @@ static void put_figures(struct json_writer *j, const struct ownperf_profile *p,
         else
             json_put_null(j, "time");
         put_if_true(j, "estimated", own.is_estimated);
-        if (span && own.is_known && usual.is_known)
-            put_if_true(j, "grown", slow_stands_out(span, own.sum, typical, usual.sum));
+        if (span && own.is_known) {
+            bool is_cause = own.state != RUN_UNKNOWN && own.state == span->cause.state;
+            bool grew = usual.is_known && slow_stands_out(span, own.sum, typical, usual.sum);
+            put_if_true(j, "grown", is_cause || grew);
+        }
         json_close(j);
     }
 }

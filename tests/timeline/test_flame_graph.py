@@ -46,14 +46,14 @@ def test_inverting_the_table_and_the_keyboard(open_page, built):
 
     page.press("f")
     assert page.rows("#table tbody") == [
-        ["80.0 %", "80.0 ms", "80.0 %", "80.0 ms", "copyapp"],
-        ["20.0 %", "20.0 ms", "70.0 %", "70.0 ms", "walkapp"],
-        ["0.0 %", "0", "100.0 %", "100 ms", "mainapp"],
-        ["0.0 %", "0", "30.0 %", "30.0 ms", "loadapp"]]
+        ["80.0 %", "80.0 ms", "80.0 %", "80.0 ms", "copy", "app"],
+        ["20.0 %", "20.0 ms", "70.0 %", "70.0 ms", "walk", "app"],
+        ["0.0 %", "0", "100.0 %", "100 ms", "main", "app"],
+        ["0.0 %", "0", "30.0 %", "30.0 ms", "load", "app"]]
     page.frames("#table th button")["Total"].send_keys(ENTER)
-    assert page.texts("#table td.name") == ["mainapp", "copyapp", "walkapp", "loadapp"]
+    assert page.texts("#table td.name") == ["main", "copy", "walk", "load"]
     page.press("/", "WA")
-    assert page.texts("#table td.name") == ["walkapp"] and page["matches"].text.startswith("70.0")
+    assert page.texts("#table td.name") == ["walk"] and page["matches"].text.startswith("70.0")
 
 
 def test_a_program_s_names_stay_text(open_page, auto):
