@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 from support import UNPRIVILEGED, run
-from support.profiler import Profiler, compile_split, needs_root, wait_until
+from support.profiler import Profiler, compile_split, needs_root, processes_in, wait_until
 
 
 def reasons(profiler):
@@ -306,5 +306,5 @@ def test_short_processes_share_channels_and_stay_apart(timer, shell):
     script = 'for i in $(seq 600); do /bin/true $i; done; ls "$OWNPERF_SESSION"'
     files = timer.record(shell, "-c", script).stdout.split()
     assert max(int(name, 16) for name in files if re.fullmatch("[0-9a-f]{8}", name)) < 600
-    commands = [each["command"] for each in timer.report()["processes"] if each["name"] == "true"]
+    commands = [row["command"] for row in processes_in(timer.report()) if row["name"] == "true"]
     assert commands == [f"/bin/true {i}" for i in range(1, 601)]

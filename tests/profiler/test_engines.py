@@ -7,7 +7,8 @@ from pathlib import Path
 
 import pytest
 from support import ROOT, UNPRIVILEGED, run
-from support.profiler import Profiler, assert_split, needs_root, perf_allowed, wait_until
+from support.profiler import (Profiler, assert_split, needs_root, perf_allowed, processes_in,
+                              threads_in, wait_until)
 
 CLOCK_MONOTONIC_COARSE = 6
 
@@ -23,10 +24,12 @@ def check_split(profiler, programs):
     assert report["cpu_seconds"] == pytest.approx(1.5, rel=0.15)
 
 
+@pytest.mark.timing
 def test_known_split_unprivileged(profiler, programs):
     check_split(profiler, programs)
 
 
+@pytest.mark.timing
 @needs_root
 def test_known_split_as_root(profiler, programs):
     check_split(Profiler(profiler.ownperf, profiler.engine), programs)
@@ -93,9 +96,10 @@ def test_stock_programs(profiler, command):
     assert report["truncated"] <= 1 + 0.005 * report["samples"]
 
 
+@pytest.mark.timing
 def test_threads_that_block_signals(profiler, programs):
     profiler.shallow().record(programs / "threads", 4, 300, 4)
-    threads = {thread["name"]: thread["percent"] for thread in profiler.report()["threads"]}
+    threads = {thread["name"]: thread["percent"] for thread in threads_in(profiler.report())}
     assert [threads[f"worker-{i}"] for i in range(4)] == pytest.approx([25] * 4, abs=5)
     stacks = profiler.stacks()
     assert stacks.share("worker") > 97 and stacks.share("[truncated]") < 1
@@ -108,7 +112,7 @@ def test_follows_children_and_exec(profiler, programs):
         "sh", "-c", f"{split} 400 & env -i {split} 400 0 'a b'; wait; exec {split} 400 3", status=3
     )
     assert_split(profiler.stacks(), within=5)
-    processes = profiler.report()["processes"]
+    processes = processes_in(profiler.report())
     busy = [process for process in processes if process["name"] == "split"]
     assert sorted(process["command"] for process in busy) == [
         f"{split} 400",
@@ -138,24 +142,24 @@ def limited(profiler, memlock=8 << 20):
     return profiler.under("prlimit", "--nofile=1024", f"--memlock={memlock}")
 
 
+@pytest.mark.timing
 def test_a_thousand_threads_within_the_limits(profiler, programs):
     limited(profiler).record(programs / "threads", 1000, 6, 8)
     report = profiler.report()
-    assert len(report["threads"]) > 700 and not report["unsampled"]
+    assert len(threads_in(report)) > 700 and not report["unsampled"]
     assert profiler.stacks().share("worker") > 90
 
 
+@pytest.mark.timing
 def test_a_build_of_a_thousand_processes_within_the_limits(profiler, programs):
     targets = " ".join(f"t{i}" for i in range(1000))
     Path("Makefile").write_text(f"all: {targets}\n{targets}:\n\t@{programs}/split 5\n")
     result = limited(profiler).record("make", "-j32", env={"PATH": os.environ["PATH"]})
     assert result.stdout == "done\n" * 1000
     report = profiler.report()
-    # A process ID of 0 is the row for time that could be of any of them.
-    children = [process for process in report["processes"]
-                if process["name"] == "split" and process["pid"]]
+    children = [process for process in processes_in(report) if process["name"] == "split"]
     assert len(children) == 1000 and not report["unsampled"]
-    assert {process["parent"] for process in children} == {report["processes"][0]["pid"]}
+    assert {process["parent"] for process in children} == {processes_in(report)[0]["pid"]}
     assert profiler.stacks("--process", "split").share("_start", "main") > 75
 
 
@@ -217,6 +221,7 @@ def test_kernel_frames_with_privilege(ownperf, scratch, programs):
     )
 
 
+@pytest.mark.timing
 def test_says_when_the_program_waited(profiler):
     assert "mostly waited" in profiler.record("sleep", 0.4).stderr
     assert profiler.report()["mostly_waited"]
@@ -225,7 +230,7 @@ def test_says_when_the_program_waited(profiler):
 def test_rate_zero_takes_no_samples(profiler, programs):
     profiler.record("sh", "-c", f"{programs}/split 200; true", flags=["-F", "0"])
     report = profiler.report()
-    assert (report["samples"], report["rate_requested"], len(report["processes"])) == (0, 0, 2)
+    assert (report["samples"], report["rate_requested"], len(processes_in(report))) == (0, 0, 2)
     assert report["cpu_seconds"] > 0.19
 
 
@@ -264,7 +269,7 @@ def attach_and_release(profiler, process):
 def test_attach_covers_existing_threads(perf, waiting_threads):
     attach_and_release(perf.under("prlimit", "--nofile=64:"), waiting_threads(100, 10))
     report = perf.report()
-    assert len([t for t in report["threads"] if t["name"].startswith("worker-")]) >= 95
+    assert len([t for t in threads_in(report) if t["name"].startswith("worker-")]) >= 95
     assert not report["unsampled"]
     assert perf.stacks().share("worker") > 95
     assert report["weight"] / 1e9 == pytest.approx(1.0, rel=0.25)
@@ -277,7 +282,7 @@ def test_attach_names_the_threads_left_out(perf, waiting_threads):
     )
     report = perf.report()
     left_out = {entry["tid"] for entry in report["unsampled"]}
-    sampled = {thread["tid"] for thread in report["threads"] if thread["samples"]}
+    sampled = {thread["tid"] for thread in threads_in(report) if thread["samples"]}
     assert len(left_out) > 40 and sampled and not left_out & sampled
     assert len(left_out | sampled) >= 98
     assert str(min(left_out)) in errors and "ulimit -n" in errors
@@ -322,6 +327,6 @@ def test_attach_after_the_first_thread_has_ended(perf, programs):
 
 def test_says_when_children_outlive_the_command(profiler):
     errors = profiler.record("sh", "-c", "sleep 2 & sleep 0.3").stderr
-    [survivor] = [process for process in profiler.report()["processes"] if not process["ended"]]
+    [survivor] = [process for process in processes_in(profiler.report()) if not process["ended"]]
     assert f"such as sleep: ownperf record -p {survivor['pid']}" in errors
     assert "ran on" not in profiler.record("sh", "-c", "sleep 0.1; true").stderr

@@ -8,7 +8,8 @@ from pathlib import Path
 
 import pytest
 from support import run
-from support.profiler import Profiler, assert_split, compile_split, needs_root, wait_until
+from support.profiler import (Profiler, assert_split, compile_split, needs_root, processes_in,
+                              wait_until)
 
 
 def test_streams_and_status_pass_through(profiler):
@@ -182,6 +183,7 @@ def cpu_seconds(pid):
     return int(Path(f"/proc/{pid}/schedstat").read_text().split()[0]) / 1e9
 
 
+@pytest.mark.timing
 def test_killing_the_program(profiler, programs):
     recorder, pid = start_busy(profiler, programs)
     used = cpu_seconds(pid)
@@ -293,8 +295,8 @@ os.kill(os.getppid(), signal.SIGCONT)
 time.sleep(2.5)"""
     perf.record("/usr/bin/python3", "-c", script)
     report = perf.report("--no-debug-info")
-    assert report["lost"] > 0 and len(report["processes"]) == 2
-    assert all(process["ended"] for process in report["processes"])
+    assert report["lost"] > 0 and len(processes_in(report)) == 2
+    assert all(process["ended"] for process in processes_in(report))
 
 
 def test_time_after_a_failed_exec_stays_with_the_caller(timer):
@@ -306,7 +308,7 @@ except OSError:
     while time.process_time() < 0.4:
         sum(range(100000))"""
     timer.record("/usr/bin/python3", "-c", script)
-    busiest = max(timer.report()["processes"], key=lambda process: process["samples"])
+    busiest = max(processes_in(timer.report()), key=lambda process: process["samples"])
     assert busiest["name"] == "python3"
 
 

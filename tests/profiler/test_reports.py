@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 from support import run
-from support.profiler import AWKWARD, assert_split, compile_awkward
+from support.profiler import AWKWARD, assert_split, compile_awkward, processes_in
 
 
 def test_record_ends_with_the_next_command(auto, programs):
@@ -49,7 +49,7 @@ def test_tables_agree_with_the_stacks(auto, programs):
 def test_filters(auto, programs):
     auto.record("sh", "-c", f"{programs}/split 800; {programs}/threads 3 200 3")
     whole = auto.report()
-    [split] = [process for process in whole["processes"] if process["name"] == "split"]
+    [split] = [process for process in processes_in(whole) if process["name"] == "split"]
     for name in ("split", " SPL* ", split["pid"]):
         assert_split(auto.stacks("--process", name))
 

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 from support import IS_ROOT, run
-from support.profiler import needs_root
+from support.profiler import needs_root, processes_in
 
 
 def named_share(stacks):
@@ -50,7 +50,7 @@ def test_earlier_code_is_known_and_outlasts_fork_and_crash(four_ways, subjects):
     assert four_ways.how == "within" or "f_3" in stacks.names()
     if four_ways.how != "within":
         report = four_ways.profiler.report("--no-debug-info", "--label", "made=before")
-        assert [process["samples"] > 0 for process in report["processes"]] == [True, True]
+        assert [process["samples"] > 0 for process in processes_in(report)] == [True, True]
 
 
 def test_code_is_found_without_the_environment(outside, subjects):

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 from support import IS_ROOT, run
 from support.composing import MS, Composition
-from support.profiler import wait_until
+from support.profiler import processes_in, threads_in, wait_until
 from support.serving import children
 from support.syscalls import WITH_TRACEFS
 from support.traces import Trace
@@ -65,7 +65,7 @@ def test_every_piece_opens_alone_and_together_they_hold_everything(record, repor
         assert len(trace.named("ownperf:sample")) == reports[-1]["samples"]
         assert reports[-1]["complete"] and reports[-1]["command"].endswith("service")
         assert f"piece {number} of" in " ".join(reports[-1]["summary"])
-        assert {thread["name"] for thread in reports[-1]["threads"]} <= {"service"}
+        assert {thread["name"] for thread in threads_in(reports[-1])} <= {"service"}
         for name in ("out.html", "out.trace.json")[:2 * (number == 2)]:
             run(ownperf, "export", "--no-debug-info", alone, "-o", name)
 
@@ -151,7 +151,7 @@ def test_the_pieces_of_a_run_read_as_one_recording(start, service, report, ownpe
     assert running.exit() == 0
 
     whole, parts = report("ownperf.data"), [report(piece) for piece in pieces()[1:]]
-    pids = [process["pid"] for process in whole["processes"]]
+    pids = [process["pid"] for process in processes_in(whole)]
     assert whole["complete"] and running.pid in pids and len(set(pids)) == len(pids)
     for key in ("samples", "weight", "events", "lost", "elapsed_seconds", "system_seconds"):
         assert whole[key] == pytest.approx(sum(part[key] for part in parts), rel=1e-6)

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 from support import UNPRIVILEGED, run
-from support.profiler import Stacks, wait_until
+from support.profiler import Stacks, threads_in, wait_until
 
 KERNEL_SHARES = {"read_random": 50, "touch_pages": 20, "compute": 30}
 ROWS = {"[not sampled]", "[system time]"}
@@ -208,7 +208,7 @@ def test_a_setuid_programs_time_is_a_row_under_its_own_name(using, loads):
 def test_samples_and_spans_keep_the_name_of_their_time(using, loads, mode):
     profiler = using(mode)
     profiler.record(loads("linked"), "names", flags=["--trace", "job"])
-    threads = [row for row in profiler.report()["threads"] if row["name"] in ("parse", "store")]
+    threads = [row for row in threads_in(profiler.report()) if row["name"] in ("parse", "store")]
     assert len(threads) == 2 and threads[0]["tid"] == threads[1]["tid"]
     assert threads[0]["percent"] / threads[1]["percent"] == pytest.approx(3, rel=0.25)
 

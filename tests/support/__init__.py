@@ -3,6 +3,11 @@ import os
 import subprocess
 from pathlib import Path
 
+import pytest
+
+# So that a failed assertion in these shows its values.
+pytest.register_assert_rewrite("support.profiler", "support.serving", "support.traces")
+
 ROOT = Path(__file__).resolve().parents[2]
 BUILD = Path(os.environ.get("OWNPERF_BUILD", ROOT / "build")).resolve()
 IS_ROOT = os.geteuid() == 0

@@ -24,6 +24,16 @@ def wait_until(condition, seconds=30):
         time.sleep(0.02)
 
 
+def processes_in(report):
+    """Now and then a report has a row with the ID 0, for the last moments of several processes or
+    threads that have ended. This and threads_in() leave it out."""
+    return [row for row in report["processes"] if row["pid"]]
+
+
+def threads_in(report):
+    return [row for row in report["threads"] if row["tid"]]
+
+
 class Stacks(Counter):
     """Weights by stack, each a tuple from root to leaf."""
 

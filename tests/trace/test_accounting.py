@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 from support import ROOT, UNPRIVILEGED, run
-from support.profiler import Profiler, perf_allowed, wait_until
+from support.profiler import Profiler, perf_allowed, threads_in, wait_until
 from support.traces import Trace, number
 
 
@@ -113,6 +113,7 @@ def test_libraries_loaded_and_unloaded(record):
     assert Trace().numbers("plugin.call", "round") == list(range(20))
 
 
+@pytest.mark.timing
 @pytest.mark.parametrize("flags", [[], ["--flight-recorder"], ["--system-clock"]])
 def test_times_are_on_the_samples_clock(record, flags):
     record("emit", "clocks", 1200 if not flags else 300, flags=flags)
@@ -122,6 +123,7 @@ def test_times_are_on_the_samples_clock(record, flags):
     assert late[0] > -2000 and late[len(late) * 9 // 10] < 10000
 
 
+@pytest.mark.timing
 @pytest.mark.parametrize("engine", ["perf", "timer"])
 def test_samples_fall_inside_their_spans(record, tool, ownperf, engine):
     if engine == "perf" and not perf_allowed(ownperf, *UNPRIVILEGED):
@@ -160,7 +162,7 @@ def test_sampling_can_be_limited(ownperf, scratch, traced, engine, limit):
     tool.record(traced / "emit", "pinned", cpus[1], cpus[0],
                 flags=[limit, "CON*" if limit == "--threads" else cpus[0]])
     report = tool.report()
-    samples = {thread["name"]: thread["samples"] for thread in report["threads"]}
+    samples = {thread["name"]: thread["samples"] for thread in threads_in(report)}
     assert samples["control"] > 20 and samples.get("poller-1", 0) <= (limit == "--cpus") * 2
     assert "sampling was limited" in "".join(report["summary"])
 

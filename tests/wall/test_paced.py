@@ -13,8 +13,10 @@ def paced(using, programs):
     return using("paced").under(programs / "deny", "perf_event_open")
 
 
+@pytest.mark.timing
 def test_it_samples_above_the_kernel_tick_without_perf(paced, programs):
-    paced.record(programs / "split", 600, flags=["-F", "4000"])
+    # The sample that ends a stall of the sampler stands for all of it: 100 ms are under 7 % here.
+    paced.record(programs / "split", 1500, flags=["-F", "4000"])
     report = paced.report()
     assert report["engine"] == "paced"
     assert report["rate_achieved"] > 400  # a busy machine misses many ticks
