@@ -23,9 +23,16 @@ PLAN = struct.Struct("iiiI1000s")
 FILES = {"k": "libownperf-core.so", "l": "libownperf.so", "p": "libownperf-preload.so",
          "w": "tests/pt/libwith-pt.so", "x": "ownperf"}
 AGAIN = "\n== again\n"
-# In other words, or as far as it is known: neither libbpf nor a peer says more.
-OTHER_CAUSES = ["descriptors", "thread-specific keys", "libbpf: failed", "it hung up",
-                "has closed the connection"]
+HUNG = "it hung, or left a child"
+NO_CAUSE = "the message does not name the cause"
+# The product's own words for an error, beside strerror()'s.
+OWN_WORDS = {
+    errno.ENOMEM: r"(?i)memory",
+    errno.EMFILE: r"(out of|too few) (file )?descriptors",
+    errno.EAGAIN: r"thread-specific keys",
+}
+# The cause as far as it can be known: neither libbpf nor a peer says more.
+RELAYED_CAUSES = r"libbpf: failed|it hung up|has closed the connection"
 
 
 def is_leaky(place):
@@ -111,7 +118,7 @@ class Scenario:
             except subprocess.TimeoutExpired as hung:
                 os.killpg(process.pid, signal.SIGKILL)
                 out, err = b"", hung.stderr or b""
-                wrong.append("it hung, or left a child")
+                wrong.append(HUNG)
         return process.returncode, out.decode("latin-1"), (early + err).decode("latin-1"), wrong
 
 
@@ -127,8 +134,12 @@ def targets_in(places):
 
 
 def names_cause(text, code):
-    return (os.strerror(code) in text or (code == errno.ENOMEM and "memory" in text.lower())
-            or any(words in text for words in OTHER_CAUSES))
+    """Whether the text tells of this error. It is 0 if nothing was made to fail."""
+    if not code:
+        return False
+    if code in OWN_WORDS and re.search(OWN_WORDS[code], text):
+        return True
+    return os.strerror(code) in text or bool(re.search(RELAYED_CAUSES, text))
 
 
 def judge_api(scenario, good, got):
@@ -141,7 +152,7 @@ def judge_api(scenario, good, got):
     said = [line for line in err.splitlines() if line not in good_err.splitlines()]
     failures = [line for line in said if line.startswith("failed: ")]
     if failures and not names_cause("".join(said), got.injected):
-        yield "the message does not name the cause"
+        yield NO_CAUSE
     if not said and out != good.out.split(AGAIN)[0]:
         yield "the output is silently different"
     if "failed: " in err_again or out_again not in ("left out", good.out.split(AGAIN)[1]):
@@ -169,7 +180,7 @@ def judge_command(scenario, good, got):
     elif not got.status and keys_of(got) != keys_of(good):
         yield "the JSON silently lacks keys"
     elif got.status and not names_cause(got.err, got.injected):
-        yield "the message does not name the cause"
+        yield NO_CAUSE
     elif (not got.status and scenario.is_exact and got.err == good.err
           and not names_cause(got.out, got.injected)
           and (got.out, got.files) != (good.out, good.files)):
@@ -234,9 +245,13 @@ class Campaign:
         if got.injected:
             self.done.add(target)
             self.failed += got.places
-        wrong = "; ".join(problems(scenario, good, got))
+        found = list(problems(scenario, good, got))
+        wrong = "; ".join(found)
         where = wrong and (in_words(self.built, got.places[0]) if got.places else "nothing failed")
         # A program that cannot join has no way to say so: see the limits in docs/tracing.md.
         if re.search("map_session|tracer_join", where):
             wrong *= 'silently lacks "count"' not in got.err
+        # Nor has one that cannot listen for recorders, which can say only that it does not.
+        if found == [NO_CAUSE] and "listen" in where and "does not listen" in got.err:
+            return ""
         return wrong and f"* {wrong}: {where}\n    {got.err.split(AGAIN)[0][:300]!r}"

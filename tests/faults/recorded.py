@@ -3,7 +3,7 @@ import json
 import re
 from pathlib import Path
 
-from faults.injection import Scenario, source_of
+from faults.injection import Scenario, names_cause, source_of
 from support import run
 
 
@@ -19,7 +19,7 @@ class Generated(Scenario):
     def inspect(self, built, home, outcome):
         for name in outcome.out.split():
             Path(home, name).unlink()
-        if outcome.status or (outcome.injected and outcome.err):
+        if outcome.status or names_cause(outcome.err, outcome.injected):
             return
         run(built / "ownperf", "export", "--no-debug-info", home / "recording", "-o",
             home / "recording.folded")
@@ -44,6 +44,6 @@ class Traced(Scenario):
         decoded = run(built / "ownperf", "decode", "--json", home / "recording", status=None)
         calls = json.loads(decoded.stdout or "{}").get("calls", [])
         assert outcome.injected or not outcome.err, outcome.err
-        has_told = outcome.injected and outcome.err
-        if len(calls) != 4 and not has_told and not declares_loss(built, home):
+        has_said_why = names_cause(outcome.err, outcome.injected)
+        if len(calls) != 4 and not has_said_why and not declares_loss(built, home):
             yield f"it silently has {len(calls)} calls: {decoded.stderr}"

@@ -3,10 +3,9 @@ import http.client
 import re
 import select
 
-from faults.injection import Scenario
+from faults.injection import HUNG, Scenario, names_cause
 
 PATIENCE = 60
-TOLD = "after a message, "  # wrong only if nothing was made to fail
 
 
 def await_port(process):
@@ -45,20 +44,18 @@ class Serving(Scenario):
             status, body = fetch(port, method, path)
             if status in (0, 500):
                 status, body = fetch(port, method, path)
-            # Once collection has failed, it says so and stops serving.
             if status != wanted or part not in body:
-                has_told = bool(select.select([process.stderr], [], [], 5)[0])
-                yield f"{TOLD * has_told}{path} gave {status} {body[:200]!r}"
+                yield f"{path} gave {status} {body[:200]!r}"
                 return
 
     def accompany(self, process):
         said, port = await_port(process)
-        return said, list(self.judge(process, port)) if port else [
-            f"{TOLD * bool(said)}it never served"]
+        return said, list(self.judge(process, port)) if port else ["it never served"]
 
     def inspect(self, built, home, outcome):
-        if outcome.injected:
-            outcome.wrong[:] = [each for each in outcome.wrong if not each.startswith(TOLD)]
+        """It may stop serving, or never begin, if it names the cause."""
+        if names_cause(outcome.err, outcome.injected):
+            outcome.wrong[:] = [each for each in outcome.wrong if each == HUNG]
         return []
 
 

@@ -89,9 +89,9 @@ def test_measuring(fail_each, line):
     fail_each(line)
 
 
-@pytest.mark.parametrize("teller", ["map", "dump"])
-def test_code_from_files(fail_each, teller):
-    fail_each(f"ownperf record -q -o recording -- JIT reuse {teller}", kind=Generated)
+@pytest.mark.parametrize("file", ["map", "dump"])
+def test_code_from_files(fail_each, file):
+    fail_each(f"ownperf record -q -o recording -- JIT reuse {file}", kind=Generated)
 
 
 def test_serving(fail_each):
