@@ -42,6 +42,7 @@ _ownperf_output() {
 _ownperf_value() { # LONG-OPTION KIND
     case "$1 $2" in
     '--engine '*) _ownperf_offer 'auto perf timer paced' ;;
+    '--measure '*) _ownperf_offer 'cpu off_cpu wall' ;;
     '--kernel-trace '*) _ownperf_offer 'pt samples' ;;
     '--output DIR') _ownperf_recordings ;;
     '--output FILE') _ownperf_output ;;

@@ -30,6 +30,8 @@ end
 
 function __ownperf_value -a subcommand long kind typed
     switch "$long $kind"
+        case '--measure *'
+            string join \n cpu off_cpu wall
         case '--engine *'
             string join \n auto perf timer paced
         case '--kernel-trace *'

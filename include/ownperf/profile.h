@@ -111,7 +111,7 @@ struct ownperf_profile_info {
     size_t size;
     const char *title;   /* or else the command line */
     const char *engine;  /* such as "perf" or "timer" */
-    const char *unit;    /* of weights: "nanoseconds", or "count" of an event */
+    const char *unit;    /* of weights: "nanoseconds", "bytes", or "count" of an event */
     uint64_t start, end; /* by CLOCK_MONOTONIC_RAW, in nanoseconds */
     uint64_t cpu_time;   /* that the program used meanwhile, sampled or not */
     uint64_t samples, weight;
@@ -122,6 +122,7 @@ struct ownperf_profile_info {
     uint64_t off_cpu_samples, off_cpu_weight;
     /* NULL if the recording is whole. Else what is wrong with it, such as a file that is short. */
     const char *missing;
+    const char *measure; /* the name of the one that is shown */
 };
 
 OWNPERF_API int ownperf_profile_describe(const struct ownperf_profile *profile,
@@ -139,6 +140,32 @@ struct ownperf_call {
 OWNPERF_API int ownperf_profile_visit(const struct ownperf_profile *profile,
                                       int (*visit)(void *context, const struct ownperf_call *call),
                                       void *context);
+
+/* An amount of one measure, charged to a thread and a stack. The strings last as long as the
+ * profile, but the arrays only during the visit. */
+struct ownperf_sample {
+    size_t size;
+    /* By CLOCK_MONOTONIC_RAW, in nanoseconds. They are equal unless it has an interval, as a wait
+     * does. A wait's value can exceed its length, since it stands for unseen short waits too. */
+    uint64_t start, end;
+    int32_t pid, tid; /* 0 if unknown */
+    const char *process, *thread;
+    const char *measure, *unit; /* such as "cpu" or "off_cpu", and "nanoseconds" */
+    uint64_t value;
+    /* Functions' names, innermost first. As in a report, the first is "[off-cpu]" or "[preempted]"
+     * for a wait, and "[not sampled]" or "[system time]" for CPU time that no sample covers. */
+    const char *const *stack;
+    uint64_t depth;
+    const char *const *label_keys, *const *label_values;
+    uint64_t label_count;
+};
+
+/* Visit the samples that the filters keep, in the order in which they were recorded. They are of
+ * all measures, unless the profile was loaded with one. Memory does not grow with their number. */
+OWNPERF_API int ownperf_profile_visit_samples(const struct ownperf_profile *profile,
+                                              int (*visit)(void *context,
+                                                           const struct ownperf_sample *sample),
+                                              void *context);
 
 enum {
     OWNPERF_REPORT_SUMMARY = 1,   /* be brief: alone, just the rate and what is missing */

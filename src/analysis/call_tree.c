@@ -31,7 +31,9 @@ struct pending {
 struct merge {
     const struct ownperf_profile *profile;
     uint64_t least;
-    struct call_tree *tree;
+    int (*visit)(void *context, const struct call *call);
+    void *context;
+    uint32_t visited;         /* nodes so far */
     struct subtree *subtrees; /* by stack */
     uint64_t *off_cpu;        /* likewise; NULL if the profile has no waits */
     VEC(struct position) positions;
@@ -113,11 +115,11 @@ static int compare_lightest_first(const void *left, const void *right)
     return COMPARE(a->call.total, b->call.total) ?: COMPARE(b->earliest_stack, a->earliest_stack);
 }
 
-/* The child of `parent` for the function at `first`, which the positions after it may share. */
-static struct pending gather_child(const struct merge *m, uint32_t parent, size_t first)
+/* The next node's child for the function at `first`, which the positions after it may share. */
+static struct pending gather_child(const struct merge *m, uint32_t depth, size_t first)
 {
     const struct position *at = &m->positions.at[first], *end = vec_last(&m->positions) + 1;
-    struct pending child = {{at->function, parent, m->tree->calls.at[parent].depth + 1},
+    struct pending child = {{at->function, m->visited, depth},
                             first,
                             .positions_in_use = m->positions.count,
                             .earliest_stack = at->stack};
@@ -128,15 +130,11 @@ static struct pending gather_child(const struct merge *m, uint32_t parent, size_
     return child;
 }
 
-/* Add the node to the tree, and its children to those that are pending. */
+/* Add the node's children to those that are pending, and then visit it. */
 static int add_node(struct merge *m, struct pending node)
 {
-    struct call_tree *tree = m->tree;
+    int err = 0;
     node.call.self = node.call.total;
-    if (node.call.depth > tree->max_depth)
-        tree->max_depth = node.call.depth;
-    int err = vec_push(&tree->calls, node.call);
-
     size_t first = m->positions.count = node.positions_in_use, first_child = m->pending.count;
     for (size_t i = 0; !err && i < node.count; i++)
         err = add_callees(m, m->positions.at[node.first + i]);
@@ -146,16 +144,17 @@ static int add_node(struct merge *m, struct pending node)
           compare_positions);
 
     while (!err && first < m->positions.count) {
-        struct pending child = gather_child(m, tree->calls.count - 1, first);
+        struct pending child = gather_child(m, node.call.depth + 1, first);
         first += child.count;
-        vec_last(&tree->calls)->self -= child.call.total;
+        node.call.self -= child.call.total;
         if (child.call.total >= m->least || child.call.off_cpu)
             err = vec_push(&m->pending, child);
     }
     if (m->pending.count > first_child)
         qsort(m->pending.at + first_child, m->pending.count - first_child, sizeof *m->pending.at,
               compare_lightest_first);
-    return err;
+    m->visited++;
+    return err ?: m->visit(m->context, &node.call);
 }
 
 /* Add `top`, and below it all that add_tally() was given. */
@@ -190,25 +189,26 @@ static int add_programs(struct merge *m)
     size_t count = p->tallies.count;
     scoped_free uint64_t *weight_by_name = calloc(p->strings.all.count, sizeof *weight_by_name);
     scoped_free struct program_tally *all = calloc(count + 1, sizeof *all);
-    if (!weight_by_name || !all || vec_push(&m->tree->calls, (struct call){0}))
+    if (!weight_by_name || !all)
         return fail_memory();
+    struct call root = {.total = p->kept.weight};
     for (size_t i = 0; i < count; i++) {
         const struct profile_tally *tally = &p->tallies.at[i];
         uint32_t process = p->tasks.threads.at[tally->thread].process;
         all[i] = (struct program_tally){tally, process,
                                         intern_number(p->tasks.processes.at[process].name)};
         weight_by_name[all[i].name] += tally->amount.weight;
+        root.off_cpu += tally->state == RUN_ON_CPU ? 0 : tally->amount.weight;
     }
     for (size_t i = 0; i < count; i++)
         all[i].program_weight = weight_by_name[all[i].name];
     qsort(all, count, sizeof *all, compare_heaviest_program_first);
 
-    int err = 0;
+    m->visited++;
+    int err = m->visit(m->context, &root);
     for (size_t first = 0, end = 0; !err && first < count;) {
         for (; end < count && all[end].name == all[first].name; end++)
             add_tally(m, all[end].tally);
-        m->tree->calls.at[0].total += m->subtrees[0].total;
-        m->tree->calls.at[0].off_cpu += m->off_cpu ? m->off_cpu[0] : 0;
         err = add_branch(m, (struct call){all[first].process, .depth = 1});
         for (; first < end; first++)
             forget_tally(m, all[first].tally);
@@ -216,20 +216,40 @@ static int add_programs(struct merge *m)
     return err;
 }
 
-int call_tree_build(const struct ownperf_profile *p, bool by_process, uint64_t least,
-                    struct call_tree *tree)
+static int merge_tree(const struct ownperf_profile *p, bool by_process, uint64_t least,
+                      int (*visit)(void *context, const struct call *call), void *context)
 {
-    *tree = (struct call_tree){0};
-    scoped(merge_free) struct merge m = {
-        p, least, tree, .subtrees = calloc(p->code.stacks.count, sizeof *m.subtrees)};
-    if (!m.subtrees ||
-        (p->measure->has_waits && !(m.off_cpu = calloc(p->code.stacks.count, sizeof *m.off_cpu))))
+    scoped(merge_free) struct merge m = {p, least, visit, .context = context};
+    m.subtrees = calloc(p->code.stacks.count, sizeof *m.subtrees);
+    m.off_cpu = p->measure->has_waits ? calloc(p->code.stacks.count, sizeof *m.off_cpu) : NULL;
+    if (!m.subtrees || (p->measure->has_waits && !m.off_cpu))
         return fail_memory();
     if (by_process)
         return add_programs(&m);
     vec_each (tally, &p->tallies)
         add_tally(&m, tally);
     return add_branch(&m, (struct call){0});
+}
+
+int call_tree_visit(const struct ownperf_profile *p,
+                    int (*visit)(void *context, const struct call *call), void *context)
+{
+    return merge_tree(p, false, 0, visit, context);
+}
+
+static int keep_node(void *context, const struct call *call)
+{
+    struct call_tree *tree = context;
+    if (call->depth > tree->max_depth)
+        tree->max_depth = call->depth;
+    return vec_push(&tree->calls, *call);
+}
+
+int call_tree_build(const struct ownperf_profile *p, bool by_process, uint64_t least,
+                    struct call_tree *tree)
+{
+    *tree = (struct call_tree){0};
+    return merge_tree(p, by_process, least, keep_node, tree);
 }
 
 void call_tree_free(struct call_tree *tree)

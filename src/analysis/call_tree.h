@@ -22,6 +22,11 @@ int call_tree_build(const struct ownperf_profile *profile, bool by_process, uint
                     struct call_tree *tree);
 void call_tree_free(struct call_tree *tree);
 
+/* Visit the nodes of the whole tree in the same order, without keeping them. A result other than 0
+ * ends the visit, and is returned. */
+int call_tree_visit(const struct ownperf_profile *profile,
+                    int (*visit)(void *context, const struct call *call), void *context);
+
 /* A function's or a line's share. A stack that has it twice counts once. */
 struct share {
     uint32_t function;

@@ -1,5 +1,4 @@
 full_sources += files(
-  '../output/measure_text.c',
   'call_tree.c',
   'code.c',
   'diff.c',

@@ -31,6 +31,9 @@ int reading_option(struct reading *r, int option, char **argv)
         return take_time("--from", &o->from, 0) ? 0 : EXIT_USAGE;
     case OPTION_TO:
         return take_time("--to", &o->to, 1) ? 0 : EXIT_USAGE;
+    case OPTION_MEASURE:
+        o->measure = optarg;
+        return 0;
     case OPTION_SYMBOLS:
         o->symbols = optarg;
         return 0;

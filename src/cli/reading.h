@@ -9,6 +9,7 @@ enum {
     OPTION_LABEL,
     OPTION_FROM,
     OPTION_TO,
+    OPTION_MEASURE,
     OPTION_SYMBOLS,
     OPTION_NO_DEBUG_INFO,
     OPTION_ARGUMENTS,
@@ -16,6 +17,7 @@ enum {
 
 /* clang-format off */
 #define READING_OPTIONS                                       \
+    {"measure", required_argument, NULL, OPTION_MEASURE},     \
     {"thread", required_argument, NULL, OPTION_THREAD},       \
     {"process", required_argument, NULL, OPTION_PROCESS},     \
     {"label", required_argument, NULL, OPTION_LABEL},         \
@@ -32,6 +34,7 @@ enum {
     "      --arguments       put programs' arguments in the file too; they may hold secrets\n"
 
 #define READING_HELP                                                                   \
+    "      --measure M       what to add up: cpu, off_cpu, wall, or the event of -e\n" \
     "      --thread LIST     only these threads: IDs or name patterns, with commas\n"  \
     "      --process LIST    only these processes, likewise\n"                         \
     "      --label LIST      only samples with these labels, such as tenant=acme\n"    \

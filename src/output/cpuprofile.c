@@ -1,12 +1,10 @@
 /* The Profiler.Profile of Chrome's DevTools protocol. It knows one thread and no weights: a sample
  * lasts until the next. So the samples are laid end to end, thread after thread, and a reader that
  * adds up their times gets their weights. */
-#include <inttypes.h>
-
 #include "base/error.h"
 #include "base/scope.h"
 #include "output/formats.h"
-#include "output/json_stream.h"
+#include "output/json_writer.h"
 #include "output/summary.h"
 #include "output/thread_samples.h"
 
@@ -15,25 +13,33 @@ struct links {
     uint64_t hits;
 };
 
-static void put_call_frame(const struct thread_samples *s, const struct call *node, FILE *out)
+static void put_call_frame(const struct thread_samples *s, const struct call *node,
+                           struct json_writer *j)
 {
     const struct ownperf_profile *p = s->paths.profile;
     bool is_thread = s->under_threads && node->depth == 1;
-    uint32_t function = is_thread ? 0 : node->function;
-    const char *url = *p->code.functions.at[function].file ? p->code.functions.at[function].file
-                                                           : profile_module_name(p, function);
-    fputs("\"callFrame\":{\"functionName\":\"", out);
+    uint32_t index = is_thread ? 0 : node->function;
+    const struct profile_function *function = &p->code.functions.at[index];
+    const char *url = *function->file ? function->file : profile_module_name(p, index);
+
+    json_open_object(j, "callFrame");
+    json_open_string(j, "functionName");
     if (is_thread)
-        thread_samples_put_name(p, node->function, out);
+        json_add_thread_name(j, &p->tasks.threads.at[node->function]);
     else
-        put_escaped(out, node->depth ? p->code.functions.at[function].name : "(root)");
+        json_add_text(j, node->depth ? function->name : "(root)");
+    json_close_string(j);
     /* Readers tell functions of one name apart by their scripts. */
-    fprintf(out, "\",\"scriptId\":\"%u\",\"url\":", function ? intern_number(url) : 0);
-    put_string(out, url);
-    fputs(",\"lineNumber\":-1,\"columnNumber\":-1}", out);
+    json_open_string(j, "scriptId");
+    json_add_unsigned(j, intern_number(url));
+    json_close_string(j);
+    json_put_string(j, "url", url);
+    json_put_signed(j, "lineNumber", -1);
+    json_put_signed(j, "columnNumber", -1);
+    json_close(j);
 }
 
-static int put_nodes(const struct thread_samples *s, FILE *out)
+static int put_nodes(const struct thread_samples *s, struct json_writer *j)
 {
     const struct call *nodes = s->paths.nodes.at;
     size_t count = s->paths.nodes.count;
@@ -48,41 +54,50 @@ static int put_nodes(const struct thread_samples *s, FILE *out)
         vec_each (sample, &s->threads[t].samples)
             links[sample->node].hits++;
 
+    json_open_array(j, "nodes");
     for (size_t i = 0; i < count; i++) {
-        fprintf(out, "%s\n{\"id\":%zu,", i ? "," : "", i + 1);
-        put_call_frame(s, &nodes[i], out);
-        fprintf(out, ",\"hitCount\":%" PRIu64 ",\"children\":[", links[i].hits);
+        json_newline(j);
+        json_open_object(j, NULL);
+        json_put_unsigned(j, "id", i + 1);
+        put_call_frame(s, &nodes[i], j);
+        json_put_unsigned(j, "hitCount", links[i].hits);
+        json_open_array(j, "children");
         for (uint32_t child = links[i].first_child; child; child = links[child].next_sibling)
-            fprintf(out, "%u%s", child + 1, links[child].next_sibling ? "," : "");
-        fputs("]}", out);
+            json_put_unsigned(j, NULL, child + 1);
+        json_close(j);
+        json_close(j);
     }
+    json_close(j);
     return 0;
 }
 
-static void put_samples(const struct thread_samples *s, FILE *out)
+static void put_samples(const struct thread_samples *s, struct json_writer *j)
 {
-    const char *comma = "";
+    json_newline(j);
+    json_open_array(j, "samples");
     for (size_t t = 0; t < s->paths.profile->tasks.threads.count; t++)
-        vec_each (sample, &s->threads[t].samples) {
-            fprintf(out, "%s%u", comma, sample->node + 1);
-            comma = ",";
-        }
+        vec_each (sample, &s->threads[t].samples)
+            json_put_unsigned(j, NULL, sample->node + 1);
+    json_close(j);
 }
 
-/* Returns the end, in microseconds. An event that is not time counts as one. */
-static uint64_t put_deltas(const struct thread_samples *s, FILE *out)
+/* The format knows only microseconds, so a unit of anything but time counts as one. */
+static void put_times(const struct thread_samples *s, struct json_writer *j)
 {
-    uint64_t scale = s->paths.profile->measure->kind == UNIT_IS_TIME ? 1000 : 1, weight = 0,
-             last = 0;
-    const char *comma = "";
-    for (size_t t = 0; t < s->paths.profile->tasks.threads.count; t++)
+    const struct ownperf_profile *p = s->paths.profile;
+    uint64_t scale = p->measure->kind == UNIT_IS_TIME ? 1000 : 1, weight = 0, last = 0;
+    json_newline(j);
+    json_open_array(j, "timeDeltas");
+    for (size_t t = 0; t < p->tasks.threads.count; t++)
         vec_each (sample, &s->threads[t].samples) {
-            fprintf(out, "%s%" PRIu64, comma, weight / scale - last);
+            json_put_unsigned(j, NULL, weight / scale - last);
             last = weight / scale;
             weight += sample->weight;
-            comma = ",";
         }
-    return weight / scale;
+    json_close(j);
+    json_newline(j);
+    json_put_unsigned(j, "startTime", p->begin / 1000);
+    json_put_unsigned(j, "endTime", p->begin / 1000 + weight / scale);
 }
 
 int export_cpuprofile(const struct ownperf_profile *p, FILE *out)
@@ -93,17 +108,15 @@ int export_cpuprofile(const struct ownperf_profile *p, FILE *out)
     if (err || !summary)
         return err ?: fail_memory();
 
-    fputs("{\"nodes\":[", out);
-    err = put_nodes(&s, out);
-    fputs("],\n\"samples\":[", out);
-    put_samples(&s, out);
-    fputs("],\n\"timeDeltas\":[", out);
-    uint64_t length = put_deltas(&s, out), start = p->begin / 1000;
-    fprintf(out, "],\n\"startTime\":%" PRIu64 ",\"endTime\":%" PRIu64 ",\"title\":", start,
-            start + length);
-    put_string(out, summary_title(p));
-    fputs(",\"summary\":", out);
-    put_lines(out, summary);
-    fputs("}\n", out);
+    struct json_writer j;
+    json_start(&j, out, 0);
+    json_open_object(&j, NULL);
+    err = put_nodes(&s, &j);
+    put_samples(&s, &j);
+    put_times(&s, &j);
+    json_put_string(&j, "title", summary_title(p));
+    json_put_lines(&j, "summary", summary);
+    json_close(&j);
+    json_finish(&j);
     return err;
 }

@@ -1,38 +1,47 @@
+/* Folded stacks, which flame graph tools read: a line "root;...;leaf COUNT" for each stack. */
 #include <inttypes.h>
 #include <string.h>
 
 #include "analysis/call_tree.h"
-#include "base/error.h"
-#include "base/scope.h"
 #include "output/formats.h"
+
+struct folding {
+    const struct ownperf_profile *profile;
+    FILE *out;
+    VEC(char) line;        /* the names down to the latest node, each with a semicolon after it */
+    VEC(size_t) length_at; /* of that, by depth */
+};
+
+static int put_node(void *context, const struct call *call)
+{
+    struct folding *f = context;
+    f->length_at.count = call->depth;
+    if (!call->depth)
+        return vec_push(&f->length_at, 0);
+
+    const char *name = f->profile->code.functions.at[call->function].name;
+    size_t length = *vec_last(&f->length_at);
+    if (vec_reserve(&f->line, length + strlen(name) + 1))
+        return -ENOMEM;
+    /* The format has no escapes, so a semicolon in a name becomes a colon. */
+    for (; *name; name++)
+        f->line.at[length++] = *name == ';' ? ':' : *name;
+    f->line.at[length] = ';';
+
+    uint64_t period = f->profile->measure->period ?: 1;
+    uint64_t count = (call->self + period / 2) / period;
+    if (count) {
+        fwrite(f->line.at, 1, length, f->out);
+        fprintf(f->out, " %" PRIu64 "\n", count);
+    }
+    return vec_push(&f->length_at, length + 1);
+}
 
 int export_folded(const struct ownperf_profile *p, FILE *out)
 {
-    scoped(call_tree_free) struct call_tree tree;
-    int err = call_tree_build(p, false, 0, &tree);
-    scoped_free size_t *length_at = calloc(tree.max_depth + 1, sizeof *length_at);
-    if (err || !length_at)
-        return fail_memory();
-
-    uint64_t period = p->measure->period ?: 1;
-    VEC(char) line = {0};
-    for (size_t i = 1; i < tree.calls.count; i++) {
-        const struct call *call = &tree.calls.at[i];
-        const char *name = p->code.functions.at[call->function].name;
-        size_t length = length_at[call->depth - 1];
-        if ((err = vec_reserve(&line, length + strlen(name) + 1)))
-            break;
-        /* The format has no escapes, so a semicolon in a name becomes a colon. */
-        for (; *name; name++)
-            line.at[length++] = *name == ';' ? ':' : *name;
-        line.at[length] = ';';
-        length_at[call->depth] = length + 1;
-        uint64_t count = (call->self + period / 2) / period;
-        if (count) {
-            fwrite(line.at, 1, length, out);
-            fprintf(out, " %" PRIu64 "\n", count);
-        }
-    }
-    vec_free(&line);
+    struct folding folding = {p, .out = out};
+    int err = call_tree_visit(p, put_node, &folding);
+    vec_free(&folding.line);
+    vec_free(&folding.length_at);
     return err;
 }

@@ -1,4 +1,5 @@
-/* The file formats. Each leaves errors of writing in the stream, for its caller to find. */
+/* The export formats, which save.c lists by their extensions. Each writes the kept samples of the
+ * measure that is shown, and leaves errors of writing in the stream, for its caller to find. */
 #pragma once
 
 #include "analysis/profile.h"
@@ -9,9 +10,7 @@ int export_trace_json(const struct ownperf_profile *profile, FILE *out);
 int export_html(const struct ownperf_profile *profile, FILE *out);
 int export_cpuprofile(const struct ownperf_profile *profile, FILE *out);
 int export_speedscope(const struct ownperf_profile *profile, FILE *out);
-
-/* save.c: whichever the end of `name` stands for. */
-int export_write(const struct ownperf_profile *profile, const char *name, FILE *out);
+int export_svg(const struct ownperf_profile *profile, FILE *out);
 
 /* save.c: have write(content, path, stream) make a file, which replaces another only when whole. */
 int export_save(const char *path, int (*write)(const void *, const char *, FILE *),

@@ -26,7 +26,6 @@ full_sources += files(
   'report_traces.c',
   'report_waits.c',
   'save.c',
-  'shareable.c',
   'speedscope.c',
   'summary.c',
   'svg.c',
@@ -34,7 +33,6 @@ full_sources += files(
   'table.c',
   'text_buffer.c',
   'thread_samples.c',
-  'to_memory.c',
   'trace_json.c',
 )
 

@@ -1,3 +1,4 @@
+/* pprof's format: the message of pprof.proto, compressed with gzip. It has every measure. */
 #include <string.h>
 #include <zlib.h>
 

@@ -1,23 +1,23 @@
 /* speedscope's own format, with a sampled profile for each thread. */
-#include <inttypes.h>
-
 #include "base/error.h"
 #include "base/scope.h"
 #include "output/formats.h"
-#include "output/json_stream.h"
+#include "output/json_writer.h"
 #include "output/summary.h"
 #include "output/thread_samples.h"
 
-static void put_frames(const struct ownperf_profile *p, FILE *out)
+static void put_frames(const struct ownperf_profile *p, struct json_writer *j)
 {
+    json_open_array(j, "frames");
     for (uint32_t i = 1; i < p->code.functions.count; i++) {
         const struct profile_function *f = &p->code.functions.at[i];
-        fputs(i > 1 ? ",\n{\"name\":" : "\n{\"name\":", out);
-        put_string(out, f->name);
-        fputs(",\"file\":", out);
-        put_string(out, *f->file ? f->file : profile_module_name(p, i));
-        fputc('}', out);
+        json_newline(j);
+        json_open_object(j, NULL);
+        json_put_string(j, "name", f->name);
+        json_put_string(j, "file", *f->file ? f->file : profile_module_name(p, i));
+        json_close(j);
     }
+    json_close(j);
 }
 
 /* Each sample spells out its whole stack, so neighbours that share one are worth joining. */
@@ -32,74 +32,77 @@ static void join_repeats(struct sample_list *list)
     list->samples.count = count;
 }
 
-static int put_stack(const struct paths *paths, uint32_t node, FILE *out)
+/* The indices of its frames, from the root. The paths' own scratch space holds them meanwhile. */
+static int put_stack(struct paths *paths, uint32_t node, struct json_writer *j)
 {
-    enum {
-        FRAME_TEXT_MAX = sizeof "4294967295"
-    };
-    size_t room = (size_t)paths->nodes.at[node].depth * FRAME_TEXT_MAX + 2;
-    scoped_free char *text = malloc(room);
-    if (!text)
-        return fail_memory();
-    /* The path leads from the leaf to the root, so the text is filled from its end. */
-    char *at = text + room;
-    for (*--at = ']'; node; node = paths->nodes.at[node].parent) {
-        uint32_t frame = paths->nodes.at[node].function - 1;
-        do
-            *--at = (char)('0' + frame % 10);
-        while (frame /= 10);
-        if (paths->nodes.at[node].parent)
-            *--at = ',';
-    }
-    *--at = '[';
-    fwrite_unlocked(at, 1, text + room - at, out);
+    for (; node; node = paths->nodes.at[node].parent)
+        if (vec_push(&paths->path, paths->nodes.at[node].function - 1))
+            return -ENOMEM;
+    json_newline(j);
+    json_open_array(j, NULL);
+    while (paths->path.count)
+        json_put_unsigned(j, NULL, paths->path.at[--paths->path.count]);
+    json_close(j);
     return 0;
 }
 
-static int put_profile(struct thread_samples *s, uint32_t thread, FILE *out)
+static int put_profile(struct thread_samples *s, uint32_t thread, struct json_writer *j)
 {
+    static const char *const units[] = {
+        [UNIT_IS_COUNT] = "none", [UNIT_IS_TIME] = "nanoseconds", [UNIT_IS_BYTES] = "bytes"};
     const struct ownperf_profile *p = s->paths.profile;
     struct sample_list *list = &s->threads[thread];
     join_repeats(list);
-    fputs("\n{\"type\":\"sampled\",\"name\":\"", out);
-    put_escaped(out, summary_title(p));
+    json_newline(j);
+    json_open_object(j, NULL);
+    json_put_string(j, "type", "sampled");
+    json_open_string(j, "name");
+    json_add_text(j, summary_title(p));
     if (thread) {
-        fputs(": ", out);
-        thread_samples_put_name(p, thread, out);
+        json_add_text(j, ": ");
+        json_add_thread_name(j, &p->tasks.threads.at[thread]);
     }
-    fprintf(out, "\",\"unit\":\"%s\",\"startValue\":0,\"endValue\":%" PRIu64 ",\"samples\":[",
-            p->measure->kind == UNIT_IS_TIME ? "nanoseconds" : "none", list->weight);
-    int err = 0;
-    for (size_t i = 0; !err && i < list->samples.count; i++) {
-        fputs(i ? ",\n" : "\n", out);
-        err = put_stack(&s->paths, list->samples.at[i].node, out);
-    }
-    fputs("],\n\"weights\":[", out);
-    for (size_t i = 0; i < list->samples.count; i++)
-        fprintf(out, "%s%" PRIu64, i ? "," : "", list->samples.at[i].weight);
-    fputs("]}", out);
-    return err;
+    json_close_string(j);
+    json_put_string(j, "unit", units[p->measure->kind]);
+    json_put_unsigned(j, "startValue", 0);
+    json_put_unsigned(j, "endValue", list->weight);
+
+    json_open_array(j, "samples");
+    vec_each (sample, &list->samples)
+        if (put_stack(&s->paths, sample->node, j))
+            return -ENOMEM;
+    json_close(j);
+    json_newline(j);
+    json_open_array(j, "weights");
+    vec_each (sample, &list->samples)
+        json_put_unsigned(j, NULL, sample->weight);
+    json_close(j);
+    json_close(j);
+    return 0;
 }
 
-static int put_profiles(struct thread_samples *s, FILE *out)
+static int put_profiles(struct thread_samples *s, struct json_writer *j)
 {
     uint32_t count = 0, heaviest = 0, active = 0;
-    int err = 0;
-    fputs("\"profiles\":[", out);
-    for (uint32_t t = 1; !err && t < s->paths.profile->tasks.threads.count; t++) {
+    json_open_array(j, "profiles");
+    for (uint32_t t = 1; t < s->paths.profile->tasks.threads.count; t++) {
         if (!s->threads[t].samples.count)
             continue;
         if (s->threads[t].weight > s->threads[heaviest].weight) {
             heaviest = t;
             active = count;
         }
-        fputs(count++ ? "," : "", out);
-        err = put_profile(s, t, out);
+        count++;
+        if (put_profile(s, t, j))
+            return -ENOMEM;
     }
     /* speedscope refuses a file with none. */
-    err = err ?: count ? 0 : put_profile(s, 0, out);
-    fprintf(out, "],\n\"activeProfileIndex\":%u", active);
-    return err;
+    if (!count && put_profile(s, 0, j))
+        return -ENOMEM;
+    json_close(j);
+    json_newline(j);
+    json_put_unsigned(j, "activeProfileIndex", active);
+    return 0;
 }
 
 int export_speedscope(const struct ownperf_profile *p, FILE *out)
@@ -110,16 +113,21 @@ int export_speedscope(const struct ownperf_profile *p, FILE *out)
     if (err || !summary)
         return err ?: fail_memory();
 
-    fputs("{\"$schema\":\"https://www.speedscope.app/file-format-schema.json\",\n"
-          "\"exporter\":\"ownperf " OWNPERF_VERSION "\",\"name\":",
-          out);
-    put_string(out, summary_title(p));
-    fputs(",\"summary\":", out);
-    put_lines(out, summary);
-    fputs(",\n\"shared\":{\"frames\":[", out);
-    put_frames(p, out);
-    fputs("]},\n", out);
-    err = put_profiles(&s, out);
-    fputs("}\n", out);
+    struct json_writer j;
+    json_start(&j, out, 0);
+    json_open_object(&j, NULL);
+    json_put_string(&j, "$schema", "https://www.speedscope.app/file-format-schema.json");
+    json_newline(&j);
+    json_put_string(&j, "exporter", "ownperf " OWNPERF_VERSION);
+    json_put_string(&j, "name", summary_title(p));
+    json_put_lines(&j, "summary", summary);
+    json_newline(&j);
+    json_open_object(&j, "shared");
+    put_frames(p, &j);
+    json_close(&j);
+    json_newline(&j);
+    err = put_profiles(&s, &j);
+    json_close(&j);
+    json_finish(&j);
     return err;
 }

@@ -1,8 +1,6 @@
-/* The picture has no script, so it shows the same in a browser, a README and a slide. A frame's
- * whole name and its share are its tooltip. The root is at the top, or one deep and narrow stack
- * would push all else out of sight. */
-#include "output/svg.h"
-
+/* A flame graph as a picture. It has no script, so it shows the same in a browser, a README and a
+ * slide. A frame's whole name and its share are its tooltip. The root is at the top, or one deep
+ * and narrow stack would push all else out of sight. */
 #include <inttypes.h>
 #include <string.h>
 #include <unistr.h>
@@ -10,6 +8,7 @@
 #include "analysis/call_tree.h"
 #include "analysis/short_name.h"
 #include "base/scope.h"
+#include "output/formats.h"
 #include "output/summary.h"
 
 /* In pixels. */
@@ -207,7 +206,9 @@ int export_svg(const struct ownperf_profile *p, FILE *out)
 {
     scoped(call_tree_free) struct call_tree tree;
     struct picture picture = {p, &tree, has_several_programs(p), .out = out};
-    int err = call_tree_build(p, picture.by_process, 0, &tree);
+    /* A little less than the narrowest frame, so that rounding cannot hide one. */
+    uint64_t least = (uint64_t)((double)p->kept.weight * NARROWEST / WIDTH);
+    int err = call_tree_build(p, picture.by_process, least, &tree);
     if (err)
         return err;
     scoped_free char *summary = summary_text(p);

@@ -1,7 +1,6 @@
 #include "output/thread_samples.h"
 
 #include "base/error.h"
-#include "output/json_stream.h"
 
 static int on_sample(struct timeline_consumer *self, const struct timed_sample *sample)
 {
@@ -21,7 +20,8 @@ int thread_samples_build(const struct ownperf_profile *p, bool apart, struct thr
     *s = (struct thread_samples){{on_sample}, {p}, .under_threads = apart && sampled > 1};
     if (!(s->threads = calloc(p->tasks.threads.count + 1, sizeof *s->threads)))
         return fail_memory();
-    return paths_start(&s->paths) ?: timeline_play(p, &s->consumer);
+    int err = paths_start(&s->paths);
+    return err ?: timeline_play(p, &s->consumer);
 }
 
 void thread_samples_free(struct thread_samples *s)
@@ -32,8 +32,10 @@ void thread_samples_free(struct thread_samples *s)
     paths_free(&s->paths);
 }
 
-void thread_samples_put_name(const struct ownperf_profile *p, uint32_t thread, FILE *out)
+void json_add_thread_name(struct json_writer *j, const struct profile_thread *thread)
 {
-    put_escaped(out, p->tasks.threads.at[thread].name);
-    fprintf(out, " (thread %u)", p->tasks.threads.at[thread].tid);
+    json_add_text(j, thread->name);
+    json_add_text(j, " (thread ");
+    json_add_unsigned(j, thread->tid);
+    json_add_text(j, ")");
 }

@@ -3,6 +3,7 @@
 
 #include "analysis/paths.h"
 #include "analysis/timeline.h"
+#include "output/json_writer.h"
 
 struct listed_sample {
     uint32_t node;
@@ -26,5 +27,5 @@ int thread_samples_build(const struct ownperf_profile *profile, bool apart,
                          struct thread_samples *samples);
 void thread_samples_free(struct thread_samples *samples);
 
-/* "NAME (thread TID)", for the inside of a JSON string. */
-void thread_samples_put_name(const struct ownperf_profile *profile, uint32_t thread, FILE *out);
+/* Add "NAME (thread TID)" to the open string. */
+void json_add_thread_name(struct json_writer *j, const struct profile_thread *thread);

@@ -1,51 +1,69 @@
 /* Chrome's trace format, which Perfetto opens. It is written as the recording is read again, so
  * its size is no burden. */
-#include <inttypes.h>
-
 #include "analysis/span_pairs.h"
-#include "base/error.h"
 #include "base/scope.h"
-#include "base/text.h"
 #include "output/formats.h"
-#include "output/json_stream.h"
+#include "output/json_writer.h"
 #include "output/pt_decode.h"
 #include "output/summary.h"
 #include "output/syscall_text.h"
 
-struct timeline {
+struct trace_export {
     struct span_consumer span_consumer;
     struct consumer consumer;
     const struct ownperf_profile *profile;
-    FILE *out;
-    bool out_of_memory;
     struct thread_replay threads; /* as of the event in hand */
+    FILE *out;
+    struct json_writer json;
 };
 
-static void put_bytes(struct timeline *t, const char *bytes)
+/* Where and when an event is shown. The time is of the recording's clock. */
+struct place {
+    uint32_t pid, tid;
+    uint64_t time;
+};
+
+static struct place place_of(const struct traced *e)
 {
-    scoped_free char *text = text_printable(bytes);
-    t->out_of_memory |= !text;
-    put_escaped(t->out, text ?: "");
+    return (struct place){e->pid, e->tid, e->time};
 }
 
-static void put_microseconds(FILE *out, const char *key, uint64_t nanoseconds)
+/* Write all that comes before an event's name. The phases used here are "i" for an instant, "X" for
+ * an interval, "B" for a beginning, "C" for counters and "M" for names. */
+static void open_event(struct trace_export *t, const char *phase, const char *category,
+                       struct place place)
 {
-    fprintf(out, ",\"%s\":%" PRIu64 ".%03u", key, nanoseconds / 1000,
-            (unsigned)(nanoseconds % 1000));
+    struct json_writer *j = &t->json;
+    json_newline(j);
+    json_open_object(j, NULL);
+    json_put_string(j, "ph", phase);
+    json_put_string(j, "cat", category);
+    json_put_unsigned(j, "pid", place.pid);
+    json_put_unsigned(j, "tid", place.tid);
+    json_put_microseconds(j, "ts", profile_elapsed(t->profile, place.time));
+    if (*phase == 'i')
+        json_put_string(j, "s", "t"); /* its scope is the thread */
 }
 
-/* Leaves the name's quotation open. */
-static void begin_event(struct timeline *t, char phase, const char *category, uint32_t pid,
-                        uint32_t tid, uint64_t time)
+/* `duration` is NULL for an event that has none. */
+static void open_arguments(struct json_writer *j, const char *name, const uint64_t *duration)
 {
-    fprintf(t->out, ",\n{\"ph\":\"%c\",\"cat\":\"%s\",\"pid\":%u,\"tid\":%u", phase, category, pid,
-            tid);
-    put_microseconds(t->out, "ts", time > t->profile->begin ? time - t->profile->begin : 0);
-    fputs(phase == 'i' ? ",\"s\":\"t\",\"name\":\"" : ",\"name\":\"", t->out);
+    json_put_string(j, "name", name);
+    if (duration)
+        json_put_microseconds(j, "dur", *duration);
+    json_open_object(j, "args");
 }
 
-/* The program's fields, and the counters. Returns what must precede any further one. */
-static const char *put_fields(struct timeline *t, const struct traced *e, const char *comma)
+/* Close the arguments and the event. */
+static int close_event(struct trace_export *t)
+{
+    json_close(&t->json);
+    json_close(&t->json);
+    return ferror_unlocked(t->out) ? fail_errno("cannot write the timeline") : 0;
+}
+
+/* The program's fields, the counters' flags if any is set, and the counters if they were read. */
+static void put_fields(struct json_writer *j, const struct traced *e)
 {
     const struct shape *shape = e->shape;
     struct cursor in = cursor_over(e->fields, e->size);
@@ -53,232 +71,233 @@ static const char *put_fields(struct timeline *t, const struct traced *e, const 
     int first_counter = shape->field_count - shape->counter_count;
     for (int i = 0; i < shape->field_count; i++) {
         struct field_value value = field_read(&in, shape->types[i]);
-        if (i >= first_counter ? flags & OWNPERF_UNREAD
-                               : i >= shape->own_count && !(flags && i == first_counter - 1))
-            continue;
-        fprintf(t->out, "%s\"%s\":", comma, shape->names[i]);
-        t->out_of_memory |= !put_value(t->out, shape->types[i], value);
-        comma = ",";
+        if (i < shape->own_count || (i == first_counter - 1 && flags) ||
+            (i >= first_counter && !(flags & OWNPERF_UNREAD)))
+            json_put_field(j, shape->names[i], shape->types[i], value);
     }
-    return comma;
 }
 
 /* Counter tracks belong to a process, so the thread is in the name. */
-static void put_counter_tracks(struct timeline *t, const struct traced *e)
+static int put_counter_tracks(struct trace_export *t, const struct traced *e)
 {
+    struct json_writer *j = &t->json;
     if (!e->shape->counter_count || traced_counter_flags(e) & OWNPERF_UNREAD)
-        return;
-    begin_event(t, 'C', "counter", e->pid, e->tid, e->time);
-    put_bytes(t, e->shape->name);
-    fprintf(t->out, " [%u]\",\"args\":{", e->tid);
-    for (size_t i = 0; i < e->shape->counter_count; i++) {
-        fputs(i ? ",\"" : "\"", t->out);
-        put_bytes(t, e->shape->counters[i]);
-        fprintf(t->out, "\":%" PRIu64, traced_counter(e, i));
-    }
-    fputs("}}", t->out);
+        return 0;
+    open_event(t, "C", "counter", place_of(e));
+    json_open_string(j, "name");
+    json_add_text(j, e->shape->name);
+    json_add_text(j, " [");
+    json_add_unsigned(j, e->tid);
+    json_add_text(j, "]");
+    json_close_string(j);
+    json_open_object(j, "args");
+    for (size_t i = 0; i < e->shape->counter_count; i++)
+        json_put_unsigned(j, e->shape->counters[i], traced_counter(e, i));
+    return close_event(t);
 }
 
-static void put_traced(struct timeline *t, char phase, const char *category, const struct traced *e)
+static int put_traced(struct trace_export *t, const char *phase, const char *category,
+                      const struct traced *e)
 {
-    begin_event(t, phase, category, e->pid, e->tid, e->time);
-    put_bytes(t, e->shape->name);
-    fputs("\",\"args\":{", t->out);
-    put_fields(t, e, "");
-    fputs("}}", t->out);
-}
-
-static void put_span(struct timeline *t, const struct traced *begin, const struct traced *end)
-{
-    uint64_t elapsed = end->time > t->profile->begin ? end->time - t->profile->begin : 0;
-    uint64_t duration = begin ? end->time - begin->time : traced_duration(end);
-    duration = duration < elapsed ? duration : elapsed;
-    begin_event(t, 'X', "span", end->pid, end->tid, end->time - duration);
-    put_bytes(t, end->shape->name);
-    fputc('"', t->out);
-    put_microseconds(t->out, "dur", duration);
-    fputs(",\"args\":{", t->out);
-    put_fields(t, end, begin ? put_fields(t, begin, "") : "");
-    fputs("}}", t->out);
-    put_counter_tracks(t, end);
-}
-
-static int written(const struct timeline *t)
-{
-    return ferror(t->out) ? fail_errno("cannot write the timeline") : 0;
+    open_event(t, phase, category, place_of(e));
+    open_arguments(&t->json, e->shape->name, NULL);
+    put_fields(&t->json, e);
+    return close_event(t);
 }
 
 static int on_span(struct span_consumer *self, const struct traced *begin, const struct traced *end)
 {
-    put_span((struct timeline *)self, begin, end);
-    return written((struct timeline *)self);
+    struct trace_export *t = (struct trace_export *)self;
+    uint64_t elapsed = profile_elapsed(t->profile, end->time);
+    uint64_t duration = begin ? end->time - begin->time : traced_duration(end);
+    duration = duration < elapsed ? duration : elapsed;
+    open_event(t, "X", "span", (struct place){end->pid, end->tid, end->time - duration});
+    open_arguments(&t->json, end->shape->name, &duration);
+    if (begin)
+        put_fields(&t->json, begin);
+    put_fields(&t->json, end);
+    return close_event(t) ?: put_counter_tracks(t, end);
 }
 
 static int on_unfinished(struct span_consumer *self, const struct traced *begin, bool surely_open)
 {
-    put_traced((struct timeline *)self, surely_open ? 'B' : 'i', "unfinished", begin);
-    return 0;
+    return put_traced((struct trace_export *)self, surely_open ? "B" : "i", "unfinished", begin);
 }
 
 static int on_point(struct span_consumer *self, const struct traced *e)
 {
-    struct timeline *t = (struct timeline *)self;
-    put_traced(t, 'i', "tracepoint", e);
-    put_counter_tracks(t, e);
-    return written(t);
+    struct trace_export *t = (struct trace_export *)self;
+    return put_traced(t, "i", "tracepoint", e) ?: put_counter_tracks(t, e);
+}
+
+/* NULL after the outermost. */
+static const char *next_name(struct line_walk *walk)
+{
+    const struct profile_line *line = line_walk_next(walk);
+    return line ? walk->code->functions.at[line->function].name : NULL;
 }
 
 /* Innermost first, a line each. */
-static void put_stack(struct timeline *t, uint32_t stack)
+static void put_stack(struct trace_export *t, uint32_t stack)
 {
-    const char *name, *separator = "";
-    for (struct stack_walk walk = {t->profile, stack}; (name = stack_next(&walk));
-         separator = "\\n") {
-        fputs(separator, t->out);
-        put_escaped(t->out, name);
+    struct line_walk walk = {&t->profile->code, .stack = stack};
+    json_open_string(&t->json, "stack");
+    for (const char *name = next_name(&walk); name;) {
+        json_add_text(&t->json, name);
+        name = next_name(&walk);
+        if (name)
+            json_add_line_break(&t->json);
     }
+    json_close_string(&t->json);
 }
 
-static void put_kernel_sample(struct timeline *t, uint32_t pid, uint32_t tid, uint64_t start,
-                              const struct kernel_sample *sample)
+static int put_kernel_sample(struct trace_export *t, struct place call,
+                             const struct kernel_sample *sample)
 {
-    begin_event(t, sample->waiting ? 'X' : 'i', "kernel", pid, tid, start + sample->offset);
-    put_escaped(t->out, kernel_function(t->profile, sample->stack, sample->waiting));
-    fputc('"', t->out);
-    if (sample->waiting)
-        put_microseconds(t->out, "dur", sample->weight);
-    fputs(",\"args\":{\"stack\":\"", t->out);
+    call.time += sample->offset;
+    open_event(t, sample->waiting ? "X" : "i", "kernel", call);
+    open_arguments(&t->json, kernel_function(t->profile, sample->stack, sample->waiting),
+                   sample->waiting ? &sample->weight : NULL);
     put_stack(t, sample->stack);
-    fprintf(t->out, "\",\"weight\":%" PRIu64 "}}", sample->weight);
+    json_put_unsigned(&t->json, "weight", sample->weight);
+    return close_event(t);
 }
 
 static int put_syscall(void *context, const struct profile_syscall *call)
 {
-    struct timeline *t = context;
+    struct trace_export *t = context;
+    struct json_writer *j = &t->json;
     const struct ownperf_profile *p = t->profile;
     const struct profile_thread *thread = &p->tasks.threads.at[call->thread];
-    uint32_t pid = p->tasks.processes.at[thread->process].pid;
+    struct place place = {p->tasks.processes.at[thread->process].pid, thread->tid, call->start};
+    bool has_start = !(call->flags & SYSCALL_NO_START);
     char text[SYSCALL_TEXT_MAX];
-    begin_event(t, call->flags & SYSCALL_NO_START ? 'i' : 'X', "syscall", pid, thread->tid,
-                call->start);
-    fprintf(t->out, "%s\"", syscall_name(p, call));
-    if (!(call->flags & SYSCALL_NO_START))
-        put_microseconds(t->out, "dur", call->duration);
-    fprintf(t->out, ",\"args\":{\"call\":\"%s\",\"state\":\"%s\",\"off_cpu_ns\":%" PRIu64,
-            syscall_format(p, call, text), syscall_state(call->flags), call->off_cpu);
+
+    open_event(t, has_start ? "X" : "i", "syscall", place);
+    open_arguments(j, syscall_name(p, call), has_start ? &call->duration : NULL);
+    json_put_string(j, "call", syscall_format(p, call, text));
+    json_put_string(j, "state", syscall_state(call->flags));
+    json_put_unsigned(j, "off_cpu_ns", call->off_cpu);
     if (syscall_returned(call->flags))
-        fprintf(t->out, ",\"result\":%" PRId64, call->result);
-    if (call->stack) {
-        fputs(",\"stack\":\"", t->out);
+        json_put_signed(j, "result", call->result);
+    if (call->stack)
         put_stack(t, call->stack);
-        fputc('"', t->out);
-    }
-    fputs("}}", t->out);
-    for (size_t i = 0; i < call->sample_count; i++)
-        put_kernel_sample(t, pid, thread->tid, call->start, &call->samples[i]);
-    return written(t);
+    int err = close_event(t);
+    for (size_t i = 0; !err && i < call->sample_count; i++)
+        err = put_kernel_sample(t, place, &call->samples[i]);
+    return err;
 }
 
-static void put_sample(struct timeline *t, const struct event *e)
+/* Each is an instant, at its end if it has an interval: intervals would have to nest with spans.
+ * Time that no sample covers is shown where it was accounted for, which is after it passed. */
+static int put_sample(struct trace_export *t, const struct event *e)
 {
     const struct ownperf_profile *p = t->profile;
     struct timed_sample sample;
-    if (!samples_keep(p, map_get(&t->threads.by_tid, e->sample.tid), e, &sample) || sample.duration)
-        return;
+    if (!samples_keep(p, map_get(&t->threads.by_tid, e->sample.tid), e, &sample))
+        return 0;
 
     const struct profile_thread *thread = &p->tasks.threads.at[sample.thread];
-    const char *separator = "";
-    /* Time that no sample covers is shown where it was accounted for, which is after it passed. */
-    begin_event(t, 'i', p->code.stacks.at[e->sample.stack].uncovered ? "uncovered" : "sample",
-                p->tasks.processes.at[thread->process].pid, e->sample.tid, e->time);
-    for (uint32_t stack = e->sample.stack; stack; stack = p->code.stacks.at[stack].parent) {
-        const struct profile_frame *frame = &p->code.frames.at[p->code.stacks.at[stack].frame];
-        for (uint32_t i = frame->line_count; i--; separator = "\\n") {
-            const char *name =
-                p->code.functions.at[p->code.lines.at[frame->first_line + i].function].name;
-            if (!*separator) {
-                put_escaped(t->out, name);
-                fputs("\",\"args\":{\"stack\":\"", t->out);
-            }
-            fputs(separator, t->out);
-            put_escaped(t->out, name);
-        }
-    }
-    fprintf(t->out, "\",%s\"weight\":%" PRIu64, *separator ? "" : "\"args\":{", e->sample.weight);
+    struct place place = {p->tasks.processes.at[thread->process].pid, e->sample.tid,
+                          p->begin + sample.time};
+    struct line_walk walk = {&p->code, .stack = sample.stack};
+    open_event(t, "i", p->code.stacks.at[sample.stack].uncovered ? "uncovered" : "sample", place);
+    open_arguments(&t->json, next_name(&walk), NULL);
+    put_stack(t, sample.stack);
+    json_put_unsigned(&t->json, "weight", sample.weight);
+    if (sample.duration)
+        json_put_unsigned(&t->json, "duration_ns", sample.duration);
     /* The format gives a thread one name for all time. */
-    if (thread->first || !thread->tid) {
-        fputs(",\"thread\":", t->out);
-        put_string(t->out, thread->name);
-    }
-    fputs("}}", t->out);
+    if (thread->first || !thread->tid)
+        json_put_string(&t->json, "thread", thread->name);
+    return close_event(t);
 }
 
-static void put_loss(struct timeline *t, const struct event *e)
+/* Gaps in Intel PT's trace are left to its decoder. */
+static int put_loss(struct trace_export *t, const struct event *e)
 {
-    static const char *const names[] = {"samples", "samples' details", "system calls' records",
-                                        "events", "events"};
-    uint32_t first = t->profile->tasks.processes.at[t->profile->tasks.processes.count > 1].pid;
-    begin_event(t, 'i', "lost", e->lost.pid ?: first, e->lost.tid ?: first, e->time);
-    fprintf(t->out, "%s lost\",\"args\":{\"count\":%" PRIu64 ",\"cause\":\"", names[e->lost.what],
-            e->lost.count);
-    put_bytes(t, e->lost.cause);
-    fputs("\"}}", t->out);
+    static const char *const names[LOSS_KIND_COUNT] = {
+        [LOSS_OF_SAMPLES] = "samples lost",
+        [LOSS_OF_DETAILS] = "samples' details lost",
+        [LOSS_OF_SYSCALLS] = "system calls' records lost",
+        [LOSS_OF_TRACED] = "events lost",
+        [LOSS_BY_OVERWRITING] = "events lost",
+    };
+    if (e->lost.what >= LOSS_KIND_COUNT || !names[e->lost.what])
+        return 0;
+    const struct profile_tasks *tasks = &t->profile->tasks;
+    uint32_t first = tasks->processes.at[tasks->processes.count > 1].pid;
+    open_event(t, "i", "lost", (struct place){e->lost.pid ?: first, e->lost.tid ?: first, e->time});
+    open_arguments(&t->json, names[e->lost.what], NULL);
+    json_put_unsigned(&t->json, "count", e->lost.count);
+    json_put_string(&t->json, "cause", e->lost.cause);
+    return close_event(t);
 }
 
 static int on_event(struct consumer *self, const struct event *e)
 {
-    struct timeline *t = (struct timeline *)((char *)self - offsetof(struct timeline, consumer));
+    struct trace_export *t = (void *)((char *)self - offsetof(struct trace_export, consumer));
     if (e->kind == EVENT_THREAD)
         return threads_replay(t->profile, &t->threads, e);
-    if (e->kind == EVENT_SAMPLE && e->sample.stack < t->profile->code.stacks.count)
-        put_sample(t, e);
-    else if (e->kind == EVENT_LOST && e->lost.what < LOSS_OF_PT)
-        put_loss(t, e);
-    return 0;
+    if (e->kind == EVENT_SAMPLE)
+        return put_sample(t, e);
+    return e->kind == EVENT_LOST ? put_loss(t, e) : 0;
 }
 
-static void put_name(struct timeline *t, const char *kind, uint32_t pid, uint32_t tid,
+static void put_name(struct trace_export *t, const char *kind, uint32_t pid, uint32_t tid,
                      const char *name)
 {
-    begin_event(t, 'M', "__metadata", pid, tid, 0);
-    fprintf(t->out, "%s_name\",\"args\":{\"name\":\"", kind);
-    put_escaped(t->out, name);
-    fputs("\"}}", t->out);
+    open_event(t, "M", "__metadata", (struct place){pid, .tid = tid});
+    open_arguments(&t->json, kind, NULL);
+    json_put_string(&t->json, "name", name);
+    close_event(t);
 }
 
-static void put_names(struct timeline *t)
+static void put_heading(struct trace_export *t, const char *summary)
 {
-    const struct ownperf_profile *p = t->profile;
-    vec_each (x, &p->tasks.processes)
-        if (x->selected)
-            put_name(t, "process", x->pid, x->pid, x->name);
-    vec_each (thread, &p->tasks.threads)
-        if (thread->selected && p->tasks.processes.at[thread->process].selected)
-            put_name(t, "thread", p->tasks.processes.at[thread->process].pid, thread->tid,
-                     thread->name);
+    json_newline(&t->json);
+    json_open_object(&t->json, NULL);
+    json_put_string(&t->json, "ph", "M");
+    json_put_string(&t->json, "name", "ownperf");
+    json_put_unsigned(&t->json, "pid", 0);
+    json_open_object(&t->json, "args");
+    json_put_string(&t->json, "summary", summary);
+    close_event(t);
+
+    const struct profile_tasks *tasks = &t->profile->tasks;
+    vec_each (process, &tasks->processes)
+        if (process->selected)
+            put_name(t, "process_name", process->pid, process->pid, process->name);
+    vec_each (thread, &tasks->threads) {
+        const struct profile_process *process = &tasks->processes.at[thread->process];
+        if (thread->selected && process->selected)
+            put_name(t, "thread_name", process->pid, thread->tid, thread->name);
+    }
 }
 
-int export_trace_json(const struct ownperf_profile *p, FILE *out)
+int export_trace_json(const struct ownperf_profile *profile, FILE *out)
 {
-    scoped_free struct timeline *t = calloc(1, sizeof *t);
-    scoped_free char *summary = summary_text(p);
-    if (!t || !summary)
+    scoped_free char *summary = summary_text(profile);
+    if (!summary)
         return fail_memory();
-    t->span_consumer = (struct span_consumer){on_point, on_span, on_unfinished};
-    t->consumer.accept = on_event;
-    t->profile = p;
-    t->out = out;
+    struct ownperf_profile view = profile_view_of(profile, profile_plain_measure(profile));
+    struct trace_export t = {{on_point, on_span, on_unfinished}, {on_event}, &view, .out = out};
+    json_start(&t.json, out, 0);
+    json_open_object(&t.json, NULL);
+    json_open_array(&t.json, "traceEvents");
+    put_heading(&t, summary);
 
-    fputs(
-        "{\"traceEvents\":[\n{\"ph\":\"M\",\"name\":\"ownperf\",\"pid\":0,\"args\":{\"summary\":\"",
-        out);
-    put_bytes(t, summary);
-    fputs("\"}}", out);
-    put_names(t);
-    int err = reader_play(p->reader, &t->consumer, NULL)
-                  ?: span_pairs_play(p, &t->span_consumer) ?: syscalls_play(p, put_syscall, t);
-    err = err ?: pt_decode_timeline(p, out);
-    fputs("\n],\"displayTimeUnit\":\"ns\"}\n", out);
-    map_free(&t->threads.by_tid);
-    return err ?: t->out_of_memory ? fail_memory() : 0;
+    int err = reader_play(view.reader, &t.consumer, NULL);
+    map_free(&t.threads.by_tid);
+    err = err ?: span_pairs_play(&view, &t.span_consumer);
+    err = err ?: syscalls_play(&view, put_syscall, &t);
+    json_flush(&t.json);
+    err = err ?: pt_decode_timeline(&view, out);
+
+    json_newline(&t.json);
+    json_close(&t.json);
+    json_put_string(&t.json, "displayTimeUnit", "ns");
+    json_close(&t.json);
+    json_finish(&t.json);
+    return err;
 }

@@ -264,6 +264,8 @@ static int play_file(struct reader *r, const struct file *file, struct pass *pas
                         "%s is corrupt: the packet at byte %lld of \"%s\" is damaged. "
                         "To keep what precedes it, run: ownperf repair %s",
                         r->path, offset, path.text, r->path);
+        if (err == -ECANCELED)
+            return err;
         if (err == -EBADMSG)
             return fail(EBADMSG, "%s is corrupt: the packet at byte %lld holds an invalid event",
                         joined(r->path, r->parts.at[file->part].name).text, offset);

@@ -3,7 +3,7 @@
  * A recording that was cut off plays up to its last whole packets, and so lacks EVENT_END. One that
  * is still being written plays as it was when opened. A directory of pieces plays as one recording:
  * that of the latest run. A consumer returns -EBADMSG, with no message, for an event that makes no
- * sense. */
+ * sense, and -ECANCELED to stop early. */
 #pragma once
 
 #include "base/progress.h"

@@ -191,6 +191,16 @@ static int visit(void *context, const struct ownperf_call *call)
     return 0;
 }
 
+static int visit_sample(void *context, const struct ownperf_sample *sample)
+{
+    CHECK(sample->depth && sample->start <= sample->end);
+    for (uint64_t i = 0; i < sample->depth; i++)
+        *(size_t *)context += strlen(sample->stack[i]);
+    for (uint64_t i = 0; i < sample->label_count; i++)
+        *(size_t *)context += strlen(sample->label_keys[i]) + strlen(sample->label_values[i]);
+    return 0;
+}
+
 /* What loads can be written in any form. Only a function or span that is asked for may be absent.
  */
 static void report(const struct ownperf_profile *p, uint64_t rows)
@@ -215,6 +225,7 @@ static void report(const struct ownperf_profile *p, uint64_t rows)
     OK(ownperf_profile_describe(
         p, &(struct ownperf_profile_info){sizeof(struct ownperf_profile_info)}));
     OK(ownperf_profile_visit(p, visit, &(size_t){0}));
+    OK(ownperf_profile_visit_samples(p, visit_sample, &(size_t){0}));
 }
 
 static void export(const struct ownperf_profile *p)

@@ -156,6 +156,7 @@ VISITOR(call, item->function)
 VISITOR(finding, item->feature)
 VISITOR(listed_event, !item->info || item->info->size == sizeof *item->info)
 VISITOR(region_row, item->calls == 1)
+VISITOR(sample, item->depth)
 VISITOR(shared_total, item->info->size == sizeof *item->info)
 VISITOR(tracepoint, item->name)
 
@@ -179,6 +180,7 @@ static void check_visits(void)
     CHECK_VISIT(ownperf_doctor_visit(visit_finding, &visits));
     CHECK_VISIT(ownperf_events_visit("*-clock", visit_listed_event, &visits));
     CHECK_VISIT(ownperf_profile_visit(loaded, visit_call, &visits));
+    CHECK_VISIT(ownperf_profile_visit_samples(loaded, visit_sample, &visits));
     CHECK_VISIT(ownperf_regions_visit(counters, visit_region_row, &visits));
     CHECK_VISIT(ownperf_trace_visit(visit_tracepoint, &visits));
     ownperf_counters_close(counters);
