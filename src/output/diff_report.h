@@ -3,7 +3,6 @@
 #pragma once
 
 #include "analysis/diff.h"
-#include "output/json.h"
 #include "output/json_writer.h"
 
 const char *diff_verdict_name(enum verdict verdict);
@@ -40,7 +39,3 @@ int diff_write_html(const struct diff *diff, FILE *out);
 /* The members "totals" and "spans" of the JSON, the latter with the first `count`. */
 void diff_put_totals(struct json_writer *j, const struct diff *diff);
 void diff_put_spans(struct json_writer *j, const struct diff *diff, size_t count);
-
-json_t *diff_finite_json(double value);
-json_t *diff_totals_json(const struct diff *diff);
-json_t *diff_spans_json(const struct diff *diff, size_t count);

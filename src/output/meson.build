@@ -1,6 +1,5 @@
 full_sources += files(
   'cpuprofile.c',
-  'diff_json.c',
   'diff_report.c',
   'diff_summary.c',
   'diff_tables.c',
@@ -11,7 +10,6 @@ full_sources += files(
   'html_page.c',
   'html_spans.c',
   'inspect.c',
-  'json_stream.c',
   'json_writer.c',
   'pprof.c',
   'report.c',

@@ -38,10 +38,10 @@ void summarize_syscalls(const struct ownperf_profile *p, FILE *out)
         fprintf(out, "The filters keep %" PRIu64 " of the system calls.\n", s->kept);
 }
 
-static void print_stack(struct stack_walk walk, int most, FILE *out)
+static void print_stack(struct line_walk walk, int most, FILE *out)
 {
     const char *name;
-    for (int i = 0; i <= most && (name = stack_next(&walk)); i++)
+    for (int i = 0; i <= most && (name = next_function_name(&walk)); i++)
         fprintf(out, "%s%s", i ? " < " : "", i < most ? name : "...");
     fputc('\n', out);
 }
@@ -54,7 +54,7 @@ static void put_stack(const struct ownperf_profile *p, struct json_writer *j, ui
     }
     const char *name;
     json_open_array(j, "stack");
-    for (struct stack_walk walk = {p, stack}; (name = stack_next(&walk));)
+    for (struct line_walk walk = {&p->code, stack}; (name = next_function_name(&walk));)
         json_put_string(j, NULL, name);
     json_close(j);
 }
@@ -172,7 +172,7 @@ static void put_slow_call(const struct report *r, struct table *t,
     fprintf(t->out, "%s\n", syscall_format(p, call, text));
     if (call->stack) {
         fprintf(t->out, "%22sfrom ", "");
-        print_stack((struct stack_walk){p, call->stack}, USER_FRAMES_SHOWN, t->out);
+        print_stack((struct line_walk){&p->code, call->stack}, USER_FRAMES_SHOWN, t->out);
     }
     print_kernel(p, call->samples, call->sample_count, 10, t->out);
 }

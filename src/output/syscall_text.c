@@ -77,24 +77,16 @@ const char *syscall_format(const struct ownperf_profile *p, const struct profile
     return text;
 }
 
-const char *stack_next(struct stack_walk *walk)
+const char *next_function_name(struct line_walk *walk)
 {
-    const struct ownperf_profile *p = walk->profile;
-    for (; walk->stack; walk->stack = p->code.stacks.at[walk->stack].parent, walk->lines_done = 0) {
-        const struct profile_frame *frame =
-            &p->code.frames.at[p->code.stacks.at[walk->stack].frame];
-        if (walk->lines_done < frame->line_count) {
-            uint32_t line = frame->first_line + frame->line_count - ++walk->lines_done;
-            return p->code.functions.at[p->code.lines.at[line].function].name;
-        }
-    }
-    return NULL;
+    const struct profile_line *line = line_walk_next(walk);
+    return line ? walk->code->functions.at[line->function].name : NULL;
 }
 
-struct stack_walk kernel_walk(const struct ownperf_profile *p, uint32_t stack, bool waiting)
+struct line_walk kernel_walk(const struct ownperf_profile *p, uint32_t stack, bool waiting)
 {
-    struct stack_walk walk = {p, stack}, ahead = walk;
-    for (const char *name; waiting && (name = stack_next(&ahead)); walk = ahead) {
+    struct line_walk walk = {&p->code, stack}, ahead = walk;
+    for (const char *name; waiting && (name = next_function_name(&ahead)); walk = ahead) {
         name += strspn(name, "_");
         if (strncmp(name, "schedule", 8) != 0 && strncmp(name, "io_schedule", 11) != 0)
             break;
@@ -104,6 +96,6 @@ struct stack_walk kernel_walk(const struct ownperf_profile *p, uint32_t stack, b
 
 const char *kernel_function(const struct ownperf_profile *p, uint32_t stack, bool waiting)
 {
-    struct stack_walk walk = kernel_walk(p, stack, waiting);
-    return stack_next(&walk) ?: "[kernel]";
+    struct line_walk walk = kernel_walk(p, stack, waiting);
+    return next_function_name(&walk) ?: "[kernel]";
 }

@@ -21,14 +21,9 @@ const char *syscall_error(const struct profile_syscall *call);
 /* "whole", "no_start", "no_return", "unfinished" or "end_lost". */
 const char *syscall_state(uint8_t flags);
 
-/* The names of a stack's functions, innermost first, and then NULL. Set the first two fields. */
-struct stack_walk {
-    const struct ownperf_profile *profile;
-    uint32_t stack, lines_done;
-};
-
-const char *stack_next(struct stack_walk *walk);
+/* NULL after the outermost. */
+const char *next_function_name(struct line_walk *walk);
 
 /* A walk that starts at what a kernel stack was doing: for one that waits, above the scheduler. */
-struct stack_walk kernel_walk(const struct ownperf_profile *p, uint32_t stack, bool waiting);
+struct line_walk kernel_walk(const struct ownperf_profile *p, uint32_t stack, bool waiting);
 const char *kernel_function(const struct ownperf_profile *p, uint32_t stack, bool waiting);

@@ -37,5 +37,5 @@ foreach name, more : targets
   endforeach
   executable('fuzz-' + name, name + '.c', more[0], include_directories: test_include,
              link_whole: fuzzing, link_with: [collecting, full_internal, core_internal],
-             link_args: flags, dependencies: full_deps)
+             link_args: flags, dependencies: [full_deps, jansson])
 endforeach

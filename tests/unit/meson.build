@@ -8,6 +8,6 @@ if get_option('command')
   foreach name : ['json_writer', 'table',
                   'code_map', 'cpu_ledger', 'map', 'ring', 'stacks', 'symtab', 'unwind']
     executable('test-' + name, name + '.c', include_directories: test_include,
-               link_with: [full_internal, core_internal], dependencies: full_deps)
+               link_with: [full_internal, core_internal], dependencies: [full_deps, jansson])
   endforeach
 endif

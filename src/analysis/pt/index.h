@@ -1,1 +1,0 @@
-#include "analysis/pt_index.h"

@@ -1,1 +1,0 @@
-#include "output/pt_decode.h"
