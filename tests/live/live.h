@@ -19,10 +19,17 @@ static uint64_t flags;
 static const char *engine_name;
 static char **arguments; /* after the scenario's name */
 
+/* By default a perf ring lasts 64 ms. With small samples, it outlasts a stall of the collector. */
+static inline uint64_t stack_bytes(void)
+{
+    return engine == OWNPERF_ENGINE_PERF ? 16 << 10 : 0;
+}
+
 static inline struct ownperf_profile *start_at(const char *title, int rate)
 {
     struct ownperf_profile *profile;
-    struct ownperf_profile_options options = {sizeof options, flags, engine, .rate = rate};
+    struct ownperf_profile_options options = {sizeof options, flags, engine, .rate = rate,
+                                              .stack_bytes = stack_bytes()};
     OK(ownperf_profile_start(title, &options, &profile));
     return profile;
 }

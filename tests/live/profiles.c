@@ -302,7 +302,8 @@ static void runtime(void)
 static void recording(void)
 {
     struct ownperf_recording *r;
-    struct ownperf_recording_options o = {sizeof o, .engine = engine, .rate = 500};
+    struct ownperf_recording_options o = {sizeof o, .engine = engine, .rate = 500,
+                                          .stack_bytes = stack_bytes()};
     OK(ownperf_recording_start("self.data", &o, &r));
     first(150);
     struct ownperf_profile *tapped, *own = start_at("own", 0);
@@ -372,7 +373,8 @@ static void other_process(void)
 {
     pid_t pid;
     struct ownperf_recording *r;
-    struct ownperf_recording_options o = {sizeof o, .engine = engine, .rate = 200};
+    struct ownperf_recording_options o = {sizeof o, .engine = engine, .rate = 200,
+                                          .stack_bytes = stack_bytes()};
     OK(ownperf_recording_spawn(NULL, (char *[]){program_invocation_name, "auto", "spin", NULL}, &o,
                                &pid, &r));
     struct ownperf_profile *p;
