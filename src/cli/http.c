@@ -28,6 +28,7 @@ struct http_server {
     const struct http_page *pages;
     void *context;
     int stop_fd;
+    int start_error; /* the errno value that came with a NULL `daemon` */
     _Atomic int answering;
 };
 
@@ -265,6 +266,7 @@ static void *start_daemon(void *argument)
 {
     struct http_server *server = argument;
     ownperf_thread_housekeeping();
+    errno = 0;
     /* clang-format off */
     server->daemon = mhd.start_daemon(
         MHD_USE_THREAD_PER_CONNECTION | MHD_USE_POLL_INTERNAL_THREAD | MHD_USE_ITC, 0, NULL, NULL,
@@ -276,7 +278,30 @@ static void *start_daemon(void *argument)
         MHD_OPTION_CONNECTION_TIMEOUT, (unsigned)HTTP_IDLE_SECONDS,
         MHD_OPTION_END);
     /* clang-format on */
+    server->start_error = errno;
     return NULL;
+}
+
+/* Returns 0 or an errno value. */
+static int start(struct http_server *server)
+{
+    server->stop_fd = eventfd(0, EFD_CLOEXEC);
+    if (server->stop_fd < 0)
+        return errno;
+
+    sigset_t all, before;
+    pthread_t thread;
+    sigfillset(&all);
+    pthread_sigmask(SIG_SETMASK, &all, &before);
+    int code = pthread_create(&thread, NULL, start_daemon, server);
+    pthread_sigmask(SIG_SETMASK, &before, NULL);
+    if (code)
+        return code;
+    pthread_join(thread, NULL);
+    if (server->daemon)
+        return 0;
+    /* A failure of libmicrohttpd's pthread_create() need not set errno. */
+    return server->start_error ?: EAGAIN;
 }
 
 struct http_server *http_start(const struct listener *listener, const struct http_page *pages,
@@ -284,19 +309,11 @@ struct http_server *http_start(const struct listener *listener, const struct htt
 {
     struct http_server *server = malloc(sizeof *server);
     if (server)
-        *server = (struct http_server){NULL, listener, pages, context, eventfd(0, EFD_CLOEXEC), 0};
-
-    sigset_t all, before;
-    pthread_t thread;
-    sigfillset(&all);
-    pthread_sigmask(SIG_SETMASK, &all, &before);
-    if (server && server->stop_fd >= 0 && !pthread_create(&thread, NULL, start_daemon, server))
-        pthread_join(thread, NULL);
-    pthread_sigmask(SIG_SETMASK, &before, NULL);
-    if (server && server->daemon)
+        *server = (struct http_server){.listener = listener, .pages = pages, .context = context};
+    int code = server ? start(server) : ENOMEM;
+    if (!code)
         return server;
-
-    cli_fail(0, "cannot serve %s: out of memory, threads or descriptors.", listener->url);
+    cli_fail(0, "cannot serve %s: %s", listener->url, strerror(code));
     http_stop(server);
     return NULL;
 }

@@ -78,6 +78,11 @@ static char *split_host(char *text, char **port)
     return text + 1;
 }
 
+static const char *resolver_error(int code)
+{
+    return code == EAI_SYSTEM ? strerror(errno) : gai_strerror(code);
+}
+
 static bool resolve(struct listener *l, struct addrinfo **found)
 {
     char text[HOST_MAX], *port, *host = text;
@@ -98,7 +103,8 @@ static bool resolve(struct listener *l, struct addrinfo **found)
     /* A resolver may know "localhost" as ::1 alone, or not at all. */
     const char *name = strcasecmp(l->host, "localhost") ? l->host : "127.0.0.1";
     int code = getaddrinfo(*name ? name : NULL, port, &hints, found);
-    return !code || cli_fail(false, "cannot listen on \"%s\": %s.", l->address, gai_strerror(code));
+    return !code ||
+           cli_fail(false, "cannot listen on \"%s\": %s.", l->address, resolver_error(code));
 }
 
 static bool is_loopback(const struct sockaddr *address)
@@ -150,16 +156,21 @@ static bool bind_first(struct listener *l, const struct addrinfo *found)
                                   l->fd == -EADDRINUSE || l->fd == -EACCES ? "port" : "address");
 }
 
-static void set_url(struct listener *l)
+static bool set_url(struct listener *l)
 {
     struct sockaddr_storage address = {0};
     socklen_t size = sizeof address;
     char host[80] = "", port[8] = "";
-    getsockname(l->fd, (struct sockaddr *)&address, &size);
-    getnameinfo((struct sockaddr *)&address, size, host, sizeof host, port, sizeof port,
-                NI_NUMERICHOST | NI_NUMERICSERV);
+    if (getsockname(l->fd, (struct sockaddr *)&address, &size))
+        return cli_fail(false, "cannot tell which address \"%s\" has got: %m", l->address);
+    int code = getnameinfo((struct sockaddr *)&address, size, host, sizeof host, port, sizeof port,
+                           NI_NUMERICHOST | NI_NUMERICSERV);
+    if (code)
+        return cli_fail(false, "cannot tell which address \"%s\" has got: %s", l->address,
+                        resolver_error(code));
     snprintf(l->url, sizeof l->url, strchr(host, ':') ? "http://[%s]:%s" : "http://%s:%s", host,
              port);
+    return true;
 }
 
 bool listener_open(struct listener *l)
@@ -174,9 +185,7 @@ bool listener_open(struct listener *l)
     if (found)
         freeaddrinfo(found);
     unsetenv(TOKEN_VARIABLE);
-    if (good)
-        set_url(l);
-    return good;
+    return good && set_url(l);
 }
 
 /* Takes as long wherever the two differ. */

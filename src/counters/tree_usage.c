@@ -39,9 +39,12 @@ static int add_thread(void *threads, uint32_t tid)
 int process_threads(pid_t process, thread_list *threads)
 {
     threads->count = 0;
-    int err = proc_visit_threads(process, add_thread, threads);
+    /* proc_visit_threads() would take a process that is hidden from us for one that has gone. */
+    char path[PROC_PATH_MAX];
+    scoped_fd int folder = proc_open(process, PROC_WHOLE, "task");
+    int err = folder < 0 ? folder : proc_visit_folder(folder, add_thread, threads);
     vec_sort(threads, by_id);
-    return fail_reading(err, "the list of threads in /proc");
+    return proc_is_gone(err) ? 0 : fail_reading(err, proc_path(path, process, PROC_WHOLE, "task"));
 }
 
 static void add(struct kernel_usage *sum, struct kernel_usage more)
