@@ -4,7 +4,6 @@ if not get_option('command')
   subdir_done()
 endif
 
-jansson = dependency('jansson')
 full_sources += files(
   'intern.c', 'map.c', 'memory_stream.c', 'output_file.c', 'shortage.c', 'text.c', 'vec.c')
-full_deps += [jansson, dependency('zlib'), cc.find_library('unistring', has_headers: 'unistr.h')]
+full_deps += [dependency('zlib'), cc.find_library('unistring', has_headers: 'unistr.h')]

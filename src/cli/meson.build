@@ -5,6 +5,7 @@ cli_sources += files(
   'reading.c', 'record.c', 'record_syscalls.c', 'repair.c', 'report.c', 'serve.c',
   'share.c', 'stat.c', 'stat_report.c', 'stat_shared.c', 'supervise.c')
 cli_sources += files('self_test.c', 'self_test_cases.c')
+jansson = dependency('jansson')
 cli_deps += [jansson, threads, cc.find_library('m')]
 
 # libmicrohttpd is loaded when a server starts, so the build needs only its header.
