@@ -35,9 +35,10 @@ int definitions_add(struct definitions *d, const struct event *event)
         return add_stacks(d, event);
 
     uint32_t offset = d->log.bytes.count;
-    if (role->role == ROLE_DEFINES)
-        return event_log_add(&d->log, event)
-                   ?: vec_push(&d->of[what].all, (union definition){.offset = offset});
+    if (role->role == ROLE_DEFINES) {
+        int err = event_log_add(&d->log, event);
+        return err ?: vec_push(&d->of[what].all, (union definition){.offset = offset});
+    }
     union definition *subject = find(d, what, *event_number(event, role->subject.offset));
     int err = subject ? event_log_add(&d->log, event) : 0;
     if (subject && !err)
@@ -130,9 +131,10 @@ static uint32_t define(const struct translation *t, enum numbered what, uint32_t
 
 static uint32_t translate(const struct translation *t, enum numbered what, uint32_t number)
 {
-    return own_number(t, what, number)
-               ?: what == NUMBERED_STACK ? define_stack(t, number)
-                                         : define(t, what, number);
+    uint32_t own = own_number(t, what, number);
+    if (own)
+        return own;
+    return what == NUMBERED_STACK ? define_stack(t, number) : define(t, what, number);
 }
 
 bool definitions_translate(struct definitions *d, struct numbering *numbering, struct output *out,

@@ -1,5 +1,6 @@
-/* The definitions that the collector has made, kept so that each late consumer can be sent just
- * those that it needs, when it first needs them, under numbers of its own. */
+/* A definition is an event that gives a number to a module, function, frame, stack or system call.
+ * They are kept here, so that each subscriber (fanout.h) can be sent just those that it needs, when
+ * it first needs them, under numbers of its own. */
 #pragma once
 
 #include "base/map.h"
@@ -40,7 +41,7 @@ int definitions_add(struct definitions *definitions, const struct event *event);
 int definitions_skip(struct definitions *definitions, const struct event *event);
 
 /* Give the event the consumer's numbers, after emitting the definitions that it lacks. False if
- * one has been forgotten, or the event amends something that the consumer has not been told of. */
+ * one has been forgotten, or the event amends something that the consumer has not been sent. */
 bool definitions_translate(struct definitions *definitions, struct numbering *numbering,
                            struct output *out, struct event *event);
 

@@ -1,4 +1,5 @@
-/* Each check tries the real thing, as far as it can without a program to record. */
+/* `ownperf doctor`: what works on this machine. Each check tries the real thing, as far as it can
+ * without a program to record. */
 #include <ownperf/doctor.h>
 #include <ownperf/shared.h>
 #include <string.h>
@@ -19,14 +20,14 @@
 #include "sources/timer/source.h"
 #include "symbols/debug_file.h"
 
-struct note {
+struct advice {
     char detail[ERROR_TEXT_MAX];
     char remedy[256];
 };
 
-#define SAY(field, ...) snprintf(note->field, sizeof note->field, __VA_ARGS__)
+#define SAY(field, ...) snprintf(advice->field, sizeof advice->field, __VA_ARGS__)
 
-static enum ownperf_verdict denied(struct note *note, const char *consequence)
+static enum ownperf_verdict denied(struct advice *advice, const char *consequence)
 {
     struct denial denial = perf_denial(perf_probe(false));
     SAY(detail, "%s; %s", denial.cause, consequence);
@@ -34,11 +35,11 @@ static enum ownperf_verdict denied(struct note *note, const char *consequence)
     return OWNPERF_VERDICT_UNAVAILABLE;
 }
 
-static enum ownperf_verdict check_perf(struct note *note)
+static enum ownperf_verdict check_perf(struct advice *advice)
 {
     long limit = 0;
     if (perf_probe(false))
-        return denied(note, "record uses the timer engine instead");
+        return denied(advice, "record uses the timer engine instead");
     machine_sysctl("perf_event_max_sample_rate", &limit);
     if (limit >= OWNPERF_RATE_MAX) {
         SAY(detail, "samples any program at up to %d Hz", OWNPERF_RATE_MAX);
@@ -49,7 +50,7 @@ static enum ownperf_verdict check_perf(struct note *note)
     return OWNPERF_VERDICT_LIMITED;
 }
 
-static enum ownperf_verdict check_timer(struct note *note)
+static enum ownperf_verdict check_timer(struct advice *advice)
 {
     char library[PATH_MAX];
     struct statvfs space;
@@ -71,11 +72,11 @@ static enum ownperf_verdict check_timer(struct note *note)
     return OWNPERF_VERDICT_LIMITED;
 }
 
-static enum ownperf_verdict check_attach(struct note *note)
+static enum ownperf_verdict check_attach(struct advice *advice)
 {
     struct rlimit files = {0};
     if (perf_probe(false))
-        return denied(note, "start the program under `ownperf record --` instead");
+        return denied(advice, "start the program under `ownperf record --` instead");
     getrlimit(RLIMIT_NOFILE, &files);
     unsigned long long threads = files.rlim_max / sysconf(_SC_NPROCESSORS_ONLN);
     SAY(detail, "%s processes of up to about %llu threads", geteuid() ? "your own" : "all",
@@ -109,10 +110,10 @@ static int try_rings(unsigned long long *ring_bytes, unsigned *stack_bytes)
     return err;
 }
 
-static enum ownperf_verdict check_rings(struct note *note)
+static enum ownperf_verdict check_rings(struct advice *advice)
 {
     if (perf_probe(false))
-        return denied(note, "the timer engine needs none");
+        return denied(advice, "the timer engine needs none");
 
     unsigned long long size = 0;
     unsigned stack = 0;
@@ -127,10 +128,10 @@ static enum ownperf_verdict check_rings(struct note *note)
     return size >= 1 << 20 ? OWNPERF_VERDICT_WORKS : OWNPERF_VERDICT_LIMITED;
 }
 
-static enum ownperf_verdict check_kernel_frames(struct note *note)
+static enum ownperf_verdict check_kernel_frames(struct advice *advice)
 {
     if (perf_probe(false))
-        return denied(note, "system time is charged to the function that made the call");
+        return denied(advice, "system time is charged to the function that made the call");
     if (perf_probe(true)) {
         SAY(detail, "system time goes to the function that made the call, without the kernel's "
                     "functions; in static and Go programs it is a row of its thread");
@@ -148,7 +149,7 @@ static enum ownperf_verdict check_kernel_frames(struct note *note)
     return OWNPERF_VERDICT_LIMITED;
 }
 
-static enum ownperf_verdict check_pt(struct note *note)
+static enum ownperf_verdict check_pt(struct advice *advice)
 {
     const char *remedy;
     if (pt_check(&remedy)) {
@@ -161,7 +162,7 @@ static enum ownperf_verdict check_pt(struct note *note)
     return OWNPERF_VERDICT_LIMITED;
 }
 
-static enum ownperf_verdict check_decoding(struct note *note)
+static enum ownperf_verdict check_decoding(struct advice *advice)
 {
     if (pt_decode_check()) {
         SAY(detail, "ownperf was built without libipt");
@@ -172,7 +173,7 @@ static enum ownperf_verdict check_decoding(struct note *note)
     return OWNPERF_VERDICT_WORKS;
 }
 
-static enum ownperf_verdict check_debuginfod(struct note *note)
+static enum ownperf_verdict check_debuginfod(struct advice *advice)
 {
     const char *servers = getenv("DEBUGINFOD_URLS"), *lack = debug_file_cannot_download();
     if (lack) {
@@ -188,15 +189,15 @@ static enum ownperf_verdict check_debuginfod(struct note *note)
     return OWNPERF_VERDICT_UNAVAILABLE;
 }
 
-static enum ownperf_verdict check_hardware(struct note *note)
+static enum ownperf_verdict check_hardware(struct advice *advice)
 {
     struct ownperf_counters *counters;
     struct ownperf_event_info info = {.size = sizeof info};
-    int err = ownperf_counters_open("instructions:u", NULL, &counters)
-                  ?: ownperf_counters_describe(counters, 0, &info);
+    int err = ownperf_counters_open("instructions:u", NULL, &counters);
+    err = err ?: ownperf_counters_describe(counters, 0, &info);
     ownperf_counters_close(counters);
     if (err == -EACCES && perf_probe(false))
-        return denied(note, "only shared counters can reach the PMU");
+        return denied(advice, "only shared counters can reach the PMU");
     if (err == -ENOENT) {
         SAY(detail, "this machine exposes none, as is usual in a VM; software events work");
         SAY(remedy, "use bare metal, or turn on the hypervisor's virtual PMU");
@@ -213,33 +214,33 @@ static enum ownperf_verdict check_hardware(struct note *note)
     return err ? OWNPERF_VERDICT_UNAVAILABLE : OWNPERF_VERDICT_LIMITED;
 }
 
-static enum ownperf_verdict check_syscalls(struct note *note)
+static enum ownperf_verdict check_syscalls(struct advice *advice)
 {
     if (!tracefs_check()) {
         SAY(detail, "--syscalls and --kernel-trace=samples work");
         return OWNPERF_VERDICT_WORKS;
     }
     SAY(detail, "%s", ownperf_error());
-    for (char *end; (end = strchr(note->detail, '\n'));)
+    for (char *end; (end = strchr(advice->detail, '\n'));)
         *end = ' ';
     return OWNPERF_VERDICT_UNAVAILABLE;
 }
 
 static int list_shared(void *context, const struct ownperf_shared_total *total)
 {
-    struct note *note = context;
-    size_t used = strlen(note->detail);
+    struct advice *advice = context;
+    size_t used = strlen(advice->detail);
     if (!total->cgroup)
-        snprintf(note->detail + used, sizeof note->detail - used, "%s %s", total->event ? "," : "",
-                 total->info->name);
+        snprintf(advice->detail + used, sizeof advice->detail - used, "%s %s",
+                 total->event ? "," : "", total->info->name);
     return 0;
 }
 
-static enum ownperf_verdict check_shared(struct note *note)
+static enum ownperf_verdict check_shared(struct advice *advice)
 {
     const char *path = shared_default_path();
     SAY(detail, "the leader at %s counts", path);
-    int err = ownperf_shared_visit(path, NULL, list_shared, note);
+    int err = ownperf_shared_visit(path, NULL, list_shared, advice);
     if (!err)
         return OWNPERF_VERDICT_WORKS;
     if (err == -ENOTCONN && !leader_check()) {
@@ -259,7 +260,7 @@ int ownperf_doctor_visit(int (*visit)(void *context, const struct ownperf_findin
 {
     static const struct {
         const char *feature;
-        enum ownperf_verdict (*check)(struct note *note);
+        enum ownperf_verdict (*check)(struct advice *advice);
     } checks[] = {
         {"perf engine", check_perf},
         {"timer engine", check_timer},
@@ -275,10 +276,10 @@ int ownperf_doctor_visit(int (*visit)(void *context, const struct ownperf_findin
     };
     int result = 0;
     for (size_t i = 0; !result && i < COUNT_OF(checks); i++) {
-        struct note note = {"", ""};
-        struct ownperf_finding found = {sizeof found, checks[i].feature, checks[i].check(&note),
-                                        note.detail};
-        found.remedy = found.verdict == OWNPERF_VERDICT_WORKS ? "" : note.remedy;
+        struct advice advice = {"", ""};
+        struct ownperf_finding found = {sizeof found, checks[i].feature, checks[i].check(&advice),
+                                        advice.detail};
+        found.remedy = found.verdict == OWNPERF_VERDICT_WORKS ? "" : advice.remedy;
         result = visit(context, &found);
     }
     return result;

@@ -24,7 +24,7 @@ struct subscriber {
     LIST_ENTRY(subscriber) link;
     uint64_t begin;
     struct numbering numbering;
-    struct map threads;     /* that it has been told of */
+    struct map threads;     /* that it has had an EVENT_THREAD for */
     struct map time_before; /* by process */
     uint64_t system_before;
     uint64_t position, mark, random; /* for thinning */

@@ -15,7 +15,7 @@
 /* What a killed recorder can lose. */
 #define FLUSH_INTERVAL (250 * NS_PER_MS)
 #define METRICS_INTERVAL NS_PER_S /* in its place, where nothing is written */
-/* The writer process cuts pieces at the time that it was last told. */
+/* The writer process cuts pieces at the time that it was last sent. */
 #define PIECES_INTERVAL (20 * NS_PER_MS)
 #define UNWATCHED_INTERVAL (10 * NS_PER_MS)
 
@@ -267,7 +267,7 @@ static bool notice_lost_descriptors(struct ownperf_recording *r)
 struct polls {
     VEC(struct pollfd) all;
     uint64_t sources_began; /* tells whether they have been opened again since */
-    bool blind;             /* to some of their descriptors */
+    bool has_dropped;       /* some of their descriptors, so a timer must do instead */
 };
 
 /* Anew each time, since the sources may have been replaced. */
@@ -301,14 +301,15 @@ static void drop_hung_up(struct source_set *sources, struct polls *polls)
     for (size_t i = 0; i < sources->wake_fds.count; i++)
         if (polls->all.at[POLL_SOURCES + i].revents & (POLLHUP | POLLNVAL)) {
             sources->wake_fds.at[i] = -1;
-            polls->blind = true;
+            polls->has_dropped = true;
         }
 }
 
 static void wait_for_more(struct ownperf_recording *r, struct polls *polls, uint64_t wait)
 {
     struct output *out = &r->collector->out;
-    bool is_watched = !polls->blind && (r->process_fd >= 0 || r->request.target.includes_caller);
+    bool is_watched =
+        !polls->has_dropped && (r->process_fd >= 0 || r->request.target.includes_caller);
     struct timespec timeout = clock_timespec(is_watched ? wait : least(wait, UNWATCHED_INTERVAL));
     if (out->error || output_failed(out, list_descriptors(r, polls)))
         return;

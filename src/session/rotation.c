@@ -5,7 +5,7 @@
 #include "recording/await_writer.h"
 #include "session/recorder.h"
 
-/* A piece is due to end at one share, so removing one costs little of the history. */
+/* A piece is due to end at one share of `disk_bytes`, so that removing it loses little. */
 enum {
     SHARES_IN_BUDGET = 8
 };
@@ -27,7 +27,7 @@ static int next_piece(void *context)
                       : writer_next_piece(rotation->recording->request.writer);
 }
 
-static int reveal_piece(struct rotation *rotation)
+static int commit_piece(struct rotation *rotation)
 {
     struct ownperf_recording *r = rotation->recording;
     struct output *out = &r->collector->out;
@@ -53,7 +53,7 @@ static int after_traced_packet(struct trace_watcher *self, const struct stream *
     if (err)
         return err;
     recorder_admit(r, &rotation->subscriber, rotation->subscriber.out.time);
-    return reveal_piece(rotation);
+    return commit_piece(rotation);
 }
 
 static int check_options(const struct ownperf_recording_options *o, const char *directory)
@@ -113,8 +113,9 @@ uint64_t rotation_check(struct rotation *rotation)
     /* So that traced events go into the piece that has their samples. It may make the cut. */
     if (!time_left(rotation))
         sources_poll(&r->sources, true);
-    if (!time_left(rotation) && !out->error)
-        output_failed(out, recorder_renew(r, &rotation->subscriber, next_piece, rotation)
-                               ?: reveal_piece(rotation));
+    if (!time_left(rotation) && !out->error) {
+        int err = recorder_renew(r, &rotation->subscriber, next_piece, rotation);
+        output_failed(out, err ?: commit_piece(rotation));
+    }
     return time_left(rotation);
 }

@@ -8,7 +8,7 @@
 #include "base/scope.h"
 #include "os/cpus.h"
 #include "session/recorder.h"
-#include "sources/trace/tracing.h"
+#include "sources/trace/source.h"
 
 enum {
     KNOWN_FLAGS = OWNPERF_RECORDING_WALL | OWNPERF_RECORDING_FLIGHT_RECORDER |

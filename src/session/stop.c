@@ -1,14 +1,14 @@
-/* The ends of a recording: ownperf_recording_stop(), exit() and fork(). */
+/* The ways in which a recording ends: ownperf_recording_stop(), exit() and fork(). */
 #include <sys/socket.h>
 
 #include "agent/trace/protocol.h"
 #include "os/fork.h"
 #include "session/recorder.h"
-#include "sources/trace/tracing.h"
+#include "sources/trace/source.h"
 
 /* The recording that has this process's tracepoints. */
 static struct ownperf_recording *_Atomic tracing_self;
-static _Atomic uint64_t finisher; /* the process and thread that are ending it, or 0 */
+static _Atomic uint64_t ending_thread; /* the process and thread that are ending it, or 0 */
 
 /* The recordings that the program has a handle of. */
 static LIST_HEAD(, ownperf_recording) handles;
@@ -87,7 +87,7 @@ int recorder_trace_self(struct ownperf_recording *r)
 {
     const struct writer_link *link = r->link_to_writer;
     int err = ownperf_private_trace_join(link ? writer_link_trace_folder(link)
-                                              : tracing_folder(tracing_of(&r->sources)));
+                                              : tracing_of(&r->sources)->host.path);
     r->traces_self = !err;
     if (!err)
         tracing_self = r;
@@ -99,7 +99,7 @@ int recorder_trace_self(struct ownperf_recording *r)
 static bool take_turn(void)
 {
     uint64_t own = map_pair(getpid(), gettid()), holder = 0;
-    while (!atomic_compare_exchange_strong(&finisher, &holder, own)) {
+    while (!atomic_compare_exchange_strong(&ending_thread, &holder, own)) {
         if (holder == own)
             return false;
         if (holder >> 32 == own >> 32) {
@@ -151,7 +151,7 @@ __attribute__((destructor)) static void finish_at_exit(void)
     struct ownperf_recording *r = atomic_exchange(&tracing_self, NULL);
     if (r)
         leave_at_exit(r);
-    finisher = 0;
+    ending_thread = 0;
 }
 
 static int dismantle(void *recording)
@@ -201,7 +201,7 @@ static void end_worker(void *recording)
     if (r->recorder != getpid() || !take_turn())
         return;
     stop_here(r);
-    finisher = 0;
+    ending_thread = 0;
 }
 
 void recorder_detach(struct ownperf_recording *r)
@@ -235,7 +235,7 @@ int ownperf_recording_stop(struct ownperf_recording *r)
         writer_link_free(take_ptr(r->link_to_writer));
     }
     if (has_turn)
-        finisher = 0;
+        ending_thread = 0;
     /* In a forked child the rest may have been in the middle of a change, and is left as it is. */
     if (is_starter)
         recorder_release(r);

@@ -74,12 +74,16 @@ static void start(void)
     struct ownperf_recording_options o = {sizeof o, .tracepoints = secure_getenv("OWNPERF_TRACE"),
                                           .notice = leave_notice, .context = directory};
     choose_directory(directory);
-    int err = variable_bytes("OWNPERF_TRACE_BUFFER", &o.buffer_bytes)
-                  ?: variable_bytes("OWNPERF_TRACE_MEMORY", &o.memory_bytes)
-                  ?: take_choice("OWNPERF_TRACE_MODE", "stream", "flight", OWNPERF_RECORDING_FLIGHT_RECORDER, &o.flags)
-                  ?: take_choice("OWNPERF_TRACE_CLOCK", "cycles", "system", OWNPERF_RECORDING_SYSTEM_CLOCK, &o.flags)
-                  ?: take_signal("OWNPERF_TRACE_SIGNAL", &o.snapshot_signal)
-                  ?: ownperf_recording_start(directory, &o, &recording);
+    int err = variable_bytes("OWNPERF_TRACE_BUFFER", &o.buffer_bytes);
+    err = err ?: variable_bytes("OWNPERF_TRACE_MEMORY", &o.memory_bytes);
+    err = err
+              ?: take_choice("OWNPERF_TRACE_MODE", "stream", "flight",
+                             OWNPERF_RECORDING_FLIGHT_RECORDER, &o.flags);
+    err = err
+              ?: take_choice("OWNPERF_TRACE_CLOCK", "cycles", "system",
+                             OWNPERF_RECORDING_SYSTEM_CLOCK, &o.flags);
+    err = err ?: take_signal("OWNPERF_TRACE_SIGNAL", &o.snapshot_signal);
+    err = err ?: ownperf_recording_start(directory, &o, &recording);
     if (err)
         leave_message(directory, "is not traced", ownperf_error());
     else

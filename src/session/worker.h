@@ -29,10 +29,11 @@ struct worker {
 
     pthread_t thread;
     bool is_running, has_own_table;
-    struct checked_fd tripwire;        /* without one: opened first, and so closed first */
-    struct worker_call *_Atomic calls; /* that wait */
+    /* Without a table of its own: opened first, so a program that closes all closes this first. */
+    struct checked_fd tripwire;
+    struct worker_call *_Atomic calls; /* that wait their turn */
     struct worker_call *current;
-    _Atomic uint32_t bell; /* a futex */
+    _Atomic uint32_t bell; /* a futex, which holds the reasons to wake */
 };
 
 /* Start the thread, and make the first call. Call worker_stop() whether or not this succeeds. */

@@ -1,7 +1,7 @@
-/* A child that is cloned without an exit signal is hidden from wait(), but only until it calls
+/* Starting the writer process.
+ *
+ * A child that is cloned without an exit signal is hidden from wait(), but only until it calls
  * exec. So such a child starts the writer, and ends. The writer then passes to init. */
-#include "session/writer_launch.h"
-
 #include <dlfcn.h>
 #include <string.h>
 #include <sys/prctl.h>
@@ -9,6 +9,7 @@
 
 #include "os/descriptors.h"
 #include "os/fork.h"
+#include "session/writer_link.h"
 #include "session/writer_protocol.h"
 
 enum {

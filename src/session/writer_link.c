@@ -8,7 +8,6 @@
 
 #include "os/clock.h"
 #include "os/descriptors.h"
-#include "session/writer_launch.h"
 #include "session/writer_protocol.h"
 
 enum {

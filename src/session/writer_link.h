@@ -8,6 +8,12 @@
 
 struct writer_link;
 
+/* writer_launch.c. Start the writer process so that the program cannot tell: it gets no SIGCHLD,
+ * and its wait() finds no child. The writer gets `socket`. Sets *keeper to a process that the
+ * caller must wait for with __WCLONE once the writer has ended, or to 0. Threads: one of ours,
+ * which blocks all signals. */
+int writer_launch(int socket, pid_t *keeper);
+
 /* These run on the worker, in the process that starts the recording. */
 
 /* Start the writer, and become a member. The events will be those that `fanout` passes on.

@@ -13,7 +13,7 @@
 #include "session/recorder.h"
 #include "session/writer_protocol.h"
 #include "session/writer_totals.h"
-#include "sources/trace/tracing.h"
+#include "sources/trace/source.h"
 
 #define FLUSH_INTERVAL (250 * NS_PER_MS)
 #define THREAD_REVIEW_INTERVAL (2 * NS_PER_S)
@@ -91,7 +91,7 @@ static void keep_tasks(struct tasks *tasks, const struct event *e)
         snprintf(thread->name, sizeof thread->name, "%s", e->thread.name);
 }
 
-/* No event tells of a thread's end. One is dropped at the second review that misses it, by when
+/* No event reports a thread's end. One is dropped at the second review that misses it, by when
  * its last samples have come. */
 static void review_threads(struct tasks *tasks)
 {
@@ -247,7 +247,7 @@ static void take_messages(struct writer_process *w, unsigned most)
 /* Where a lock ends with its descriptor, only the starter is known to be a member. */
 static bool has_members(const struct writer_process *w)
 {
-    if (!tracing_mappings_hold_locks(w->tracing))
+    if (!w->tracing->mappings_hold_locks)
         return !w->has_hung_up;
     return flock(w->control_fd, LOCK_EX | LOCK_NB) != 0;
 }
@@ -342,7 +342,7 @@ static void run(struct writer_process *w)
 static int open_control(struct writer_process *w)
 {
     char path[CHANNEL_PATH_MAX + sizeof CONTROL_FILE];
-    snprintf(path, sizeof path, "%s/" CONTROL_FILE, tracing_folder(w->tracing));
+    snprintf(path, sizeof path, "%s/" CONTROL_FILE, w->tracing->host.path);
     w->control_fd = open(path, O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
     if (!(w->control = host_map_new(w->control_fd, sizeof *w->control)))
         return fail_errno("cannot share memory through %s", path);
@@ -436,7 +436,7 @@ int ownperf_private_writer_main(int socket)
     own_thread_settle(WRITER_NAME);
 
     int err = open_recording(&w);
-    send_reply(&w, err, err ? "" : tracing_folder(w.tracing));
+    send_reply(&w, err, err ? "" : w.tracing->host.path);
     if (!err)
         run(&w);
     if (w.recording && w.recording->collector)

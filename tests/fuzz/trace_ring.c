@@ -7,7 +7,8 @@
 #include "analysis/profile.h"
 #include "fuzz/fuzz.h"
 #include "os/clock.h"
-#include "sources/trace/state.h"
+#include "sources/source_set.h"
+#include "sources/trace/source.h"
 
 enum {
     SITE = 's',     /* whose size and number are filled in if they are 0 */
@@ -94,32 +95,36 @@ static void act(struct tracing *t, struct cursor input)
             chunks_take_over(ring, &owner, clock_now());
         } else if (p.tag == DRAIN) {
             publish(fd, (struct cursor){input.at, rest.at});
-            tracing_sweep(t);
+            sources_poll(t->source.set, true);
         }
     publish(fd, input);
 }
 
 static void record(struct cursor input)
 {
-    struct ownperf_recording_options options = {.flags = OWNPERF_RECORDING_SYSTEM_CLOCK,
-                                                .tracepoints = "*"};
-    struct writer *writer;
-    struct tracing *t;
-    OK(writer_open("recording", &writer));
-    struct output out = {writer_consumer(writer), clock_now()};
-    OK(tracing_open(&options, writer, &out, &t));
-    EMIT(&out, EVENT_BEGIN, .begin = {"none", "", UNIT_NANOSECONDS});
-    tracing_start(t);
-    act(t, input);
-    tracing_stop(t);
-    out.time = clock_now();
-    EMIT(&out, EVENT_END);
-    output_flush(&out);
-    if (out.error)
-        FAIL("the collector failed with %d: %s", out.error, out.message);
-    OK(writer_commit(writer));
-    tracing_close(t);
-    writer_close(writer);
+    static const struct source_type *const types[] = {&trace_source, NULL};
+    struct recording_request request = {
+        .options = {.flags = OWNPERF_RECORDING_SYSTEM_CLOCK, .tracepoints = "*"}};
+    struct source_set set;
+    struct collector *c = collector_new();
+    struct output *out = &c->out;
+    OK(writer_open("recording", &request.writer));
+    *out = (struct output){writer_consumer(request.writer), clock_now()};
+    OK(sources_init(&set, &request, c));
+    OK(sources_open(&set, types, true));
+    EMIT(out, EVENT_BEGIN, .begin = {"none", "", UNIT_NANOSECONDS});
+    sources_start(&set);
+    act(tracing_of(&set), input);
+    sources_stop(&set);
+    out->time = clock_now();
+    EMIT(out, EVENT_END);
+    output_flush(out);
+    if (out->error)
+        FAIL("the collector failed with %d: %s", out->error, out->message);
+    OK(writer_commit(request.writer));
+    sources_close(&set);
+    writer_close(request.writer);
+    collector_free(c);
 }
 
 /* Keeps the session's directory out of the real /dev/shm. */

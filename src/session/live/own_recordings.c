@@ -66,8 +66,8 @@ static int join_running(void *argument)
     struct ownperf_recording *r = ((struct joining *)argument)->recording;
     struct subscriber *subscriber = ((struct joining *)argument)->subscriber;
     bool faster = !r->ended && subscriber->rate > (uint32_t)r->request.options.rate;
-    return (faster ? recorder_change_rate(r, (int32_t)subscriber->rate) : 0)
-               ?: recorder_join(r, subscriber);
+    int err = faster ? recorder_change_rate(r, (int32_t)subscriber->rate) : 0;
+    return err ?: recorder_join(r, subscriber);
 }
 
 static int join_new(const struct ownperf_recording_options *options, struct subscriber *subscriber,

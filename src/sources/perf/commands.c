@@ -27,7 +27,7 @@ void commands_settle(struct commands *commands, struct tasks *tasks, uint32_t pi
             finish(commands, tasks, &commands->awaited.at[i]);
 }
 
-/* Returns whether there is still hope. */
+/* Returns whether it is worth trying again. */
 static bool try_reading(struct tasks *tasks, struct awaited *a)
 {
     char text[COMMAND_MAX + 1];

@@ -128,11 +128,11 @@ static void on_name(struct perf_source *perf, struct collector *c, uint16_t misc
 static void on_fork(struct perf_source *perf, struct collector *c, struct cursor *in)
 {
     struct task_body body = cursor_read(in, struct task_body);
-    /* The kernel tells of a task that inherits no event, but will never tell of its end. */
+    /* The kernel reports a task that inherits no event, but will never report its end. */
     if (!perf->attr.inherit || (perf->attr.inherit_thread && body.pid != body.parent_pid))
         return;
     const struct process *known = tasks_process(&c->tasks, body.pid);
-    /* A thread with two events tells of its child twice. */
+    /* A thread with two events reports its child twice. */
     if (body.pid != body.parent_pid && (!known || known->parent != body.parent_pid))
         tasks_fork(&c->tasks, body.pid, body.parent_pid);
 

@@ -160,7 +160,7 @@ bool short_tasks_take_late_sample(struct perf_source *perf, struct collector *c,
 {
     const struct ended_thread *ended = find_ended(&perf->short_tasks, tid, cpu);
     if (!ended && tid != UINT32_MAX && proc_thread_lives(pid, tid)) {
-        /* Nothing may tell of its code or its end. */
+        /* No record may come of its code or its end. */
         perf->missed_exits = perf->missed_mappings = true;
         return false;
     }

@@ -37,7 +37,7 @@ struct short_tasks {
     size_t inherited_count;
     uint64_t cgroup_since, cgroup_until; /* the time for which the cgroup's samples count */
     uint64_t next_review, review_interval;
-    /* The cgroup's events also sample a thread's exit, after perf has told of its end. */
+    /* The cgroup's events also sample a thread's exit, after perf has reported its end. */
     struct ended_thread {
         uint32_t pid, tid;
         int cpu;

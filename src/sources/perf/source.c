@@ -101,7 +101,7 @@ static uint32_t choose_stack_bytes(const struct ownperf_recording_options *optio
     return (4 * ring / (4 * samples + 3) - SAMPLE_OVERHEAD) & ~7U;
 }
 
-/* An event that tells of forks, execs, exits and new names. */
+/* An event that reports forks, execs, exits and new names. */
 static struct perf_event_attr task_attr(const struct target *target)
 {
     struct perf_event_attr attr = perf_attr_for(target, PERF_TYPE_SOFTWARE, PERF_COUNT_SW_DUMMY);
@@ -265,7 +265,7 @@ static int add_running_thread(void *context, uint32_t tid)
     return c->out.error;
 }
 
-/* Records tell only of what is new, so the rest is read from /proc. */
+/* Records report only what is new, so the rest is read from /proc. */
 static void add_running_tasks(struct source_set *set, struct collector *c)
 {
     struct process *process;

@@ -11,7 +11,7 @@ struct pt_budget {
     size_t buffers;
 };
 
-/* The pages for the kernel's notes on a buffer, of which each context switch writes one. */
+/* The pages for the kernel's records about a buffer, of which each context switch writes one. */
 static inline size_t pt_record_pages(unsigned shift)
 {
     return shift > 4 ? (size_t)1 << (shift - 4) : 1;

@@ -83,9 +83,9 @@ static int keep_module_symbol(struct kernel_copy *copy, uint64_t address, const 
 {
     if (map_get(&copy->known, address))
         return 0;
-    return map_put(&copy->known, address, 1)
-               ?: vec_push(&copy->ranges, (struct kernel_range){address, address + FUNCTION_MAX})
-               ?: keep_symbol(copy, line);
+    int err = map_put(&copy->known, address, 1);
+    err = err ?: vec_push(&copy->ranges, (struct kernel_range){address, address + FUNCTION_MAX});
+    return err ?: keep_symbol(copy, line);
 }
 
 /* What lies after _etext, such as the code for booting, has been freed and reused. */
@@ -208,9 +208,10 @@ static int save_range(struct kernel_copy *copy, struct kernel_range range, int f
     for (uint64_t size; (size = unsaved(copy, &range));) {
         if (!(size = read_code(copy, range.start, bytes, size < PIECE_MAX ? size : PIECE_MAX)))
             return 0;
-        int err = pt_file_append(folder, PT_TEXT_FILE, bytes, size)
-                      ?: vec_push(&copy->saved,
-                                  (struct kernel_piece){range.start, size, copy->text_size});
+        int err = pt_file_append(folder, PT_TEXT_FILE, bytes, size);
+        err = err
+                  ?: vec_push(&copy->saved,
+                              (struct kernel_piece){range.start, size, copy->text_size});
         if (err)
             return err;
         EMIT(out, EVENT_PT_CODE,

@@ -147,20 +147,20 @@ static void give_up(struct calls *calls, struct call_thread *t, uint64_t time)
 }
 
 /* A thread may come to a CPU whose records are being dropped, or have left it unseen. */
-static void check_sight(struct calls *calls, struct call_thread *t, uint64_t time)
+static void check_for_gap(struct calls *calls, struct call_thread *t, uint64_t time)
 {
-    uint64_t until = t->cpu == OFF_CPU ? calls->any_blind_until : calls->blind_until[t->cpu];
+    uint64_t until = t->cpu == OFF_CPU ? calls->any_gap_until : calls->gap_until[t->cpu];
     if (t->in_call && until > time)
         give_up(calls, t, time);
 }
 
-void calls_blind(struct calls *calls, int cpu, uint64_t until)
+void calls_note_gap(struct calls *calls, int cpu, uint64_t until)
 {
     struct call_thread *t;
-    if (until > calls->blind_until[cpu])
-        calls->blind_until[cpu] = until;
-    if (until > calls->any_blind_until)
-        calls->any_blind_until = until;
+    if (until > calls->gap_until[cpu])
+        calls->gap_until[cpu] = until;
+    if (until > calls->any_gap_until)
+        calls->any_gap_until = until;
     each_thread(t, calls) if (t->in_call && (t->cpu == cpu || t->cpu == OFF_CPU))
         give_up(calls, t, calls->collector->out.time);
 }
@@ -180,7 +180,7 @@ void calls_enter(struct calls *calls, const struct call_place *place, uint32_t i
     t->stack = stack;
     t->start = place->time;
     memcpy(t->arguments, arguments, sizeof t->arguments);
-    check_sight(calls, t, place->time);
+    check_for_gap(calls, t, place->time);
 }
 
 /* A thread that calls exec returns with the ID of its process. */
@@ -242,7 +242,7 @@ void calls_switch(struct calls *calls, const struct call_place *place, bool out)
         t->cpu = OFF_CPU;
     else
         t->wait_sample = 0;
-    check_sight(calls, t, place->time);
+    check_for_gap(calls, t, place->time);
 }
 
 void calls_thread_end(struct calls *calls, const struct call_place *place)

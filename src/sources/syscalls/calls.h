@@ -26,7 +26,8 @@ struct calls {
     uint64_t min_duration;
 
     struct map thread_by_tid;
-    uint64_t blind_until[CPU_SETSIZE], any_blind_until;
+    /* Until when records may be missing, on each CPU and on any. */
+    uint64_t gap_until[CPU_SETSIZE], any_gap_until;
     struct {
         uint32_t number; /* in events, or 0 until it is defined */
         uint8_t argument_count;
@@ -50,7 +51,7 @@ void calls_sample(struct calls *calls, const struct call_place *place, uint32_t 
                   uint64_t weight);
 
 /* This CPU's records may be missing from the last that came until then. */
-void calls_blind(struct calls *calls, int cpu, uint64_t until);
+void calls_note_gap(struct calls *calls, int cpu, uint64_t until);
 
 /* Close the calls that were still going on at that time. */
 void calls_finish(struct calls *calls, uint64_t time);

@@ -196,10 +196,10 @@ static void look_for_loss(struct syscall_source *s, struct collector *c, struct 
         until = ring->tail == r->full_at ? clock_now() : 0;
     else if (perf_ring_header(ring)->type == PERF_RECORD_LOST)
         until = perf_ring_next_time(ring);
-    if (!until || r->blind_at == ring->tail)
+    if (!until || r->gap_handled_at == ring->tail)
         return;
-    r->blind_at = ring->tail;
-    calls_blind(&s->calls, ring->cpu, until);
+    r->gap_handled_at = ring->tail;
+    calls_note_gap(&s->calls, ring->cpu, until);
     SOURCES_NOTIFY(s->source.set, records_lost, c);
 }
 

@@ -88,7 +88,7 @@ static int open_rings(struct syscall_source *s)
 
     vec_each (ring, &s->rings) {
         struct call_ring queue = {
-            {call_ring_take}, s, ring, .full_at = UINT64_MAX, .blind_at = UINT64_MAX};
+            {call_ring_take}, s, ring, .full_at = UINT64_MAX, .gap_handled_at = UINT64_MAX};
         ring->lacks_ids = !needs_ids(request);
         err = err ?: vec_push(&s->queues, queue);
     }
@@ -232,7 +232,7 @@ static uint64_t end_pass(struct source *self, struct collector *c)
 static void thread_ended(struct source *self, struct collector *c, struct thread *thread, int cpu)
 {
     struct syscall_source *s = (struct syscall_source *)self;
-    /* Our own ring tells of it too, but perhaps a moment later. */
+    /* Our own ring reports it too, but perhaps a moment later. */
     if (cpu >= 0)
         calls_thread_end(&s->calls,
                          &(struct call_place){thread->process->pid, thread->tid, c->out.time, cpu});

@@ -16,15 +16,15 @@ enum call_event {
     CALL_EVENTS
 };
 
-/* The kernel tells of a loss only in the next record that fits, which is too late for a reader that
+/* The kernel reports a loss only in the next record that fits, which is too late for a reader that
  * merges rings by time. So the ring is watched for having been full. */
 struct call_ring {
     struct record_queue queue;
     struct syscall_source *source;
     struct perf_ring *ring;
-    uint64_t published; /* the tail as the kernel knows it */
-    uint64_t full_at;   /* records may have been dropped at this position */
-    uint64_t blind_at;  /* the last position at which that was acted on */
+    uint64_t published;      /* the tail as the kernel knows it */
+    uint64_t full_at;        /* records may have been dropped at this position */
+    uint64_t gap_handled_at; /* the last position at which a loss was acted on */
 };
 
 struct syscall_source {

@@ -44,7 +44,7 @@ static void begin_pass(struct source *self, struct collector *c)
         attachment_request_scan(&s->attachment);
 }
 
-/* Samples after the last scan may lie in code that we have not been told of, so they wait. Beside
+/* Samples after the last scan may lie in code that it has yet to report, so they wait. Beside
  * the perf engine the code is known anyway. */
 static void gather(struct source *self, struct collector *c)
 {

@@ -118,7 +118,7 @@ static void on_task(struct timer_source *timer, struct collector *c, const struc
     case RECORD_FORKED:
         timer_retire(timer, t->pid);
         from->guest->pid = t->pid;
-        /* It tells of its libraries itself, and its parent may have told of none yet. */
+        /* It reports its libraries itself, and its parent may have reported none yet. */
         if ((process = tasks_fork(&c->tasks, t->pid, t->parent)))
             code_map_clear(&process->code);
         timer_report_unsampled(c, t->pid, 0, t->unsampled);

@@ -43,7 +43,7 @@ struct timer_source {
     uint64_t interval, longest;     /* between passes */
     struct lockstep lockstep;
 
-    uint32_t command;             /* its process, until it has told of its first program; or 0 */
+    uint32_t command;             /* its process, until it has reported its first program; or 0 */
     VEC(uint64_t) pid_namespaces; /* ours first */
 };
 

@@ -1,7 +1,7 @@
 /* Copying a ring's events into the recording, and accounting for every one that is missing. */
 #include "os/clock.h"
 #include "os/procfs.h"
-#include "sources/trace/state.h"
+#include "sources/trace/source.h"
 
 #define FULL "a thread's buffer was full, or an event larger than a 16th of it: raise its size"
 #define OVERWRITTEN "the flight recorder keeps only the newest"

@@ -1,2 +1,2 @@
 full_sources += files(
-  'events.c', 'field_list.c', 'shapes.c', 'snapshot_signal.c', 'source.c', 'tracing.c')
+  'events.c', 'field_list.c', 'rings.c', 'shapes.c', 'snapshot_signal.c', 'source.c')

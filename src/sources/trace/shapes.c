@@ -1,15 +1,16 @@
-/* From the sites that programs describe to the recording's definitions. */
+/* From the sites that programs describe to the recording's definitions. A "site" is a tracepoint's
+ * place in the code. A "shape" is the name and fields of one kind of event that it writes. */
 #include <stdio.h>
 
 #include "sources/trace/field_list.h"
-#include "sources/trace/state.h"
+#include "sources/trace/source.h"
 
-struct site {
+struct traced_site {
     struct site_record record;
     const char *name, *file, *arguments;
 };
 
-static bool read_site(const struct tracing *t, uint64_t offset, struct site *site)
+static bool read_site(const struct tracing *t, uint64_t offset, struct traced_site *site)
 {
     const size_t fixed = offsetof(struct site_record, text);
     struct site_record *record = &site->record;
@@ -37,7 +38,7 @@ void shapes_list_sites(struct tracing *t, bool finally)
 {
     uint64_t end = t->session->site_bytes;
     for (int gaps = finally ? 1 << 16 : 0; t->sites_listed < end && !t->out->error;) {
-        struct site site;
+        struct traced_site site;
         if (!read_site(t, t->sites_listed, &site)) {
             if (!gaps--)
                 return;
@@ -94,7 +95,8 @@ static uint32_t define(struct tracing *t, struct event *event, uint16_t empty)
     return t->out->error || shape->id > SHAPES_MAX ? 0 : shape->id;
 }
 
-static uint32_t describe(struct tracing *t, const struct site *site, uint16_t tag, uint16_t empty)
+static uint32_t describe(struct tracing *t, const struct traced_site *site, uint16_t tag,
+                         uint16_t empty)
 {
     struct field_list list = {0};
     char fields[FIELD_LIST_TEXT_MAX], counters[sizeof t->session->counter_lists->names] = "";
@@ -119,7 +121,7 @@ static uint32_t describe(struct tracing *t, const struct site *site, uint16_t ta
 
 uint32_t shapes_define(struct tracing *t, uint64_t key)
 {
-    struct site site;
+    struct traced_site site;
     uint32_t number = (uint32_t)key, id = 0;
     if (number && read_site(t, (uint64_t)(number - 1) * SITE_ALIGNMENT, &site))
         id = describe(t, &site, key >> 48, (uint16_t)(key >> 32));

@@ -3,7 +3,7 @@
 #include <sched.h>
 #include <signal.h>
 
-#include "sources/trace/state.h"
+#include "sources/trace/source.h"
 
 static struct trace_control *_Atomic target;
 static _Atomic int handlers_running;

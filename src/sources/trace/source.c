@@ -1,16 +1,24 @@
-/* Tracepoints as a source: their options, and how each kind of target joins the session. */
-#include "sources/source.h"
+/* Tracepoints as a source: their options, making the session, and how each kind of target joins it.
+ */
+#include "sources/trace/source.h"
 
+#include <fcntl.h>
 #include <inttypes.h>
+#include <sys/file.h>
+#include <sys/mman.h>
 #include <sys/param.h>
+#include <sys/resource.h>
+#include <sys/statvfs.h>
 
-#include "sources/attachment.h"
-#include "sources/trace/state.h"
+#include "base/scope.h"
 
-struct trace_source {
-    struct source source;
-    struct tracing *tracing;
-    VEC(struct attachment) attachments; /* each keeps a running process's tracepoints on */
+enum {
+    DEFAULT_BUFFER = 4 << 20,
+    DEFAULT_MEMORY = 256 << 20,
+    /* Buffers of the default size shrink as the memory runs out, so that late threads get some. */
+    DEFAULT_SHARE = 32,
+    FAILURES_MAX = 64,         /* since anyone can send them */
+    SLOT_ALIGNMENT = 64 << 10, /* the largest page */
 };
 
 static int check_sizes(const struct ownperf_recording_options *o)
@@ -46,78 +54,192 @@ static bool is_wanted(const struct recording_request *request)
     return request->options.tracepoints && request->writer;
 }
 
-static int open_source(struct source *self, struct collector *c)
+static void configure(struct tracing *t, struct ownperf_recording_options *o)
 {
-    struct trace_source *s = (struct trace_source *)self;
-    struct recording_request *request = self->request;
-    int err = tracing_open(&request->options, request->writer, &c->out, &s->tracing);
-    if (err || request->target.kind != TARGET_COMMAND)
-        return err;
-    return target_set_variable(&request->target, tracing_variable(s->tracing));
+    struct trace_control *session = t->session;
+    struct statvfs fs;
+    session->ring_share = o->buffer_bytes ? 1 : DEFAULT_SHARE;
+    o->buffer_bytes = roundup(o->buffer_bytes ?: DEFAULT_BUFFER, TRACE_RING_MIN);
+    /* The program may need that file system too. */
+    if (!o->memory_bytes && fstatvfs(t->host.folder, &fs) == 0 && fs.f_blocks)
+        o->memory_bytes = MIN(MAX(DEFAULT_MEMORY, 4 * ring_file_bytes(o->buffer_bytes)),
+                              fs.f_bavail * fs.f_frsize / 2);
+    session->memory_left = o->memory_bytes = o->memory_bytes ?: DEFAULT_MEMORY;
+    session->ring_bytes = o->buffer_bytes;
+    session->overwrite = t->is_flight_recorder;
+    session->system_clock = o->flags & OWNPERF_RECORDING_SYSTEM_CLOCK || calibration_check_ticks();
+    strcpy(session->patterns, o->tracepoints);
+    session->pid_namespace = proc_own_pid_namespace();
+    session->magic = TRACE_MAGIC;
+    calibration_start(&t->calibration, session->system_clock);
 }
 
-static int attach_process(struct trace_source *s, pid_t pid)
+/* Growing a file past the process's limit would raise SIGXFSZ. */
+static int size_sparse_files(struct tracing *t)
 {
-    int err = vec_push(&s->attachments, (struct attachment){-1});
-    err = err ?: attachment_open(vec_last(&s->attachments), pid, -1, tracing_folder(s->tracing));
+    struct trace_control *session = t->session;
+    struct rlimit limit = {RLIM_INFINITY};
+    getrlimit(RLIMIT_FSIZE, &limit);
+    session->sites_room = MIN(limit.rlim_cur, SITES_BYTES_MAX);
+    session->slot_bytes = t->slot_bytes =
+        roundup(ring_file_bytes(session->ring_bytes), SLOT_ALIGNMENT);
+    session->slot_count = t->slot_count = MIN(limit.rlim_cur / t->slot_bytes, POOL_SLOTS_MAX);
+    if (ftruncate(t->sites_fd, (off_t)session->sites_room) ||
+        ftruncate(t->pool_fd, (off_t)(t->slot_count * t->slot_bytes)))
+        return fail_errno("cannot share memory through %s", t->host.path);
+    return 0;
+}
+
+static int create_file(const struct tracing *t, const char *name)
+{
+    return openat(t->host.folder, name, O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
+}
+
+static int make_session(struct tracing *t)
+{
+    int err = host_open(&t->host);
+    if (err)
+        return err;
+    t->sites_fd = create_file(t, SITES_FILE);
+    t->pool_fd = t->sites_fd < 0 ? -1 : create_file(t, POOL_FILE);
+    int fd = t->pool_fd < 0 ? -1 : create_file(t, TRACE_FILE);
+    if (fd >= 0 && flock(fd, LOCK_SH) == 0)
+        t->session = host_map_new(fd, sizeof *t->session);
+    scope_close(&fd);
+    if (!t->session)
+        return fail_errno("cannot share memory through %s", t->host.path);
+
+    /* On a stacked file system or in a sandbox, a lock may end with its descriptor. */
+    scoped_fd int again = openat(t->host.folder, TRACE_FILE, O_RDWR | O_CLOEXEC);
+    t->mappings_hold_locks = flock(again, LOCK_EX | LOCK_NB) && errno == EWOULDBLOCK;
+    return 0;
+}
+
+/* Without the socket, only the report of programs that could not join is missing. */
+static void listen_for_failures(struct tracing *t)
+{
+    struct sockaddr_un address;
+    socklen_t length = join_failure_address(t->host.path, &address);
+    scoped_fd int fd = socket(AF_UNIX, SOCK_DGRAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
+    if (fd >= 0 && bind(fd, (struct sockaddr *)&address, length) == 0)
+        t->failures_fd = take_fd(fd);
+}
+
+static const char *why_not_joined(int error)
+{
+    if (error == EPERM)
+        return "it is setuid or has file capabilities";
+    if (error == EACCES)
+        return "it was started as another user";
+    if (error == ENOENT)
+        return "it was started where the recorder's /dev/shm is out of sight";
+    return error == EPROTO ? "it has another version of ownperf" : strerror(error);
+}
+
+void trace_report_failures(struct tracing *t)
+{
+    struct join_failure failure;
+    while (t->failures_fd >= 0 && t->failures_reported < FAILURES_MAX &&
+           recv(t->failures_fd, &failure, sizeof failure, 0) == sizeof failure) {
+        char reason[192];
+        for (char *c = failure.name; c < failure.name + sizeof failure.name; c++)
+            *c = !*c || (*c >= ' ' && *c <= '~') ? *c : '?';
+        snprintf(reason, sizeof reason, "the tracepoints of %.15s (process %u) are missing: %s",
+                 failure.name, failure.pid, why_not_joined(failure.error));
+        EMIT(t->out, EVENT_UNSAMPLED, .unsampled = {0, 0, reason});
+        t->failures_reported++;
+    }
+}
+
+static int open_source(struct source *self, struct collector *c)
+{
+    struct tracing *t = (struct tracing *)self;
+    struct recording_request *request = self->request;
+    int signal = request->options.snapshot_signal;
+    t->options = request->options;
+    t->is_flight_recorder = request->options.flags & OWNPERF_RECORDING_FLIGHT_RECORDER;
+    t->out = &c->out;
+    t->sites_fd = t->pool_fd = t->failures_fd = -1;
+    t->writer.writer = request->writer;
+    t->interval = TRACE_INTERVAL_MIN;
+    int err = make_session(t);
+    if (err)
+        return err;
+    configure(t, &t->options);
+    err = size_sparse_files(t);
+    if (!err && signal) {
+        err = snapshot_signal_start(signal, t->session);
+        t->handles_signal = !err;
+    }
+    if (err || request->target.kind != TARGET_COMMAND)
+        return err;
+
+    listen_for_failures(t);
+    strcpy(stpcpy(t->variable, TRACE_VARIABLE "="), t->host.path);
+    return target_set_variable(&request->target, t->variable);
+}
+
+static int attach_process(struct tracing *t, pid_t pid)
+{
+    int err = vec_push(&t->attachments, (struct attachment){-1});
+    err = err ?: attachment_open(vec_last(&t->attachments), pid, -1, t->host.path);
     return err == -ECONNREFUSED ? attachment_advise(err) : err;
 }
 
 /* The caller joins through session/stop.c, which also has it leave when it exits. */
 static void start(struct source *self, struct collector *c)
 {
-    struct trace_source *s = (struct trace_source *)self;
+    struct tracing *t = (struct tracing *)self;
     const struct target *target = &self->request->target;
-    tracing_start(s->tracing);
+    EMIT(&c->out, EVENT_TRACING,
+         .tracing = {t->options.tracepoints, t->is_flight_recorder, t->options.buffer_bytes,
+                     t->options.memory_bytes});
     if (target->kind == TARGET_PROCESSES)
         vec_each (pid, &target->roots)
-            output_failed(&c->out, attach_process(s, *pid));
-}
-
-static uint64_t poll_rings(struct source *self, struct collector *c, bool all)
-{
-    (void)c;
-    struct tracing *tracing = ((struct trace_source *)self)->tracing;
-    return all ? tracing_sweep(tracing) : tracing_drain(tracing);
-}
-
-static void begin_piece(struct source *self, struct collector *c)
-{
-    (void)c;
-    tracing_announce_threads(((struct trace_source *)self)->tracing);
+            output_failed(&c->out, attach_process(t, *pid));
 }
 
 static void disable(struct source *self)
 {
-    vec_each (attachment, &((struct trace_source *)self)->attachments)
+    vec_each (attachment, &((struct tracing *)self)->attachments)
         attachment_close(attachment);
-}
-
-static void stop(struct source *self, struct collector *c)
-{
-    (void)c;
-    tracing_stop(((struct trace_source *)self)->tracing);
 }
 
 static void close_source(struct source *self)
 {
-    struct trace_source *s = (struct trace_source *)self;
+    struct tracing *t = (struct tracing *)self;
     disable(self);
-    vec_free(&s->attachments);
-    tracing_close(s->tracing);
+    vec_free(&t->attachments);
+    if (t->handles_signal)
+        snapshot_signal_stop();
+    if (t->session) {
+        t->session->stopped = true;
+        vec_each (ring, &t->rings)
+            trace_release_ring(t, ring);
+        munmap(t->session, sizeof *t->session);
+    }
+    scope_close(&t->sites_fd);
+    scope_close(&t->pool_fd);
+    scope_close(&t->failures_fd);
+    host_close(&t->host);
+    vec_free(&t->rings);
+    intern_free(&t->sites);
+    intern_free(&t->definitions);
+    map_free(&t->shape_by_key);
+    trace_writer_free(&t->writer);
 }
 
 const struct source_type trace_source = {
-    .size = sizeof(struct trace_source),
+    .size = sizeof(struct tracing),
     .edits_environment = true,
     .check_options = check_options,
     .is_wanted = is_wanted,
     .open = open_source,
     .start = start,
-    .poll = poll_rings,
-    .begin_piece = begin_piece,
+    .poll = trace_poll,
+    .begin_piece = trace_begin_piece,
     .disable = disable,
-    .stop = stop,
+    .stop = trace_stop,
     .close = close_source,
 };
 
@@ -125,6 +247,6 @@ struct tracing *tracing_of(const struct source_set *set)
 {
     vec_each (source, &set->all)
         if ((*source)->type == &trace_source)
-            return ((struct trace_source *)*source)->tracing;
+            return (struct tracing *)*source;
     return NULL;
 }

@@ -310,7 +310,7 @@ uint32_t sleeper_stack(struct sleepers *known, struct collector *c, const struct
     struct search s = {known, c, process, frames_space(&c->frames, process), sleeper};
     s.facts = s.space->facts(s.space);
     uint32_t stack = walk(&s, is_inferred);
-    /* Without perf, a program tells of its libraries only when it is sampled on the CPU. */
+    /* Without perf, a program reports its libraries only when it is sampled on the CPU. */
     if (c->unwound.complete || !tasks_look_for_code_of(&c->tasks, process, c->out.time))
         return stack;
     s.space = frames_space(&c->frames, process);

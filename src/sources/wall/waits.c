@@ -11,7 +11,7 @@ static bool engine_reports_threads(const struct waits *w)
     return w->collector->tasks.reported & REPORTS_THREADS;
 }
 
-/* Only perf tells of new names. */
+/* Only the perf engine reports new names. */
 static bool is_wanted(struct waits *w, struct thread *thread, bool may_be_renamed)
 {
     struct collector *c = w->collector;
@@ -291,7 +291,7 @@ static struct thread *thread_of(struct waits *w, const struct wait_record *recor
     if (!engine_reports_threads(w))
         return tasks_thread(tasks, process, record->tid);
 
-    /* Either the record of its start was lost, or perf has told of its end. It tells only once, so
+    /* Either the record of its start was lost, or perf has reported its end. It does so once, so
      * a thread that was added again would keep its process from ever ending. */
     char name[16];
     if (!proc_thread_lives(record->pid, record->tid) ||

@@ -1,4 +1,8 @@
-/* What the parts of tracing.h share. Any byte that a program can write may be wrong. */
+/* The collector's end of a trace session: a shared folder in which each of the program's threads
+ * has a ring of traced events (agent/trace/protocol.h). The rings are emptied straight into the
+ * recording's streams, so their events pass through neither the merge by time nor the consumers.
+ *
+ * Any byte that a program can write may be wrong. */
 #pragma once
 
 #include "agent/trace/protocol.h"
@@ -6,8 +10,12 @@
 #include "collect/host.h"
 #include "os/calibration.h"
 #include "recording/trace_writer.h"
-#include "sources/trace/tracing.h"
+#include "sources/attachment.h"
+#include "sources/source.h"
 
+#define TRACE_INTERVAL_MIN NS_PER_MS
+
+/* One of the LANES parts of a thread's ring, each with a stream in the recording. */
 struct lane {
     struct chunk_reader reader;
     uint32_t stream;
@@ -31,12 +39,15 @@ struct traced_ring {
 };
 
 struct tracing {
+    struct source source;
     struct ownperf_recording_options options; /* with the defaults filled in */
     struct output *out;
     struct host host;
     struct trace_control *session;
     char variable[sizeof TRACE_VARIABLE + CHANNEL_PATH_MAX];
-    bool handles_signal, mappings_hold_locks;
+    VEC(struct attachment) attachments; /* each keeps a running process's tracepoints on */
+    bool is_flight_recorder, handles_signal;
+    bool mappings_hold_locks; /* a file in the folder stays locked for as long as it is mapped */
 
     VEC(struct traced_ring) rings;
     uint32_t rings_seen, snapshots_taken;
@@ -57,6 +68,27 @@ struct tracing {
     struct calibration calibration;
     struct trace_writer writer;
 };
+
+/* source.c */
+
+extern const struct source_type trace_source;
+
+/* The one among a set of sources, or NULL. */
+struct tracing *tracing_of(const struct source_set *set);
+
+/* Emit what is known of programs that could not join. */
+void trace_report_failures(struct tracing *t);
+
+/* rings.c */
+
+uint64_t trace_poll(struct source *self, struct collector *c, bool all);
+void trace_begin_piece(struct source *self, struct collector *c);
+void trace_stop(struct source *self, struct collector *c);
+void trace_release_ring(struct tracing *t, struct traced_ring *ring);
+
+/* snapshot_signal.c. A NULL session is the one that the process has joined. */
+int snapshot_signal_start(int number, struct trace_control *session);
+void snapshot_signal_stop(void);
 
 /* shapes.c */
 
