@@ -24,10 +24,8 @@ KEEP static void work(double ms)
 static void finish(struct ownperf_profile *p, const char *function, double ms)
 {
     OK(ownperf_profile_stop(p));
-    /* In a wall-clock profile, a function's total includes its waits for a CPU. */
-    struct ownperf_profile_info stats = stats_of(p);
-    double on_cpu = (double)(stats.weight - stats.off_cpu_weight) / 1e6;
-    CHECK_ABOUT(flags ? on_cpu : ms_in(p, function), ms);
+    /* A wall-clock profile adds the time in line for a CPU. */
+    CHECK_ABOUT(flags ? (double)stats_of(p).weight / 1e6 : ms_in(p, function), ms);
     ownperf_profile_free(p);
 }
 
