@@ -127,17 +127,18 @@ def test_a_span_is_slow_from_twice_the_median(tool, built):
     assert [bool(span["cause"]) for span in found["slowest"][:3]] == [True, False, False]
 
 
-@pytest.mark.parametrize("order", [range(1, 76), random.Random(3).sample(range(1, 76), 75)],
+@pytest.mark.parametrize("order", [range(1, 376), random.Random(3).sample(range(1, 376), 375)],
                          ids=["rising", "shuffled"])
 def test_the_slowest_are_found_and_typical_is_the_middle_fifth(tool, built, order):
+    """There are more than the search keeps at once."""
     c = Composition()
     for i, length in enumerate(order):
         # The squares make the mean differ from the median, and from that of any other fifth.
-        c.span(1000 * i, length if length <= 45 else length ** 2 / 10)
+        c.span(2000 * i, length if length <= 225 else length ** 2 / 100)
     c.write(built)
     found = group(tool, "-n", 3)
-    assert [span["duration_ns"] / MS for span in found["slowest"]] == [562.5, 547.6, 532.9]
-    assert found["typical"]["duration_ns"] == 38 * MS
+    assert [span["duration_ns"] / MS for span in found["slowest"]] == [1406.25, 1398.76, 1391.29]
+    assert found["typical"]["duration_ns"] == 188 * MS
 
 
 @pytest.mark.parametrize("work, blamed", [
