@@ -133,12 +133,12 @@ def test_the_slowest_are_found_and_typical_is_the_middle_fifth(tool, built, orde
     """There are more than the search keeps at once."""
     c = Composition()
     for i, length in enumerate(order):
-        # The squares make the mean differ from the median, and from that of any other fifth.
-        c.span(2000 * i, length if length <= 225 else length ** 2 / 100)
+        # The middle fifth stands apart, and a wider choice would have another mean.
+        c.span(3000 * i, length + 1000 + 100 * (length > 225) - 20 * (length <= 150))
     c.write(built)
-    found = group(tool, "-n", 3)
-    assert [span["duration_ns"] / MS for span in found["slowest"]] == [1406.25, 1398.76, 1391.29]
-    assert found["typical"]["duration_ns"] == 188 * MS
+    found = group(tool, "-n", 100)
+    assert [span["duration_ns"] / MS for span in found["slowest"]] == list(range(1475, 1375, -1))
+    assert found["typical"]["duration_ns"] == 1188 * MS
 
 
 @pytest.mark.parametrize("work, blamed", [
