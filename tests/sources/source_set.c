@@ -2,6 +2,7 @@
 #include "sources/source_set.h"
 
 #include <fcntl.h>
+#include <unistd.h>
 
 #include "support/check.h"
 
