@@ -45,7 +45,7 @@ struct ownperf_inline_slot {
 struct ownperf_inline_handle {
     size_t offset; /* of its OWNPERF_EVENTS_MAX slots in each thread's table, in bytes */
     size_t count;
-    uint64_t traced_as; /* its tag in events, and above those 32 bits the recording that gave it */
+    uint64_t traced_as; /* low half: its tag in events; high half: the recording that gave it */
 };
 
 OWNPERF_API __thread char *ownperf_inline_table __attribute__((tls_model("initial-exec")));

@@ -28,12 +28,13 @@ enum {
 
 /* What the library keeps for one use of a macro. */
 struct ownperf_inline_site {
-    uint32_t on; /* 0, or else the number of the recording, or one that none has */
+    uint32_t on; /* 0 if off; else the recording's number, or UINT32_MAX if that is unknown */
     uint32_t number;
     const struct ownperf_inline_about *about; /* NULL unless it is loaded */
     struct ownperf_inline_site *previous, *next;
 };
 
+/* What the compiler knows about a site. */
 struct ownperf_inline_about {
     struct ownperf_inline_site *site;
     const char *name, *file;
@@ -50,7 +51,7 @@ OWNPERF_API void ownperf_inline_unload(const struct ownperf_inline_about *const 
 /* How a thread's ring begins. An event is a word (the site's number, 16 bits of size, 16 of tag),
  * the time, and the fields, with no padding. */
 struct ownperf_inline_ring {
-    uint64_t head;  /* the next event's offset from here, and above those 32 bits a count */
+    uint64_t head;  /* low half: the next event's offset from here; high half: a count of events */
     uint32_t limit; /* the offset that no event may pass without asking the library */
     uint32_t busy;  /* a signal handler that finds this set must write elsewhere */
 };
@@ -124,7 +125,8 @@ OWNPERF_INLINE void ownperf_inline_commit(const struct ownperf_inline_event *eve
     event->ring->busy = 0;
 }
 
-/* A field's value. A number is in `bits`; of a string or a blob, `kept` of `bits` bytes are. */
+/* A field's value. A number is in `bits`. A string or a blob is at `data` and has `bits` bytes, of
+ * which the first `kept` are recorded. */
 struct ownperf_inline_value {
     uint64_t bits;
     const void *data;
@@ -235,8 +237,8 @@ OWNPERF_API void ownperf_inline_write_totals(const struct ownperf_inline_ring *r
                                              struct ownperf_counters *counters, uint32_t count,
                                              char *at) OWNPERF_BOUND_EARLY;
 
-/* A clock among them shares the event's reading of the cycle counter. A ring whose events are timed
- * otherwise has no limit. */
+/* A clock among the counters reuses the event's reading of the cycle counter. Where events are
+ * timed by the system's clock instead, the ring's limit is 0, and the library does the reading. */
 OWNPERF_INLINE void ownperf_inline_put_totals(const struct ownperf_inline_event *event,
                                               struct ownperf_counters *counters, uint32_t count)
 {

@@ -7,13 +7,13 @@
 #include <sys/resource.h>
 
 #include "agent/privileges.h"
+#include "agent/signal_safety.h"
 #include "base/error.h"
-#include "base/scope.h"
 #include "os/clock.h"
 #include "os/cpus.h"
 #include "os/descriptors.h"
 
-/* Any more are taken for the program's. */
+/* The IDs of our threads. Any beyond these are mistaken for the program's. */
 static _Atomic uint32_t tids[32];
 static _Atomic uint64_t time_of_ended;
 
@@ -27,11 +27,11 @@ struct job {
     struct own_cpus cpus;
 };
 
-/* Those that its creator has read, for a thread that may be among the program's descriptors and so
- * must open no file. */
+/* The CPUs as this thread's creator read them. A thread that may share the program's descriptor
+ * table must not open the files itself. */
 static __thread const struct own_cpus *given_cpus;
 
-static bool replace(uint32_t old, uint32_t new)
+static bool replace_tid(uint32_t old, uint32_t new)
 {
     for (size_t i = 0; i < COUNT_OF(tids); i++)
         if (atomic_compare_exchange_strong(&tids[i], &(uint32_t){old}, new))
@@ -53,17 +53,15 @@ static void *run_job(void *argument)
     void *result = job.run(job.argument);
     given_cpus = NULL;
     ownperf_private_privileges_leave();
-    if (replace(gettid(), 0))
+    if (replace_tid(gettid(), 0))
         time_of_ended += clock_read(CLOCK_THREAD_CPUTIME_ID);
     return result;
 }
 
 static void await(sem_t *entered)
 {
-    int cancellation;
-    pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancellation);
+    DEFER_CANCELLATION;
     TEMP_FAILURE_RETRY(sem_wait(entered));
-    pthread_setcancelstate(cancellation, NULL);
 }
 
 static int create(pthread_t *thread, struct job *job)
@@ -113,7 +111,7 @@ static struct own_cpus read_cpus(void)
     return cpus;
 }
 
-/* Reading them takes longer than starting the thread does. */
+/* Cached, because reading them takes longer than starting a thread does. */
 struct own_cpus own_thread_cpus(void)
 {
     static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
@@ -134,7 +132,7 @@ struct own_cpus own_thread_cpus(void)
 void own_thread_announce(const char *name)
 {
     pthread_setname_np(pthread_self(), name);
-    replace(0, gettid());
+    replace_tid(0, gettid());
 }
 
 void own_thread_move(const char *name)
@@ -146,7 +144,7 @@ void own_thread_move(const char *name)
 void own_thread_settle(const char *name)
 {
     if (!own_thread_is(gettid()))
-        replace(0, gettid());
+        replace_tid(0, gettid());
     own_thread_move(name);
     /* It needs little CPU, but an equal share with hundreds of busy threads is less still. */
     setpriority(PRIO_PROCESS, 0, -15);

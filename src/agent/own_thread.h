@@ -14,22 +14,24 @@ int own_thread_start(pthread_t *thread, void *(*run)(void *), void *argument);
 int own_thread_start_apart(pthread_t *thread, void *(*run)(void *), void *argument, int kept_fd,
                            bool *has_own_table);
 
-/* Name the calling thread, and have it taken for ours, before it has time to settle. */
+/* Name the calling thread and mark it as ours, for one that calls own_thread_settle() only later.
+ */
 void own_thread_announce(const char *name);
 
-/* Its first call: leave isolated cores, and the pinning and real-time priority of its creator. */
+/* A thread's first call. It names the thread and marks it as ours, moves it off isolated cores, and
+ * drops the pinning and real-time priority that it has inherited. */
 void own_thread_settle(const char *name);
 
-/* The same for one that runs the program's code, and so counts as the program's. */
+/* The same without the mark, for a thread that runs the program's code. */
 void own_thread_move(const char *name);
 
-/* Whether this is a thread that has done so, and so no part of the program. */
+/* Whether the thread is marked as ours, and so no part of the program. */
 bool own_thread_is(uint32_t tid);
 
 /* The CPU time of all such threads, those that have ended too. */
 uint64_t own_threads_cpu_time(void);
 
-/* As they were within the last second. */
+/* The online CPUs, and those among them that are not isolated, as of at most a second ago. */
 struct own_cpus {
     cpu_set_t online, housekeeping;
 } own_thread_cpus(void);

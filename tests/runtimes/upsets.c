@@ -50,17 +50,18 @@ static void check_failed_fork(void)
 {
     journal_before_fork();
     uint64_t deadline = clock_now() + 60 * NS_PER_S;
-    for (uint32_t generation = mirror->begun; mirror->begun == generation; usleep(10000)) {
+    for (uint32_t generation = runtime_file->begun; runtime_file->begun == generation;
+         usleep(10000)) {
         CHECK(clock_now() < deadline);
         journal_before_fork();
-        mirror->forks--;
+        runtime_file->forks--;
         CHECK_EQ(ownperf_code_add(map_path, 16, "f", NULL), 0);
     }
 }
 
 static void check_child(const struct runtime *r)
 {
-    uint32_t watchers = mirror->readers;
+    uint32_t readers = runtime_file->readers;
     pid_t child = fork();
     if (child == 0) {
         char line[512], inode[32];
@@ -72,7 +73,7 @@ static void check_child(const struct runtime *r)
         _exit(0);
     }
     reap(child);
-    CHECK_EQ(mirror->readers, watchers);
+    CHECK_EQ(runtime_file->readers, readers);
 }
 
 static void write_map(const char *mode, const char *text)

@@ -10,8 +10,9 @@
 #include <sys/socket.h>
 #include <sys/un.h>
 
-#include "agent/channel/channel.h"
+#include "agent/channel/protocol.h"
 #include "base/error.h"
+#include "os/procfs.h"
 
 #define ATTACH_VARIABLE "OWNPERF_ATTACH"
 

@@ -203,17 +203,15 @@ bool channel_open(struct channel *channel)
     return !error;
 }
 
-/* Map the `size` bytes of the file that follow the last segment. With an old size of 0, mremap()
- * maps the same file again, from the offset of the page that it is given. */
-static uint8_t *map_next_segment(const struct channel *channel, size_t size)
+/* With an old size of 0, mremap() makes a second mapping of the same file. */
+void *map_file_again(void *mapped, size_t offset, size_t size)
 {
-    const struct ring *last = &channel->rings[channel->ring_count - 1].ring;
-    size_t page = getpagesize();
-    uint8_t *memory = mremap(last->data + last->size - page, 0, page + size, MREMAP_MAYMOVE);
-    if (memory == MAP_FAILED)
+    char *again = mremap(mapped, 0, offset + size, MREMAP_MAYMOVE);
+    if (again == MAP_FAILED)
         return NULL;
-    munmap(memory, page);
-    return memory + page;
+    if (offset)
+        munmap(again, offset);
+    return again + offset;
 }
 
 /* Have the kernel write to each page. On a full file system that fails with EFAULT, where a write
@@ -237,7 +235,7 @@ static bool is_still_ours(const struct channel_ring *ring)
 /* It uses no descriptor, which another thread could close and get back for a file of its own. */
 bool channel_grow(struct channel *channel, size_t ring_bytes)
 {
-    size_t size = getpagesize() + ring_bytes;
+    size_t page = getpagesize(), size = page + ring_bytes;
     if (!channel->ring_count || channel->ring_count == CHANNEL_RINGS_MAX ||
         !channel_file_may_reach(channel->file_size + size))
         return false;
@@ -251,7 +249,8 @@ bool channel_grow(struct channel *channel, size_t ring_bytes)
     own_file_path(channel, path);
     if (truncate(path, (off_t)(channel->file_size + size)))
         return false;
-    uint8_t *memory = map_next_segment(channel, size);
+    const struct ring *last = &channel->rings[channel->ring_count - 1].ring;
+    uint8_t *memory = map_file_again(last->data + last->size - page, page, size);
     if (memory && reserve_pages(memory, size - reserved_later(channel, ring_bytes))) {
         publish_segment(channel, (struct segment *)memory, ring_bytes);
         return true;

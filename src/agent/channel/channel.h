@@ -3,7 +3,6 @@
 #pragma once
 
 #include "agent/channel/protocol.h"
-#include "os/procfs.h"
 
 struct channel_ring {
     struct segment *segment;
@@ -66,5 +65,6 @@ bool channel_collector_is_alive(const char *folder);
  * Signals: safe. */
 bool channel_file_may_reach(uint64_t size);
 
-/* To be replaced by the function that it calls. */
-#define own_pid_namespace proc_own_pid_namespace
+/* Map part of a file that is mapped already, without its descriptor or its name. `offset` counts
+ * from the page at `mapped`. NULL and errno on failure. Signals: safe. */
+void *map_file_again(void *mapped, size_t offset, size_t size);

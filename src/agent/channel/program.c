@@ -12,7 +12,9 @@ static int check_executable(const char *path)
     struct stat st;
     if (stat(path, &st))
         return errno == EACCES || errno == ENOMEM ? -errno : -ENOENT;
-    return !S_ISREG(st.st_mode) ? -EACCES : access(path, X_OK) ? -errno : 0;
+    if (!S_ISREG(st.st_mode))
+        return -EACCES;
+    return access(path, X_OK) ? -errno : 0;
 }
 
 int program_find(const char *name, char path[PATH_MAX])
@@ -54,6 +56,7 @@ size_t command_pack(char out[COMMAND_MAX], char *const argv[])
     return used;
 }
 
+/* An ELF file that is being inspected. */
 struct image {
     int fd;
     size_t segment_count;
@@ -146,7 +149,7 @@ static bool is_older_glibc(const char *loader)
 #endif
 }
 
-/* The loader then ignores LD_PRELOAD. */
+/* Whether it is set-ID or has file capabilities. The loader then ignores LD_PRELOAD. */
 static bool gains_privilege(const char *path)
 {
     struct stat st;

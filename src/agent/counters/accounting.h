@@ -1,4 +1,4 @@
-/* The events that the kernel accounts for anyway, with or without perf events. */
+/* The events that the kernel keeps count of anyway, with or without perf events. */
 #pragma once
 
 #include <sys/resource.h>
@@ -10,11 +10,11 @@ struct kernel_usage {
 };
 
 /* Leaves the CPU time alone, which the clocks give more finely. */
-static inline void accounting_take_usage(struct kernel_usage *accounts, const struct rusage *usage)
+static inline void accounting_take_usage(struct kernel_usage *usage, const struct rusage *rusage)
 {
-    accounts->switches = usage->ru_nvcsw + usage->ru_nivcsw;
-    accounts->minor_faults = usage->ru_minflt;
-    accounts->major_faults = usage->ru_majflt;
+    usage->switches = rusage->ru_nvcsw + rusage->ru_nivcsw;
+    usage->minor_faults = rusage->ru_minflt;
+    usage->major_faults = rusage->ru_majflt;
 }
 
 static inline bool accounting_knows(const struct named_event *event)
@@ -25,31 +25,31 @@ static inline bool accounting_knows(const struct named_event *event)
            event_is_software(event, PERF_COUNT_SW_PAGE_FAULTS_MAJ);
 }
 
-/* The accounts do not tell a fault in user mode from one in the kernel. */
+/* getrusage() does not tell a fault in user mode from one in the kernel. */
 static inline bool accounting_covers(const struct named_event *event)
 {
     struct ownperf_event_info info = event_describe(event);
     return accounting_knows(event) && info.user && info.kernel;
 }
 
-static inline uint64_t accounting_value(const struct kernel_usage *accounts,
+static inline uint64_t accounting_value(const struct kernel_usage *usage,
                                         const struct named_event *event)
 {
     switch (event->on[0].attr.config) {
     case PERF_COUNT_SW_CONTEXT_SWITCHES:
-        return accounts->switches;
+        return usage->switches;
     case PERF_COUNT_SW_PAGE_FAULTS:
-        return accounts->minor_faults + accounts->major_faults;
+        return usage->minor_faults + usage->major_faults;
     case PERF_COUNT_SW_PAGE_FAULTS_MIN:
-        return accounts->minor_faults;
+        return usage->minor_faults;
     case PERF_COUNT_SW_PAGE_FAULTS_MAJ:
-        return accounts->major_faults;
+        return usage->major_faults;
     default:
-        return accounts->cpu_ns;
+        return usage->cpu_ns;
     }
 }
 
-/* event_probe(), except that a denied event is no failure if the accounts cover it. */
+/* event_probe(), except that a denied event is no failure if the kernel's accounting covers it. */
 static inline int accounting_probe(struct named_event *event, bool *accounted)
 {
     int err = event_probe(event);

@@ -4,6 +4,10 @@
  * memory tells of that, so each use begins with a question that is harmless to any file: fcntl()
  * gives the file's I/O signal, which we set to a mark that no program uses. A marked file is a perf
  * event of this library, and the kernel's ID for it tells which.
+ *
+ * So a read takes two system calls. One would not do: any read that a perf event accepts would also
+ * consume bytes from a pipe or a socket that had taken its number.
+ *
  * Signals: all safe. None sets a message. */
 #pragma once
 
@@ -13,7 +17,7 @@
 #include <stdint.h>
 #include <sys/types.h>
 
-#include "os/direct.h"
+#include "os/sys.h"
 
 enum {
     /* Every libc keeps this signal for itself. It is never sent, as the event is not O_ASYNC. */

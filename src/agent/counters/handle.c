@@ -17,21 +17,9 @@ static struct ownperf_counters *handles[OWNPERF_COUNTERS_MAX];
 static pthread_key_t exit_key;
 static int hook_error;
 
-int counters_defer_cancel(void)
-{
-    int state;
-    pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &state);
-    return state;
-}
-
-void counters_allow_cancel(const int *state)
-{
-    pthread_setcancelstate(*state, NULL);
-}
-
 int counters_lock(void)
 {
-    int state = counters_defer_cancel();
+    int state = cancellation_defer();
     pthread_mutex_lock(&lock);
     return state;
 }
@@ -39,7 +27,7 @@ int counters_lock(void)
 void counters_unlock(const int *state)
 {
     pthread_mutex_unlock(&lock);
-    counters_allow_cancel(state);
+    cancellation_restore(state);
 }
 
 /* With the lock held. `forked` means in the child's fork handler. A child made without those
@@ -95,7 +83,7 @@ static void after_fork(void)
 
 static void after_fork_in_child(void)
 {
-    UNCANCELLED;
+    DEFER_CANCELLATION;
     for (size_t i = 0; i < OWNPERF_COUNTERS_MAX; i++)
         if (handles[i]) {
             release_all(handles[i], true);
@@ -113,7 +101,9 @@ __attribute__((constructor(FORK_ORDER_CORE))) static void follow_forks(void)
 static int install_hooks(void)
 {
     static bool has_key;
-    int code = hook_error ?: has_key ? 0 : pthread_key_create(&exit_key, at_thread_exit);
+    if (hook_error || has_key)
+        return hook_error;
+    int code = pthread_key_create(&exit_key, at_thread_exit);
     has_key = !code;
     return code;
 }
@@ -169,7 +159,7 @@ int ownperf_counters_prepare(struct ownperf_counters *counters)
 {
     if (counters_this_thread(counters))
         return 0;
-    UNCANCELLED;
+    DEFER_CANCELLATION;
     int err = ownperf_inline_table ? 0 : make_table();
     if (err)
         return err;
@@ -206,8 +196,9 @@ int counters_take_options(struct ownperf_counters_options *options,
                           const struct ownperf_counters_options *given)
 {
     const uint64_t both = OWNPERF_COUNTERS_NO_SYSTEM_CALLS | OWNPERF_COUNTERS_SYSTEM_CALLS;
-    int err =
-        options_copy(options, sizeof *options, given) ?: options_check_flags(options->flags, both);
+    int err = options_copy(options, sizeof *options, given);
+    if (!err)
+        err = options_check_flags(options->flags, both);
     if (!err && options->flags == both)
         return fail(EINVAL, "the flags both ask for system calls and refuse them: set one");
     return err;

@@ -1,12 +1,12 @@
-/* A handle, and a thread's part in it. What supplies the values is behind counters_source. */
+/* A handle (struct ownperf_counters), and each thread's part in it. The values come from one of two
+ * sources: perf events that each thread opens for itself (own.h), or a leader's (shared.h). */
 #pragma once
 
 #include <ownperf/counters.h>
-#include <pthread.h>
 #include <sys/queue.h>
 #include <sys/types.h>
 
-#include "base/scope.h"
+#include "agent/signal_safety.h"
 
 /* A source embeds this at the start of its own state for a thread. */
 struct counters_thread {
@@ -15,7 +15,7 @@ struct counters_thread {
     struct thread_regions *regions;
     struct counters_table *table;
     pid_t process, id;
-    unsigned gaps; /* those that only one read reports, for regions that span that read */
+    unsigned gaps; /* counts the gaps that only one read reports, so that regions see them too */
     LIST_ENTRY(counters_thread) link;
 };
 
@@ -24,7 +24,7 @@ struct counters_source {
     int (*start)(struct counters_thread *thread);
     /* On any thread. In a forked child `mapped` is false: it has no perf pages to unmap. */
     void (*stop)(struct counters_thread *thread, bool mapped);
-    /* What the slots did not answer. Signals: safe. Threads: the owner only. */
+    /* Read what the inline code could not. Signals: safe. Threads: the owner only. */
     int (*read)(struct counters_thread *thread, size_t first, size_t count, uint64_t *values);
     struct ownperf_event_info (*describe)(const struct counters_thread *thread, size_t event);
     void (*free)(struct ownperf_counters *counters);
@@ -66,12 +66,6 @@ static inline struct counters_thread *counters_this_thread(const struct ownperf_
     const struct counters_table *table = (struct counters_table *)ownperf_inline_table;
     return table ? table->threads[counters->index] : NULL;
 }
-
-/* Cancellation waits for the end of the scope, so that it strands no lock and no descriptor. */
-#define UNCANCELLED \
-    scoped(counters_allow_cancel) __attribute__((unused)) int cancel_ = counters_defer_cancel()
-int counters_defer_cancel(void);
-void counters_allow_cancel(const int *state);
 
 /* Holds the one lock, which guards the lists of handles, threads and regions. No read takes it. */
 #define COUNTERS_LOCKED \

@@ -11,7 +11,7 @@
 #include "agent/counters/accounting.h"
 #include "base/scope.h"
 #include "os/clock.h"
-#include "os/sys.h"
+#include "os/machine.h"
 
 enum {
     ANCHOR_TRIES = 3,
@@ -90,8 +90,7 @@ static bool ticks_are_steady(void)
     unsigned unused, power = 0;
     __get_cpuid(0x80000007, &unused, &unused, &unused, &power);
     char source[64] = "";
-    sys_read_file("/sys/devices/system/clocksource/clocksource0/current_clocksource", source,
-                  sizeof source);
+    machine_read(MACHINE_CLOCK_SOURCE, source, sizeof source);
     return mode == PR_TSC_ENABLE &&
            (power >> 8 & 1 || strstr(source, "tsc") || strstr(source, "kvm-clock"));
 #else

@@ -23,7 +23,8 @@ struct on_cpu {
     uint64_t carried; /* the clock when the present event began */
     int flags;        /* OWNPERF_GAP if `carried` may be short */
     struct tick_rate ticks;
-    /* The clock as of `tick`, which was at `raw_ns`, valid while the lock word is `lock`. */
+    /* The "anchor": the clock as of `tick`, which was at `raw_ns`, valid while the lock word is
+     * `lock`. */
     uint64_t clock, tick, raw_ns;
     uint32_t lock;
     bool anchored;

@@ -9,8 +9,9 @@
 struct own_counters {
     struct ownperf_counters base;
     uint64_t flags;
-    /* A bit per event. Each is in one of the first three. */
-    uint32_t planned, watched, accounted;
+    /* A bit per event. Each is read in one of three ways, which the header of the same name
+     * describes: plan.h, on_cpu.h or accounting.h. */
+    uint32_t planned, on_cpu_events, accounted;
     uint32_t mapped; /* planned events whose counter may be open to user space */
     size_t core_count;
     struct pmu cores[PMU_CORES_MAX]; /* the kinds of core */

@@ -1,7 +1,7 @@
 /* Opening a handle: choosing each event's path, and checking that the whole will count. */
 #include "agent/counters/own.h"
 #include "os/clock.h"
-#include "os/sys.h"
+#include "os/machine.h"
 
 #define ARM_INSTRUCTIONS 0x08
 
@@ -22,7 +22,7 @@ static bool allow_user_reads(struct encoding *encoding)
     if (pmu_set_term(&asking.pmu, "rdpmc", 1, &asking.attr))
         return true;
     long allowed = 0;
-    sys_read_long("/proc/sys/kernel/perf_user_access", &allowed);
+    machine_sysctl("perf_user_access", &allowed);
     if (allowed != 1 || encoding_try(&asking))
         return false;
     *encoding = asking;
@@ -54,7 +54,7 @@ static bool may_use_instruction(const struct own_counters *own, struct named_eve
     return true;
 }
 
-static int choose_path(struct own_counters *own, size_t index, bool can_watch)
+static int choose_path(struct own_counters *own, size_t index, bool on_cpu_is_usable)
 {
     struct named_event *event = &own->events[index];
     uint32_t bit = UINT32_C(1) << index;
@@ -63,8 +63,8 @@ static int choose_path(struct own_counters *own, size_t index, bool can_watch)
     if (err)
         return err;
 
-    if (can_watch && (event_is_clock(event) || event_is_switches(event)))
-        own->watched |= bit;
+    if (on_cpu_is_usable && (event_is_clock(event) || event_is_switches(event)))
+        own->on_cpu_events |= bit;
     else if (accounted)
         own->accounted |= bit;
     else
@@ -83,15 +83,15 @@ static int choose_paths(struct own_counters *own)
         switches |= event_is_switches(&own->events[i]);
         hardware |= own->events[i].on[0].pmu.core;
     }
-    bool can_watch =
+    bool on_cpu_is_usable =
         (clocks || switches) && !(own->flags & OWNPERF_COUNTERS_SYSTEM_CALLS) && on_cpu_works();
-    if (can_watch && clocks)
+    if (on_cpu_is_usable && clocks)
         own->ticks = on_cpu_measure_ticks();
     own->core_count = hardware ? pmu_cores(own->cores) : 0;
 
     int err = 0;
     for (size_t i = 0; i < own->base.head.count && !err; i++)
-        err = choose_path(own, i, can_watch);
+        err = choose_path(own, i, on_cpu_is_usable);
     return err;
 }
 
@@ -132,8 +132,9 @@ static int try_plan(const struct plan *plan)
 
 static int set_up(struct own_counters *own, const char *events)
 {
-    int err = event_parse_list(events, counters_vendor, &own->events, &own->base.head.count)
-                  ?: choose_paths(own);
+    int err = event_parse_list(events, counters_vendor, &own->events, &own->base.head.count);
+    if (!err)
+        err = choose_paths(own);
     if (err)
         return err;
     plan_make(&own->plan, own->events, own->planned, PLAN_ONE_GROUP);
@@ -150,7 +151,7 @@ int ownperf_counters_open(const char *events, const struct ownperf_counters_opti
     if (err)
         return err;
 
-    UNCANCELLED;
+    DEFER_CANCELLATION;
     struct own_counters *own = calloc(1, sizeof *own);
     if (!own)
         return fail_memory();

@@ -49,18 +49,17 @@ static __attribute__((cold)) int fail_read(int code)
     return code;
 }
 
-static int read_accounts(const struct own_counters *own, uint32_t events,
-                         struct kernel_usage *accounts)
+static int read_usage(const struct own_counters *own, uint32_t events, struct kernel_usage *usage)
 {
     bool clock = false, counts = false;
     EACH_EVENT (event, events)
         *(event_is_clock(&own->events[event]) ? &clock : &counts) = true;
 
     int saved = errno;
-    struct rusage usage = {0};
-    bool failed = (clock && !(accounts->cpu_ns = clock_read(CLOCK_THREAD_CPUTIME_ID))) ||
-                  (counts && getrusage(RUSAGE_THREAD, &usage));
-    accounting_take_usage(accounts, &usage);
+    struct rusage rusage = {0};
+    bool failed = (clock && !(usage->cpu_ns = clock_read(CLOCK_THREAD_CPUTIME_ID))) ||
+                  (counts && getrusage(RUSAGE_THREAD, &rusage));
+    accounting_take_usage(usage, &rusage);
     errno = saved;
     return failed ? fail_read(-EPERM) : 0;
 }
@@ -71,12 +70,12 @@ static int read_accounted(struct own_thread *thread, uint32_t events, bool neste
 {
     const struct own_counters *own = own_of(thread);
     uint32_t lock = on_cpu_lock(&thread->watch);
-    struct kernel_usage accounts = {0};
-    int err = read_accounts(own, events, &accounts);
+    struct kernel_usage usage = {0};
+    int err = read_usage(own, events, &usage);
     EACH_EVENT (event, err ? 0 : events) {
-        uint64_t value = accounting_value(&accounts, &own->events[event]) -
+        uint64_t value = accounting_value(&usage, &own->events[event]) -
                          accounting_value(&thread->at_start, &own->events[event]);
-        if (!nested && own->watched >> event & 1)
+        if (!nested && own->on_cpu_events >> event & 1)
             on_cpu_hold(&thread->watch, &thread->base.slots[event], lock, value);
         values[event - first] = value;
     }
@@ -89,7 +88,7 @@ static int read_unplanned(struct own_thread *thread, uint32_t events, bool neste
     const struct own_counters *own = own_of(thread);
     uint32_t accounted = events & own->accounted;
     int flags = 0;
-    EACH_EVENT (event, events & own->watched) {
+    EACH_EVENT (event, events & own->on_cpu_events) {
         struct ownperf_inline_slot *slot = &thread->base.slots[event];
         if (ownperf_inline_on_cpu(slot, NULL, &values[event - first]))
             continue;
@@ -254,13 +253,14 @@ static struct ownperf_event_info describe(const struct counters_thread *base, si
 {
     const struct own_thread *thread = (const struct own_thread *)base;
     const struct own_counters *own = own_of(thread);
-    bool clock = event_is_clock(&own->events[event]), watched = own->watched >> event & 1;
+    bool clock = event_is_clock(&own->events[event]),
+         on_cpu_events = own->on_cpu_events >> event & 1;
     struct ownperf_event_info info = event_describe(&own->events[event]);
     if (thread->by_instruction >> event & 1)
         info.path = OWNPERF_PATH_INSTRUCTION;
-    else if (watched && thread->watch.page && (!clock || own->ticks.rate))
+    else if (on_cpu_events && thread->watch.page && (!clock || own->ticks.rate))
         info.path = OWNPERF_PATH_ON_CPU;
-    else if (own->planned >> event & 1 || (watched && clock))
+    else if (own->planned >> event & 1 || (on_cpu_events && clock))
         info.path = OWNPERF_PATH_READ;
     else
         info.path = OWNPERF_PATH_ACCOUNTING;
@@ -362,15 +362,15 @@ static int start_opened(struct own_thread *thread)
 {
     const struct own_counters *own = own_of(thread);
     map_pages(thread);
-    int err = own->watched ? on_cpu_open(&thread->watch, own->ticks) : 0;
+    int err = own->on_cpu_events ? on_cpu_open(&thread->watch, own->ticks) : 0;
     if (err)
-        return event_explain(&own->events[__builtin_ctz(own->watched)], err);
+        return event_explain(&own->events[__builtin_ctz(own->on_cpu_events)], err);
     if (own->flags & OWNPERF_COUNTERS_NO_SYSTEM_CALLS && (err = refuse_system_calls(thread)))
         return err;
 
     uint64_t values[OWNPERF_EVENTS_MAX];
-    uint32_t unplanned = own->watched | own->accounted;
-    err = read_accounts(own, unplanned, &thread->at_start) ?: plan_start(&own->plan, thread->fds);
+    uint32_t unplanned = own->on_cpu_events | own->accounted;
+    err = read_usage(own, unplanned, &thread->at_start) ?: plan_start(&own->plan, thread->fds);
     /* Read everything once, so that the thread's own first read needs no system call. */
     if (!err && own->planned)
         err = read_groups(thread, own->planned, false, 0, values);

@@ -18,19 +18,27 @@ struct candidate {
     uint8_t event, encoding;
 };
 
+static enum rank rank_of(const struct encoding *encoding)
+{
+    if (encoding_is_slots(encoding))
+        return RANK_SLOTS;
+    if (encoding_is_metric(encoding))
+        return RANK_METRIC;
+    return encoding->pmu.core ? RANK_CORE : RANK_OTHER;
+}
+
 static struct candidate place(const struct named_event *events, size_t index, size_t encoding,
                               enum plan_grouping grouping)
 {
     const struct named_event *event = &events[index];
     const struct encoding *on = &event->on[encoding];
-    enum rank rank = encoding_is_slots(on)    ? RANK_SLOTS
-                     : encoding_is_metric(on) ? RANK_METRIC
-                     : on->pmu.core           ? RANK_CORE
-                                              : RANK_OTHER;
-    uint64_t set = grouping == PLAN_ONE_GROUP ? 0
-                   : event->braces            ? 1 + OWNPERF_EVENTS_MAX + event->braces
-                   : rank <= RANK_METRIC      ? 0
-                                              : 1 + index;
+    enum rank rank = rank_of(on);
+    /* Events with the same number share a group. Top-down events must all be in one. */
+    uint64_t set = 0;
+    if (grouping == PLAN_BY_BRACES && event->braces)
+        set = 1 + OWNPERF_EVENTS_MAX + event->braces;
+    else if (grouping == PLAN_BY_BRACES && rank > RANK_METRIC)
+        set = 1 + index;
     /* A group on one kind of core stops on the others, so it takes no other members. */
     bool hybrid = event->count > 1 || event->some_cores;
     return (struct candidate){set << 32 | (hybrid ? on->pmu.type : 0), rank, index, encoding};

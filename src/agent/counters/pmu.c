@@ -4,17 +4,15 @@
 #include <string.h>
 
 #include "base/scope.h"
-#include "os/sys.h"
-
-#define DEVICES "/sys/bus/event_source/devices"
+#include "os/machine.h"
 
 /* A file's first line. */
 static bool read_line(const char *pmu, const char *folder, const char *file, char *text,
                       size_t size)
 {
     char path[PATH_MAX];
-    snprintf(path, sizeof path, DEVICES "/%s/%s%s", pmu, folder, file);
-    if (sys_read_file(path, text, size) < 0)
+    snprintf(path, sizeof path, "%s%s", folder, file);
+    if (machine_read_pmu(pmu, path, text, size) < 0)
         return false;
     text[strcspn(text, "\n")] = '\0';
     return true;
@@ -28,9 +26,7 @@ static int has_no_dot(const struct dirent *entry)
 
 static int visit_folder(const char *pmu, const char *folder, name_visitor *visit, void *context)
 {
-    char path[PATH_MAX];
-    snprintf(path, sizeof path, DEVICES "/%s/%s", pmu, folder);
-    scoped_fd int fd = sys_open(path);
+    scoped_fd int fd = machine_open_pmu(pmu, folder);
     scoped_free struct dirent **entries = NULL;
     int count = fd < 0 ? 0 : scandirat(fd, ".", &entries, has_no_dot, versionsort), result = 0;
     for (int i = 0; i < count; i++) {
@@ -128,10 +124,11 @@ bool pmu_read_event(const struct pmu *pmu, const char *name, const char *suffix,
 
 static __u64 *config_word(const char *name, struct perf_event_attr *attr)
 {
-    return !strcasecmp(name, "config")    ? &attr->config
-           : !strcasecmp(name, "config1") ? &attr->config1
-           : !strcasecmp(name, "config2") ? &attr->config2
-                                          : NULL;
+    if (!strcasecmp(name, "config"))
+        return &attr->config;
+    if (!strcasecmp(name, "config1"))
+        return &attr->config1;
+    return !strcasecmp(name, "config2") ? &attr->config2 : NULL;
 }
 
 /* The bits of a list such as "0-7,32-35". */

@@ -1,4 +1,4 @@
-/* The PMUs in sysfs: their types, CPUs, formats and named events. */
+/* The PMUs (performance monitoring units) in sysfs: their types, CPUs, formats and named events. */
 #pragma once
 
 #include <linux/perf_event.h>

@@ -4,6 +4,7 @@
 #include "agent/counters/accounting.h"
 #include "agent/counters/event.h"
 #include "base/scope.h"
+#include "os/machine.h"
 #include "os/sys.h"
 
 int encoding_try(const struct encoding *encoding)
@@ -35,7 +36,7 @@ static bool is_denial(int code)
 static int explain_denial(const struct named_event *event, int code)
 {
     long level = 2;
-    sys_read_long("/proc/sys/kernel/perf_event_paranoid", &level);
+    machine_sysctl("perf_event_paranoid", &level);
     const char *instead = accounting_covers(event) || !accounting_knows(event)
                               ? ""
                               : " With no modifier it can be counted all the same.";

@@ -7,10 +7,11 @@
 
 unsigned shared_event_kind(const struct named_event *event)
 {
-    return event_is_clock(event)      ? VALUE_CLOCK
-           : event_is_switches(event) ? VALUE_SWITCHES
-           : event_is_delay(event)    ? VALUE_DELAY
-                                      : VALUE_COUNTERS;
+    if (event_is_clock(event))
+        return VALUE_CLOCK;
+    if (event_is_switches(event))
+        return VALUE_SWITCHES;
+    return event_is_delay(event) ? VALUE_DELAY : VALUE_COUNTERS;
 }
 
 struct shared_key shared_event_key(const struct named_event *event)

@@ -74,7 +74,7 @@ static const char *map_shared(int fd, size_t size, size_t offset)
     return memory;
 }
 
-static bool is_sound(const struct shared_header *header)
+static bool is_valid(const struct shared_header *header)
 {
     if (header->event_count > COUNT_OF(header->events) || header->scope_count > SHARED_SCOPES)
         return false;
@@ -93,7 +93,7 @@ static int map_reply(struct shared_link *link, const int fds[2])
         return -EPROTO;
     if (!(link->header = (const void *)map_shared(fds[0], sizeof *link->header, 0)))
         return -errno;
-    if (!is_sound(link->header))
+    if (!is_valid(link->header))
         return -EPROTO;
     if (!link->reply.ticket)
         return 0;
@@ -109,17 +109,18 @@ static int map_reply(struct shared_link *link, const int fds[2])
     return 0;
 }
 
-static int judge_reply(const struct shared_reply *reply, size_t size, size_t expected, int flags)
+static int check_reply(const struct shared_reply *reply, size_t size, size_t expected, int flags)
 {
     if (!size)
         return -ECONNRESET;
     if (size < sizeof *reply || reply->magic != SHARED_MAGIC || reply->version != SHARED_VERSION ||
         reply->error > 0 || reply->error < -ERRNO_MAX)
         return -EPROTO;
-    return reply->error         ? reply->error
-           : flags & MSG_CTRUNC ? -EMFILE
-           : size != expected   ? -EPROTO
-                                : 0;
+    if (reply->error)
+        return reply->error;
+    if (flags & MSG_CTRUNC)
+        return -EMFILE;
+    return size == expected ? 0 : -EPROTO;
 }
 
 int shared_link_take(struct shared_link *link, struct shared_totals *totals)
@@ -142,8 +143,9 @@ int shared_link_take(struct shared_link *link, struct shared_totals *totals)
         memcpy(fds, CMSG_DATA(rights), rights->cmsg_len - CMSG_LEN(0));
 
     int err =
-        judge_reply(&link->reply, size, parts[0].iov_len + parts[1].iov_len, message.msg_flags)
-            ?: map_reply(link, fds);
+        check_reply(&link->reply, size, parts[0].iov_len + parts[1].iov_len, message.msg_flags);
+    if (!err)
+        err = map_reply(link, fds);
     for (size_t i = 0; i < COUNT_OF(fds) && fds[i] >= 0; i++)
         syscall(SYS_close, fds[i]);
     return err;
@@ -227,15 +229,4 @@ int shared_link_explain(const struct sockaddr_un *address, int code)
     bool known = i < COUNT_OF(reasons);
     return fail(known ? reasons[i].result : -code, "cannot read shared counters from %s: %s.",
                 address->sun_path, known ? reasons[i].text : strerror(-code));
-}
-
-uint64_t shared_clock_offset(void)
-{
-    char text[256] = "", *end;
-    sys_read_file("/proc/self/timens_offsets", text, sizeof text);
-    const char *line = strstr(text, "monotonic");
-    if (!line)
-        return 0;
-    uint64_t seconds = strtoll(line + strlen("monotonic"), &end, 10);
-    return seconds * NS_PER_S + strtoull(end, NULL, 10);
 }

@@ -1,5 +1,8 @@
-/* How a reader and a leader talk. A connection carries one request and one reply. A thread then
- * keeps it open, and has its slot for that long. */
+/* The protocol of shared counters. The "leader" is the process that owns the host's counters, and a
+ * "reader" is a thread that reads its own totals from a slot (shared_slot.h) of the leader's.
+ *
+ * A connection carries one request and one reply. A reader then keeps it open, and has its slot for
+ * that long. */
 #pragma once
 
 #include <linux/futex.h>
@@ -100,6 +103,3 @@ bool shared_link_answer(int fd, struct shared_reply reply, const struct shared_t
 
 /* Set the message for a reader's failure. Returns -ENOTCONN if no leader answers. */
 int shared_link_explain(const struct sockaddr_un *address, int code);
-
-/* What this process's time namespace adds to the host's CLOCK_MONOTONIC. */
-uint64_t shared_clock_offset(void);

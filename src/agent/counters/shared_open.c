@@ -1,4 +1,4 @@
-/* Attaching a handle: checking its events, and against the leader's if there is one. */
+/* Attaching a handle: checking its events, and that the leader counts them if one is running. */
 #include "agent/counters/shared.h"
 
 static int check_leader(const struct shared_counters *shared)
@@ -13,14 +13,16 @@ static int check_leader(const struct shared_counters *shared)
 
 static int set_up(struct shared_counters *shared, const char *path, const char *events)
 {
-    int err =
-        shared_address(path, &shared->address)
-            ?: event_parse_list(events, counters_vendor, &shared->events, &shared->base.head.count);
+    int err = shared_address(path, &shared->address);
+    if (!err)
+        err = event_parse_list(events, counters_vendor, &shared->events, &shared->base.head.count);
     for (size_t i = 0; !err && i < shared->base.head.count; i++) {
         shared->base.names[i] = shared->events[i].name;
         err = event_check_modes(&shared->events[i]);
     }
-    return err ?: check_leader(shared) ?: counters_register(&shared->base);
+    if (!err)
+        err = check_leader(shared);
+    return err ?: counters_register(&shared->base);
 }
 
 int ownperf_counters_attach(const char *socket_path, const char *events,
@@ -36,7 +38,7 @@ int ownperf_counters_attach(const char *socket_path, const char *events,
         return fail(EINVAL,
                     "the flags about system calls are for private counters: leave them out");
 
-    UNCANCELLED;
+    DEFER_CANCELLATION;
     struct shared_counters *shared = calloc(1, sizeof *shared);
     if (!shared)
         return fail_memory();

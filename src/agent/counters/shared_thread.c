@@ -1,6 +1,6 @@
-/* One thread's reads of its slot, and its way back to a leader.
+/* One thread's reads of its slot, and reconnecting when the leader has gone.
  * Signals: safe. A read that interrupts another finds `reading` set, and then leaves the link, the
- * offsets and the flags owed as they are. Threads: the owner only. */
+ * offsets and the pending gaps as they are. Threads: the owner only. */
 #include <string.h>
 #include <sys/param.h>
 #include <sys/resource.h>
@@ -8,10 +8,12 @@
 #include "agent/counters/on_cpu.h"
 #include "agent/counters/shared.h"
 #include "os/clock.h"
+#include "os/machine.h"
+#include "os/procfs.h"
 #include "os/sys.h"
 
-#define LOOK_NS (5 * NS_PER_MS)     /* between looks for a leader */
-#define ANSWER_NS (NS_PER_MS / 2)   /* between looks for its answer */
+#define RETRY_NS (5 * NS_PER_MS)    /* between tries to connect */
+#define REPLY_NS (NS_PER_MS / 2)    /* between checks for the reply */
 #define REFUSED_NS (40 * NS_PER_MS) /* before asking again */
 #define CLOCKS_DIFFER_NS 10000
 #define LACKS_EVENT (-ENODATA)
@@ -20,15 +22,16 @@ struct shared_thread {
     struct counters_thread base;
     const struct shared_slot *volatile slot; /* NULL unless the link is complete */
     volatile bool reading;
-    bool registers;       /* it may read the PMU's */
-    uint32_t owed;        /* a bit per event whose next read must say OWNPERF_GAP */
-    uint32_t gaps;        /* those of the slot that are in `owed` or have been reported */
-    bool opening_is_told; /* OPENING_MISSED has been reported, or came before the totals began */
+    bool may_read_registers; /* those of the PMU */
+    uint32_t pending_gaps;   /* a bit per event whose next read must say OWNPERF_GAP */
+    uint32_t gaps; /* those of the slot that are in `pending_gaps` or have been reported */
+    bool
+        opening_is_reported; /* OPENING_MISSED has been reported, or came before the totals began */
     uint64_t clock_offset;
     struct shared_link link;
-    uint64_t next_look;
+    uint64_t next_try;
     int problem;
-    const struct perf_event_mmap_page *permit;
+    const struct perf_event_mmap_page *rdpmc_page;
     struct shared_total {
         uint64_t offset;            /* a total is the slot's plus this */
         uint64_t last, last_nested; /* returned; apart, so that neither overwrites the other */
@@ -57,7 +60,7 @@ static int add_counter(const struct shared_thread *thread, const struct shared_s
     uint64_t advance;
     if (!(slot->working >> counter & 1))
         return OWNPERF_GAP | OWNPERF_STALE;
-    if (!thread->registers || !index)
+    if (!thread->may_read_registers || !index)
         return OWNPERF_STALE;
     uint64_t raw = ownperf_inline_pmc(index);
     if (!shared_register_advance(start->raw, raw, slice_ns(thread, slot), &advance))
@@ -66,11 +69,12 @@ static int add_counter(const struct shared_thread *thread, const struct shared_s
     return 0;
 }
 
-/* After a missed switch-in, the kernel's own accounts fill in what they can. */
+/* After a missed switch-in, the kernel's own accounting fills in what they can. */
 static __attribute__((cold)) int add_unseen_slice(const struct shared_slot *slot, unsigned which,
                                                   uint64_t *value)
 {
-    int saved = errno, flags = 0;
+    KEEP_ERRNO;
+    int flags = 0;
     struct rusage usage;
     uint64_t runtime = which == VALUE_CLOCK ? clock_read(CLOCK_THREAD_CPUTIME_ID) : 0;
     if (runtime && runtime >= slot->runtime)
@@ -81,11 +85,10 @@ static __attribute__((cold)) int add_unseen_slice(const struct shared_slot *slot
         flags = OWNPERF_STALE;
     if (which == VALUE_CLOCK && slot->opening == OPENING_RUNS)
         flags |= OWNPERF_GAP;
-    errno = saved;
     return flags;
 }
 
-/* The slot's value with the running slice, or flags. */
+/* Take one of the slot's values, and add the slice that is running. Returns flags. */
 static inline int take_value(const struct shared_thread *thread, const struct shared_slot *slot,
                              unsigned which, uint64_t *value)
 {
@@ -126,19 +129,19 @@ static uint32_t all_events(const struct shared_thread *thread)
     return (UINT64_C(1) << thread->base.counters->head.count) - 1;
 }
 
-/* Only perf events lose by a gap in the slot: the rest is mended from the kernel's accounts,
- * except for the CPU time of an opening slice. */
-static __attribute__((cold)) void owe_gaps(struct shared_thread *thread,
-                                           const struct shared_slot *slot, uint32_t gaps)
+/* A gap in the slot affects only perf events. The leader repairs the other values from the kernel's
+ * accounting, except for the CPU time of the slice in which the thread registered. */
+static __attribute__((cold)) void note_gaps(struct shared_thread *thread,
+                                            const struct shared_slot *slot, uint32_t gaps)
 {
     uint32_t lost = 0;
-    bool clock_is_off = slot->opening == OPENING_MISSED && !thread->opening_is_told;
-    thread->opening_is_told |= clock_is_off;
+    bool clock_is_off = slot->opening == OPENING_MISSED && !thread->opening_is_reported;
+    thread->opening_is_reported |= clock_is_off;
     for (size_t i = 0; i < thread->base.counters->head.count; i++) {
         unsigned value = thread->totals[i].value;
         lost |= (uint32_t)(value >= VALUE_COUNTERS || (value == VALUE_CLOCK && clock_is_off)) << i;
     }
-    thread->owed |= lost;
+    thread->pending_gaps |= lost;
     thread->base.gaps += lost != 0;
     thread->gaps = gaps;
 }
@@ -174,11 +177,11 @@ static inline int read_slot(struct shared_thread *thread, const struct shared_sl
         if (nested)
             flags |= OWNPERF_GAP;
         else
-            owe_gaps(thread, slot, gaps);
+            note_gaps(thread, slot, gaps);
     }
-    if (OWNPERF_UNLIKELY(thread->owed & events)) {
+    if (OWNPERF_UNLIKELY(thread->pending_gaps & events)) {
         flags |= OWNPERF_GAP;
-        thread->owed &= nested ? UINT32_MAX : ~events;
+        thread->pending_gaps &= nested ? UINT32_MAX : ~events;
     }
     for (size_t i = 0; i < count; i++)
         flags |= make_total(&thread->totals[first + i], nested, &values[i]);
@@ -198,9 +201,9 @@ static void drop_link(struct shared_thread *thread, int problem, uint64_t pause_
         total->last = later(slot->totals[total->value] + total->offset, total->last);
     }
     thread->base.gaps += slot != NULL;
-    thread->owed = all_events(thread);
+    thread->pending_gaps = all_events(thread);
     thread->problem = problem;
-    thread->next_look = clock_now() + pause_ns;
+    thread->next_try = clock_now() + pause_ns;
     shared_link_close(&thread->link, true);
 }
 
@@ -221,7 +224,7 @@ static int join(struct shared_thread *thread)
 
     uint64_t values[OWNPERF_EVENTS_MAX];
     thread->gaps = slot->gaps;
-    thread->opening_is_told = slot->opening == OPENING_MISSED;
+    thread->opening_is_reported = slot->opening == OPENING_MISSED;
     OWNPERF_BARRIER();
     int flags = take_values(thread, slot, 0, count, values);
     if (flags < 0)
@@ -233,49 +236,48 @@ static int join(struct shared_thread *thread)
     return 0;
 }
 
-static void take_answer(struct shared_thread *thread, int err)
+static void take_reply(struct shared_thread *thread, int err)
 {
     if (err == -EAGAIN && thread->link.fd >= 0) {
         thread->problem = err;
-        thread->owed = all_events(thread);
-        thread->next_look = clock_now() + ANSWER_NS;
+        thread->pending_gaps = all_events(thread);
+        thread->next_try = clock_now() + REPLY_NS;
     } else if ((err = err ?: join(thread))) {
         bool absent = err == -ENOENT || err == -ECONNREFUSED || err == -ECONNRESET;
-        drop_link(thread, err, absent ? LOOK_NS : REFUSED_NS);
+        drop_link(thread, err, absent ? RETRY_NS : REFUSED_NS);
     }
 }
 
 /* One step towards a link, if one is due. No step waits. */
-static void look_for_leader(struct shared_thread *thread)
+static void try_to_connect(struct shared_thread *thread)
 {
     struct shared_counters *shared = shared_of(thread);
     uint64_t now = clock_now();
-    if (now < thread->next_look)
+    if (now < thread->next_try)
         return;
     if (thread->link.fd >= 0) {
-        take_answer(thread, shared_link_take(&thread->link, NULL));
+        take_reply(thread, shared_link_take(&thread->link, NULL));
     } else if (now >= __atomic_load_n(&shared->absent_until, __ATOMIC_RELAXED)) {
         int err = shared_link_ask(&thread->link, &shared->address, ASK_SLOT);
         if (err)
-            __atomic_store_n(&shared->absent_until, now + LOOK_NS, __ATOMIC_RELAXED);
-        take_answer(thread, err ?: -EAGAIN);
+            __atomic_store_n(&shared->absent_until, now + RETRY_NS, __ATOMIC_RELAXED);
+        take_reply(thread, err ?: -EAGAIN);
     }
 }
 
-static __attribute__((noinline)) void mend_link(struct shared_thread *thread)
+static __attribute__((noinline)) void repair_link(struct shared_thread *thread)
 {
-    int saved = errno;
+    KEEP_ERRNO;
     if (thread->slot)
         drop_link(thread, -ECONNRESET, 0);
-    look_for_leader(thread);
-    errno = saved;
+    try_to_connect(thread);
 }
 
 static __attribute__((noinline)) int read_unlinked(struct shared_thread *thread, bool nested,
                                                    size_t first, size_t count, uint64_t *values)
 {
     if (!nested)
-        mend_link(thread);
+        repair_link(thread);
     const struct shared_slot *slot = nested ? NULL : thread->slot;
     int flags = slot ? read_slot(thread, slot, false, first, count, values) : -1;
     if (flags >= 0)
@@ -307,7 +309,7 @@ static int check(struct counters_thread *base)
     thread->reading = true;
     OWNPERF_BARRIER();
     if (!thread->slot || take_values(thread, thread->slot, 0, 0, NULL) < 0)
-        mend_link(thread);
+        repair_link(thread);
     int problem = thread->slot ? 0 : thread->problem;
     OWNPERF_BARRIER();
     thread->reading = false;
@@ -323,22 +325,22 @@ static int check(struct counters_thread *base)
  * one, which takes no counter. On arm64 only a running event of its own gives it that right.
  * On mixed cores the read is not safe: the thread may just have moved to a core that lacks the
  * counter, and would be killed. */
-static void get_permit(struct shared_thread *thread, const struct encoding *encoding)
+static void enable_rdpmc(struct shared_thread *thread, const struct encoding *encoding)
 {
 #ifdef __x86_64__
     struct pmu cores[PMU_CORES_MAX];
     if (pmu_cores(cores) > 1)
         return;
-    char path[128];
-    long setting = 0;
-    snprintf(path, sizeof path, "/sys/bus/event_source/devices/%s/rdpmc", encoding->pmu.name);
-    sys_read_long(path, &setting);
+    char setting[8] = "";
+    machine_read_pmu(encoding->pmu.name, "rdpmc", setting, sizeof setting);
+    bool is_open_to_all = *setting == '2';
     struct perf_event_attr attr = encoding->attr;
     attr.disabled = attr.exclude_kernel = attr.exclude_hv = 1;
     attr.exclude_user = 0;
-    scoped_fd int fd = setting == 2 ? -1 : sys_perf_event_open(&attr, 0, -1, -1);
-    thread->permit = fd < 0 ? NULL : event_page_map(fd);
-    thread->registers = setting == 2 || (thread->permit && thread->permit->cap_user_rdpmc);
+    scoped_fd int fd = is_open_to_all ? -1 : sys_perf_event_open(&attr, 0, -1, -1);
+    thread->rdpmc_page = fd < 0 ? NULL : event_page_map(fd);
+    thread->may_read_registers =
+        is_open_to_all || (thread->rdpmc_page && thread->rdpmc_page->cap_user_rdpmc);
 #else
     (void)thread, (void)encoding;
 #endif
@@ -348,13 +350,13 @@ static int start(struct counters_thread *base)
 {
     struct shared_thread *thread = (struct shared_thread *)base;
     const struct shared_counters *shared = shared_of(thread);
-    for (size_t i = 0; i < shared->base.head.count && !thread->permit; i++)
+    for (size_t i = 0; i < shared->base.head.count && !thread->rdpmc_page; i++)
         if (shared->events[i].on[0].pmu.core)
-            get_permit(thread, &shared->events[i].on[0]);
-    thread->clock_offset = shared_clock_offset();
+            enable_rdpmc(thread, &shared->events[i].on[0]);
+    thread->clock_offset = proc_own_clock_offset();
     thread->link = SHARED_NO_LINK;
-    take_answer(thread,
-                shared_link_call(&thread->link, &shared->address, ASK_SLOT, SHARED_WAIT_MS, NULL));
+    take_reply(thread,
+               shared_link_call(&thread->link, &shared->address, ASK_SLOT, SHARED_WAIT_MS, NULL));
     return 0;
 }
 
@@ -362,7 +364,7 @@ static void stop(struct counters_thread *base, bool mapped)
 {
     struct shared_thread *thread = (struct shared_thread *)base;
     shared_link_close(&thread->link, mapped);
-    event_page_unmap(mapped ? thread->permit : NULL);
+    event_page_unmap(mapped ? thread->rdpmc_page : NULL);
 }
 
 static struct ownperf_event_info describe(const struct counters_thread *base, size_t index)
@@ -371,7 +373,8 @@ static struct ownperf_event_info describe(const struct counters_thread *base, si
     const struct named_event *event = &shared_of(thread)->events[index];
     struct ownperf_event_info info = event_describe(event);
     info.path = OWNPERF_PATH_SHARED;
-    if (shared_event_kind(event) == VALUE_COUNTERS && !(thread->registers && event->on[0].pmu.core))
+    if (shared_event_kind(event) == VALUE_COUNTERS &&
+        !(thread->may_read_registers && event->on[0].pmu.core))
         info.note = "stale: as of the thread's latest context switch";
     return info;
 }

@@ -1,6 +1,7 @@
 #include "agent/ring/chunks.h"
 
 #include <string.h>
+#include <sys/param.h>
 
 enum {
     CHUNK_BYTES_WANTED = 4096,
@@ -9,8 +10,7 @@ enum {
 
 struct chunk_layout chunks_lay_out(uint32_t start, uint32_t bytes)
 {
-    uint32_t count = bytes / CHUNK_BYTES_WANTED;
-    count = count < CHUNKS_MIN ? CHUNKS_MIN : count > CHUNKS_MAX ? CHUNKS_MAX : count;
+    uint32_t count = MIN(MAX(bytes / CHUNK_BYTES_WANTED, CHUNKS_MIN), CHUNKS_MAX);
     return (struct chunk_layout){start, bytes / count & ~63U, count};
 }
 

@@ -46,9 +46,10 @@ struct chunk_ring {
     struct ownperf_inline_ring hot;
     struct chunk_layout layout;
     uint32_t current;
-    uint32_t end; /* of the current chunk; 0: it is closed */
-    uint32_t pinned, pinned_for;
-    uint64_t written; /* before the current chunk */
+    uint32_t end;        /* of the current chunk; 0: it is closed */
+    uint32_t pinned;     /* a bit for each chunk that is being kept for a snapshot */
+    uint32_t pinned_for; /* that snapshot's number */
+    uint64_t written;    /* before the current chunk */
     struct ring_owner owner;
     _Atomic uint64_t dropped;
     _Atomic uint64_t sequence; /* of the newest chunk */
@@ -64,8 +65,9 @@ struct chunk_layout chunks_lay_out(uint32_t start, uint32_t bytes);
 /* What a writer does when no chunk is free. */
 struct chunk_policy {
     bool overwrite;
-    /* Not 0 while a snapshot is awaited. What the ring held when each new number was first seen is
-     * then spared, but for two chunks in which the newest events go on. */
+    /* The number of a snapshot that the collector has yet to take, or 0. What the ring holds when
+     * the writer first sees that number is not overwritten, except for the two oldest chunks, which
+     * take the newest events meanwhile. */
     uint32_t snapshot;
 };
 

@@ -20,7 +20,7 @@ union place {
     uint64_t value;
 };
 
-static struct ranges code; /* to places */
+static struct ranges code; /* each value is a union place */
 static void *functions;    /* a tree of records, by name and file */
 static uint32_t function_count;
 
@@ -43,8 +43,9 @@ static int check_count(const void *table, size_t count, size_t size, const char 
 
 static int check_tables(const struct ownperf_code_options *o, size_t size)
 {
-    int err = check_count(o->lines, o->line_count, size, "lines")
-                  ?: check_count(o->steps, o->step_count, size, "steps");
+    int err = check_count(o->lines, o->line_count, size, "lines");
+    if (!err)
+        err = check_count(o->steps, o->step_count, size, "steps");
     for (size_t i = 0; !err && i < o->line_count; i++)
         if (o->lines[i].offset >= size || (i && o->lines[i].offset < o->lines[i - 1].offset))
             return fail(EINVAL, "the offsets of lines must rise, and lie within the code");
@@ -100,7 +101,7 @@ static int64_t drop_all_in(struct range range)
     return bytes;
 }
 
-static int tell_of_removal(struct range range, int64_t saved)
+static int journal_removal(struct range range, int64_t saved)
 {
     struct remove_record change = {{sizeof change, JOURNAL_REMOVE, clock_now()}, range};
     return journal_add(&change.header, -saved);
@@ -117,7 +118,7 @@ static int write_code(struct range range, const struct names *names,
         return err;
     int64_t saved = drop_all_in(range);
     if (!ranges_add(&code, range, (union place){{offset, size}}.value))
-        return tell_of_removal(range, saved) ?: fail_memory();
+        return journal_removal(range, saved) ?: fail_memory();
 
     struct code_record *record = (struct code_record *)header;
     *record = (struct code_record){
@@ -137,15 +138,19 @@ int ownperf_code_add(const void *start, size_t size, const char *name,
     int err = check_range(range);
     if (err)
         return err;
-    err = (options ? options_copy(&o, sizeof o, options) ?: check_tables(&o, size) : 0)
-              ?: measure(&names, name, o.file);
+    if (options)
+        err = options_copy(&o, sizeof o, options);
+    if (options && !err)
+        err = check_tables(&o, size);
+    if (!err)
+        err = measure(&names, name, o.file);
 
     RUNTIME_LOCKED();
     if (!err && !(err = write_code(range, &names, &o)))
         return 0;
     /* What was there must not give its name to this code. */
     int64_t saved = drop_all_in(range);
-    return (saved ? tell_of_removal(range, saved) : 0) ?: err;
+    return (saved ? journal_removal(range, saved) : 0) ?: err;
 }
 
 static int find(const void *start, struct range_entry *found)
@@ -167,13 +172,17 @@ int ownperf_code_move(const void *start, const void *new_start)
     struct range to = {(uintptr_t)new_start, (uintptr_t)new_start + from.end - from.start};
     int64_t size = drop(old);
     if ((err = check_range(to)))
-        return tell_of_removal(from, size) ?: err;
+        return journal_removal(from, size) ?: err;
 
     union place place = {.value = old.value};
     int64_t saved = drop_all_in(to);
     place.moved = true;
-    if (!ranges_add(&code, to, place.value))
-        return tell_of_removal(from, size + saved) ?: tell_of_removal(to, 0) ?: fail_memory();
+    if (!ranges_add(&code, to, place.value)) {
+        err = journal_removal(from, size + saved);
+        if (!err)
+            err = journal_removal(to, 0);
+        return err ?: fail_memory();
+    }
     struct move_record change = {{sizeof change, JOURNAL_MOVE, clock_now()}, from.start, to.start};
     return journal_add(&change.header, -saved);
 }
@@ -182,7 +191,7 @@ int ownperf_code_remove(const void *start)
 {
     RUNTIME_LOCKED();
     struct range_entry old;
-    return find(start, &old) ?: tell_of_removal(old.range, drop(old));
+    return find(start, &old) ?: journal_removal(old.range, drop(old));
 }
 
 static int compare_functions(const void *left, const void *right)
@@ -223,7 +232,7 @@ struct snapshot {
     uint64_t time;
 };
 
-/* When it was moved is not kept, so it is known only from now on. */
+/* We do not keep the time at which code was moved, so its new address counts only from now on. */
 static uint64_t keep_code(struct range_entry entry, void *context)
 {
     const struct snapshot *snapshot = context;

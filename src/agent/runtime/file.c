@@ -1,4 +1,4 @@
-/* Making the mirror, telling a recorder of it, and fork. */
+/* Making the runtime file, sending it to a recorder, and replacing it after fork(). */
 #include <fcntl.h>
 #include <pthread.h>
 #include <sys/mman.h>
@@ -8,27 +8,30 @@
 #include <sys/stat.h>
 #include <sys/un.h>
 
+#include "agent/channel/channel.h"
 #include "agent/runtime/runtime.h"
+#include "agent/signal_safety.h"
 #include "base/error.h"
 #include "base/scope.h"
 #include "os/clock.h"
 #include "os/descriptors.h"
 #include "os/fork.h"
+#include "os/procfs.h"
 
 #define FILE_BYTES_MAX (UINT64_C(16) << 30)
 #define FILE_BYTES_MIN (UINT64_C(8) << 20)
 
-struct runtime_file *_Atomic mirror;
+struct runtime_file *_Atomic runtime_file;
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
-static LIST_HEAD(, runtime_subscriber) own_list;
-static _Atomic uint32_t own_watchers;
-static _Atomic bool tried;           /* to make a mirror */
-static bool followed;                /* a recorder in another process watched the parent */
+static LIST_HEAD(, runtime_subscriber) subscribers;
+static _Atomic uint32_t subscriber_count;
+static _Atomic bool has_tried;       /* to make the file */
+static bool parent_had_recorder;     /* in another process, which will want ours too */
 static struct checked_fd descriptor; /* the program may close it, as daemons do */
-static void *beacon;
-static bool seen_from_outside; /* of the PID namespace */
-static __thread bool has_signed;
+static void *file_marker;            /* see make() */
+static bool seen_from_outside;       /* by a recorder outside the PID namespace */
+static __thread bool has_marked_thread;
 
 int runtime_lock(void)
 {
@@ -42,20 +45,18 @@ void runtime_unlock(const int *guard)
     pthread_mutex_unlock(&lock);
 }
 
-bool runtime_may_be_watched(void)
+bool runtime_may_have_readers(void)
 {
-    const struct runtime_file *m = mirror;
-    return m ? m->readers || own_watchers : own_watchers || !tried;
+    const struct runtime_file *m = runtime_file;
+    return m ? m->readers || subscriber_count : subscriber_count || !has_tried;
 }
 
-void runtime_wake_watchers(void)
+void runtime_notify_subscribers(void)
 {
-    struct runtime_subscriber *watcher;
-    int cancellation;
-    pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancellation);
-    LIST_FOREACH (watcher, &own_list, link)
-        watcher->notify(watcher);
-    pthread_setcancelstate(cancellation, NULL);
+    struct runtime_subscriber *subscriber;
+    DEFER_CANCELLATION;
+    LIST_FOREACH (subscriber, &subscribers, link)
+        subscriber->notify(subscriber);
 }
 
 static void *map_part(int fd, uint64_t offset, size_t size)
@@ -64,39 +65,34 @@ static void *map_part(int fd, uint64_t offset, size_t size)
     return memory == MAP_FAILED ? NULL : memory;
 }
 
-void *mirror_map(uint64_t offset, size_t size)
+void *runtime_file_map(uint64_t offset, size_t size)
 {
     int fd = checked_fd_get(&descriptor);
     if (fd >= 0)
         return map_part(fd, offset, size);
-    munlock(mirror,
-            RUNTIME_FILE_HEADER_BYTES); /* after mlockall(), all before the part would be filled */
-    /* An old size of 0 maps the same file once more. */
-    char *again = mremap(mirror, 0, offset + size, MREMAP_MAYMOVE);
-    if (again == MAP_FAILED)
-        return NULL;
-    if (offset)
-        munmap(again, offset);
-    return again + offset;
+    /* After mlockall(), all that lies before the part would be filled with pages. */
+    munlock(runtime_file, RUNTIME_FILE_HEADER_BYTES);
+    return map_file_again(runtime_file, offset, size);
 }
 
 void *ownperf_private_runtime_map(uint64_t offset, size_t size)
 {
-    return mirror_map(offset, size);
+    return runtime_file_map(offset, size);
 }
 
-void mirror_sign_thread(void)
+void runtime_mark_thread(void)
 {
-    if (has_signed || !(seen_from_outside || mirror->wants_thread_markers) || !mirror->readers)
+    if (has_marked_thread || !(seen_from_outside || runtime_file->wants_thread_markers) ||
+        !runtime_file->readers)
         return;
-    int saved = errno, fd = checked_fd_get(&descriptor);
+    KEEP_ERRNO;
+    int fd = checked_fd_get(&descriptor);
     off_t offset = (off_t)(THREAD_MARKER_OFFSET + gettid() * THREAD_MARKER_STEP);
-    void *sign =
+    void *marker =
         fd < 0 ? MAP_FAILED : mmap(NULL, 1, PROT_READ | PROT_EXEC, MAP_PRIVATE, fd, offset);
-    if (sign != MAP_FAILED)
-        munmap(sign, 1);
-    has_signed = true;
-    errno = saved;
+    if (marker != MAP_FAILED)
+        munmap(marker, 1);
+    has_marked_thread = true;
 }
 
 /* Anyone can take the socket's name once the recorder has gone. */
@@ -169,7 +165,7 @@ static int fill(struct runtime_file *m, int fd, uint64_t size)
                         RUNTIME_FILE_HEADER_BYTES);
 }
 
-static int make(bool expected)
+static int make(bool expects_reader)
 {
     uint64_t size = choose_size();
     if (!size)
@@ -186,27 +182,25 @@ static int make(bool expected)
 
     /* Set first, since the recorder may clear it at once. */
     m->readers = READER_EXPECTED;
-    if (!send_to_recorder(fd) && !expected)
+    if (!send_to_recorder(fd) && !expects_reader)
         m->readers &= ~READER_EXPECTED;
-    /* Only executable mappings are announced to a recorder that has attached. This one lies past
-     * the end of the file, so nothing can run there. */
-    beacon = mmap(NULL, 1, PROT_READ | PROT_EXEC, MAP_PRIVATE, fd, (off_t)size);
+    /* A recorder that has attached hears only of executable mappings, so we make one for it to find
+     * the file by. It lies past the end of the file, so nothing can run there. */
+    file_marker = mmap(NULL, 1, PROT_READ | PROT_EXEC, MAP_PRIVATE, fd, (off_t)size);
     checked_fd_take(&descriptor, take_fd(fd));
-    mirror = m;
-    runtime_wake_watchers();
+    runtime_file = m;
+    runtime_notify_subscribers();
     return 0;
 }
 
-int mirror_open(void)
+int runtime_file_open(void)
 {
-    if (mirror)
+    if (runtime_file)
         return 0;
-    int cancellation, saved = errno;
-    pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancellation);
-    int err = make(own_watchers || followed);
-    tried = true;
-    pthread_setcancelstate(cancellation, NULL);
-    errno = saved;
+    KEEP_ERRNO;
+    DEFER_CANCELLATION;
+    int err = make(subscriber_count || parent_had_recorder);
+    has_tried = true;
     return err;
 }
 
@@ -221,32 +215,30 @@ static void after_fork(void)
     pthread_mutex_unlock(&lock);
 }
 
-/* A child may run the code without ever calling us, so it gets its mirror at once. */
-static void replace_parents(struct runtime_file *parents)
+/* A child may run the code without ever calling us, so it gets its runtime file at once. */
+static void replace_parents_file(struct runtime_file *parents)
 {
-    munmap(beacon, 1);
+    munmap(file_marker, 1);
     checked_fd_close(&descriptor);
-    if (journal_pass_to_child(labels_forget_in_child(), mirror_open) == 0)
+    if (journal_pass_to_child(labels_forget_in_child(), runtime_file_open) == 0)
         labels_resume_in_child();
     munmap(parents, RUNTIME_FILE_HEADER_BYTES);
 }
 
 static void in_child(void)
 {
-    struct runtime_file *parents = atomic_exchange(&mirror, NULL);
-    int cancellation;
-    pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancellation);
-    followed = parents && parents->readers > own_watchers;
+    struct runtime_file *parents = atomic_exchange(&runtime_file, NULL);
+    DEFER_CANCELLATION;
+    parent_had_recorder = parents && parents->readers > subscriber_count;
     seen_from_outside |= parents && parents->wants_thread_markers;
-    own_watchers = 0;
-    tried = false;
-    has_signed = false;
-    LIST_INIT(&own_list);
+    subscriber_count = 0;
+    has_tried = false;
+    has_marked_thread = false;
+    LIST_INIT(&subscribers);
     requests_forget_in_child();
     if (parents)
-        replace_parents(parents);
+        replace_parents_file(parents);
     pthread_mutex_unlock(&lock);
-    pthread_setcancelstate(cancellation, NULL);
 }
 
 __attribute__((constructor(FORK_ORDER_CORE))) static void follow_forks(void)
@@ -254,39 +246,40 @@ __attribute__((constructor(FORK_ORDER_CORE))) static void follow_forks(void)
     fork_follow(before_fork, after_fork, in_child);
 }
 
-void ownperf_private_runtime_subscribe(struct runtime_subscriber *watcher)
+void ownperf_private_runtime_subscribe(struct runtime_subscriber *subscriber)
 {
     RUNTIME_LOCKED();
-    LIST_INSERT_HEAD(&own_list, watcher, link);
-    own_watchers++;
+    LIST_INSERT_HEAD(&subscribers, subscriber, link);
+    subscriber_count++;
 }
 
-void ownperf_private_runtime_unsubscribe(struct runtime_subscriber *watcher)
+void ownperf_private_runtime_unsubscribe(struct runtime_subscriber *subscriber)
 {
     RUNTIME_LOCKED();
-    LIST_REMOVE(watcher, link);
-    own_watchers--;
+    LIST_REMOVE(subscriber, link);
+    subscriber_count--;
 }
 
-/* For a thread with a table of its own. The file is checked before it is really opened, since
- * opening another, such as a terminal, could have effects. */
+/* For a thread with a descriptor table of its own. The file is checked before it is really opened,
+ * since opening another, such as a terminal, could have effects. */
 static int open_from_programs_table(void)
 {
-    char path[48];
-    snprintf(path, sizeof path, "/proc/self/fd/%d", descriptor.fd);
-    scoped_fd int handle = open(path, O_PATH | O_CLOEXEC);
+    char path[PROC_PATH_MAX];
+    scoped_fd int handle =
+        open(proc_descriptor_path(path, PROC_SELF, descriptor.fd), O_PATH | O_CLOEXEC);
     if (handle < 0)
         return errno == ENOENT ? -EBADF : -errno;
     if (checked_fd_get(&(struct checked_fd){handle, descriptor.device, descriptor.inode}) < 0)
         return -EBADF;
-    snprintf(path, sizeof path, "/proc/thread-self/fd/%d", handle);
-    int fd = open(path, O_RDWR | O_CLOEXEC);
-    return fd >= 0 ? fd : errno == ENOENT ? -EBADF : -errno;
+    int fd = open(proc_descriptor_path(path, PROC_THREAD_SELF, handle), O_RDWR | O_CLOEXEC);
+    if (fd < 0)
+        return errno == ENOENT ? -EBADF : -errno;
+    return fd;
 }
 
 int ownperf_private_runtime_open(void)
 {
-    if (!mirror)
+    if (!runtime_file)
         return -ENOENT;
     if (checked_fd_get(&descriptor) < 0)
         return open_from_programs_table();

@@ -1,3 +1,4 @@
+/* The one function behind the inline stack of interpreted frames in <ownperf/runtime.h>. */
 #include <ownperf/runtime.h>
 
 /* Not inline, since a function that makes no call may keep its locals below the stack pointer,

@@ -13,9 +13,9 @@ enum {
     SLOT_RECORD_BYTES = 32
 };
 
-/* It outlives its thread, and passes to another together with its slot. */
-struct labelled {
-    LIST_ENTRY(labelled) link;
+/* A thread's private copy of its labels. When the thread ends, this keeps the slot for the next. */
+struct thread_labels {
+    LIST_ENTRY(thread_labels) link;
     struct label_slot *slot; /* NULL: in neither list */
     uint32_t number;
     union {
@@ -26,14 +26,14 @@ struct labelled {
     char text[OWNPERF_LABEL_BYTES_MAX];
 };
 
-static LIST_HEAD(labelled_list, labelled) in_use, spare;
+static LIST_HEAD(labels_list, thread_labels) in_use, spare;
 static uint32_t slot_count;
 static pthread_key_t exit_key;
 static bool has_exit_key;
-static __thread struct labelled *self;
+static __thread struct thread_labels *self;
 
 /* Ordering: the releases pair with the acquires in the collector's labels_at(). */
-static void remember_present(struct label_slot *slot)
+static void move_present_to_past(struct label_slot *slot)
 {
     uint64_t count = atomic_load_explicit(&slot->past_count, memory_order_relaxed);
     uint32_t position = atomic_load_explicit(&slot->past_bytes, memory_order_relaxed);
@@ -44,11 +44,11 @@ static void remember_present(struct label_slot *slot)
     atomic_store_explicit(&slot->past_count, count + 1, memory_order_release);
 }
 
-static void show(const struct labelled *thread)
+static void publish(const struct thread_labels *thread)
 {
     struct label_slot *slot = thread->slot;
-    if (atomic_load_explicit(&mirror->readers, memory_order_relaxed))
-        remember_present(slot);
+    if (atomic_load_explicit(&runtime_file->readers, memory_order_relaxed))
+        move_present_to_past(slot);
     uint32_t sequence = atomic_load_explicit(&slot->sequence, memory_order_relaxed);
     atomic_store_explicit(&slot->sequence, sequence + 1, memory_order_release);
     atomic_thread_fence(memory_order_release);
@@ -58,14 +58,14 @@ static void show(const struct labelled *thread)
 
 static void at_thread_exit(void *argument)
 {
-    struct labelled *thread = argument;
+    struct thread_labels *thread = argument;
     self = NULL;
     if (!thread->slot) {
         free(thread);
         return;
     }
     thread->length = 0;
-    show(thread);
+    publish(thread);
 
     RUNTIME_LOCKED();
     LIST_REMOVE(thread, link);
@@ -75,9 +75,9 @@ static void at_thread_exit(void *argument)
     journal_add(&thread->claim.header, -SLOT_RECORD_BYTES);
 }
 
-static int take_slot(struct labelled *thread)
+static int take_slot(struct thread_labels *thread)
 {
-    struct labelled *ended = LIST_FIRST(&spare);
+    struct thread_labels *ended = LIST_FIRST(&spare);
     if (ended) {
         thread->slot = ended->slot;
         thread->number = ended->number;
@@ -86,34 +86,37 @@ static int take_slot(struct labelled *thread)
         return 0;
     }
     uint64_t offset = SLOTS_OFFSET + (uint64_t)slot_count * SLOT_BYTES;
-    if (offset + SLOT_BYTES > mirror->journals_offset)
+    if (offset + SLOT_BYTES > runtime_file->journals_offset)
         return fail(ENOSPC, "no more than %u threads can have labels at once", slot_count);
-    if (!(thread->slot = mirror_map(offset, SLOT_BYTES)))
+    if (!(thread->slot = runtime_file_map(offset, SLOT_BYTES)))
         return fail_errno("cannot map the memory that shares labels with a profiler");
     thread->number = ++slot_count;
     return 0;
 }
 
 /* Needs the lock. */
-static int claim(struct labelled *thread)
+static int claim(struct thread_labels *thread)
 {
-    int err = mirror_open() ?: take_slot(thread);
+    int err = runtime_file_open();
+    if (err)
+        return err;
+    err = take_slot(thread);
     if (err)
         return err;
     LIST_INSERT_HEAD(&in_use, thread, link);
-    mirror_sign_thread();
+    runtime_mark_thread();
     thread->claim = (struct slot_record){
         {SLOT_RECORD_BYTES, JOURNAL_SLOT, clock_now()}, gettid(), thread->number};
     return journal_add(&thread->claim.header, SLOT_RECORD_BYTES);
 }
 
-static int join(void)
+static int begin_labels(void)
 {
     RUNTIME_LOCKED();
     if (!has_exit_key && !(has_exit_key = pthread_key_create(&exit_key, at_thread_exit) == 0))
         return fail(EAGAIN, "cannot keep labels: the process has used up its thread-specific keys");
     if (!self) {
-        scoped_free struct labelled *thread = calloc(1, sizeof *thread);
+        scoped_free struct thread_labels *thread = calloc(1, sizeof *thread);
         if (!thread || pthread_setspecific(exit_key, thread))
             return fail_memory();
         self = take_ptr(thread);
@@ -132,7 +135,7 @@ static size_t key_length(const char *key)
 }
 
 /* Where the key's label is or belongs. *size is that label's, or 0. */
-static char *locate(struct labelled *thread, const char *key, size_t *size)
+static char *locate(struct thread_labels *thread, const char *key, size_t *size)
 {
     char *at = thread->text, *end = at + thread->length;
     for (; at < end; at += *size) {
@@ -151,7 +154,7 @@ static char *locate(struct labelled *thread, const char *key, size_t *size)
 }
 
 /* False if the label does not fit, and was removed. */
-static bool edit(struct labelled *thread, const char *key, size_t key_bytes, const char *value)
+static bool edit(struct thread_labels *thread, const char *key, size_t key_bytes, const char *value)
 {
     size_t old, value_bytes = strnlen(value, OWNPERF_LABEL_BYTES_MAX);
     char *at = locate(thread, key, &old);
@@ -180,13 +183,13 @@ int ownperf_label_set(const char *key, const char *value)
             "\"%.80s\" cannot be a label's key, which must be short but not empty, and have "
             "no spaces, commas, '=' or control characters",
             key ?: "");
-    int err = self && self->slot ? 0 : join();
-    struct labelled *thread = self;
+    int err = self && self->slot ? 0 : begin_labels();
+    struct thread_labels *thread = self;
     if (!thread || !thread->slot)
         return err;
 
     bool fits = edit(thread, key, key_bytes, value ?: "");
-    show(thread);
+    publish(thread);
     return fits ? err
                 : fail(E2BIG, "with \"%.80s\" the thread's labels would take more than %d bytes",
                        key, OWNPERF_LABEL_BYTES_MAX);
@@ -194,26 +197,26 @@ int ownperf_label_set(const char *key, const char *value)
 
 void ownperf_label_clear(void)
 {
-    struct labelled *thread = self;
+    struct thread_labels *thread = self;
     if (!thread || !thread->length)
         return;
     thread->length = 0;
     if (thread->slot)
-        show(thread);
+        publish(thread);
 }
 
 void labels_snapshot(void)
 {
-    const struct labelled *thread;
+    const struct thread_labels *thread;
     LIST_FOREACH (thread, &in_use, link)
         journal_keep(thread->padded, sizeof thread->padded, NULL);
 }
 
 /* Returns how many there were. */
-static int64_t forget(struct labelled_list *list)
+static int64_t forget(struct labels_list *list)
 {
     int64_t count = 0;
-    for (struct labelled *thread = LIST_FIRST(list), *next; thread; thread = next, count++) {
+    for (struct thread_labels *thread = LIST_FIRST(list), *next; thread; thread = next, count++) {
         next = LIST_NEXT(thread, link);
         munmap(take_ptr(thread->slot), SLOT_BYTES);
         if (thread != self)
@@ -233,5 +236,5 @@ int64_t labels_forget_in_child(void)
 void labels_resume_in_child(void)
 {
     if (self && !self->slot && self->length && claim(self) == 0)
-        show(self);
+        publish(self);
 }

@@ -1,14 +1,17 @@
-/* The mirror: a sparse memfd in which a process shows what <ownperf/runtime.h> was told.
+/* The runtime file: a sparse memfd in which a process publishes the JIT code, functions, labels and
+ * stacks that it has registered through <ownperf/runtime.h>.
  *
- * Only the process writes to it, and it never waits for a reader. Any number of collectors may
- * read it, from any time on and even after a crash. Each copies what it wants, and then checks that
- * this was not overwritten meanwhile. It has four parts:
+ * The process never waits for a reader. Any number of collectors may read the file, from any time
+ * on and even after a crash. Each copies what it wants, and then checks that this was not
+ * overwritten meanwhile. The file has four parts:
  *
  *   the header
- *   requests   a ring of samples and stacks, in which the newest overwrite the oldest
- *   slots      for each thread with labels, the present ones and the latest that it had
- *   journals   two, used in turn. Each is a snapshot of all code, functions and slots, followed
- *              by changes. When most of it is outdated, the next generation begins in the other. */
+ *   requests   A ring of the samples that the program asked for, and of the stacks that its
+ *              callback handed over. The newest overwrite the oldest.
+ *   slots      One for each thread with labels: the present ones, and those it had most recently.
+ *   journals   Two, used in turn. Each holds a "generation": a snapshot of all code, functions and
+ *              slots, followed by the changes since. When most of that is outdated, the next
+ *              generation begins in the other journal. */
 #pragma once
 
 #include <ownperf/runtime.h>
@@ -22,7 +25,8 @@
 #define RUNTIME_FILE_PATH "/memfd:" RUNTIME_FILE_NAME /* as /proc and perf show it */
 #define RUNTIME_FILE_MAGIC UINT64_C(0x323074726e776f) /* changes with any layout here */
 
-/* The name of an abstract socket, to which a process sends the descriptor of each new mirror. */
+/* The name of an abstract socket, to which a process sends the descriptor of each new runtime file.
+ */
 #define RUNTIME_SOCKET_VARIABLE "OWNPERF_RUNTIME"
 
 /* A recorder that attaches cannot set that. It listens under this name for a process and its
@@ -33,8 +37,9 @@ static inline void runtime_socket_name(char name[32], uint32_t pid)
 }
 
 /* Perf tells a recorder outside the PID namespace only a thread's outer ID, and /proc forgets a
- * thread as it ends. So a thread maps the mirror for a moment, far past its end, at an offset that
- * spells its inner ID. Perf announces that mapping in order with the thread's samples. */
+ * thread as it ends. So a thread leaves a "marker": it maps the runtime file for a moment, far past
+ * its end, at an offset that encodes its inner ID. Perf announces that mapping in order with the
+ * thread's samples. */
 #define THREAD_MARKER_OFFSET (UINT64_C(1) << 40)
 #define THREAD_MARKER_STEP (UINT64_C(64) << 10)
 
@@ -46,7 +51,7 @@ enum {
     SLOT_BYTES = 256 << 10,
     PAST_LABELS = 4096,
     PAST_LABEL_BYTES = 128 << 10,
-    /* Among the readers: one that has yet to find the mirror. */
+    /* A flag in `readers`: a collector has yet to find the runtime file. */
     READER_EXPECTED = 1 << 30,
 };
 
@@ -59,7 +64,7 @@ struct runtime_file {
     uint32_t pid;   /* in its own namespace */
     /* Requests and past labels are written only while there are any. */
     _Atomic uint32_t readers;
-    _Atomic uint32_t wants_thread_markers; /* one has been outside the PID namespace */
+    _Atomic uint32_t wants_thread_markers; /* a reader is outside the PID namespace */
 
     _Alignas(128) _Atomic uint64_t published; /* the generation << 32 | its length */
     _Atomic uint32_t begun; /* the latest generation that anything was written of */
@@ -73,7 +78,7 @@ struct runtime_file {
 };
 
 /* In a snapshot a record keeps the time since which it has held. */
-enum mirror_record {
+enum journal_record {
     JOURNAL_CODE = 1, /* struct code_record: it replaces what it overlaps */
     JOURNAL_MOVE,     /* struct move_record: so does this */
     JOURNAL_REMOVE,   /* struct remove_record */
@@ -139,26 +144,27 @@ struct label_slot {
 };
 _Static_assert(sizeof(struct label_slot) <= SLOT_BYTES, "slots follow each other");
 
-/* For collectors in the same process. */
+/* For collectors in the same process, which "subscribe" to hear when there is something to read. */
 
 struct runtime_subscriber {
     LIST_ENTRY(runtime_subscriber) link;
-    /* Called by the thread of the program's that has made a mirror or set a callback. */
+    /* Called by the thread of the program's that has made a runtime file or set a callback. */
     void (*notify)(struct runtime_subscriber *self);
 };
 
-/* Between these two, a new mirror expects a watcher. */
-OWNPERF_API void ownperf_private_runtime_subscribe(struct runtime_subscriber *watcher);
-OWNPERF_API void ownperf_private_runtime_unsubscribe(struct runtime_subscriber *watcher);
+/* Between these two, a new runtime file starts with READER_EXPECTED. */
+OWNPERF_API void ownperf_private_runtime_subscribe(struct runtime_subscriber *subscriber);
+OWNPERF_API void ownperf_private_runtime_unsubscribe(struct runtime_subscriber *subscriber);
 
-/* A new descriptor of the mirror, in the calling thread's table. Without a message: -ENOENT,
+/* A new descriptor of the runtime file, in the calling thread's table. Without a message: -ENOENT,
  * quickly, if there is none yet. */
 OWNPERF_API int ownperf_private_runtime_open(void);
 
-/* For when the program has closed that: map a part of the mirror. NULL and errno on failure. */
+/* For when the program has closed its descriptor: map a part of the runtime file. NULL and errno on
+ * failure. */
 OWNPERF_API void *ownperf_private_runtime_map(uint64_t offset, size_t size);
 
 OWNPERF_API bool ownperf_private_runtime_has_callback(void);
 
-/* Call it, and have what it hands over hold from `time` on. */
+/* Call the program's callback. The stacks that it hands over count from `time` on. */
 OWNPERF_API void ownperf_private_runtime_tick(uint64_t time);

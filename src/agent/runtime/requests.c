@@ -17,19 +17,19 @@ static struct ring ring; /* needs the lock */
 
 /* Held while the callback runs, and taken before the other. */
 static pthread_mutex_t callback_lock = PTHREAD_RECURSIVE_MUTEX_INITIALIZER_NP;
-static void (*_Atomic the_callback)(void *context);
+static void (*_Atomic frames_callback)(void *context);
 static void *callback_context;
 static __thread uint64_t tick_time; /* 0 outside the callback */
 
 /* Drop the oldest records until there is room. Returns 1 if nobody would read the new one. */
 static int make_room(size_t bytes)
 {
-    int err = mirror_open();
-    if (err || !runtime_may_be_watched())
+    int err = runtime_file_open();
+    if (err || !runtime_may_have_readers())
         return err ?: 1;
     if (!ring.data)
-        ring = (struct ring){&mirror->requests, mirror_map(REQUESTS_OFFSET, REQUESTS_BYTES),
-                             REQUESTS_BYTES};
+        ring = (struct ring){&runtime_file->requests,
+                             runtime_file_map(REQUESTS_OFFSET, REQUESTS_BYTES), REQUESTS_BYTES};
     if (!ring.data)
         return fail_errno("cannot map the memory that shares samples with a profiler");
 
@@ -62,7 +62,7 @@ static const struct stack_bounds *own_stack(void)
 /* The collector leaves out the innermost frame, so it must be the only one of ours. */
 __attribute__((noinline)) int ownperf_sample_now(void)
 {
-    if (!runtime_may_be_watched())
+    if (!runtime_may_have_readers())
         return 0;
     if (ownperf_private_announce_libraries)
         ownperf_private_announce_libraries();
@@ -76,8 +76,8 @@ __attribute__((noinline)) int ownperf_sample_now(void)
     int result = make_room(bytes);
     if (result)
         return result < 0 ? result : 0;
-    mirror_sign_thread();
-    sample.periods = ++mirror->samples;
+    runtime_mark_thread();
+    sample.periods = ++runtime_file->samples;
     sample_write(&sample, &ring);
     return 0;
 }
@@ -135,26 +135,26 @@ int ownperf_frames_hand_over(pid_t tid, const void *entry, const struct ownperf_
 void ownperf_frames_set_callback(void (*callback)(void *context), void *context)
 {
     pthread_mutex_lock(&callback_lock);
-    if (the_callback && mirror)
+    if (frames_callback && runtime_file)
         write_bare(REQUEST_TICK, clock_now());
     callback_context = context;
-    the_callback = callback;
+    frames_callback = callback;
     pthread_mutex_unlock(&callback_lock);
     RUNTIME_LOCKED();
-    runtime_wake_watchers();
+    runtime_notify_subscribers();
 }
 
 bool ownperf_private_runtime_has_callback(void)
 {
-    return the_callback;
+    return frames_callback;
 }
 
 void ownperf_private_runtime_tick(uint64_t time)
 {
     pthread_mutex_lock(&callback_lock);
-    if (the_callback) {
+    if (frames_callback) {
         tick_time = time;
-        the_callback(callback_context);
+        frames_callback(callback_context);
         tick_time = 0;
         write_bare(REQUEST_TICK, time);
     }

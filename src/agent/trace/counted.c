@@ -2,17 +2,17 @@
 #include "agent/counters/handle.h"
 #include "agent/trace/tracer.h"
 
-/* Returns the list's tag, or 0 if the session has no room for another. */
+/* Returns the list's tag, or 0 if the recording has no room for another. */
 static uint32_t take_tag(const struct ownperf_counters *counters)
 {
-    char names[sizeof tracer.session->counter_lists->names], *at = names;
+    char names[sizeof tracer.control->counter_lists->names], *at = names;
     for (size_t i = 0; i < counters->head.count; i++) {
         size_t room = (sizeof names - 1) / counters->head.count - 1;
         at = mempcpy(at, counters->names[i], strnlen(counters->names[i], room));
         at = stpcpy(at, "\n");
     }
     for (uint32_t i = 0; i < COUNTER_LISTS; i++) {
-        struct counter_list *list = &tracer.session->counter_lists[i];
+        struct counter_list *list = &tracer.control->counter_lists[i];
         __typeof__(list->state + 0) state = LIST_FREE;
         if (atomic_compare_exchange_strong(&list->state, &state, LIST_TAKEN)) {
             memcpy(list->names, names, at - names + 1);
@@ -48,9 +48,8 @@ static uint32_t read_all(struct ownperf_counters *counters, uint32_t count, bool
     if (count && counters_this_thread(counters)) {
         flags = ownperf_counters_read(counters, values);
     } else if (count && !interrupts) {
-        int saved = errno;
+        KEEP_ERRNO;
         flags = ownperf_counters_read(counters, values);
-        errno = saved;
     }
     if (flags >= 0)
         return flags;

@@ -1,4 +1,4 @@
-/* Joining and leaving a trace session. */
+/* Joining and leaving a recording of tracepoints. */
 #include <fcntl.h>
 #include <sys/mman.h>
 #include <sys/prctl.h>
@@ -6,7 +6,7 @@
 
 #include "agent/channel/channel.h"
 #include "agent/trace/tracer.h"
-#include "base/scope.h"
+#include "os/procfs.h"
 
 struct tracer tracer;
 
@@ -17,7 +17,7 @@ int tracer_open_file(const char *name, int flags)
     return open(path, flags | O_RDWR | O_CLOEXEC, 0600);
 }
 
-static int map_session(const char *folder)
+static int map_control(const char *folder)
 {
     struct stat st;
     errno = ENOENT;
@@ -32,22 +32,22 @@ static int map_session(const char *folder)
     uint64_t magic = 0;
     if (read(fd, &magic, sizeof magic) < 0)
         return fail_errno("cannot read %s", folder);
-    if (st.st_size != sizeof *tracer.session || magic != TRACE_MAGIC)
+    if (st.st_size != sizeof *tracer.control || magic != TRACE_MAGIC)
         return fail(EPROTO, "the recorder is another version of ownperf");
-    void *memory = mmap(tracer.session, sizeof *tracer.session, PROT_READ | PROT_WRITE,
-                        MAP_SHARED | (tracer.session ? MAP_FIXED : 0), fd, 0);
+    void *memory = mmap(tracer.control, sizeof *tracer.control, PROT_READ | PROT_WRITE,
+                        MAP_SHARED | (tracer.control ? MAP_FIXED : 0), fd, 0);
     if (memory == MAP_FAILED)
         return fail_errno("cannot share memory through %s", folder);
-    if (!tracer.session)
-        tracer.session = memory;
-    tracer.pid_is_foreign = tracer.session->pid_namespace != own_pid_namespace();
+    if (!tracer.control)
+        tracer.control = memory;
+    tracer.pid_is_foreign = tracer.control->pid_namespace != proc_own_pid_namespace();
     return sparse_files_open();
 }
 
 static void tracer_leave(void)
 {
     {
-        scoped(rings_unlock) __attribute__((unused)) struct rings_guard guard = rings_lock();
+        RINGS_LOCKED();
         tracer.generation = 0;
         rings_close_all();
     }
@@ -62,7 +62,9 @@ int tracer_join(const char *folder)
                            "recording, or run without --trace and OWNPERF_TRACE. `ownperf serve` "
                            "takes them unless it is given --trace '!*'.");
     tracer_leave();
-    int err = map_session(folder) ?: sites_enter_session();
+    int err = map_control(folder);
+    if (!err)
+        err = sites_enter_recording();
     if (err)
         return err;
     tracer.generation = ++generations;
@@ -70,7 +72,7 @@ int tracer_join(const char *folder)
     return 0;
 }
 
-static void tell_of_failure(const char *folder, int error)
+static void report_failure(const char *folder, int error)
 {
     struct sockaddr_un address;
     struct join_failure failure = {getpid(), error};
@@ -89,7 +91,7 @@ void tracer_join_inherited(void)
     /* A setuid program must not write where its caller says. */
     int err = secure_getenv(TRACE_VARIABLE) ? tracer_join(folder) : -EPERM;
     if (err)
-        tell_of_failure(folder, -err);
+        report_failure(folder, -err);
 }
 
 int ownperf_private_trace_join(const char *folder)
@@ -111,7 +113,7 @@ int ownperf_trace_snapshot(void)
 {
     if (!tracer_recording())
         return -ENOENT;
-    tracer.session->snapshots_asked++;
+    tracer.control->snapshots_asked++;
     return 0;
 }
 

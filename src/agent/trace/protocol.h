@@ -1,8 +1,11 @@
-/* Where tracepoints and a collector meet, in one process or across several.
+/* What tracing threads and their collector share, in one process or across several: a private
+ * folder in memory, as in channel/protocol.h, with four more kinds of file.
  *
- * It is a session's directory with four more kinds of file. Every process maps "trace" and adds
- * its sites to "sites". Every tracing thread has a file "ring-NUMBER", on which its mapping holds
- * a shared flock: when that can be taken, nothing can write to the ring any more.
+ *   trace         The control block, which every process maps.
+ *   sites         A description of each "site": one use of a tracing macro in the source.
+ *   ring-NUMBER   One thread's ring. Its mapping holds a shared flock, so once that lock can be
+ *                 taken, nothing can write to the ring any more.
+ *   pool          Rings for processes that cannot create files.
  *
  * A process that has changed its user or its root can no longer open any of these. So it keeps a
  * mapping of "sites" and of "pool", which are large and sparse, and reaches more of each by
@@ -95,7 +98,8 @@ struct site_record {
     char text[SITE_NAME_MAX + SITE_FILE_MAX + SITE_ARGUMENTS_MAX];
 };
 
-/* A signal handler that interrupts an event writes to the second lane. */
+/* A thread's file holds two rings, or "lanes". A signal handler that interrupts an event writes to
+ * the second. */
 enum {
     LANES = 2
 };
@@ -104,7 +108,7 @@ struct ring_file {
     struct chunk_ring lanes[LANES];
     _Atomic uint64_t magic; /* stored last */
     uint32_t ring_bytes, pid;
-    uint32_t generation;     /* the program's own */
+    uint32_t generation;     /* see struct tracer */
     uint32_t pid_is_foreign; /* to the collector's PID namespace */
 };
 _Static_assert(sizeof(struct ring_file) <= TRACE_RING_HEADER, "the chunks follow the header");
@@ -138,8 +142,8 @@ static inline void ring_file_close(struct ring_file *file)
         __atomic_store_n(&file->lanes[lane].hot.limit, 0, __ATOMIC_SEQ_CST);
 }
 
-/* A program that is told of a session but cannot join it, as after a change of user, sends this
- * in a datagram to an abstract socket. */
+/* A program whose environment names a folder that it cannot join, as after a change of user, sends
+ * this in a datagram to an abstract socket. */
 struct join_failure {
     uint32_t pid;
     int32_t error; /* an errno value */

@@ -10,7 +10,6 @@
 
 #include "agent/channel/channel.h"
 #include "agent/trace/tracer.h"
-#include "base/scope.h"
 
 enum {
     RINGS_MAX = 8192
@@ -37,7 +36,7 @@ struct rings_guard rings_lock(void)
     sigset_t all;
     sigfillset(&all);
     pthread_sigmask(SIG_BLOCK, &all, &guard.mask);
-    pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &guard.cancellation);
+    guard.cancellation = cancellation_defer();
     pthread_mutex_lock(&lock);
     return guard;
 }
@@ -45,7 +44,7 @@ struct rings_guard rings_lock(void)
 void rings_unlock(const struct rings_guard *guard)
 {
     pthread_mutex_unlock(&lock);
-    pthread_setcancelstate(guard->cancellation, NULL);
+    cancellation_restore(&guard->cancellation);
     pthread_sigmask(SIG_SETMASK, &guard->mask, NULL);
     errno = guard->error;
 }
@@ -66,12 +65,13 @@ static bool is_own(const struct mapping *m)
     return (void *)m->file == ownperf_inline_own_ring;
 }
 
-/* The fork may have come from a handler, with an event half written. That goes on, into zeros. */
+/* The fork may have come from a handler that interrupted an event. So the thread's own ring is
+ * replaced by private zeros, in which that event can finish. */
 void rings_forget_in_child(void)
 {
     lock = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
     /* A parent outside the PID namespace has no ID here. */
-    tracer.pid_is_foreign |= tracer.session && getppid() == 0;
+    tracer.pid_is_foreign |= tracer.control && getppid() == 0;
     EACH_MAPPING (m) {
         m->owner = gettid();
         if (is_own(m) &&
@@ -85,7 +85,7 @@ void rings_forget_in_child(void)
 }
 
 /* A ring whose owner has ended, with at most this many chunks unread. */
-static struct mapping *find_orphan(unsigned most_full)
+static struct mapping *find_abandoned(unsigned most_full)
 {
     pid_t pid = getpid(), tid = gettid();
     EACH_MAPPING (m) {
@@ -93,7 +93,8 @@ static struct mapping *find_orphan(unsigned most_full)
         if (is_own(m) || (current && chunks_full(&m->file->lanes[0]) > most_full))
             continue;
         /* A current ring under our own ID is from an earlier thread that had it. */
-        if (!(current && m->owner == tid) && (tgkill(pid, m->owner, 0) == 0 || errno != ESRCH))
+        bool has_ended = current && m->owner == tid;
+        if (!has_ended && (tgkill(pid, m->owner, 0) == 0 || errno != ESRCH))
             continue;
         if (current)
             return m;
@@ -102,7 +103,7 @@ static struct mapping *find_orphan(unsigned most_full)
     return NULL;
 }
 
-/* The thread's ring from an earlier session if that has room, and else an unused entry. */
+/* The thread's ring from an earlier recording if that has room, and else an unused entry. */
 static struct mapping *find_place(size_t bytes)
 {
     EACH_MAPPING (m)
@@ -114,7 +115,8 @@ static struct mapping *find_place(size_t bytes)
     return mapping_count < RINGS_MAX ? &mappings[mapping_count++] : NULL;
 }
 
-/* Writing, since on some CPUs even a populated page faults when it is first dirtied. */
+/* Take every page fault now. It writes, since on some CPUs even a populated page faults when it is
+ * first dirtied. */
 static void touch(void *memory, size_t bytes)
 {
     for (size_t at = 0, page = getpagesize(); at < bytes; at += page)
@@ -130,7 +132,7 @@ static void *map_new_file(void *address, size_t bytes)
         errno = EFBIG;
         return NULL;
     }
-    ring_file_name(name, tracer.session->rings++);
+    ring_file_name(name, tracer.control->rings++);
     scoped_fd int fd = tracer_open_file(name, O_CREAT);
     if (fd < 0 || flock(fd, LOCK_SH | LOCK_NB) ||
         TEMP_FAILURE_RETRY(fallocate(fd, 0, 0, (off_t)bytes)))
@@ -148,16 +150,16 @@ static bool can_open_files(void)
 
 static bool take_from_budget(size_t bytes, uint32_t share)
 {
-    uint64_t left = tracer.session->memory_left;
+    uint64_t left = tracer.control->memory_left;
     while (left / share >= bytes)
-        if (atomic_compare_exchange_weak(&tracer.session->memory_left, &left, left - bytes))
+        if (atomic_compare_exchange_weak(&tracer.control->memory_left, &left, left - bytes))
             return true;
     return false;
 }
 
 static int make_ring(uint32_t ring_bytes, uint32_t share, struct mapping **made)
 {
-    struct trace_control *session = tracer.session;
+    struct trace_control *control = tracer.control;
     size_t bytes = ring_file_bytes(ring_bytes);
     struct mapping *m = find_place(bytes);
     if (!m || !take_from_budget(bytes, share))
@@ -167,7 +169,7 @@ static int make_ring(uint32_t ring_bytes, uint32_t share, struct mapping **made)
     bool is_pooled = !can_open_files();
     void *file = is_pooled ? sparse_slot(m->file, bytes, &slot) : map_new_file(m->file, bytes);
     if (!file) {
-        session->memory_left += bytes;
+        control->memory_left += bytes;
         return errno;
     }
     touch(file, bytes);
@@ -184,8 +186,8 @@ static int make_ring(uint32_t ring_bytes, uint32_t share, struct mapping **made)
     m->file->pid_is_foreign = tracer.pid_is_foreign;
     m->file->magic = TRACE_MAGIC;
     if (is_pooled) {
-        session->slots[slot] = SLOT_READY;
-        session->slots_made_ready++;
+        control->slots[slot] = SLOT_READY;
+        control->slots_made_ready++;
     }
     *made = m;
     return 0;
@@ -194,8 +196,8 @@ static int make_ring(uint32_t ring_bytes, uint32_t share, struct mapping **made)
 /* A smaller ring is better than none. */
 static int make_largest_ring(struct mapping **made)
 {
-    for (uint32_t bytes = tracer.session->ring_bytes;;) {
-        int error = make_ring(bytes, bytes > TRACE_RING_MIN ? tracer.session->ring_share : 1, made);
+    for (uint32_t bytes = tracer.control->ring_bytes;;) {
+        int error = make_ring(bytes, bytes > TRACE_RING_MIN ? tracer.control->ring_share : 1, made);
         if (bytes <= TRACE_RING_MIN ||
             (error != EDQUOT && error != ENOSPC && error != EFBIG && error != ENOMEM))
             return error;
@@ -203,8 +205,9 @@ static int make_largest_ring(struct mapping **made)
     }
 }
 
-/* tgkill() denies a thread only after it has left the kernel's lists, under locks that order all
- * its writes before ours. TSan cannot see that, so it is told. The caller holds the lock. */
+/* tgkill() reports a thread as gone only after it has left the kernel's lists, under locks that
+ * order all its writes before ours. TSan cannot see that, so it is told. The caller holds the lock.
+ */
 static void follow_last_owner(__attribute__((unused)) struct mapping *m)
 {
 #ifdef __SANITIZE_THREAD__
@@ -225,13 +228,13 @@ static void take_over(struct mapping *m)
     prctl(PR_GET_NAME, owner.name);
     for (int lane = 0; lane < LANES; lane++)
         chunks_take_over(&m->file->lanes[lane], &owner, ownperf_inline_now());
-    touch(tracer.session, sizeof *tracer.session);
+    touch(tracer.control, sizeof *tracer.control);
     ownperf_inline_own_ring = &m->file->lanes[0].hot;
 }
 
 int rings_claim(void)
 {
-    scoped(rings_unlock) __attribute__((unused)) struct rings_guard guard = rings_lock();
+    RINGS_LOCKED();
     const struct ring_file *own = (struct ring_file *)ownperf_inline_own_ring;
     if (!tracer_recording() || (own && own->generation == tracer.generation))
         return 0;
@@ -239,10 +242,10 @@ int rings_claim(void)
     if (own && (own->lanes[0].hot.busy || own->lanes[1].hot.busy))
         ownperf_inline_own_ring = NULL;
 
-    struct mapping *m = find_orphan(tracer.session->overwrite ? CHUNKS_MAX : 1);
+    struct mapping *m = find_abandoned(tracer.control->overwrite ? CHUNKS_MAX : 1);
     int error = m ? 0 : make_largest_ring(&m);
-    if (error && !(m = find_orphan(CHUNKS_MAX))) {
-        tracer.session->ring_error = error == EDQUOT ? 0 : error;
+    if (error && !(m = find_abandoned(CHUNKS_MAX))) {
+        tracer.control->ring_error = error == EDQUOT ? 0 : error;
         return error;
     }
     take_over(m);

@@ -2,9 +2,9 @@
 #include <sys/queue.h>
 
 #include "agent/trace/tracer.h"
-#include "base/scope.h"
 #include "os/fork.h"
 
+/* One call of ownperf_trace_enable() or ownperf_trace_disable(). */
 struct rule {
     LIST_ENTRY(rule) link;
     struct patterns *patterns;
@@ -26,8 +26,7 @@ static void (*start_when_needed)(void);
 
 static void acquire(void)
 {
-    int state;
-    pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &state);
+    int state = cancellation_defer();
     pthread_mutex_lock(&lock);
     cancellation = state;
 }
@@ -36,23 +35,24 @@ void sites_unlock(void)
 {
     int state = cancellation;
     pthread_mutex_unlock(&lock);
-    pthread_setcancelstate(state, NULL);
+    cancellation_restore(&state);
 }
 
-/* A handler that ran in the child before ours would write to its parent's ring. */
+/* Signals are blocked, because a handler that ran in the child before our fork handler would write
+ * to the parent's ring. */
 static void before_fork(void)
 {
     sigset_t all;
     acquire();
     sigfillset(&all);
-    if (tracer.session)
+    if (tracer.control)
         pthread_sigmask(SIG_BLOCK, &all, &mask_before_fork);
 }
 
 static void after_fork(void)
 {
     sigset_t mask = mask_before_fork;
-    bool blocked = tracer.session;
+    bool blocked = tracer.control;
     sites_unlock();
     if (blocked)
         pthread_sigmask(SIG_SETMASK, &mask, NULL);
@@ -123,7 +123,7 @@ static bool is_stored(struct site_record *record, uint32_t number)
  * Ordering: the collector takes a record for whole once it has its number. */
 static uint32_t store(struct site_record *record)
 {
-    uint64_t offset = atomic_fetch_add(&tracer.session->site_bytes, record->size);
+    uint64_t offset = atomic_fetch_add(&tracer.control->site_bytes, record->size);
     struct site_record *stored = sparse_site(offset, record->size);
     if (!stored)
         return 0;
@@ -141,7 +141,7 @@ static uint32_t find_or_store(struct site_record *record)
         // NOLINTNEXTLINE(clang-analyzer-core.UndefinedBinaryOperatorResult): it has no padding
         hash = (hash ^ ((const uint8_t *)record)[i]) * 16777619;
     for (uint32_t probe = 0; probe < 16; probe++) {
-        _Atomic uint32_t *slot = &tracer.session->known_sites[((hash >> 8) + probe) % KNOWN_SITES];
+        _Atomic uint32_t *slot = &tracer.control->known_sites[((hash >> 8) + probe) % KNOWN_SITES];
         uint32_t number = *slot;
         if (number && !is_stored(record, number))
             continue;
@@ -152,7 +152,8 @@ static uint32_t find_or_store(struct site_record *record)
     return store(record);
 }
 
-/* If this fails the site's number is 0, and the collector counts its events as lost. */
+/* Describe the site to the collector. If this fails the site's number is 0, and the collector
+ * counts its events as lost. */
 static void define(struct ownperf_inline_site *site)
 {
     const struct ownperf_inline_about *about = site->about;
@@ -163,10 +164,10 @@ static void define(struct ownperf_inline_site *site)
     __atomic_store_n(&site->number, find_or_store(&record), __ATOMIC_SEQ_CST);
 }
 
-int sites_enter_session(void)
+int sites_enter_recording(void)
 {
     patterns_free(chosen);
-    int err = patterns_parse(tracer.session->patterns, &chosen);
+    int err = patterns_parse(tracer.control->patterns, &chosen);
     EACH_SITE (site)
         define(site);
     return err;
@@ -212,12 +213,11 @@ void ownperf_inline_load(const struct ownperf_inline_about *const *begin,
 {
     if (begin == end || (*begin)->site->about)
         return;
-    int saved = errno;
+    KEEP_ERRNO;
     sites_lock();
     add_sites(begin, end);
     sites_unlock();
     start_if_needed();
-    errno = saved;
 }
 
 /* The sites stay on, for threads and destructors that still run while the program exits. */

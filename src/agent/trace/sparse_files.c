@@ -6,8 +6,8 @@
 #include <sys/param.h>
 #include <sys/syscall.h>
 
+#include "agent/channel/channel.h"
 #include "agent/trace/tracer.h"
-#include "base/scope.h"
 
 enum {
     STEP = 64 << 10 /* a multiple of every page size */
@@ -50,7 +50,7 @@ static bool reserve(char *start, size_t size)
 
 void *sparse_site(uint64_t offset, size_t size)
 {
-    if (!sites || offset > SITES_BYTES_MAX || offset + size > tracer.session->sites_room)
+    if (!sites || offset > SITES_BYTES_MAX || offset + size > tracer.control->sites_room)
         return NULL;
     if (offset + size > sites_mapped) {
         size_t wanted = roundup(offset + size, STEP);
@@ -66,14 +66,10 @@ void *sparse_site(uint64_t offset, size_t size)
 static void *map_from_pool(void *address, uint64_t offset, size_t size)
 {
     munlock(pool, STEP); /* after mlockall(), all slots before this one would be filled */
-    /* An old size of 0 maps the same file once more. */
-    char *again = mremap(pool, 0, offset + size, MREMAP_MAYMOVE);
-    if (again == MAP_FAILED)
+    char *slot = map_file_again(pool, offset, size);
+    if (!slot)
         return NULL;
-    if (offset)
-        munmap(again, offset);
 
-    char *slot = again + offset;
     bool has_room = reserve(slot, size);
     void *placed = slot;
     if (has_room && address)
@@ -88,15 +84,15 @@ static void *map_from_pool(void *address, uint64_t offset, size_t size)
 
 void *sparse_slot(void *address, size_t size, uint32_t *slot)
 {
-    struct trace_control *session = tracer.session;
-    uint32_t count = pool ? MIN(session->slot_count, POOL_SLOTS_MAX) : 0;
+    struct trace_control *control = tracer.control;
+    uint32_t count = pool ? MIN(control->slot_count, POOL_SLOTS_MAX) : 0;
     for (*slot = 0; *slot < count; ++*slot) {
-        if (!atomic_compare_exchange_strong(&session->slots[*slot], &(uint8_t){SLOT_FREE},
+        if (!atomic_compare_exchange_strong(&control->slots[*slot], &(uint8_t){SLOT_FREE},
                                             SLOT_TAKEN))
             continue;
-        void *memory = map_from_pool(address, *slot * session->slot_bytes, size);
+        void *memory = map_from_pool(address, *slot * control->slot_bytes, size);
         if (!memory)
-            session->slots[*slot] = SLOT_FREE;
+            control->slots[*slot] = SLOT_FREE;
         return memory;
     }
     errno = EUSERS;

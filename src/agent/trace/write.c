@@ -7,13 +7,13 @@ enum {
     RETRY_EVENTS = 1 << 16
 };
 
-static __thread struct {
+static HANDLER_TLS struct {
     uint32_t generation, events;
-} refused __attribute__((tls_model("initial-exec")));
+} refused;
 
 uint64_t ownperf_inline_now(void)
 {
-    return tracer.generation && tracer.session->system_clock ? clock_now() : ownperf_inline_ticks();
+    return tracer.generation && tracer.control->system_clock ? clock_now() : ownperf_inline_ticks();
 }
 
 static struct ring_file *own_ring(uint32_t generation)
@@ -28,7 +28,7 @@ static struct ring_file *claim_ring(uint32_t generation)
         refused.generation = rings_claim() ? generation : 0;
     struct ring_file *file = own_ring(generation);
     if (!file && tracer_recording() == generation)
-        atomic_fetch_add_explicit(&tracer.session->ringless, 1, memory_order_relaxed);
+        atomic_fetch_add_explicit(&tracer.control->ringless, 1, memory_order_relaxed);
     return file;
 }
 
@@ -36,24 +36,27 @@ static struct ring_file *claim_ring(uint32_t generation)
 static void notice_end(struct ownperf_inline_site *site)
 {
     uint32_t generation = tracer.generation;
-    if (!generation || !tracer.session->stopped)
+    if (!generation || !tracer.control->stopped)
         return;
     uint32_t was = __atomic_exchange_n(&site->on, 0, __ATOMIC_SEQ_CST);
-    /* It may have been on for the next recording, or still for the last. */
+    /* If a new recording has begun meanwhile, we may just have switched off a site that it wants.
+     */
     if (tracer.generation != generation && was)
         __atomic_store_n(&site->on, UINT32_MAX, __ATOMIC_SEQ_CST);
 }
 
-static struct chunk_policy policy(const struct trace_control *session)
+static struct chunk_policy policy(const struct trace_control *control)
 {
-    uint32_t asked = session->snapshots_asked;
-    return (struct chunk_policy){session->overwrite, asked == session->snapshots_taken ? 0 : asked};
+    uint32_t asked = control->snapshots_asked;
+    return (struct chunk_policy){control->overwrite, asked == control->snapshots_taken ? 0 : asked};
 }
 
-/* Ordering: whoever ends a recording does so before clearing the limit, so one of us clears it. */
+/* Let the inline code write up to the end of the chunk.
+ * Ordering: whoever ends a recording clears the limit afterwards, and we look for the end after
+ * setting it. So one of us clears it. */
 static void allow_inline(struct chunk_ring *ring, uint32_t generation)
 {
-    if (tracer.session->system_clock)
+    if (tracer.control->system_clock)
         return;
     __atomic_store_n(&ring->hot.limit, ring->end, __ATOMIC_SEQ_CST);
     if (tracer_recording() != generation)
@@ -77,7 +80,7 @@ struct ownperf_inline_ring *ownperf_inline_reserve(struct ownperf_inline_site *s
         ring->hot.busy = 1;
         OWNPERF_BARRIER();
         uint64_t time = ownperf_inline_now();
-        if (chunks_make_room(ring, size, policy(tracer.session), time)) {
+        if (chunks_make_room(ring, size, policy(tracer.control), time)) {
             allow_inline(ring, generation);
             uint32_t head = (uint32_t)__atomic_load_n(&ring->hot.head, __ATOMIC_RELAXED);
             ownperf_inline_header((char *)ring + head, site, size, tag, time);
