@@ -5,6 +5,7 @@
 /**
  * @typedef {object} Comparison
  * @property {string[]} conclusion
+ * @property {boolean} isSpeed whether more of the measure is slower
  * @property {Record<string, TotalChange>} totals
  * @property {[string, number | null, string, number | null, boolean][]} judgements by function: the
  *   verdict and the noise of its self time, those of its total time, and whether it is a regression
@@ -23,26 +24,31 @@
 const VERDICTS = ["same", "unclear", "faster", "slower"];
 
 /** What a comparison says of a function, or with 0 of the whole. @param {number} id
- * @returns {{self: Judged, total: Judged, verdict: string, regression: boolean}} */
+ * @returns {{self: Judged, total: Judged, verdict: string, regression: boolean, isSpeed: boolean}} */
 function judgementOf(id) {
-  const { judgements } = /** @type {Comparison} */ (data.comparison);
+  const { judgements, isSpeed } = /** @type {Comparison} */ (data.comparison);
   const [self, selfNoise, total, totalNoise, regression] = judgements[id];
   return {
     self: { verdict: self, noise: selfNoise },
     total: { verdict: total, noise: totalNoise },
     verdict: VERDICTS.indexOf(self) > VERDICTS.indexOf(total) ? self : total,
     regression,
+    isSpeed,
   };
 }
 
-/** @param {string} verdict @param {boolean} regression @returns {string} */
-function formatVerdict(verdict, regression) {
-  return (verdict === "same" ? "within noise" : verdict) + (regression ? " !" : "");
+/** @param {string} verdict @param {boolean} regression
+ * @param {boolean} isSpeed or else it is of an amount, such as bytes @returns {string} */
+function formatVerdict(verdict, regression, isSpeed) {
+  /** @type {Record<string, string>} */
+  const words = { same: "within noise", ...(isSpeed ? {} : { slower: "more", faster: "less" }) };
+  return (words[verdict] ?? verdict) + (regression ? " !" : "");
 }
 
-/** @param {string} verdict @param {boolean} regression @returns {HTMLElement} */
-function verdictCell(verdict, regression) {
-  const cell = make("td", verdict, formatVerdict(verdict, regression));
+/** @param {string} verdict @param {boolean} regression @param {boolean} isSpeed
+ * @returns {HTMLElement} */
+function verdictCell(verdict, regression, isSpeed) {
+  const cell = make("td", verdict, formatVerdict(verdict, regression, isSpeed));
   if (regression) cell.title = "A regression";
   return cell;
 }
@@ -83,7 +89,10 @@ function comparisonColumns() {
     value: (id) =>
       (judgementOf(id).verdict === "same" ? 0 : 2 ** 50) +
       Math.abs(after.self[id] - before.self[id]),
-    cell: (id) => verdictCell(judgementOf(id).verdict, judgementOf(id).regression),
+    cell(id) {
+      const { verdict, regression, isSpeed } = judgementOf(id);
+      return verdictCell(verdict, regression, isSpeed);
+    },
   };
   const columns = /** @type {const} */ (["self", "total"]).flatMap((part) => [
     weightColumn(`Old ${part}`, before[part]),
@@ -115,7 +124,7 @@ function changesTable(titles, rows) {
 function showSpanChanges(spans) {
   const titles = ["median", "CPU"].flatMap((name) => [`Old ${name}`, `New ${name}`, "Δ", "Noise"]);
   const rows = spans.map((span) => [
-    verdictCell(span.verdict, span.regression),
+    verdictCell(span.verdict, span.regression, true),
     ...timeCells(span.old?.median_ns, span.new?.median_ns),
     noiseCell(span.median_ns?.noise, span.median_ns?.old),
     ...timeCells(span.cpu_ns?.old, span.cpu_ns?.new),
@@ -138,12 +147,8 @@ function formatPercentChange(percent) {
 function totalCells(total) {
   const { unit, low_percent: low, high_percent: high } = total;
   const amounts = [total.old, total.new].map((amount) => formatAmount(amount, unit));
-  const direction = total.verdict === "slower" ? "more" : "less";
   return [
-    verdictCell(
-      total.judged || total.verdict === "same" ? total.verdict : direction,
-      total.regression,
-    ),
+    verdictCell(total.verdict, total.regression, total.judged),
     ...[...amounts, formatPercentChange(total.change_percent)].map((text) => make("td", "", text)),
     low === null || high === null
       ? noiseCell(total.noise, total.old)

@@ -260,7 +260,7 @@ class Lines {
     const found = new Uint8Array(count);
     for (let done = 0; done < count; done += AT_ONCE) {
       const lines = this.text(first + done, first + Math.min(done + AT_ONCE, count)).split("\n");
-      lines.forEach((line, i) => (found[done + i] = Number(test(line))));
+      for (let i = 0; i < lines.length; i++) if (test(lines[i])) found[done + i] = 1;
     }
     return found;
   }

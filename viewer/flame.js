@@ -33,7 +33,7 @@ const flame = {
   zoomed: emptyFrame,
   /** If the zoom is to only these of its children. @type {Run | undefined} */
   run: undefined,
-  /** Row by row, from the left. @type {Map<EventTarget, Box>} */
+  /** Row by row, from the left. @type {Map<HTMLElement, Box>} */
   boxes: new Map(),
 };
 
@@ -65,8 +65,9 @@ function describeFrame(frame) {
   if (data.comparison) {
     const [before, after] = oldAndNew(frame);
     const verdict = verdictOn(frame);
+    const { regression, isSpeed } = judgementOf(frame.id);
     const judged = verdict
-      ? `the function: ${formatVerdict(verdict, judgementOf(frame.id).regression)}`
+      ? `the function: ${formatVerdict(verdict, regression, isSpeed)}`
       : "as a caller";
     return `${formatWeight(before)} → ${formatWeight(after)} ${formatChange(before, after)} (${judged}): ${name}`;
   }
@@ -130,6 +131,15 @@ function runHoldsMatch(frame, run) {
     .some((child) => child.tree.holdsMatch(child, search));
 }
 
+/** @returns {void} */
+function markMatches() {
+  element("graph").classList.toggle("searching", stacks.search !== undefined);
+  for (const [button, { frame, run, undrawn }] of flame.boxes) {
+    button.classList.toggle("match", !run && stacks.search?.functions[frame.id] === 1);
+    button.classList.toggle("holds-match", runHoldsMatch(frame, run ?? undrawn));
+  }
+}
+
 /** @param {HTMLElement} button @param {Frame} frame @returns {void} */
 function colourFrame(button, frame) {
   const { name, module, inlined } = functions[frame.id];
@@ -139,7 +149,6 @@ function colourFrame(button, frame) {
   else if (!module || module === "[process]")
     button.classList.add(WAIT_MARKERS.includes(name) ? "waiting" : "marker");
   if (inlined) button.classList.add("inlined");
-  if (stacks.search?.functions[frame.id]) button.classList.add("match");
 }
 
 /** @param {Box} box @returns {HTMLElement} */
@@ -151,7 +160,6 @@ function drawBox(box) {
   button.ariaLabel = run ? nameRun(run) : frame.name;
   if (width >= 24) button.textContent = run ? nameRun(run) : fitName(frame, width);
   if (!run) colourFrame(button, frame);
-  if (runHoldsMatch(frame, run ?? box.undrawn)) button.classList.add("holds-match");
   flame.boxes.set(button, box);
   return button;
 }
@@ -213,12 +221,13 @@ function drawFlame() {
     boxes.unshift({ frame, left: 0, width });
   graph.style.height = `${(rowOf(boxes[boxes.length - 1]) + 1) * FRAME_HEIGHT}px`;
   graph.replaceChildren(...boxes.map(drawBox));
+  markMatches();
 }
 
 /** @param {(box: Box) => boolean} test @returns {void} */
 function focusBox(test) {
-  const button = [...flame.boxes].find(([, box]) => test(box))?.[0];
-  /** @type {HTMLElement | undefined} */ (button)?.focus();
+  const [button] = [...flame.boxes].find(([, box]) => test(box)) ?? [];
+  button?.focus();
 }
 
 /** @returns {boolean} */
@@ -250,7 +259,7 @@ function startFlame() {
   /** @param {string} type @param {(box: Box, event: Event) => void} handle @returns {void} */
   function onBoxes(type, handle) {
     element("graph").addEventListener(type, (event) => {
-      const box = event.target && flame.boxes.get(event.target);
+      const box = flame.boxes.get(/** @type {HTMLElement} */ (event.target));
       if (box) handle(box, event);
     });
   }

@@ -24,16 +24,15 @@ function spanSet(name, search) {
   const wanted = timeline.spanNames[Number(name)]?.name;
   const named = timeline.shapes.map((shape) => wanted === undefined || shape.name === wanted);
   const test = fieldTest(search);
-  const found = new Map(
-    lanes
-      .filter((lane) => search && lane.kind === "spans")
-      .map((lane) => [lane, texts.search(lane.firstLine, lane.count, test)]),
-  );
+  const found = new Uint8Array(search ? texts.starts.length : 0);
+  for (const { firstLine, count } of lanes.filter(({ kind }) => search && kind === "spans"))
+    found.set(texts.search(firstLine, count, test), firstLine);
   return {
     name,
     search,
     title: `every ${wanted ?? "span"}${search ? ` with ${search}` : ""}`,
-    has: (lane, index) => named[lane.what[index]] && (!search || found.get(lane)?.[index] === 1),
+    has: (lane, index) =>
+      named[lane.what[index]] && (!search || found[lane.firstLine + index] === 1),
   };
 }
 

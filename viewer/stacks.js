@@ -92,24 +92,30 @@ function describeMatches({ atOrAbove }) {
 }
 
 /** @returns {void} */
-function applySearch() {
+function findMatches() {
   const pattern = control("search").value.trim();
   stacks.search = undefined;
   if (pattern) {
     const matching = functionsMatching(pattern).map((match, id) => match & ~hiddenFunctions[id]);
     stacks.search = { functions: matching, atOrAbove: nodesAtOrUnder(matching) };
   }
-  element("graph").classList.toggle("searching", pattern !== "");
   element("matches").textContent = stacks.search ? describeMatches(stacks.search) : "";
   element("search-actions").hidden = !pattern || Boolean(data.comparison);
-  drawStacks();
+}
+
+/** @returns {void} */
+function applySearch() {
+  findMatches();
+  if (stacks.view === "graph") markMatches();
+  if (stacks.view === "table") drawTable();
 }
 
 /** @returns {void} */
 function rebuildFrames() {
   flame.root = flame.zoomed = (stacks.inverted ? invertedTree : callTree)(stacks.weights);
   flame.run = undefined;
-  applySearch();
+  findMatches();
+  drawStacks();
 }
 
 /** @returns {void} */

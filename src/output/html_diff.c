@@ -21,7 +21,9 @@ static void put_judgement(struct json_writer *j, const struct change *self,
 
 static void put_comparison(struct json_writer *j, const struct diff *d, const char *conclusion)
 {
+    const struct measure *measure = &d->runs[NEW]->measure;
     json_open_object(j, "comparison");
+    json_put_bool(j, "isSpeed", measure->kind == UNIT_IS_TIME || measure->id == MEASURE_SAMPLED);
     json_put_lines(j, "conclusion", conclusion);
     diff_put_totals(j, d);
     diff_put_spans(j, d, d->spans.count);

@@ -141,18 +141,20 @@ def test_hostile_names_and_labels_stay_text(open_page, tool, built):
 
 
 def test_thinning_is_said_and_keeps_the_total(open_page, built):
-    c = Composition()
+    """Samples of weight 1 would show any bias in the chance of keeping one."""
+    c = Composition(trigger="page-faults")
     c.sample(0, "main;rare", weight=0)
     c.stack("main;often")
     script = f"""BEGIN {{ for (i = 0; i < 2100000; i++)
-        printf "%.0f\\tsample\\t1\\t%d\\t{MS}\\n", i * {MS}, i % 4 ? 3 : 2 }}"""
+        printf "%.0f\\tsample\\t1\\t%d\\t1\\n", i * {MS}, i % 4 ? 3 : 2 }}"""
     Path("head").write_text("".join("\t".join(map(str, line)) + "\n" for line in c.definitions))
     run("sh", "-c", '{ cat head; awk "$1"; } | "$0" ownperf.data',
         built / "tests/timeline/compose", script)
     page = open_page()
     assert "of 2,100,000 samples" in page.texts(".warning")[0]
     assert page.widths()["rare"] == pytest.approx(25, abs=0.3)
-    assert float(page["kept"].text.split()[-2]) == pytest.approx(2100, rel=0.005)
+    assert page["kept"].text.endswith(" page-faults")
+    assert page.functions()["main"][1] == pytest.approx(2_100_000, rel=0.005)
 
 
 def test_a_damaged_page_says_so(browser, tool, built):
