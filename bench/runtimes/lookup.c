@@ -2,7 +2,7 @@
  * Prints the nanoseconds that the collector takes to find the code at one of so many addresses. */
 #include <stdio.h>
 
-#include "collect/providers/generated.h"
+#include "collect/generated_code.h"
 #include "os/clock.h"
 
 enum {
@@ -19,7 +19,7 @@ int main(int argc, char **argv)
         return 2;
     static struct output out;
     static struct frames frames = {.out = &out};
-    static struct generated table = {&frames};
+    static struct generated_table table = {&frames};
     for (uint64_t i = 0; i < entries; i++)
         generated_add(&table, &(struct generated_code){{i * SIZE, (i + 1) * SIZE}, 0, "f", ""});
 

@@ -10,9 +10,9 @@ enum {
 };
 
 struct callers {
+    bool is_searched; /* else nothing is known, and not even direct calls are listed */
     /* Nothing else can enter the function: its address is not taken or exported, and no tail call
      * goes to it. */
-    bool is_searched; /* else nothing is known, and not even direct calls are listed */
     bool is_exhaustive;
     uint8_t count;
     int32_t returns[CALL_SITES_MAX]; /* where each direct call returns to, from the function */
@@ -25,11 +25,11 @@ struct callers_cache {
         uint64_t offset;
         struct callers callers;
     } entries[CALLERS_SLOTS];
-    uint64_t busy_until; /* reading is rationed, since rings fill meanwhile */
+    uint64_t busy_until; /* searches are rationed, since rings fill meanwhile */
     uint8_t chunk[CALLERS_CHUNK_BYTES + 8];
 };
 
-/* Of the function that starts at this address in the process in hand. False if they cannot be
- * sought just now. A file that is too large or unreadable is not searched. */
+/* Of the function that starts at this address in the current process. False if there is no time for
+ * a search just now. A file that is too large or unreadable is not searched. */
 bool callers_find(struct callers_cache *cache, struct frames *frames, uint64_t function,
                   struct callers *callers);

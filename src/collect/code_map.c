@@ -1,9 +1,7 @@
 #include "collect/code_map.h"
 
-#include <fnmatch.h>
 #include <string.h>
 
-#include "agent/runtime/protocol.h"
 #include "base/error.h"
 #include "base/search.h"
 
@@ -98,11 +96,6 @@ static struct origin *origin_new(const struct code *code, uint64_t time)
     return origin;
 }
 
-bool code_map_is_jitdump(const char *path)
-{
-    return fnmatch("jit-*.dump", basename(path), 0) == 0;
-}
-
 /* Whether this may be a copy of some file's code, in that code's place. JITs map and protect memory
  * all the time, so as little as possible must count. */
 static bool may_hide_a_file(const struct code_map *map, const struct code *code)
@@ -127,17 +120,15 @@ int code_map_add(struct code_map *map, const struct code *code, uint64_t time)
     if (code->start >= code->end)
         return 0;
     map->may_hide_files |= may_hide_a_file(map, code);
-    int err = code_map_remove(map, code->start, code->end)
-                  ?: vec_reserve(&map->mappings, map->mappings.count + 1);
+    int err = code_map_remove(map, code->start, code->end);
+    if (!err)
+        err = vec_reserve(&map->mappings, map->mappings.count + 1);
     if (err)
         return err;
 
     struct mapping mapping = {code->start, code->end, code->offset, time, NULL};
     if (!is_anonymous(code->path) && !(mapping.origin = origin_new(code, time)))
         return fail_memory();
-    if (mapping.origin)
-        map->has_signs |= !strcmp(mapping.origin->path, RUNTIME_FILE_PATH) ||
-                          code_map_is_jitdump(mapping.origin->path);
     insert(map, first_after(map, code->start), mapping);
     return 0;
 }

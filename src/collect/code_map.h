@@ -1,9 +1,10 @@
-/* Which code is where in one process. Changes are applied in time order with the samples. */
+/* A code map: which code is where in one process. Changes are applied in time order with the
+ * samples, so that each sample meets the map as it was at its own time. */
 #pragma once
 
 #include "collect/modules.h"
 
-/* An executable mapping, as an engine or /proc reports it. */
+/* An executable mapping, as a source or the system reports it. */
 struct code {
     uint64_t start, end, offset;
     const char *path;
@@ -23,11 +24,10 @@ struct mapping {
 struct code_map {
     VEC(struct mapping) mappings; /* in order, and apart */
     uint32_t space;               /* see code_space.id; set to 0 when a new one is needed */
-    bool has_signs;      /* a jitdump or a mirror has been mapped since this was last cleared */
-    bool may_hide_files; /* see module_memory_find_moved_code() */
+    bool may_hide_files;          /* see module_memory_find_moved_code() */
 };
 
-/* Replaces whatever was in the range. */
+/* Replaces whatever was in the range. Sources call tasks_map_code(), which tells the providers. */
 int code_map_add(struct code_map *map, const struct code *code, uint64_t time);
 int code_map_remove(struct code_map *map, uint64_t start, uint64_t end);
 bool code_map_overlaps(const struct code_map *map, uint64_t start, uint64_t end);
@@ -35,8 +35,6 @@ const struct mapping *code_map_find(const struct code_map *map, uint64_t address
 
 /* Of a path as the kernel gives it, without the " (deleted)" that it may add. */
 size_t code_map_path_length(const char *path);
-
-bool code_map_is_jitdump(const char *path);
 
 /* `copy` must be empty. */
 int code_map_copy(struct code_map *copy, const struct code_map *map);

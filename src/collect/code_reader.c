@@ -7,9 +7,8 @@
 #include <sys/param.h>
 
 #include "base/scope.h"
-#include "collect/frames.h"
+#include "collect/collector.h"
 #include "os/clock.h"
-#include "os/probe.h"
 
 struct location {
     const struct mapping *mapping;
@@ -67,9 +66,10 @@ size_t code_reader_read_file(const struct module *m, uint64_t offset, uint8_t *o
 static size_t read_process(const struct process *process, uint64_t address, uint8_t *out)
 {
     const struct thread *thread = LIST_FIRST(&process->threads);
-    size_t size = probe_memory(process->pid, address, out, CODE_PAGE_BYTES);
+    const struct system *system = process->collector->system;
+    size_t size = SYSTEM_ASK(system, read_memory, process->pid, address, out, CODE_PAGE_BYTES);
     if (!size && thread && thread->tid != process->pid)
-        size = probe_memory(thread->tid, address, out, CODE_PAGE_BYTES);
+        size = SYSTEM_ASK(system, read_memory, thread->tid, address, out, CODE_PAGE_BYTES);
     return size;
 }
 
@@ -97,7 +97,7 @@ static const struct code_page *page_at(struct code_reader *reader, uint64_t addr
     if (size || !is_older_copy)
         page->size = size;
     page->key = at.key;
-    page->read_at = clock_now();
+    page->read_at = collector_now(reader->frames->process->collector);
     return page;
 }
 

@@ -1,4 +1,4 @@
-/* Reading the machine code of a profiled process, for the unwinder. */
+/* Reading the machine code of the current process (see frames.h), for the unwinder. */
 #pragma once
 
 #include "collect/tasks.h"
@@ -15,7 +15,7 @@ struct frames;
 /* It is large, but only code without rules touches much of it. */
 struct code_reader {
     struct code_source source;
-    struct frames *frames; /* whose process in hand it reads */
+    struct frames *frames;
     struct code_facts facts;
     struct starts starts;
     struct code_page {

@@ -2,47 +2,53 @@
 
 #include <linux/perf_event.h>
 
-#include "os/clock.h"
+static void link_parts(struct collector *c)
+{
+    c->tasks.collector = c;
+    c->tasks.out = &c->out;
+}
 
 struct collector *collector_new(void)
 {
     struct collector *c = calloc(1, sizeof *c);
-    if (c)
-        c->tasks.out = &c->out;
+    if (!c)
+        return NULL;
+    c->system = &live_system;
+    link_parts(c);
     return c;
+}
+
+static void free_recording(struct collector *c)
+{
+    tasks_free(&c->tasks);
+    frames_free(&c->frames);
+    stacks_free(&c->stacks);
+    free(c->outer);
 }
 
 void collector_free(struct collector *c)
 {
     if (!c)
         return;
-    runtimes_close(c);
-    tasks_free(&c->tasks);
-    frames_free(&c->frames);
-    stacks_free(&c->stacks);
-    free(c->outer);
+    providers_free(c);
+    free_recording(c);
     free(c);
 }
 
 void collector_reset(struct collector *c)
 {
-    runtimes_close(c);
-    tasks_free(&c->tasks);
     struct frames kept = {.modules = c->frames.modules, .space_count = c->frames.space_count};
     c->frames.modules = (struct modules){0};
-    frames_free(&c->frames);
-    stacks_free(&c->stacks);
-    free(c->outer);
+    providers_reset(c);
+    free_recording(c);
+    memset(&c->out, 0, sizeof *c - offsetof(struct collector, out));
+    link_parts(c);
 
-    /* The cache is most of it, and holds nothing of the spaces to come. */
-    char *after_cache = (char *)(&c->cache + 1);
-    memset(c, 0, offsetof(struct collector, cache));
-    memset(after_cache, 0, (char *)(c + 1) - after_cache);
+    /* The cache is large, and need not be cleared as long as no number of a space is used twice. */
     if (kept.space_count > UINT32_MAX / 2) {
         memset(&c->cache, 0, sizeof c->cache);
         kept.space_count = 0;
     }
-    c->tasks.out = &c->out;
     c->frames = kept;
     modules_trim(&c->frames.modules);
     vec_each (module, &c->frames.modules.loaded)
@@ -52,31 +58,27 @@ void collector_reset(struct collector *c)
 void collector_begin(struct collector *c, struct consumer *consumer, struct event *begin)
 {
     c->out.consumer = consumer;
-    c->out.time = begin->time;
-    runtimes_begin(&c->runtimes, begin);
+    c->out.time = c->began = begin->time;
+    collector_set_rate(c, begin);
+    providers_begin(c);
     output_emit(&c->out, begin);
     frames_begin(&c->frames, &c->out);
 }
 
 void collector_set_rate(struct collector *c, const struct event *begin)
 {
-    runtimes_begin(&c->runtimes, begin);
+    c->rate = begin->begin.rate;
+    c->period = begin->begin.period;
 }
 
-static void walk(struct collector *c, const struct capture *capture)
-{
-    unwind(&c->cache, frames_space(&c->frames, capture->thread->process), capture->registers,
-           &capture->stack, &c->unwound);
-}
-
-/* Only perf tells of a JIT's memory as it is mapped. Otherwise that is found in /proc, after the
- * first sample in it. A file that is found there may have taken the place of the sample's code, and
- * would give it wrong names. Generated code gives none, so it counts from the sample on. */
+/* Where no source reports a JIT's memory as it is mapped, we look for it after the first sample in
+ * it. A file that is found then may have taken the place of the sample's code, and would give it
+ * wrong names. Generated code gives none, so it counts from the sample on. */
 static bool find_generated_code(struct collector *c, struct process *process)
 {
     if (c->tasks.reported & REPORTS_MAPPINGS)
         return false;
-    tasks_look_for_code_of(&c->tasks, process, clock_now());
+    tasks_look_for_code_of(&c->tasks, process, collector_now(c));
 
     bool has_found = false;
     vec_each (mapping, &process->code.mappings) {
@@ -88,24 +90,32 @@ static bool find_generated_code(struct collector *c, struct process *process)
     return has_found;
 }
 
+void collector_unwind(struct collector *c, const struct capture *capture,
+                      struct unwind_place *places)
+{
+    unwind_with_places(&c->cache, frames_space(&c->frames, capture->thread->process),
+                       capture->registers, &capture->stack, &c->unwound, places);
+}
+
+/* Into c->stack. Returns the depth. */
 static size_t add_user_frames(struct collector *c, const struct capture *capture)
 {
     struct process *process = capture->thread->process;
-    c->unwound.unread_frame_end = 0;
-    c->unwound.inferred = false;
-    if (process->runtime || process->code.has_signs) {
-        runtime_advance(c, process);
-        size_t depth = process->runtime ? runtime_interleave(capture) : 0;
+    struct unwound *unwound = &c->unwound;
+    unwound->unread_frame_end = 0;
+    unwound->inferred = false;
+    if (process->followers) {
+        providers_advance(c, process);
+        size_t depth = providers_build_stack(c, capture);
         if (depth)
             return depth;
     }
 
-    struct unwound *unwound = &c->unwound;
     unwound->count = unwound->complete = unwound->ran_out = 0;
     if (capture->registers) {
-        walk(c, capture);
+        collector_unwind(c, capture, NULL);
         if (process->saw_unknown_code && find_generated_code(c, process))
-            walk(c, capture);
+            collector_unwind(c, capture, NULL);
     }
     if (unwound->ran_out)
         outer_frames_add(c, capture);
@@ -167,14 +177,15 @@ uint32_t collector_kernel_stack(struct collector *c, const struct capture *given
 
 void collector_sample(struct collector *c, const struct capture *capture)
 {
-    uint32_t stack = capture->thread->last_stack = collector_stack(c, capture);
-    tasks_announce(&c->tasks, capture->thread);
+    struct thread *thread = capture->thread;
+    uint32_t stack = thread->last_stack = collector_stack(c, capture);
+    const char *labels = thread->process->followers ? providers_labels(c, thread) : NULL;
+    tasks_announce(&c->tasks, thread);
     c->last_weight = capture->weight;
-    coverage_count(&c->tasks, capture->thread, capture->weight);
+    coverage_count(&c->tasks, thread, capture->weight);
     EMIT(&c->out, EVENT_SAMPLE,
-         .sample = {capture->thread->tid, stack, capture->weight,
-                    .labels = runtime_labels(c, capture->thread), .requested = capture->requested,
-                    .inferred = c->unwound.inferred});
+         .sample = {thread->tid, stack, capture->weight, .labels = labels,
+                    .requested = capture->requested, .inferred = c->unwound.inferred});
 }
 
 void collector_forget(struct collector *c)

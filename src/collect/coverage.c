@@ -59,8 +59,13 @@ static int64_t whole_periods(const struct coverage *coverage, int64_t time)
     return time > 0 ? time - time % (int64_t)coverage->period : 0;
 }
 
-static void emit_row(struct coverage *coverage, uint32_t tid, uint32_t stack, int64_t weight)
+/* The row's stack is `stack`, which may be 0, and the marker of its cause. */
+static void emit_row(struct coverage *coverage, uint32_t tid, uint32_t stack,
+                     enum coverage_marker cause, int64_t weight)
 {
+    if (weight <= 0)
+        return;
+    stack = coverage_push_marker(coverage->collector, stack, cause);
     coverage->balance -= weight;
     EMIT(&coverage->collector->out, EVENT_SAMPLE,
          .sample = {tid, stack, (uint64_t)weight, .uncovered = true});
@@ -72,65 +77,95 @@ static bool has_no_rows(const struct coverage *coverage, const struct thread *th
            (coverage->threads && !patterns_match_thread(coverage->threads, thread->name));
 }
 
-static void pay_thread(struct tasks *tasks, struct thread *thread, enum coverage_marker cause,
-                       int64_t weight)
+static void emit_thread_row(struct tasks *tasks, struct thread *thread, enum coverage_marker cause,
+                            int64_t weight)
 {
-    struct coverage *coverage = &tasks->coverage;
     if (weight <= 0)
         return;
-    uint32_t stack =
-        coverage_push_marker(coverage->collector, stack_of_entry(coverage, thread), cause);
     tasks_announce(tasks, thread);
     thread->coverage.balance -= weight;
     thread->process->coverage.balance -= weight;
-    emit_row(coverage, thread->tid, stack, weight);
+    emit_row(&tasks->coverage, thread->tid, stack_of_entry(&tasks->coverage, thread), cause,
+             weight);
 }
 
-static int64_t slack_of(const struct coverage *coverage)
+/* Whether uncovered time can be put down to the source's skipping of the kernel. */
+static bool may_be_system_time(const struct coverage *coverage, const struct process *process)
 {
-    return (int64_t)(TICK_SLACK + 2 * coverage->period);
+    return coverage->skips_system_time && !(process && process->is_unfollowed) &&
+           coverage->last_loss < coverage->last_settled;
 }
 
-/* Uncovered time is system time if the engine skips that, has lost nothing of late, and the kernel
- * has counted enough system time for the process. `system` is that count, or 0 if unknown. */
-static void pay_thread_with_cause(struct tasks *tasks, struct thread *thread, uint64_t system,
-                                  int64_t weight)
+/* How much of `weight` is system time, if the kernel has counted `unexplained` of that beyond what
+ * is covered already. Its count is coarse, so it is believed only if it explains a good part. */
+static int64_t system_part(const struct coverage *coverage, int64_t weight, int64_t unexplained)
+{
+    if (weight < (int64_t)SYSTEM_TIME_GRAIN || unexplained < weight / 2)
+        return 0;
+    return MIN(weight, whole_periods(coverage, unexplained + (int64_t)SYSTEM_TIME_GRAIN));
+}
+
+/* The latest count of a process's system time. That of a zombie can still be read. */
+static uint64_t read_system_time(const struct process *process)
+{
+    struct proc_times times;
+    if (SYSTEM_ASK(process->collector->system, process_times, process->pid, &times))
+        return times.own.system;
+    return process->account.read.own.system;
+}
+
+/* `system` is the kernel's count of the process's system time, or 0 if unknown. */
+static void settle_thread(struct tasks *tasks, struct thread *thread, uint64_t system,
+                          int64_t weight)
 {
     struct coverage *coverage = &tasks->coverage;
     struct process_coverage *process = &thread->process->coverage;
-    bool may_be_system = coverage->skips_system_time && !thread->process->is_unfollowed &&
-                         coverage->last_loss < coverage->last_settled;
+    int64_t part = 0;
     weight = whole_periods(coverage, weight);
-    int64_t unpaid = (int64_t)(system - process->system_paid), part = 0;
-    if (may_be_system && thread->coverage.misses_system)
-        part = weight;
-    else if (may_be_system && weight >= (int64_t)SYSTEM_TIME_GRAIN && unpaid >= weight / 2)
-        part = MIN(weight, whole_periods(coverage, unpaid + (int64_t)SYSTEM_TIME_GRAIN));
+    if (may_be_system_time(coverage, thread->process))
+        part = thread->coverage.misses_system
+                   ? weight
+                   : system_part(coverage, weight, (int64_t)(system - process->system_paid));
     thread->coverage.misses_system |= part > 0;
     process->system_paid += part;
-    pay_thread(tasks, thread, COVERAGE_SYSTEM_TIME, part);
-    pay_thread(tasks, thread, COVERAGE_NOT_SAMPLED, weight - part);
+    coverage->system_covered += part;
+    emit_thread_row(tasks, thread, COVERAGE_SYSTEM_TIME, part);
+    emit_thread_row(tasks, thread, COVERAGE_NOT_SAMPLED, weight - part);
 }
 
-/* A row for time that belongs to no live thread. `pid` 0 says that the process is unknown too. */
-static void pay_remainder(struct tasks *tasks, uint32_t pid, struct ended_unread *ended,
-                          int64_t weight)
+/* Rows for time that belongs to no live thread. `process` is NULL if that is unknown too. `system`
+ * is the kernel's count of its system time or the recording's, less what live tasks may claim. */
+static void emit_remainder(struct tasks *tasks, struct process *process, int64_t weight,
+                           int64_t system)
 {
+    struct coverage *coverage = &tasks->coverage;
+    struct ended_tasks *ended = process ? &process->coverage.threads : &coverage->processes;
     const char *name = ended->count && !ended->names_differ ? ended->name : UNKNOWN_NAME;
-    uint32_t tid = 0;
+    uint32_t pid = process ? process->pid : 0, tid = 0;
     if (ended->count == 1 && !tasks_find_thread(tasks, ended->tid)) {
         pid = ended->pid;
         tid = ended->tid;
         name = ended->thread_name;
     }
     EMIT(tasks->out, EVENT_THREAD, .thread = {pid, tid, name});
-    uint32_t stack = coverage_push_marker(tasks->coverage.collector, 0, COVERAGE_NOT_SAMPLED);
-    emit_row(&tasks->coverage, tid, stack, whole_periods(&tasks->coverage, weight));
-    *ended = (struct ended_unread){0};
+    *ended = (struct ended_tasks){0};
+
+    uint64_t covered = coverage->system_covered;
+    if (process)
+        covered = process->coverage.system_paid + process->coverage.system_sampled;
+    int64_t part = 0;
+    weight = whole_periods(coverage, weight);
+    if (may_be_system_time(coverage, process))
+        part = system_part(coverage, weight, system - (int64_t)covered);
+    if (process)
+        process->coverage.system_paid += part;
+    coverage->system_covered += part;
+    emit_row(coverage, tid, 0, COVERAGE_SYSTEM_TIME, part);
+    emit_row(coverage, tid, 0, COVERAGE_NOT_SAMPLED, weight - part);
 }
 
-static void note_ended_unread(struct ended_unread *ended, const char *name, uint32_t pid,
-                              uint32_t tid, const char *thread_name)
+static void note_ended_task(struct ended_tasks *ended, const char *name, uint32_t pid, uint32_t tid,
+                            const char *thread_name)
 {
     ended->names_differ |= ended->count && strcmp(ended->name, name) != 0;
     ended->count++;
@@ -160,8 +195,9 @@ uint64_t coverage_uncovered(const struct thread_coverage *thread, uint64_t clock
     return (uint64_t)MAX(uncovered, 0);
 }
 
-/* Add the turn on a CPU that is under way. A reading of the clock may hold a part of it already. */
-static void add_turn(struct thread_coverage *thread, uint64_t now)
+/* Add the time since the thread was put on a CPU. A reading of its clock may hold a part of that.
+ */
+static void add_running_time(struct thread_coverage *thread, uint64_t now)
 {
     uint64_t start = MAX(thread->running_since, thread->read_at);
     if (!thread->running_since)
@@ -175,7 +211,7 @@ void coverage_switch(struct tasks *tasks, struct thread *thread, bool is_on_cpu)
 {
     struct thread_coverage *own = &thread->coverage;
     if (!is_on_cpu)
-        add_turn(own, tasks->out->time);
+        add_running_time(own, tasks->out->time);
     own->running_since = is_on_cpu ? tasks->out->time : 0;
     own->is_timed = true;
 }
@@ -232,23 +268,20 @@ static uint64_t key_of_name(const char name[16])
     return words[0] ^ words[1] * UINT64_C(0x9e3779b97f4a7c15);
 }
 
-/* Pay all that is due under the thread's present name. What is left passes to the next thread of
+/* Emit all that is due under the thread's present name. What is left passes to the next thread of
  * that name: less than a period, or a credit, since one short thread that happened to be sampled
  * stands for others that were not. A new name starts at a random point in the period, which gives
  * a lone short thread its fair chance. */
-static void close_name(struct tasks *tasks, struct thread *thread)
+static void settle_name(struct tasks *tasks, struct thread *thread)
 {
     struct coverage *coverage = &tasks->coverage;
     uint64_t key = key_of_name(thread->name), carry = map_get(&coverage->carry_by_name, key);
     if (!carry)
         carry = (key + tasks->out->time) * UINT64_C(0x9e3779b97f4a7c15) % coverage->period;
     int64_t due = thread->coverage.balance + (int64_t)carry;
-    struct proc_times times = {0};
-    if (coverage->skips_system_time && due >= (int64_t)SYSTEM_TIME_GRAIN &&
-        !proc_times(thread->process->pid, &times))
-        times = thread->process->account.read;
+    bool needs_cause = coverage->skips_system_time && due >= (int64_t)SYSTEM_TIME_GRAIN;
     if (due > 0)
-        pay_thread_with_cause(tasks, thread, times.own.system, due);
+        settle_thread(tasks, thread, needs_cause ? read_system_time(thread->process) : 0, due);
     thread->coverage.balance = 0;
 
     if (coverage->carry_by_name.count >= CARRIED_NAMES_MAX)
@@ -269,11 +302,11 @@ void coverage_thread_is_renamed(struct tasks *tasks, struct thread *thread)
     if (!is_accounted(&tasks->coverage, thread) || !thread->coverage.is_timed ||
         tasks->coverage.samples_short_tasks)
         return;
-    add_turn(&thread->coverage, tasks->out->time);
+    add_running_time(&thread->coverage, tasks->out->time);
     /* The moment in which a new thread names itself belongs to the new name. */
     if (thread->coverage.balance >= (int64_t)tasks->coverage.period ||
         thread->coverage.clock > TICK_SLACK)
-        close_name(tasks, thread);
+        settle_name(tasks, thread);
 }
 
 void coverage_thread_ends(struct tasks *tasks, struct thread *thread)
@@ -282,16 +315,16 @@ void coverage_thread_ends(struct tasks *tasks, struct thread *thread)
     struct process *process = thread->process;
     if (!is_accounted(coverage, thread))
         return;
-    add_turn(&thread->coverage, tasks->out->time);
+    add_running_time(&thread->coverage, tasks->out->time);
     raise_clock(&thread->coverage, thread->cpu_time);
     process->coverage.clocks_of_ended += thread->coverage.clock;
     if (thread->tid == process->pid)
         strcpy(process->coverage.first_thread_name, thread->name);
     if ((thread->coverage.is_timed || thread->cpu_time) && !coverage->samples_short_tasks)
-        close_name(tasks, thread);
+        settle_name(tasks, thread);
     /* Even one whose time is known goes on using the CPU until it is gone. */
-    note_ended_unread(&process->coverage.threads, thread->name, process->pid, thread->tid,
-                      thread->name);
+    note_ended_task(&process->coverage.threads, thread->name, process->pid, thread->tid,
+                    thread->name);
 }
 
 void coverage_process_execs(struct tasks *tasks, struct process *process)
@@ -300,11 +333,11 @@ void coverage_process_execs(struct tasks *tasks, struct process *process)
     if (first && first->process == process) {
         coverage_thread_is_renamed(tasks, first);
         process->coverage.across_exec = first->coverage;
-        /* It does not end, so there is nothing to pay or to wait for. */
+        /* It does not end, so there is nothing to emit or to wait for. */
         first->coverage = (struct thread_coverage){.is_timed = true};
         first->cpu_time = 0;
         process->coverage.threads_seen--;
-        struct ended_unread others = process->coverage.threads;
+        struct ended_tasks others = process->coverage.threads;
         tasks_thread_exit(tasks, first);
         process->coverage.threads = others;
     }
@@ -333,19 +366,17 @@ uint64_t coverage_process_ends(struct tasks *tasks, struct process *process, uin
         own->balance += (int64_t)(known - process->account.read.own.total);
     if (cpu_time && own->balance >= least_remainder(coverage, known - process->time_before) &&
         !coverage->threads && !coverage->samples_short_tasks)
-        pay_remainder(tasks, process->pid, &own->threads, own->balance);
+        emit_remainder(tasks, process, own->balance,
+                       coverage->skips_system_time ? (int64_t)read_system_time(process) : 0);
     /* It goes on using the CPU until it is gone, which only its parent will count. */
-    note_ended_unread(&coverage->processes, process->name, process->pid, process->pid, first_name);
+    note_ended_task(&coverage->processes, process->name, process->pid, process->pid, first_name);
     return known;
 }
 
-static bool read_thread_clock(const struct coverage *coverage, uint32_t pid, uint32_t tid,
-                              uint64_t *clock)
+/* 0 if the thread has gone. */
+static uint64_t read_thread_clock(const struct collector *c, uint32_t pid, uint32_t tid)
 {
-    if (pid != coverage->own_pid)
-        return proc_thread_time(pid, tid, clock);
-    *clock = clock_read(clock_of_thread(tid));
-    return *clock != 0;
+    return SYSTEM_ASK(c->system, thread_time, pid, tid);
 }
 
 struct listing {
@@ -358,7 +389,8 @@ static int add_unseen_thread(void *context, uint32_t tid)
     const struct listing *listing = context;
     struct tasks *tasks = listing->tasks;
     char name[16];
-    if (tasks_find_thread(tasks, tid) || !proc_thread_name(listing->process->pid, tid, name))
+    if (tasks_find_thread(tasks, tid) ||
+        !SYSTEM_ASK(tasks->collector->system, thread_name, listing->process->pid, tid, name))
         return 0;
     struct thread *thread = tasks_thread(tasks, listing->process, tid);
     if (!thread)
@@ -378,13 +410,14 @@ static void decay(int64_t *balance)
 static void read_thread_clocks(struct tasks *tasks, struct process *process)
 {
     if (!(tasks->reported & REPORTS_THREADS))
-        proc_visit_threads(process->pid, add_unseen_thread, &(struct listing){tasks, process});
+        SYSTEM_ASK(tasks->collector->system, visit_threads, process->pid, add_unseen_thread,
+                   &(struct listing){tasks, process});
     for (struct thread *thread = LIST_FIRST(&process->threads), *next; thread; thread = next) {
         next = LIST_NEXT(thread, link);
-        uint64_t clock;
-        if (read_thread_clock(&tasks->coverage, process->pid, thread->tid, &clock)) {
+        uint64_t clock = read_thread_clock(tasks->collector, process->pid, thread->tid);
+        if (clock) {
             raise_clock(&thread->coverage, clock);
-            thread->coverage.read_at = clock_now();
+            thread->coverage.read_at = collector_now(tasks->collector);
             decay(&thread->coverage.balance);
         } else if (thread->coverage.was_listed && !thread->last_stack) {
             tasks_thread_exit(tasks, thread);
@@ -392,7 +425,7 @@ static void read_thread_clocks(struct tasks *tasks, struct process *process)
     }
 }
 
-/* `least` is the smallest balance of a thread that is paid. */
+/* `least` is the smallest balance of a thread that gets a row. */
 static void settle_process(struct tasks *tasks, struct process *process, int64_t least, bool all)
 {
     struct coverage *coverage = &tasks->coverage;
@@ -413,36 +446,36 @@ static void settle_process(struct tasks *tasks, struct process *process, int64_t
         remainder -= MAX(due, 0);
         threads++;
         if (due >= least)
-            pay_thread_with_cause(tasks, thread, process->account.read.own.system, due);
+            settle_thread(tasks, thread, process->account.read.own.system, due);
     }
     least = all ? least_remainder(coverage, coverage->total - coverage->total_at_all)
                 : least * MIN(threads + 1, SLACK_THREADS_MAX);
     if (has_gap && remainder >= least && !coverage->threads) {
         own->balance -= whole_periods(coverage, remainder);
-        pay_remainder(tasks, process->pid, &own->threads, remainder);
+        emit_remainder(tasks, process, remainder,
+                       (int64_t)process->account.read.own.system - MAX(own->balance, 0));
     } else if (all || own->balance <= 0) {
-        own->threads = (struct ended_unread){0};
+        own->threads = (struct ended_tasks){0};
     }
     decay(&own->balance);
 }
 
-/* The recording's remainder may also be that of a process which has gone though no engine has said
- * so yet, or that of children which no engine sees. */
+/* The recording's remainder may also be that of a process which has gone though no source has said
+ * so yet, or that of children which no source sees. */
 static void note_unseen_ends(struct coverage *coverage, struct process *process)
 {
     struct process_coverage *own = &process->coverage;
     if (process->account.is_closed && !own->is_noted_as_ended)
-        note_ended_unread(&coverage->processes, process->name, 0, 0, process->name);
+        note_ended_task(&coverage->processes, process->name, 0, 0, process->name);
     own->is_noted_as_ended = process->account.is_closed;
     if (process->account.read.children.total && !own->has_seen_child)
-        note_ended_unread(&coverage->processes, UNKNOWN_NAME, 0, 0, UNKNOWN_NAME);
+        note_ended_task(&coverage->processes, UNKNOWN_NAME, 0, 0, UNKNOWN_NAME);
 }
 
 void coverage_note_total(struct tasks *tasks, uint64_t total)
 {
     struct coverage *coverage = &tasks->coverage;
-    /* A program's own total counts from its start, and is first given as its first profile joins.
-     */
+    /* A program's own total counts from its start, and first comes as its first profile begins. */
     if (coverage->only_pid && !coverage->total) {
         coverage->balance = 0;
         coverage->total_at_all = total;
@@ -459,7 +492,8 @@ void coverage_settle(struct tasks *tasks, bool all)
         return;
 
     /* The clocks are ahead of the samples by the time since the drain. */
-    int64_t slack = slack_of(coverage) + (int64_t)(clock_now() - tasks->out->time);
+    int64_t slack = (int64_t)(TICK_SLACK + 2 * coverage->period + collector_now(tasks->collector) -
+                              tasks->out->time);
     int64_t held_back = 0, processes = 0;
     struct process *process;
     LIST_FOREACH (process, &tasks->processes, link) {
@@ -477,9 +511,10 @@ void coverage_settle(struct tasks *tasks, bool all)
     int64_t least = all ? least_remainder(coverage, coverage->total - coverage->total_at_all)
                         : slack * MIN(processes + 1, SLACK_THREADS_MAX);
     if (remainder >= least && !coverage->threads)
-        pay_remainder(tasks, 0, &coverage->processes, remainder);
+        emit_remainder(tasks, NULL, remainder,
+                       (int64_t)cpu_ledger_total(&tasks->ledger).system - held_back);
     else if (all || remainder <= 0)
-        coverage->processes = (struct ended_unread){0};
+        coverage->processes = (struct ended_tasks){0};
     decay(&coverage->balance);
     coverage->last_settled = tasks->out->time;
     if (all)
@@ -494,10 +529,8 @@ struct baseline {
 static int note_clock_at_start(void *context, uint32_t tid)
 {
     const struct baseline *baseline = context;
-    uint64_t clock;
-    if (!read_thread_clock(baseline->coverage, baseline->pid, tid, &clock) || !clock)
-        return 0;
-    return map_put(&baseline->coverage->clocks_at_start, tid, clock);
+    uint64_t clock = read_thread_clock(baseline->coverage->collector, baseline->pid, tid);
+    return clock ? map_put(&baseline->coverage->clocks_at_start, tid, clock) : 0;
 }
 
 void coverage_start(struct collector *c, const struct coverage_options *options)
@@ -507,7 +540,6 @@ void coverage_start(struct collector *c, const struct coverage_options *options)
         output_failed(&c->out, patterns_parse(options->threads, &coverage->threads)))
         return;
     coverage->collector = c;
-    coverage->own_pid = getpid();
     coverage->period = options->period;
     coverage->last_settled = c->out.time;
     coverage->only_pid = options->only_pid;
@@ -521,16 +553,19 @@ void coverage_set_period(struct collector *c, uint64_t period)
 void coverage_process_was_running(struct collector *c, uint32_t pid)
 {
     struct baseline baseline = {&c->tasks.coverage, pid};
-    if (c->tasks.coverage.collector)
-        output_failed(&c->out, proc_visit_threads(pid, note_clock_at_start, &baseline));
+    if (!c->tasks.coverage.collector)
+        return;
+    int err = SYSTEM_ASK(c->system, visit_threads, pid, note_clock_at_start, &baseline);
+    output_failed(&c->out, fail_reading(err, "the list of the process's threads"));
 }
 
 void coverage_thread_was_running(struct coverage *coverage, struct thread *thread)
 {
-    uint64_t clock;
-    if (coverage->awaits_clocks &&
-        read_thread_clock(coverage, thread->process->pid, thread->tid, &clock))
-        thread->coverage.clock = clock;
+    if (!coverage->awaits_clocks)
+        return;
+    uint64_t clock =
+        read_thread_clock(thread->process->collector, thread->process->pid, thread->tid);
+    thread->coverage.clock = clock ?: thread->coverage.clock;
 }
 
 void coverage_free(struct coverage *coverage)

@@ -1,11 +1,13 @@
-/* Accounting for the CPU time that no sample covers, so that shares are of all CPU time.
+/* Coverage: accounting for the CPU time that no sample covers, so that shares are of all CPU time.
  *
- * Each thread, each process and the whole recording has a balance: what its CPU clock has gained,
- * less the weight of its samples. A balance that stays positive is paid out, in whole periods, as
- * an EVENT_SAMPLE whose stack ends in a marker, under the narrowest owner that is known. A balance
- * can be negative, since a sample may weigh more than its thread has used; it then offsets what is
- * uncovered later.
- */
+ * Each thread, each process and the whole recording has a "balance": what its CPU clock has gained,
+ * less the weight of its samples. To "settle" is to emit the balances that stay positive, in whole
+ * periods, as "rows": samples whose stacks end in a marker such as [not sampled]. A row belongs to
+ * the narrowest owner that is known. What a process's threads do not explain is its "remainder",
+ * and what the processes do not explain is that of the recording.
+ *
+ * A balance can be negative, since a sample may weigh more than its thread has used. It then
+ * offsets what is uncovered later. */
 #pragma once
 
 #include <stdbool.h>
@@ -25,12 +27,12 @@ struct thread_coverage {
     uint64_t running_since; /* by switch records; 0: it is off the CPU, or there are none */
     bool is_timed;          /* switch records keep `clock` up to date */
     bool misses_system;     /* its uncovered time has been shown to be system time */
-    bool was_listed;        /* only /proc has told of it, so no engine may tell of its end */
+    bool was_listed;        /* we found it ourselves, so no source may report its end */
 };
 
 /* Whose time a remainder is, if the threads or processes that have ended all had one name. The last
  * part of a task's time is never read, since its clock is gone with it. */
-struct ended_unread {
+struct ended_tasks {
     uint32_t count;
     char name[16];
     bool names_differ;
@@ -41,14 +43,14 @@ struct ended_unread {
 
 struct process_coverage {
     int64_t balance;
-    uint64_t system_paid; /* of the system time in its account */
-    uint64_t system_sampled;
+    /* The parts of its system time that rows and samples stand for. */
+    uint64_t system_paid, system_sampled;
     uint64_t clocks_of_ended; /* the sum over its threads that have ended */
     bool has_seen_child;
     bool is_noted_as_ended;
-    uint32_t threads_seen;       /* over all its programs */
-    char first_thread_name[16];  /* once that has ended */
-    struct ended_unread threads; /* since the last remainder */
+    uint32_t threads_seen;      /* over all its programs */
+    char first_thread_name[16]; /* once that has ended */
+    struct ended_tasks threads; /* since the last remainder */
     /* A thread's clock runs on across exec. This holds it until the new program has a thread. */
     struct thread_coverage across_exec;
 };
@@ -67,19 +69,17 @@ struct coverage {
     uint32_t only_pid;        /* of a program's own profiles, which leave our threads out; or 0 */
     struct patterns *threads; /* if only some are sampled, only they are accounted for */
 
-    /* The engine sets these. */
-    bool engine_knows_threads;
-    bool skips_system_time;
+    /* The source of samples sets these. */
+    bool skips_system_time;   /* it may not sample the kernel */
     bool samples_short_tasks; /* as fairly as long ones, so they leave no remainder of their own */
     uint64_t last_loss;       /* when it last lost samples, or was throttled */
 
     int64_t balance;
     uint64_t total, last_settled;
-    uint64_t system_covered;
-    uint64_t total_at_all; /* when all was last settled */
-    struct ended_unread processes;
+    uint64_t system_covered; /* by rows and samples, as far as we know */
+    uint64_t total_at_all;   /* when all was last settled */
+    struct ended_tasks processes;
     bool awaits_clocks;         /* see coverage_thread_was_running() */
-    uint32_t own_pid;           /* the collector's */
     struct map clocks_at_start; /* by thread ID, of a process that was running already */
     struct map carry_by_name;   /* what is left of the balances of threads that have ended */
     struct {
@@ -101,7 +101,7 @@ void coverage_set_period(struct collector *collector, uint64_t period);
 /* Leave out the CPU time that the process's threads had before the recording. */
 void coverage_process_was_running(struct collector *collector, uint32_t pid);
 
-/* Leave out the CPU time that the thread had before the recording. The perf engine lists a running
+/* Leave out the CPU time that the thread had before the recording. The perf source lists a running
  * process's threads anyway, so it calls this for each, and then clears `awaits_clocks`. */
 void coverage_thread_was_running(struct coverage *coverage, struct thread *thread);
 
@@ -126,8 +126,8 @@ void coverage_forget_switches(struct tasks *tasks);
 /* Just after the processes' clocks were read: the CPU time of the whole recording. */
 void coverage_note_total(struct tasks *tasks, uint64_t total);
 
-/* Then pay out what is due. Unless `all` is set, as it is when a stream of events begins or ends, a
- * balance is left alone while samples that are still to come could cover it. */
+/* Then emit the rows that are due. Unless `all` is set, as it is when a stream of events begins or
+ * ends, a balance is left alone while samples that are still to come could cover it. */
 void coverage_settle(struct tasks *tasks, bool all);
 
 /* The stack of a marker on top of `stack`, which may be 0. This works while coverage is off too. */
@@ -140,5 +140,5 @@ void coverage_thread_is_renamed(struct tasks *tasks, struct thread *thread);
 void coverage_thread_ends(struct tasks *tasks, struct thread *thread);
 void coverage_process_execs(struct tasks *tasks, struct process *process);
 /* Before its threads are ended. Returns its CPU time as far as that is known, given `cpu_time`,
- * which the engine read or else is 0. */
+ * which a source has read or else is 0. */
 uint64_t coverage_process_ends(struct tasks *tasks, struct process *process, uint64_t cpu_time);

@@ -11,16 +11,17 @@
 
 #include "os/procfs.h"
 
-/* One process's. A zeroed one is ready. */
+/* The ledger's entry for one process. A zeroed one is ready. */
 struct cpu_account {
-    struct proc_times read;
-    bool is_orphan, is_closed;
+    struct proc_times read; /* its latest reading */
+    bool is_orphan;         /* no process of the recording will wait for it */
+    bool is_closed;         /* it has ended, and may have been waited for */
 };
 
 struct cpu_ledger {
     struct cpu_times own, children; /* as read */
     struct cpu_times ended;         /* as read of those whose parents will count them */
-    struct cpu_times unseen;
+    struct cpu_times unseen;        /* used by processes while we could not read them */
 };
 
 /* A time that is less than before, or 0 for unknown, is left as it was. */

@@ -2,10 +2,9 @@
 
 #include <stdio.h>
 
-#include "base/shortage.h"
 #include "collect/code_reader.h"
+#include "collect/collector.h"
 #include "collect/module_memory.h"
-#include "collect/providers/runtimes.h"
 
 enum {
     SITES_MAX = 96 << 10
@@ -63,10 +62,16 @@ static uint32_t frame_for(struct frames *f, const struct module *m, const struct
 struct module *frames_module(struct frames *f, const struct mapping *mapping, uint64_t *address)
 {
     struct origin *origin = mapping->origin;
-    struct mapped_by by = {f->process->pid, f->process->parent, mapping->start, mapping->end};
-    if (!origin ||
-        (!origin->module && output_failed(f->out, modules_bind(&f->modules, origin, &by))))
+    if (!origin)
         return NULL;
+    if (!origin->module) {
+        const struct process *p = f->process;
+        struct mapped_by by = {
+            p->collector->system, &p->collector->providers, p->pid, p->parent, mapping->start,
+            mapping->end};
+        if (output_failed(f->out, modules_bind(&f->modules, origin, &by)))
+            return NULL;
+    }
 
     struct module *m = origin->module;
     if (!m->id)
@@ -93,7 +98,8 @@ static bool precedes_signal_return(struct frames *f, uint64_t address)
            instructions_return_from_signal(code);
 }
 
-/* Go's table only says that its clone() replaces SP. That is not so yet in the system call. */
+/* A table may only say that a function which starts threads replaces SP, as Go's does. In the
+ * system call itself it has not done so yet. */
 static bool follows_clone_call(struct frames *f, uint64_t address)
 {
     static const uint8_t call[] = {0xb8, 56, 0, 0, 0, 0x0f, 0x05}; /* mov $56, %eax; syscall */
@@ -103,8 +109,7 @@ static bool follows_clone_call(struct frames *f, uint64_t address)
            memcmp(code, call, sizeof code) == 0;
 }
 
-/* How far into its function an address is, where neither a symbol nor a rule tells. 0 if unknown.
- */
+/* How far into its function an address is, where neither symbols nor rules say. 0 if unknown. */
 static uint64_t guess_offset_in_function(struct frames *f, uint64_t address)
 {
     struct code_facts *known = facts(&f->space);
@@ -125,9 +130,8 @@ static bool add_site(struct frames *f, const struct module *m, uint64_t offset, 
         map_clear(&f->function_by_start);
     }
 
-    shortage_take();
     struct place place = module_describe(m, address);
-    output_failed(f->out, shortage_check(m->path));
+    output_failed(f->out, fail_reading(place.shortage, m->path));
     if (place.rule.kind == RULE_NONE && m->file.elf && precedes_signal_return(f, running))
         place = (struct place){address, address, "[signal]", .rule.kind = RULE_SIGRETURN};
     else if (place.rule.kind == RULE_NONE && m->file.elf && !*place.name)
@@ -135,8 +139,8 @@ static bool add_site(struct frames *f, const struct module *m, uint64_t offset, 
     else if (place.rule.kind == RULE_UNKNOWABLE && follows_clone_call(f, running))
         place.rule.kind = RULE_CLONE;
     *site = (struct site){frame_for(f, m, &place), place.rule};
-    output_failed(f->out, vec_push(&f->sites, *site)
-                              ?: map_put(&f->site_by_place, key_in(m->id, offset), f->sites.count));
+    if (!output_failed(f->out, vec_push(&f->sites, *site)))
+        output_failed(f->out, map_put(&f->site_by_place, key_in(m->id, offset), f->sites.count));
     return true;
 }
 
@@ -149,8 +153,7 @@ static bool site_in(struct frames *f, const struct module *m, uint64_t offset, u
     return known || add_site(f, m, offset, running, site);
 }
 
-/* JITs map their memory twice through such files, to write it in one place and run it in another.
- */
+/* A JIT may map a memfd twice, to write its code in one place and run it in another. */
 static bool is_generated(const struct mapping *mapping)
 {
     return !mapping->origin || !strncmp(mapping->origin->path, "/memfd:", 7);
@@ -169,7 +172,7 @@ static bool find_passing(struct code_space *space, uint64_t address, struct site
 {
     struct frames *f = (struct frames *)space;
     const struct mapping *mapping = code_map_find(&f->process->code, address, f->out->time);
-    if (runtime_site(f, address, mapping && is_generated(mapping), site))
+    if (providers_find_code(f->process, address, mapping && is_generated(mapping), site))
         return true;
     f->process->saw_unknown_code |= !mapping;
     uint64_t offset = address;
@@ -187,11 +190,11 @@ static const struct cfi *rules(struct code_space *space, uint64_t *address)
 
 void frames_begin(struct frames *f, struct output *out)
 {
-    static const char *const names[MARKERS] = {
-        [MARKER_TRUNCATED] = TRUNCATED_NAME,     [MARKER_UNKNOWN] = "[unknown]",
-        [MARKER_ANONYMOUS] = "[generated code]", [MARKER_KERNEL] = "[kernel]",
-        [MARKER_OFF_CPU] = OFF_CPU_NAME,         [MARKER_PREEMPTED] = PREEMPTED_NAME,
-        [MARKER_MORE] = "[more frames]"};
+    static const char *const names[MARKERS] = {[MARKER_TRUNCATED] = TRUNCATED_NAME,
+                                               [MARKER_UNKNOWN] = "[unknown]",
+                                               [MARKER_ANONYMOUS] = "[generated code]",
+                                               [MARKER_KERNEL] = "[kernel]",
+                                               [MARKER_MORE] = "[more frames]"};
     f->out = out;
     f->forgotten = f->function_count;
     f->jit_module = 0;
@@ -217,7 +220,8 @@ struct code_space *frames_space(struct frames *f, struct process *process)
 {
     if (process->code.may_hide_files)
         output_failed(f->out,
-                      module_memory_find_moved_code(&process->code, process->pid, f->out->time));
+                      module_memory_find_moved_code(&process->code, process->collector->system,
+                                                    process->pid, f->out->time));
     while (!process->code.space)
         process->code.space = ++f->space_count;
     f->process = process;
@@ -247,8 +251,8 @@ uint32_t frames_kernel(struct frames *f, uint64_t address)
         frame = frames_define_frame(
             f, frames_define_function(f, f->kernel_module, start, symbol->name), start);
     }
-    output_failed(f->out, map_put(&f->kernel_frames, symbol->start, frame)
-                              ?: map_put(&f->kernel_frames, address, frame));
+    output_failed(f->out, map_put(&f->kernel_frames, symbol->start, frame));
+    output_failed(f->out, map_put(&f->kernel_frames, address, frame));
     return frame;
 }
 

@@ -1,5 +1,12 @@
-/* Giving each address a frame number, and defining its module, function and frame on first sight.
- * The tables start afresh when full, so memory does not grow with a recording's length. */
+/* Giving each address a frame number, and defining its module, function and frame in the output on
+ * first sight.
+ *
+ * A "frame" is a place in a function, and a "site" is a frame together with its unwind rule. A
+ * "marker" is a frame that stands for no code, such as [truncated]. Addresses are those of the
+ * "current process", which frames_space() sets.
+ *
+ * The tables start afresh when full, so memory does not grow with a recording's length. Numbers
+ * stay valid until frames_forget(). Whoever keeps one must check `forgotten`. */
 #pragma once
 
 #include "collect/tasks.h"
@@ -11,14 +18,12 @@ enum marker {
     MARKER_UNKNOWN,
     MARKER_ANONYMOUS,
     MARKER_KERNEL,
-    MARKER_OFF_CPU,
-    MARKER_PREEMPTED,
     MARKER_MORE,
     MARKERS
 };
 
 struct frames {
-    struct code_space space; /* the process in hand */
+    struct code_space space; /* of the current process */
     struct process *process;
 
     struct output *out;
@@ -27,7 +32,7 @@ struct frames {
     struct kernel_symbols kernel;
     uint32_t kernel_module, jit_module;
     uint32_t unnamed_function; /* of generated code */
-    uint32_t forgotten;        /* functions up to this number must not be used any more */
+    uint32_t forgotten;        /* the last function number from before frames_forget() */
     uint32_t markers[MARKERS];
 
     struct map site_by_place, function_by_start, kernel_frames;
@@ -41,10 +46,11 @@ void frames_begin(struct frames *frames, struct output *out);
 void frames_forget(struct frames *frames);
 void frames_free(struct frames *frames);
 
-/* The process's code at the output's time, until the next call. */
+/* Make it the current process, and give its code at the output's time. */
 struct code_space *frames_space(struct frames *frames, struct process *process);
 
-/* The module of one of that process's mappings, or NULL. *address becomes an offset in its file. */
+/* The module of one of the current process's mappings, or NULL. *address becomes an offset in its
+ * file. */
 struct module *frames_module(struct frames *frames, const struct mapping *mapping,
                              uint64_t *address);
 
@@ -55,4 +61,5 @@ uint32_t frames_define_function(struct frames *frames, uint32_t module, uint64_t
                                 const char *name);
 uint32_t frames_define_frame(struct frames *frames, uint32_t function, uint64_t address);
 
+/* The frame of an address in the kernel. */
 uint32_t frames_kernel(struct frames *frames, uint64_t address);

@@ -10,7 +10,6 @@
 #include "agent/channel/program.h"
 #include "base/error.h"
 #include "base/scope.h"
-#include "base/shortage.h"
 #include "os/clock.h"
 
 #define FOLDER_PREFIX "ownperf-session-"
@@ -191,7 +190,7 @@ void host_close(struct host *host)
     scope_close(&host->lock);
 }
 
-static bool locate_preload(char path[PATH_MAX])
+static bool locate_preload(char path[PATH_MAX], int *err)
 {
     /* Beside this library in a build directory, and in a folder next to it once installed. */
     Dl_info self;
@@ -201,7 +200,8 @@ static bool locate_preload(char path[PATH_MAX])
         char candidate[PATH_MAX];
         snprintf(candidate, sizeof candidate, "%.*s%s" PRELOAD_NAME, i < 2 ? length : 0, own,
                  (const char *[]){"", "ownperf/", PRELOAD_DIR "/"}[i]);
-        if (strchr(candidate, '/') && sought(realpath(candidate, path) && !access(path, R_OK)))
+        if (strchr(candidate, '/') &&
+            try_lookup(err, realpath(candidate, path) && !access(path, R_OK)))
             return true;
     }
     return false;
@@ -209,11 +209,12 @@ static bool locate_preload(char path[PATH_MAX])
 
 int host_find_preload(const struct host *host, char path[PATH_MAX])
 {
-    shortage_take();
-    if (!locate_preload(path))
-        return shortage_check(PRELOAD_NAME)
-                   ?: fail(ENOENT,
-                           "cannot find " PRELOAD_NAME " beside libownperf or in " PRELOAD_DIR);
+    int err = 0;
+    if (!locate_preload(path, &err)) {
+        if (err)
+            return fail_reading(err, PRELOAD_NAME);
+        return fail(ENOENT, "cannot find " PRELOAD_NAME " beside libownperf or in " PRELOAD_DIR);
+    }
     if (!strpbrk(path, " :$"))
         return 0;
     if (symlinkat(path, host->folder, PRELOAD_NAME))

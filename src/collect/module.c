@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "base/scope.h"
+#include "collect/provider.h"
 #include "symbols/debug_file.h"
 #include "symbols/sections.h"
 
@@ -18,48 +19,79 @@ static int read_symbols(struct module *m, const char *root)
         !debug_file_by_build_id(&m->symbol_file, m->file.build_id, root) &&
         !debug_file_by_link(&m->symbol_file, &m->file, m->path, root))
         debug_file_embedded(&m->symbol_file, &m->file);
+    /* For want of a descriptor, names are left to whoever reads the recording. */
+    if (m->symbol_file.error == -ENOMEM)
+        return -ENOMEM;
 
-    int err = symtab_add_file(&m->symbols, &m->file)
-                  ?: symtab_add_file(&m->symbols, &m->symbol_file) ?: plt_read(&m->plt, &m->file);
+    int err = symtab_add_file(&m->symbols, &m->file);
+    if (!err)
+        err = symtab_add_file(&m->symbols, &m->symbol_file);
+    if (!err)
+        err = plt_read(&m->plt, &m->file);
     symtab_sort(&m->symbols);
+    m->memory += 128 * m->symbols.symbols.count;
     return err ?: symtab_find_labels(&m->symbols, &m->file);
 }
 
-/* Go's .debug_frame knows nothing of its switches of stack. */
-static int read_debug_frame(struct module *m)
+static int read_table(struct module *m, const struct providers *providers)
 {
-    if (elf_file_section(&m->file, ".gopclntab", NULL) || m->go.size)
-        return 0;
-    size_t size;
-    const char *cause;
-    scoped_free void *bytes = elf_file_unpacked(&m->file, ".debug_frame", &size, &cause);
-    if (!bytes)
-        bytes = elf_file_unpacked(&m->symbol_file, ".debug_frame", &size, &cause);
-    m->memory += size;
-    return bytes ? cfi_add_debug_frame(&m->cfi, bytes, size) : 0;
+    int err = 0;
+    size_t bytes = 0;
+    for (size_t i = 0; providers && i < providers->count && !err && !m->table; i++) {
+        m->table_provider = providers->at[i]->ops;
+        if (m->table_provider->open_table)
+            err = m->table_provider->open_table(&m->file, &m->table, &bytes);
+    }
+    m->memory += bytes;
+    return err;
 }
 
-static int read_file(struct module *m, const char *root)
+/* A section that is damaged is done without. */
+static int read_debug_frame(struct module *m, const struct elf_file *file)
+{
+    struct cursor contents = {0};
+    const char *cause;
+    int err = elf_file_unpack(file, ".debug_frame", &contents, &cause);
+    scoped_free void *bytes = (void *)contents.at;
+    if (err || !bytes)
+        return err == -ENOMEM ? err : 0;
+    m->memory += cursor_left(&contents);
+    return debug_frame_open(&m->cfi.debug, bytes, cursor_left(&contents));
+}
+
+/* A provider's table takes the place of .debug_frame. Go's, for one, knows nothing of the switches
+ * between its stacks. */
+static int read_rules(struct module *m, const struct providers *providers)
 {
     GElf_Ehdr header;
-    bool is_native = gelf_getehdr(m->file.elf, &header) && header.e_machine == ELF_MACHINE;
-    if (is_native) {
-        m->entry = header.e_entry;
-        cfi_open(&m->cfi, m->file.elf);
-        go_table_open(&m->go, &m->file);
-    }
+    if (!gelf_getehdr(m->file.elf, &header) || header.e_machine != ELF_MACHINE)
+        return 0;
+    m->entry = header.e_entry;
+    m->memory += section_size(&m->file, ".eh_frame");
+    int err = cfi_open(&m->cfi, m->file.elf);
+    if (!err)
+        err = read_table(m, providers);
+    if (!err && !m->table)
+        err = read_debug_frame(m, &m->file);
+    if (!err && !m->table && !m->cfi.debug.image)
+        err = read_debug_frame(m, &m->symbol_file);
+    return err;
+}
+
+static int read_file(struct module *m, const char *root, const struct providers *providers)
+{
     memcpy(m->build_id, m->file.build_id, sizeof m->build_id);
+    m->memory = m->file.image_size;
     int err = read_symbols(m, root);
-    if (!err && is_native)
-        err = read_debug_frame(m);
-    m->memory += m->file.image_size + section_size(&m->file, ".eh_frame") + m->go.size +
-                 128 * m->symbols.symbols.count;
+    if (!err)
+        err = read_rules(m, providers);
     elf_file_done_reading(&m->symbol_file);
     elf_file_done_reading(&m->file);
     return err;
 }
 
-struct module *module_load(struct elf_file *file, const char *path, const char *root)
+struct module *module_load(struct elf_file *file, const char *path, const char *root,
+                           const struct providers *providers)
 {
     struct module *m = calloc(1, sizeof *m);
     if (!m) {
@@ -69,7 +101,7 @@ struct module *module_load(struct elf_file *file, const char *path, const char *
     m->file = *file;
     *file = (struct elf_file){0};
     m->path = strdup(path);
-    if (m->path && (!m->file.elf || read_file(m, root) == 0))
+    if (m->path && (!m->file.elf || read_file(m, root, providers) == 0))
         return m;
     module_free(m);
     return NULL;
@@ -77,11 +109,14 @@ struct module *module_load(struct elf_file *file, const char *path, const char *
 
 void module_free(struct module *m)
 {
+    if (!m)
+        return;
     cfi_close(&m->cfi);
     symtab_free(&m->symbols);
     symtab_free(&m->plt.stubs);
     elf_file_close(&m->symbol_file);
     elf_file_close(&m->file);
+    free(m->table);
     free(m->path);
     free(m);
 }
@@ -103,8 +138,8 @@ static void describe_stub(const struct module *m, struct place *place)
         return;
 
     int pushed = plt_pushed(&m->plt, place->address);
-    place->rule = REGISTER_RETURN == REGISTER_PC ? (struct rule){pushed + 8, pushed, 0, RULE_SP}
-                                                 : (struct rule){pushed, 0, 0, RULE_LINK};
+    place->rule = HAS_LINK_REGISTER ? (struct rule){pushed, 0, 0, RULE_LINK}
+                                    : (struct rule){pushed + 8, pushed, 0, RULE_SP};
 }
 
 static bool is_sigreturn(const struct module *m, uint64_t address)
@@ -118,12 +153,11 @@ static bool is_sigreturn(const struct module *m, uint64_t address)
 static bool is_after_clone(const struct module *m, uint64_t address)
 {
     uint64_t next = cfi_function_start(&m->cfi, address + 10);
-    return REGISTER_RETURN == REGISTER_PC && next > address &&
-           cfi_rule(&m->cfi, next).kind == RULE_ROOT && next != m->entry &&
-           cfi_rule(&m->cfi, next - 11).kind == RULE_SP;
+    return !HAS_LINK_REGISTER && next > address && cfi_rule(&m->cfi, next).kind == RULE_ROOT &&
+           next != m->entry && cfi_rule(&m->cfi, next - 11).kind == RULE_SP;
 }
 
-/* Some code that every program runs has no rules. */
+/* Supply rules for some code that every program runs, but that comes without any. */
 static void supply_rule(const struct module *m, struct place *place, const struct symbol *symbol)
 {
     uint64_t address = place->address;
@@ -158,6 +192,8 @@ static const struct symbol *symbol_at(const struct module *m, const struct place
 struct place module_describe(const struct module *m, uint64_t address)
 {
     struct place place = {address, address, "", .rule = cfi_rule(&m->cfi, address)};
+    if (place.rule.kind == RULE_NONE)
+        keep_shortage(&place.shortage, errno);
     if (plt_contains(&m->plt, address)) {
         describe_stub(m, &place);
         return place;
@@ -169,12 +205,9 @@ struct place module_describe(const struct module *m, uint64_t address)
         return place;
     }
 
-    struct go_function go;
     if (place.rule.kind != RULE_NONE)
         place.function_start = cfi_function_start(&m->cfi, address) ?: address;
-    else if (go_table_find(&m->go, address, &go))
-        place = (struct place){address, go.start, go.name, .rule = go_function_rule(&go)};
-    else
+    else if (!m->table || !m->table_provider->describe(m->table, address, &place))
         supply_rule(m, &place, symtab_find(&m->symbols, address, 0));
 
     place.symbol = symbol_at(m, &place);

@@ -1,73 +1,72 @@
 #include "collect/module_memory.h"
 
 #include <fcntl.h>
-#include <inttypes.h>
 #include <string.h>
 #include <sys/param.h>
 
 #include "base/error.h"
 #include "base/scope.h"
-#include "base/shortage.h"
-#include "os/sys.h"
 #include "symbols/loaded_image.h"
 
-/* A line of /proc/PID/maps. */
+/* One of a process's mappings, of any kind. */
 struct area {
-    uint64_t start, end, offset, inode;
+    uint64_t start, offset, inode;
     bool is_code, is_deleted;
-    char path[PATH_MAX];
+    char path[PATH_MAX]; /* without the mark of a deleted file */
 };
 
-static int open_entry(uint32_t pid, const char *name)
+static void copy_area(struct area *area, const struct proc_mapping *m)
 {
-    char path[64];
-    int fd;
-    snprintf(path, sizeof path, "/proc/%u/%s", pid, name);
-    sought((fd = sys_open(path)) >= 0);
-    return fd;
+    size_t length = code_map_path_length(m->path);
+    *area = (struct area){m->start, m->offset, m->inode, m->is_executable, m->path[length]};
+    snprintf(area->path, sizeof area->path, "%.*s", (int)length, m->path);
 }
 
-static bool next_area(FILE *maps, struct area *area)
-{
-    char line[PATH_MAX + 128], permissions[5];
-    int path;
-    if (!maps || !sought(fgets(line, sizeof line, maps)))
-        return false;
-    line[strcspn(line, "\n")] = '\0';
-    if (sscanf(line, "%" SCNx64 "-%" SCNx64 " %4s %" SCNx64 " %*s %" SCNu64 " %n", &area->start,
-               &area->end, permissions, &area->offset, &area->inode, &path) != 5)
-        return false;
-    area->is_code = strchr(permissions, 'x');
-    size_t length = code_map_path_length(line + path);
-    area->is_deleted = line[path + length];
-    snprintf(area->path, sizeof area->path, "%.*s", (int)length, line + path);
-    return true;
-}
+/* The search for the mapped file that is at an address now. */
+struct file_search {
+    uint64_t address;
+    uint64_t inode, base; /* of the latest file: where its first byte is mapped, or 0 */
+    struct area found;    /* its inode stays 0 if there is none */
+};
 
-/* The area that holds an address, and where its file's first byte is mapped, or 0. */
-static bool find_area(uint32_t pid, uint64_t address, struct area *area, uint64_t *base)
+static int visit_for_file(void *context, const struct proc_mapping *mapping)
 {
-    scoped_file FILE *maps = file_from_fd(open_entry(pid, "maps"), "r");
-    uint64_t inode = 0;
-    *base = 0;
-    while (next_area(maps, area) && area->start <= address) {
-        /* A small file's later segments may begin in its first page too. */
-        if (area->inode && area->inode != inode) {
-            inode = area->inode;
-            *base = area->offset ? 0 : area->start;
-        }
-        if (address < area->end)
-            return area->inode;
+    struct file_search *search = context;
+    if (mapping->start > search->address)
+        return 1;
+    /* A small file's later segments may begin in its first page too. */
+    if (mapping->inode && mapping->inode != search->inode) {
+        search->inode = mapping->inode;
+        search->base = mapping->offset ? 0 : mapping->start;
     }
-    return false;
+    if (search->address < mapping->end)
+        copy_area(&search->found, mapping);
+    return 0;
 }
 
-void module_memory_path(const struct mapped_by *by, char path[PATH_MAX])
+static bool find_mapped_file(const struct mapped_by *by, struct file_search *search, int *err)
 {
-    struct area area;
-    uint64_t base;
-    if (find_area(by->pid, by->start, &area, &base))
-        memcpy(path, area.path, sizeof area.path);
+    *search = (struct file_search){by->start};
+    keep_shortage(err, -SYSTEM_ASK(by->system, visit_mappings, by->pid, visit_for_file, search));
+    return search->found.inode;
+}
+
+void module_memory_path(const struct mapped_by *by, char path[PATH_MAX], int *err)
+{
+    struct file_search search;
+    if (find_mapped_file(by, &search, err))
+        memcpy(path, search.found.path, PATH_MAX);
+}
+
+static int open_memory(const struct mapped_by *by, int *err)
+{
+    char path[PROC_PATH_MAX];
+    if (!SYSTEM_ASK(by->system, path, by->pid, "mem", path))
+        return -1;
+    int fd = open(path, O_RDONLY | O_CLOEXEC);
+    if (fd < 0)
+        keep_shortage(err, errno);
+    return fd;
 }
 
 /* Only ELF files are worth a search of the descriptors, which may be very many. */
@@ -78,58 +77,55 @@ static bool begins_as_elf(int memory, uint64_t base)
            !memcmp(magic, ELFMAG, SELFMAG);
 }
 
-static bool open_by_descriptor(struct elf_file *file, uint32_t pid, const struct area *area)
+static bool open_by_descriptor(struct elf_file *file, const struct mapped_by *by,
+                               const struct area *area, int *err)
 {
-    scoped_dir DIR *descriptors = dir_from_fd(open_entry(pid, "fd"));
-    for (struct dirent *entry; descriptors && (entry = sought(readdir(descriptors)));) {
-        /* The link comes first, since stat() may hang on a file of some other file system. */
-        char path[64 + NAME_MAX], target[PATH_MAX];
-        struct stat st;
-        snprintf(path, sizeof path, "/proc/%u/fd/%s", pid, entry->d_name);
-        ssize_t length = readlink(path, target, sizeof target - 1);
-        target[MAX(length, 0)] = '\0';
-        target[code_map_path_length(target)] = '\0';
-        if (!strcmp(target, area->path) && sought(stat(path, &st) == 0) &&
-            st.st_ino == area->inode && elf_file_open(file, path))
-            return true;
-    }
+    char path[PROC_PATH_MAX];
+    int found = SYSTEM_ASK(by->system, find_descriptor, by->pid, area->path, area->inode, path);
+    if (found > 0 && elf_file_open(file, path))
+        return true;
+    keep_shortage(err, found < 0 ? -found : -file->error);
     return false;
 }
 
 bool module_memory_open(struct elf_file *file, const struct origin *origin,
-                        const struct mapped_by *by, char path[PATH_MAX])
+                        const struct mapped_by *by, char path[PATH_MAX], int *err)
 {
     /* Time has passed since the sample, and something else may be mapped there by now. */
-    struct area area;
-    uint64_t base;
+    struct file_search search;
+    const struct area *area = &search.found;
     *file = (struct elf_file){0};
-    if (!find_area(by->pid, by->start, &area, &base) ||
-        (!*origin->build_id && (uint32_t)area.inode != (uint32_t)origin->inode))
+    if (!find_mapped_file(by, &search, err) ||
+        (!*origin->build_id && (uint32_t)area->inode != (uint32_t)origin->inode))
         return false;
 
     /* Under Yama, the descriptors may be open to us while the memory is not. */
-    scoped_fd int memory = base ? open_entry(by->pid, "mem") : -1;
-    if (memory >= 0 && !begins_as_elf(memory, base))
+    scoped_fd int memory = search.base ? open_memory(by, err) : -1;
+    if (memory >= 0 && !begins_as_elf(memory, search.base))
         return false;
-    if (!open_by_descriptor(file, by->pid, &area) &&
-        (memory < 0 || !loaded_image_read(file, memory, base)))
+    if (!open_by_descriptor(file, by, area, err) &&
+        (memory < 0 || !loaded_image_read(file, memory, search.base))) {
+        keep_shortage(err, -file->error);
         return false;
-    memcpy(path, area.path, sizeof area.path);
+    }
+    memcpy(path, area->path, PATH_MAX);
+    /* Without a build ID, an image is trusted only if its file is gone. One that is still there was
+     * passed over since it has changed, and the process's memory may have changed with it. */
     if (*origin->build_id ? !strcmp(file->build_id, origin->build_id)
-                          : area.is_deleted || !file->image)
+                          : area->is_deleted || !file->image)
         return true;
-    /* Without a build ID, a file that is still there may have been overwritten. */
     elf_file_close(file);
     return false;
 }
 
-/* Going through a process's areas in order. */
+/* Going through a process's mappings in order, in search of moved code. */
 struct walk {
     struct code_map *map;
+    const struct system *system;
     uint32_t pid;
     uint64_t time;
     struct area first;   /* of the file that was met last */
-    uint64_t start, end; /* of the executable areas without a lasting file since then */
+    uint64_t start, end; /* of the executable mappings without a lasting file since then */
 };
 
 /* What the loader has added to the file's addresses, judging by its first area that is left. */
@@ -150,18 +146,19 @@ static bool find_bias(const struct elf_file *file, const struct area *first, uin
 /* Give the file what lies both in the walk's range and where the loader has put its code. */
 static int restore_code(struct walk *walk)
 {
-    char path[PATH_MAX + 32];
+    char path[PROC_PATH_MAX + PATH_MAX];
     const struct area *first = &walk->first;
-    struct stat st;
-    if (first->is_deleted)
-        snprintf(path, sizeof path, "/proc/%u/exe", walk->pid);
-    else
-        snprintf(path, sizeof path, "/proc/%u/root%s", walk->pid, first->path);
+    if (!SYSTEM_ASK(walk->system, path, walk->pid, first->is_deleted ? "exe" : "root", path))
+        return 0;
+    if (!first->is_deleted)
+        snprintf(strchr(path, '\0'), PATH_MAX, "%s", first->path);
 
     scoped(elf_file_close) struct elf_file file;
+    struct stat st;
     uint64_t bias, in_page = getpagesize() - 1;
-    if (!elf_file_open(&file, path) ||
-        (first->is_deleted && (fstat(file.fd, &st) || st.st_ino != first->inode)) ||
+    if (!elf_file_open(&file, path))
+        return file.error;
+    if ((first->is_deleted && (fstat(file.fd, &st) || st.st_ino != first->inode)) ||
         !find_bias(&file, first, &bias))
         return 0;
 
@@ -180,33 +177,32 @@ static int restore_code(struct walk *walk)
     return err;
 }
 
-static int visit_area(struct walk *walk, const struct area *area)
+static int visit_for_moved_code(void *context, const struct proc_mapping *mapping)
 {
-    bool is_same_file = area->inode && area->inode == walk->first.inode;
-    if (!is_same_file && area->is_code && (area->is_deleted || !area->inode)) {
-        walk->start = walk->end ? walk->start : area->start;
-        walk->end = area->end;
+    struct walk *walk = context;
+    bool is_same_file = mapping->inode && mapping->inode == walk->first.inode;
+    bool has_lasting_file = mapping->inode && !mapping->path[code_map_path_length(mapping->path)];
+    if (!is_same_file && mapping->is_executable && !has_lasting_file) {
+        walk->start = walk->end ? walk->start : mapping->start;
+        walk->end = mapping->end;
         return 0;
     }
-    if (!area->inode)
+    if (!mapping->inode)
         return 0;
 
-    /* Moved code lies between areas of its file, or before them if it took the file's start. */
+    /* Moved code lies between mappings of its file, or before them if it took the file's start. */
     if (!is_same_file)
-        walk->first = *area;
+        copy_area(&walk->first, mapping);
     int err = walk->end ? restore_code(walk) : 0;
     walk->end = 0;
     return err;
 }
 
-int module_memory_find_moved_code(struct code_map *map, uint32_t pid, uint64_t time)
+int module_memory_find_moved_code(struct code_map *map, const struct system *system, uint32_t pid,
+                                  uint64_t time)
 {
-    shortage_take();
-    scoped_file FILE *maps = file_from_fd(open_entry(pid, "maps"), "r");
-    struct walk walk = {map, pid, time};
-    int err = 0;
-    for (struct area area; !err && next_area(maps, &area);)
-        err = visit_area(&walk, &area);
+    struct walk walk = {map, system, pid, time};
+    int err = SYSTEM_ASK(system, visit_mappings, pid, visit_for_moved_code, &walk);
     map->may_hide_files = false;
-    return err ?: shortage_take() == ENOMEM ? fail_memory() : 0;
+    return err == -ENOMEM ? fail_memory() : 0;
 }

@@ -5,7 +5,10 @@
  * the stack. What may lie between them, as in a recursion, is shown as [more frames].
  *
  * The base of a thread: the C library's frames under the thread's first function, such as main(),
- * never change. They are learnt from any whole stack, or else read from the process. */
+ * never change. They are learnt from any whole stack, or else read from the process. The address of
+ * a first function is always taken, though, so other threads may reach it through a pointer or by a
+ * tail call. Its base is added only if its frame ends where it does directly above that base, or,
+ * where that end is unknown, if this very thread is known to have begun with it. */
 #include "collect/outer_frames.h"
 
 #include <sys/param.h>
@@ -14,14 +17,13 @@
 #include "collect/callers.h"
 #include "collect/collector.h"
 #include "os/clock.h"
-#include "os/probe.h"
-#include "os/procfs.h"
 #include "unwind/facts.h"
 
 enum {
     GROUP_MAX = 16,
     BASE_FRAMES_MAX = 3, /* glibc's _start, __libc_start_main and __libc_start_call_main */
     BASE_SLOTS = 61,
+    STACK_ALIGNMENT = 4096, /* of the tops of the stacks that the C library makes */
     MISSES_MAX = 8,
     READ_BYTES_MAX = 1 << 20,
     READ_WALKS_MAX = 8,
@@ -42,27 +44,34 @@ struct base {
     bool is_starter; /* the function is itself one of the C library's, which start the thread */
     size_t count;
     uint32_t frames[BASE_FRAMES_MAX]; /* innermost first */
+    /* The thread that it was learnt from, and where the function's frame ended there. */
+    uint32_t tid;
+    uint64_t frame_end;
 };
 
 struct outer_frames {
     struct callers_cache callers;
     struct base bases[BASE_SLOTS];
-    struct thread_kind wanted; /* a base of theirs was missed since one was last learnt */
-    uint32_t misses;
-    uint64_t next_read, rest;
+    struct thread_kind wanted; /* the last whose base was missed */
+    bool is_still_wanted;      /* no whole stack of theirs has come since */
+    uint32_t misses;           /* since the process was last read */
+    uint64_t next_read, rest;  /* the time of the next read, and the pause before it */
     struct unwound scratch;
 };
 
+/* The work on one sample. */
 struct recovery {
     struct collector *collector;
     struct outer_frames *known;
     struct code_space *space;
     struct code_facts *facts;
-    const struct thread *thread;
+    struct thread *thread;
     struct thread_kind threads;
+    /* The outermost function so far, and the end of its frame: its caller's SP, or 0 if unknown. */
+    uint64_t function, frame_end;
 };
 
-static bool begin(struct recovery *r, struct collector *c, const struct thread *thread)
+static bool begin(struct recovery *r, struct collector *c, struct thread *thread)
 {
     if (!c->outer && !c->out.error)
         c->outer = output_allocated(&c->out, calloc(1, sizeof *c->outer));
@@ -101,7 +110,8 @@ static bool is_in_libc(const struct recovery *r, uint64_t address)
                     !strncmp(name, "/ld-musl", 8));
 }
 
-/* Those of them that the library does not export have no names unless its symbols are installed. */
+/* Whether this may be one of the C library's functions that start a thread. Those that it does not
+ * export have no names unless its symbols are installed. */
 static bool is_starter(const struct recovery *r, uint64_t address)
 {
     struct code_source *source = r->facts->explorer.source;
@@ -116,9 +126,9 @@ static uint64_t address_of(const struct unwind_place *places, size_t frame)
     return places[frame].pc - (frame > 0);
 }
 
-/* From a complete stack. */
+/* From a complete stack. Unless `is_own`, an earlier thread may have left it in the same memory. */
 static void learn(const struct recovery *r, const struct unwound *stack,
-                  const struct unwind_place *places)
+                  const struct unwind_place *places, bool is_own)
 {
     /* A thread other than the first has its root in the library, and one frame above that. */
     const size_t root = stack->count - 1, most = BASE_FRAMES_MAX - !r->threads.is_first;
@@ -134,61 +144,94 @@ static void learn(const struct recovery *r, const struct unwound *stack,
         if (!function)
             continue;
         struct base *base = base_slot(r, function);
-        *base = (struct base){r->threads, function, count < height, count};
+        *base = (struct base){
+            r->threads, function, count < height, count, .tid = r->thread->tid, places[i + 1].sp};
         memcpy(base->frames, stack->frames + i + 1, base->count * sizeof *base->frames);
+        if (is_own && !base->is_starter)
+            r->thread->first_function = function;
     }
 }
 
 static void walk_and_learn(const struct recovery *r, const uint64_t *registers,
-                           const struct stack_copy *stack)
+                           const struct stack_copy *stack, bool is_own)
 {
     struct collector *c = r->collector;
     unwind_with_places(&c->cache, r->space, registers, stack, &r->known->scratch, c->places);
     if (r->known->scratch.complete)
-        learn(r, &r->known->scratch, c->places);
+        learn(r, &r->known->scratch, c->places, is_own);
 }
 
+/* Once a base has been missed, learn from the next whole stack of such a thread, and from the first
+ * of each. */
 void outer_frames_learn(struct collector *c, const struct capture *capture)
 {
     struct recovery r;
-    if (!c->outer->wanted.space || !begin(&r, c, capture->thread) ||
+    struct thread *thread = capture->thread;
+    if (c->outer->wanted.space != thread->process->code.space ||
+        (thread->has_shown_base && !c->outer->is_still_wanted) || !begin(&r, c, thread) ||
         !same_threads(r.threads, r.known->wanted))
         return;
-    r.known->wanted.space = 0;
-    walk_and_learn(&r, capture->registers, &capture->stack);
+    r.known->is_still_wanted = false;
+    thread->has_shown_base = true;
+    walk_and_learn(&r, capture->registers, &capture->stack, true);
+}
+
+/* The base of r->function, if that function lies directly above it in this sample. */
+static const struct base *base_below(const struct recovery *r)
+{
+    const struct base *base = base_of(r, r->function);
+    if (!base || base->is_starter)
+        return base;
+    if (!r->frame_end)
+        return r->threads.is_first || r->thread->first_function == r->function ? base : NULL;
+    const uint64_t distance = r->frame_end - base->frame_end;
+    bool is_in_place = base->tid == r->thread->tid ? !distance : distance % STACK_ALIGNMENT == 0;
+    return is_in_place ? base : NULL;
+}
+
+/* Given an address in *context, replace it by the end of the mapping that holds it. */
+static int find_end_of_mapping(void *context, const struct proc_mapping *mapping)
+{
+    uint64_t *address = context;
+    if (*address < mapping->start || *address >= mapping->end)
+        return 0;
+    *address = mapping->end;
+    return 1;
 }
 
 /* Walk the top of the stack as it is now: from the sample's last frame, and from return addresses
- * in `function`. It does no harm if they are dead by now, since learn() takes only a base. */
-static void read_base(const struct recovery *r, const struct capture *capture, uint64_t function)
+ * in r->function. It does no harm if they are dead by now, since learn() takes only a base. */
+static void read_base(const struct recovery *r, const struct capture *capture)
 {
+    const struct system *system = r->collector->system;
     const uint64_t sp = capture->registers[REGISTER_SP];
-    uint64_t start, end;
-    if (!proc_mapping_at(r->thread->tid, sp, &start, &end))
+    uint64_t end = sp;
+    if (SYSTEM_ASK(system, visit_mappings, r->thread->tid, find_end_of_mapping, &end) <= 0)
         return;
     const size_t size = MIN(end - sp, READ_BYTES_MAX) & ~UINT64_C(7);
     scoped_free uint8_t *bytes = size ? output_allocated(&r->collector->out, malloc(size)) : NULL;
     if (!bytes)
         return;
-    const struct stack_copy top = {end - size, bytes,
-                                   probe_memory(r->thread->tid, end - size, bytes, size)};
+    const struct stack_copy top = {
+        end - size, bytes,
+        SYSTEM_ASK(system, read_memory, r->thread->tid, end - size, bytes, size)};
 
     const struct frame_state *last = &r->collector->unwound.last;
-    if (last->known & REGISTER_BIT(REGISTER_SP))
-        walk_and_learn(r, last->value, &top);
+    if (frame_knows(last, REGISTER_SP))
+        walk_and_learn(r, last->value, &top, true);
 
     size_t walks = 0;
     for (uint64_t slot = end - 8; slot > top.address && walks < READ_WALKS_MAX; slot -= 8) {
         uint64_t registers[REGISTER_COUNT] = {[REGISTER_SP] = slot + 8}, word;
-        if (base_of(r, function) || !stack_read(&top, slot, &word))
+        if (base_below(r) || !stack_read(&top, slot, &word))
             return;
         word = code_address(word);
-        if (word - function > INT32_MAX || facts_function(r->facts, word - 1) != function ||
+        if (word - r->function > INT32_MAX || facts_function(r->facts, word - 1) != r->function ||
             facts_call(r->facts, word).kind == CALL_NONE)
             continue;
         registers[REGISTER_PC] = word;
         stack_read(&top, slot - 8, &registers[REGISTER_FP]);
-        walk_and_learn(r, registers, &top);
+        walk_and_learn(r, registers, &top, false);
         walks++;
     }
 }
@@ -202,20 +245,20 @@ static size_t count_threads(const struct process *process, size_t most)
     return count;
 }
 
-/* A read waits for the program's mmap lock, which a preempted thread may hold. So where there are
- * many threads a whole stack is given time to come first, and reads that teach nothing become rare.
- */
-static const struct base *seek_base(const struct recovery *r, const struct capture *capture,
-                                    uint64_t function)
+/* Read a missing base from the process. That waits for the program's mmap lock, which a preempted
+ * thread may hold. So where there are many threads a whole stack is given time to come first, and
+ * reads that teach nothing become rare. */
+static const struct base *seek_base(const struct recovery *r, const struct capture *capture)
 {
     struct outer_frames *known = r->known;
     const uint64_t now = r->collector->out.time;
     known->wanted = r->threads;
+    known->is_still_wanted = true;
     if (now < known->next_read || ++known->misses < count_threads(r->thread->process, MISSES_MAX))
         return NULL;
-    read_base(r, capture, function);
+    read_base(r, capture);
 
-    const struct base *base = base_of(r, function);
+    const struct base *base = base_below(r);
     known->rest = base ? REST_NS_MIN : MIN(2 * known->rest + REST_NS_MIN, REST_NS_MAX);
     known->next_read = now + known->rest;
     known->misses = 0;
@@ -339,15 +382,25 @@ static bool may_be_called_directly(const struct recovery *r, uint64_t function)
     return callers.is_searched ? callers.count > 0 : !r->threads.is_first;
 }
 
-static const struct base *prove_base(const struct recovery *r, const struct capture *capture,
-                                     uint64_t function)
+static const struct base *prove_base(const struct recovery *r, const struct capture *capture)
 {
-    const struct base *base = base_of(r, function);
+    const struct base *base = base_below(r);
     if (base && base->is_starter)
         return base;
-    if (!is_starter(r, function) && may_be_called_directly(r, function))
+    if (!is_starter(r, r->function) && may_be_called_directly(r, r->function))
         return NULL;
-    return base ?: seek_base(r, capture, function);
+    return base ?: seek_base(r, capture);
+}
+
+/* Where the caller's frame ends. That is known only for a single call from a frame of fixed size.
+ */
+static uint64_t end_of_caller(const struct recovery *r, const struct way_in *way)
+{
+    struct site site;
+    if (!r->frame_end || way->has_inner_calls || way->call_count != 1 ||
+        !r->space->find(r->space, way->return_address - 1, &site) || site.rule.kind != RULE_SP)
+        return 0;
+    return r->frame_end + site.rule.frame_size;
 }
 
 void outer_frames_add(struct collector *c, const struct capture *capture)
@@ -358,10 +411,10 @@ void outer_frames_add(struct collector *c, const struct capture *capture)
         return;
 
     const size_t limit = stack->count + UNWIND_OUTER_FRAMES_MAX - 3 - BASE_FRAMES_MAX;
-    uint64_t function =
-        facts_function(r.facts, stack->last.value[REGISTER_PC] - !stack->last.interrupted);
-    while (function && stack->count <= limit) {
-        const struct base *base = prove_base(&r, capture, function);
+    r.function = facts_function(r.facts, frame_address(&stack->last));
+    r.frame_end = frame_knows(&stack->last, REGISTER_SP) ? stack->unread_frame_end : 0;
+    while (r.function && stack->count <= limit) {
+        const struct base *base = prove_base(&r, capture);
         if (base) {
             memcpy(stack->frames + stack->count, base->frames, base->count * sizeof *base->frames);
             stack->count += base->count;
@@ -369,9 +422,10 @@ void outer_frames_add(struct collector *c, const struct capture *capture)
             return;
         }
         struct way_in way;
-        if (is_starter(&r, function) || !find_only_way_in(&r, function, &way) ||
-            !add_way_in(&r, function, &way))
+        if (is_starter(&r, r.function) || !find_only_way_in(&r, r.function, &way) ||
+            !add_way_in(&r, r.function, &way))
             return;
-        function = way.callers[0];
+        r.frame_end = end_of_caller(&r, &way);
+        r.function = way.callers[0];
     }
 }

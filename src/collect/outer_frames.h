@@ -1,7 +1,6 @@
-/* Proving the frames that lie beyond the end of a stack's copy. */
+/* Outer frames: those that lie beyond the end of a stack's copy. They are added only where they can
+ * be proved, since a wrong caller is worse than a truncated stack. */
 #pragma once
-
-#include "collect/frames.h"
 
 struct capture;
 struct collector;

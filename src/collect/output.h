@@ -9,7 +9,7 @@
 
 struct output {
     struct consumer *consumer;
-    uint64_t time; /* of the record in hand, which all events take */
+    uint64_t time; /* of the record being handled, which all events take */
     int error;
     char message[ERROR_TEXT_MAX];
 };

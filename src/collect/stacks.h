@@ -1,4 +1,5 @@
-/* Giving each stack a number, and defining only the part of it that is new. */
+/* Giving each stack a number. A stack is its parent stack and one more frame, so only the part of
+ * it that is new has to be defined in the output. */
 #pragma once
 
 #include <ownperf/runtime.h>
@@ -9,8 +10,9 @@
 
 enum {
     KERNEL_FRAMES_MAX = 128,
-    /* A stack has outer frames added to it or an interpreter's, which are more, but never both. */
-    STACK_FRAMES_MAX = 1 + UNWIND_FRAMES_MAX + OWNPERF_FRAMES_MAX + 1 + KERNEL_FRAMES_MAX,
+    PROVIDED_FRAMES_MAX = OWNPERF_FRAMES_MAX + 1, /* by all frame providers together */
+    /* A stack gets outer frames or provided ones, which may be more, but never both. */
+    STACK_FRAMES_MAX = 1 + UNWIND_FRAMES_MAX + PROVIDED_FRAMES_MAX + KERNEL_FRAMES_MAX,
 };
 
 /* A zeroed one is empty. */

@@ -1,10 +1,8 @@
 #include "collect/tasks.h"
 
-#include <signal.h>
-
 #include "agent/channel/protocol.h"
 #include "base/scope.h"
-#include "collect/providers/runtimes.h"
+#include "collect/collector.h"
 #include "os/clock.h"
 
 static void set_name(char name[16], const char *text)
@@ -15,8 +13,6 @@ static void set_name(char name[16], const char *text)
 void tasks_thread_exit(struct tasks *tasks, struct thread *thread)
 {
     coverage_thread_ends(tasks, thread);
-    if (tasks->interleaved)
-        tasks->interleaved->thread_ends(tasks->interleaved, thread);
     if (tasks->on_thread_exit)
         tasks->on_thread_exit(tasks->on_thread_exit_context, thread);
     map_remove(&tasks->by_tid, thread->tid);
@@ -25,6 +21,7 @@ void tasks_thread_exit(struct tasks *tasks, struct thread *thread)
     free(thread);
 }
 
+/* Forget all that an exec does away with. */
 static void forget_image(struct tasks *tasks, struct process *process)
 {
     for (struct thread *thread = LIST_FIRST(&process->threads), *next; thread; thread = next) {
@@ -32,7 +29,7 @@ static void forget_image(struct tasks *tasks, struct process *process)
         tasks_thread_exit(tasks, thread);
     }
     code_map_clear(&process->code);
-    runtime_end(process);
+    providers_see_end(process);
 }
 
 static void forget(struct tasks *tasks, struct process *process)
@@ -77,6 +74,7 @@ struct process *tasks_fork(struct tasks *tasks, uint32_t pid, uint32_t parent_pi
         return NULL;
     }
     LIST_INSERT_HEAD(&tasks->processes, process, link);
+    process->collector = tasks->collector;
     process->pid = pid;
     if (parent) {
         process->parent = parent_pid;
@@ -85,6 +83,8 @@ struct process *tasks_fork(struct tasks *tasks, uint32_t pid, uint32_t parent_pi
         output_failed(tasks->out, code_map_copy(&process->code, &parent->code));
     }
     EMIT(tasks->out, EVENT_FORK, .fork = {pid, process->parent});
+    if (parent)
+        providers_see_fork(parent, process);
     return process;
 }
 
@@ -97,7 +97,7 @@ void tasks_exec(struct tasks *tasks, struct process *process, const char *name)
     EMIT(tasks->out, EVENT_EXEC, .exec = {process->pid, process->name});
 }
 
-/* As a shell would need it typed. */
+/* Write a word as a shell would need it typed, and return its end. */
 static char *quote(char *at, const char *word, size_t length)
 {
     static const char special[] = " \t\n'\"\\$`&|;<>()*?[]{}#~!";
@@ -154,7 +154,7 @@ struct thread *tasks_thread(struct tasks *tasks, struct process *process, uint32
 bool tasks_is_ours(const struct thread *thread)
 {
     static const char *const jobs[] = {"assist",  "attach", "collect", "control",
-                                       "deliver", "leader", "relief",  "sample"};
+                                       "deliver", "leader", "sample"};
     if (thread->tid == thread->process->pid || strncmp(thread->name, "ownperf-", 8) != 0)
         return false;
     for (size_t i = 0; i < COUNT_OF(jobs); i++)
@@ -182,32 +182,51 @@ void tasks_rename(struct tasks *tasks, struct thread *thread, const char *name)
     }
 }
 
+uint32_t tasks_inner_pid(const struct tasks *tasks, uint32_t pid)
+{
+    if (pid >= ID_LIMIT)
+        return pid % ID_LIMIT;
+    return SYSTEM_ASK(tasks->collector->system, inner_id, pid) ?: pid;
+}
+
+static int map_code(struct process *process, struct thread *thread, const struct code *code,
+                    uint64_t time)
+{
+    if (providers_see_mapping(process, thread, code))
+        return 0;
+    return code_map_add(&process->code, code, time);
+}
+
 void tasks_map_code(struct tasks *tasks, struct process *process, struct thread *thread,
                     const struct code *code)
 {
-    if (!thread || !runtime_take_sign(thread, code))
-        output_failed(tasks->out, code_map_add(&process->code, code, tasks->out->time));
+    output_failed(tasks->out, map_code(process, thread, code, tasks->out->time));
 }
 
 struct maps_reading {
-    struct code_map *map;
+    struct process *process;
     uint64_t time;
     bool found;
 };
 
-static int add_if_new(void *context, const struct code *code)
+static int add_if_new(void *context, const struct proc_mapping *m)
 {
     struct maps_reading *reading = context;
-    if (code_map_overlaps(reading->map, code->start, code->end))
+    if (!m->is_executable || code_map_overlaps(&reading->process->code, m->start, m->end))
         return 0;
     reading->found = true;
-    return code_map_add(reading->map, code, reading->time);
+    struct code code = {m->start, m->end, m->offset, m->path, m->inode};
+    return map_code(reading->process, NULL, &code, reading->time);
 }
 
+/* For want of a descriptor it finds nothing now, and is tried again after the next unknown code. */
 bool tasks_read_maps(struct tasks *tasks, struct process *process, uint64_t time)
 {
-    struct maps_reading reading = {&process->code, time, false};
-    output_failed(tasks->out, proc_visit_code(process->pid, add_if_new, &reading));
+    struct maps_reading reading = {process, time, false};
+    int err =
+        SYSTEM_ASK(tasks->collector->system, visit_mappings, process->pid, add_if_new, &reading);
+    if (err == -ENOMEM)
+        output_failed(tasks->out, fail_memory());
     return reading.found;
 }
 
@@ -231,12 +250,12 @@ void tasks_look_for_code(struct tasks *tasks)
     struct process *p;
     LIST_FOREACH (p, &tasks->processes, link)
         if (p->saw_unknown_code)
-            tasks_look_for_code_of(tasks, p, clock_now());
+            tasks_look_for_code_of(tasks, p, collector_now(tasks->collector));
 }
 
 void tasks_count_from_now(struct process *process)
 {
-    proc_times(process->pid, &process->account.read);
+    SYSTEM_ASK(process->collector->system, process_times, process->pid, &process->account.read);
     process->time_before = process->account.read.own.total;
     process->coverage.system_paid = process->account.read.own.system;
 }
@@ -250,18 +269,19 @@ static void report_total(struct tasks *tasks)
 
 void tasks_report_time(struct tasks *tasks)
 {
+    const struct system *system = tasks->collector->system;
     uint64_t least = tasks->least_total ? tasks->least_total(tasks->least_total_context) : 0;
     struct process *p;
     LIST_FOREACH (p, &tasks->processes, link) {
         struct proc_times now;
-        if (p->account.is_closed || !proc_times(p->pid, &now))
+        if (p->account.is_closed || !SYSTEM_ASK(system, process_times, p->pid, &now))
             continue;
         p->account.is_orphan = p->parent && !tasks_process(tasks, now.parent);
         take_times(tasks, p, &now);
     }
     /* Only now, since a process may have been waited for just before its parent was read. */
     LIST_FOREACH (p, &tasks->processes, link)
-        if (p->parent && kill((pid_t)p->pid, 0) && errno == ESRCH)
+        if (p->parent && SYSTEM_ASK(system, is_reaped, p->pid))
             cpu_ledger_close(&tasks->ledger, &p->account);
     cpu_ledger_at_least(&tasks->ledger, least);
     report_total(tasks);

@@ -1,4 +1,5 @@
-/* The live processes and threads of a recording, and the events of their lives. */
+/* Tasks: the live processes and threads of a recording. Sources report what happens to them here,
+ * which keeps their code maps and CPU times, and emits the events of their lives. */
 #pragma once
 
 #include <sys/queue.h>
@@ -13,7 +14,6 @@
  * of a task in another PID namespace adds a multiple of it to the ID that the task has there. */
 enum {
     ID_LIMIT = 1 << 22,
-    PID_LIMIT = ID_LIMIT,
 };
 
 /* What the sources report as it happens. The collector has to look for the rest. */
@@ -22,77 +22,79 @@ enum {
     REPORTS_MAPPINGS = 2, /* each executable one, a JIT's too */
 };
 
+struct collector;
 struct process;
 struct thread;
-
-/* A source beside the engine, whose records must be taken in time order with the engine's. */
-struct interleaved {
-    uint64_t due; /* the time of its next record, as far as it knows */
-    /* Take those up to `time`, and set `due`. */
-    void (*catch_up)(struct interleaved *self, uint64_t time);
-    void (*thread_ends)(struct interleaved *self, struct thread *thread);
-    /* From a switch record. `thread` NULL: records were lost, so every state is unknown. */
-    void (*switched)(struct interleaved *self, struct thread *thread, enum run_state state);
-};
 
 struct thread {
     LIST_ENTRY(thread) link;
     struct process *process;
     uint32_t tid;
-    uint32_t inner_tid; /* in another PID namespace; for told_tid() */
+    uint32_t inner_tid; /* its ID in another PID namespace, once a provider has learnt that */
     char name[16];
-    bool is_in_exec;       /* perf has told of its exec, and no sample has had the new stack yet */
-    bool announced;        /* under this name */
-    uint64_t name_checked; /* when /proc was last asked */
-    uint32_t last_stack;   /* of its latest sample */
-    uint32_t creator;      /* the thread that started it, if perf told; or 0 */
-    uint64_t sample_count; /* by the perf engine */
-    uint32_t paced_clock;  /* as that sample read it, under the engine that began at `paced_by` */
-    uint64_t paced_by;
-    /* For perf/holes.c. */
-    bool is_stack_read;
-    uint64_t hole_filled_at;
-    /* An engine may set these before the thread ends: its CPU clock, and its start routine. */
+    bool announced;      /* to the output, under this name */
+    uint32_t last_stack; /* of its latest sample */
+    /* A source may set these before the thread ends: its CPU clock, and its start routine. */
     uint64_t cpu_time, entry;
     struct thread_coverage coverage;
+    /* For outer_frames.c: the function that its C library called, as seen on its own stack. */
+    uint64_t first_function;
+    bool has_shown_base;
+
+    /* The rest belongs to sources. */
+    bool is_in_exec;       /* perf has reported its exec, and no sample has had the new stack yet */
+    uint64_t name_checked; /* when /proc was last asked */
+    uint32_t creator;      /* the thread that started it, if perf reported that; or 0 */
+    uint64_t sample_count; /* by perf */
+    uint32_t
+        paced_clock; /* as its last sample read it, under the pacing that began at `paced_by` */
+    uint64_t paced_by;
+    bool is_stack_read; /* this and the next are for sources/stack_holes.c */
+    uint64_t hole_filled_at;
     struct off_cpu *off_cpu; /* of a wall-clock profile; malloc'ed, or NULL */
 };
 
 struct process {
     LIST_ENTRY(process) link;
     LIST_HEAD(, thread) threads;
+    struct collector *collector;
     uint32_t pid, parent;
     char name[16];
-    struct code_map code;
-    struct runtime *runtime; /* NULL: it has run no generated code, and told us nothing */
+    struct follower *followers; /* the state of each frame provider that follows it */
 
-    bool is_watched, hides_stacks; /* by and from the sampler thread */
-    bool is_unfollowed;            /* the kernel has taken its perf events away */
-    bool saw_unknown_code;
+    struct code_map code;
+    bool saw_unknown_code; /* a sample fell outside the code map, which is worth reading again */
     uint64_t next_maps_read, maps_interval;
-    /* For perf/holes.c: samples that ended at a hole, and threads that may still be read ahead. */
-    uint32_t cut_stacks, stacks_to_read;
 
     struct cpu_account account;
-    uint64_t time_before; /* its own, when the recording began */
+    uint64_t time_before; /* its own CPU time when the recording began */
     struct process_coverage coverage;
+
+    /* The rest belongs to sources. */
+    bool is_watched, hides_stacks; /* by and from the sampler thread */
+    bool is_unfollowed;            /* the kernel has taken its perf events away */
+    /* For sources/stack_holes.c: samples that ended at a hole, and threads that may still be read
+     * ahead. */
+    uint32_t cut_stacks, stacks_to_read;
 };
 
 struct tasks {
+    struct collector *collector;
     struct output *out;
     LIST_HEAD(, process) processes;
     struct map by_pid, by_tid;
     struct map run_states; /* by thread: the CPU and state of its latest switch event, as a pair */
-    struct interleaved *interleaved; /* or NULL */
-    unsigned reported;               /* REPORTS_THREADS, REPORTS_MAPPINGS */
+    struct cpu_ledger ledger;
+    struct coverage coverage;
+
+    /* The sources set these. */
+    unsigned reported; /* REPORTS_THREADS, REPORTS_MAPPINGS */
     /* NULL, or called just before a thread is freed. */
     void (*on_thread_exit)(void *context, struct thread *thread);
     void *on_thread_exit_context;
-    /* NULL, or an engine's own count for cpu_ledger_at_least(), which may be 0. */
+    /* NULL, or a source's own count for cpu_ledger_at_least(), which may be 0. */
     uint64_t (*least_total)(void *context);
     void *least_total_context;
-    struct cpu_ledger ledger;
-    struct coverage coverage;
 };
 
 static inline struct process *tasks_process(const struct tasks *tasks, uint32_t pid)
@@ -120,17 +122,23 @@ struct thread *tasks_thread(struct tasks *tasks, struct process *process, uint32
 void tasks_rename(struct tasks *tasks, struct thread *thread, const char *name);
 /* Whether it has the name of a thread that ownperf runs inside programs. */
 bool tasks_is_ours(const struct thread *thread);
+/* Emit its name, unless that has been done. Call it before any event of the thread. */
 void tasks_announce(struct tasks *tasks, struct thread *thread);
 void tasks_thread_exit(struct tasks *tasks, struct thread *thread);
+
+/* The ID that a process has in its own PID namespace. If it has ended, that is taken to be `pid`.
+ */
+uint32_t tasks_inner_pid(const struct tasks *tasks, uint32_t pid);
 
 /* The process has mapped code, at the output's time. `thread` did so, or is NULL if unknown. */
 void tasks_map_code(struct tasks *tasks, struct process *process, struct thread *thread,
                     const struct code *code);
 
-/* Add the code that /proc shows and the map lacks, valid from `time`. Returns whether any was. */
+/* Add the code that the system shows and the map lacks, valid from `time`. Returns whether any was.
+ */
 bool tasks_read_maps(struct tasks *tasks, struct process *process, uint64_t time);
 
-/* Do so for the processes that were sampled in unknown code. */
+/* Do so for all processes, or for one, if they were sampled in unknown code and are due. */
 void tasks_look_for_code(struct tasks *tasks);
 bool tasks_look_for_code_of(struct tasks *tasks, struct process *process, uint64_t time);
 

@@ -4,15 +4,15 @@
 #include <gelf.h>
 
 #include "base/cursor.h"
+#include "base/error.h"
 #include "base/scope.h"
 #include "base/search.h"
-#include "base/shortage.h"
 #include "unwind/expression.h"
 
-static void read_index(struct cfi *cfi, Elf *elf, const GElf_Phdr *segment)
+static void read_index(struct cfi *cfi, Elf *elf, const GElf_Phdr *segment, int *err)
 {
-    Elf_Data *data = sought(
-        elf_getdata_rawchunk(elf, (int64_t)segment->p_offset, segment->p_filesz, ELF_T_BYTE));
+    Elf_Data *data = try_lookup(
+        err, elf_getdata_rawchunk(elf, (int64_t)segment->p_offset, segment->p_filesz, ELF_T_BYTE));
     if (!data)
         return;
 
@@ -30,13 +30,15 @@ static void read_index(struct cfi *cfi, Elf *elf, const GElf_Phdr *segment)
     cfi->index_base = segment->p_vaddr;
 }
 
-void cfi_open(struct cfi *cfi, Elf *elf)
+int cfi_open(struct cfi *cfi, Elf *elf)
 {
-    *cfi = (struct cfi){.dwarf = sought(dwarf_getcfi_elf(elf))};
+    int err = 0;
+    *cfi = (struct cfi){.dwarf = try_lookup(&err, dwarf_getcfi_elf(elf))};
     GElf_Phdr segment;
     for (int i = 0; gelf_getphdr(elf, i, &segment); i++)
         if (segment.p_type == PT_GNU_EH_FRAME)
-            read_index(cfi, elf, &segment);
+            read_index(cfi, elf, &segment, &err);
+    return err;
 }
 
 void cfi_close(struct cfi *cfi)
@@ -44,11 +46,6 @@ void cfi_close(struct cfi *cfi)
     if (cfi->dwarf)
         dwarf_cfi_end(cfi->dwarf);
     debug_frame_close(&cfi->debug);
-}
-
-int cfi_add_debug_frame(struct cfi *cfi, const void *bytes, size_t size)
-{
-    return debug_frame_open(&cfi->debug, bytes, size);
 }
 
 uint64_t cfi_function_start(const struct cfi *cfi, uint64_t address)
@@ -63,10 +60,11 @@ uint64_t cfi_function_start(const struct cfi *cfi, uint64_t address)
 static Dwarf_Frame *rules_at(const struct cfi *cfi, uint64_t address)
 {
     Dwarf_Frame *rules;
-    if (cfi->dwarf && sought(!dwarf_cfi_addrframe(cfi->dwarf, address, &rules)))
+    errno = 0;
+    if (cfi->dwarf && !dwarf_cfi_addrframe(cfi->dwarf, address, &rules))
         return rules;
     if (debug_frame_find(&cfi->debug, address) &&
-        sought(!dwarf_cfi_addrframe(cfi->debug.rules, address, &rules)))
+        !dwarf_cfi_addrframe(cfi->debug.rules, address, &rules))
         return rules;
     return NULL;
 }
@@ -102,6 +100,7 @@ static void locate(Dwarf_Frame *rules, int number, struct location *l)
     }
 }
 
+/* The short form of these rules, or RULE_GENERAL if they have none. */
 static struct rule reduce(Dwarf_Frame *rules)
 {
     const struct rule general = {.kind = RULE_GENERAL};
@@ -130,10 +129,9 @@ static struct rule reduce(Dwarf_Frame *rules)
     if (ra.kind == UNCHANGED && cfa->number != REGISTER_SP)
         return general;
 
+    const enum rule_kind by_base = cfa->number == REGISTER_SP ? RULE_SP : RULE_FP;
     return (struct rule){
-        .kind = ra.kind == UNCHANGED         ? RULE_LINK
-                : cfa->number == REGISTER_SP ? RULE_SP
-                                             : RULE_FP,
+        .kind = ra.kind == UNCHANGED ? RULE_LINK : by_base,
         .frame_size = (int32_t)cfa->number2,
         .return_at = (int32_t)((int64_t)cfa->number2 + ra.offset),
         .fp_at = (int16_t)fp.offset,
@@ -164,7 +162,7 @@ static enum step restore(Dwarf_Frame *rules, int number, const struct expression
             return stack_read(context->stack, *value, value) ? STEP_DONE : STEP_FAILED;
     }
     *value = number == REGISTER_SP ? context->cfa : context->frame->value[number];
-    bool known = number == REGISTER_SP || context->frame->known & REGISTER_BIT(number);
+    bool known = number == REGISTER_SP || frame_knows(context->frame, number);
     return known ? STEP_DONE : STEP_NEEDS_REGISTER;
 }
 

@@ -1,4 +1,5 @@
-/* One ELF file's call-frame information. Addresses are the file's own. */
+/* One ELF file's call-frame information (CFI): the rules that compilers write for finding a frame's
+ * caller. The "CFA" is the caller's stack pointer. Addresses are the file's own. */
 #pragma once
 
 #include <elfutils/libdw.h>
@@ -16,18 +17,16 @@ struct cfi {
     const struct cfi_index_entry *index; /* the search table of .eh_frame_hdr */
     size_t index_count;
     uint64_t index_base;
-    struct debug_frame debug; /* for the code that .eh_frame leaves out */
+    struct debug_frame debug; /* for the code that .eh_frame leaves out; the owner opens it */
 };
 
-/* Reads all that it needs at once, so the file's descriptor may then be closed. */
-void cfi_open(struct cfi *cfi, Elf *elf);
+/* Reads all that it needs at once, so the file's descriptor may then be closed. Returns 0 or
+ * -ENOMEM, and must be closed either way. */
+int cfi_open(struct cfi *cfi, Elf *elf);
 void cfi_close(struct cfi *cfi);
 
-/* Add the rules of a .debug_frame section, once. Its bytes, which must not be compressed, are
- * copied. Returns 0 or -ENOMEM: a section that makes no sense adds nothing. */
-int cfi_add_debug_frame(struct cfi *cfi, const void *bytes, size_t size);
-
-/* The rule that holds at exactly this address: RULE_NONE if there is none. */
+/* The rule that holds at exactly this address: RULE_NONE if there is none, and errno then says
+ * whether that was for want of memory. */
 struct rule cfi_rule(const struct cfi *cfi, uint64_t address);
 
 /* The start of the last function with rules at or before the address, or 0 if unknown. */

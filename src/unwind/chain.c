@@ -5,9 +5,8 @@
  * frame for as long as each is known to have made one. */
 #include "unwind/walk.h"
 
-/* Where in the chain the return address of the record at `wanted` is. The chain does not say where
- * its records were, so it is retraced through the copy, from the record at `fp`, which has `index`.
- */
+/* The index in the chain of the frame record at `wanted`. The chain does not say where its records
+ * were, so it is retraced through the copy, from the record at `fp`, which has `index`. */
 static size_t find_in_chain(const struct stack_copy *stack, size_t index, uint64_t fp,
                             uint64_t wanted)
 {
@@ -86,8 +85,7 @@ static uint64_t record_after_go_routine(struct walk *w, const uint64_t *register
     return stack_read(w->stack, record + 8, &saved) && saved == w->stack->chain[1] ? record : 0;
 }
 
-/* Where in the chain the return address of the record at the frame's FP is, or the chain's length.
- */
+/* The index in the chain of the record at the frame's FP, or the chain's length. */
 static size_t find_frame_in_chain(struct walk *w, const uint64_t *registers)
 {
     const struct stack_copy *stack = w->stack;

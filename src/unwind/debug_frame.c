@@ -5,7 +5,6 @@
 #include "base/cursor.h"
 #include "base/error.h"
 #include "base/search.h"
-#include "base/shortage.h"
 #include "os/registers.h"
 
 #define SECTION_NAMES "\0.debug_frame"
@@ -86,13 +85,13 @@ int debug_frame_open(struct debug_frame *section, const void *bytes, size_t size
     if (err)
         return err;
 
-    section->elf = sought(elf_memory(section->image, sizeof *image + size));
+    section->elf = try_lookup(&err, elf_memory(section->image, sizeof *image + size));
     if (section->elf)
-        section->dwarf = sought(dwarf_begin_elf(section->elf, DWARF_C_READ, NULL));
-    section->rules = sought(dwarf_getcfi(section->dwarf));
+        section->dwarf = try_lookup(&err, dwarf_begin_elf(section->elf, DWARF_C_READ, NULL));
+    section->rules = try_lookup(&err, dwarf_getcfi(section->dwarf));
     if (!section->rules)
         vec_free(&section->functions);
-    return 0;
+    return err;
 }
 
 void debug_frame_close(struct debug_frame *section)

@@ -19,7 +19,8 @@ struct debug_frame {
     VEC(struct debug_function) functions; /* that have rules, by address */
 };
 
-/* `section` must be zeroed, and must be closed whatever the result: 0 or -ENOMEM. */
+/* The bytes, which must not be compressed, are copied. If they make no sense there are no rules.
+ * `section` must be zeroed, and must be closed whatever the result: 0 or -ENOMEM. */
 int debug_frame_open(struct debug_frame *section, const void *bytes, size_t size);
 void debug_frame_close(struct debug_frame *section);
 

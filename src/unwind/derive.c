@@ -199,7 +199,7 @@ static struct formula entry_value(const struct symbolic_state *state, int number
 
 /* The path has come from the function's entry, so its formulas must be turned round. A frame
  * pointer is preferred to SP, which alloca() may have moved on another path. */
-static void offer_arrival(struct exploration *e, const struct code_path *path)
+static void offer_from_entry(struct exploration *e, const struct code_path *path)
 {
     const struct symbolic_state *state = &path->state;
     struct formula saved_fp = symbolic_load(state, state->registers[REGISTER_FP]);
@@ -218,8 +218,7 @@ static void offer_arrival(struct exploration *e, const struct code_path *path)
     offer(e, &rule);
 }
 
-/* The path is just past a call. False if that cannot have returned, since a function begins here.
- */
+/* The path is just past a call. False if a function begins here, so the call cannot return. */
 static bool pass_call(const struct exploration *e, struct code_path *path)
 {
     struct formula sp = path->state.registers[REGISTER_SP];
@@ -249,8 +248,8 @@ static void pass_computed_jump(struct exploration *e, struct code_path *path)
 
 /* Act on an instruction at `at` that does not simply lead to the next. Returns whether the path
  * goes on at once. */
-static bool turn(struct exploration *e, struct code_path *path, uint64_t at,
-                 const struct instruction *instruction)
+static bool follow_transfer(struct exploration *e, struct code_path *path, uint64_t at,
+                            const struct instruction *instruction)
 {
     uint64_t target = at + instruction->target;
     e->left_straight_line |= instruction->flow != FLOW_STOP;
@@ -290,7 +289,7 @@ static bool run_block(struct exploration *e, struct code_path *path)
         const uint64_t at = path->address;
         const struct instruction *instruction = instruction_at(e, at);
         if (e->goal == GOAL_ADDRESS && e->wanted - at < instruction->length) {
-            offer_arrival(e, path);
+            offer_from_entry(e, path);
             return false;
         }
         symbolic_run(&path->state, instruction);
@@ -299,7 +298,7 @@ static bool run_block(struct exploration *e, struct code_path *path)
             continue;
         add_to_extent(&e->extent, (int64_t)(start - e->origin),
                       (int64_t)(path->address - e->origin));
-        return turn(e, path, at, instruction);
+        return follow_transfer(e, path, at, instruction);
     }
     e->extent.is_open = true;
     return false;

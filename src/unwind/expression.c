@@ -35,7 +35,7 @@ static void push_register(struct machine *m, const struct frame_state *frame, ui
 {
     if (number >= REGISTER_COUNT)
         stop(m, STEP_FAILED);
-    else if (!(frame->known & REGISTER_BIT(number)))
+    else if (!frame_knows(frame, (int)number))
         stop(m, STEP_NEEDS_REGISTER);
     else
         push(m, frame->value[number] + offset);

@@ -1,5 +1,5 @@
 /* What machine code says about frames and calls. Each fact is worked out once, and then cached for
- * every process that runs the same code. Addresses are those of the process in hand. */
+ * every process that runs the same code. Addresses are those of the current process. */
 #pragma once
 
 #include "unwind/derive.h"
@@ -67,8 +67,7 @@ bool facts_enters(struct code_facts *facts, uint64_t target, uint64_t address);
  * read for this: any address in it is a possible link. */
 enum link facts_link(struct code_facts *facts, uint64_t return_address, uint64_t callee);
 
-/* Whether it follows no call, or one that cannot lead to `callee`. This reads generated code too.
- */
+/* Whether it follows no call, or one that cannot lead to `callee`. It reads generated code too. */
 bool facts_calls_elsewhere(struct code_facts *facts, uint64_t return_address, uint64_t callee);
 
 /* See derive_rule(). */

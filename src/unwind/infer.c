@@ -12,15 +12,15 @@
 enum {
     TRIALS_MAX = 64, /* for one sample */
     TRIAL_DEPTH_MAX = 4,
-    TRAIL_FRAMES = 64,
+    TRACE_FRAMES = 64,
     SAVED_REGISTERS_MAX = 6,
 };
 
 /* The innermost frames that a trial passed. */
-struct trail {
+struct trace {
     size_t count;
     bool begins_with_search; /* the step from its first frame was one */
-    struct unwind_place at[TRAIL_FRAMES];
+    struct unwind_place at[TRACE_FRAMES];
 };
 
 /* Most words of a stack fail this, which is cheaper than a look at the code map. */
@@ -37,8 +37,8 @@ static bool is_signal(const struct site *site)
 /* No call precedes the return address that a kernel or a runtime plants under a signal handler or
  * a fiber. Some runtimes plant a plain pointer to a function, with a null FP if it has no rules.
  * Stacks are full of such pointers, so they count only where a step that is sure has found them. */
-static bool is_planted(struct walk *w, const struct site *site, const struct frame_state *caller,
-                       bool is_sure)
+static bool is_synthetic_return(struct walk *w, const struct site *site,
+                                const struct frame_state *caller, bool is_sure)
 {
     const uint64_t pc = caller->value[REGISTER_PC];
     if (site->rule.kind == RULE_NONE)
@@ -65,25 +65,25 @@ static enum link link_between(struct walk *w, const struct frame_state *caller, 
     /* To look a wild address up would have the process's mappings read again. */
     bool is_mapped = facts_code_kind(facts, address) != CODE_NONE;
     const struct site *site = is_mapped || is_sure ? walk_find_site(w, address) : NULL;
-    return site && (!is_mapped || is_planted(w, site, caller, is_sure)) ? LINK_POSSIBLE
-                                                                        : LINK_NO_CALL;
+    return site && (!is_mapped || is_synthetic_return(w, site, caller, is_sure)) ? LINK_POSSIBLE
+                                                                                 : LINK_NO_CALL;
 }
 
-static enum step run_trial(struct walk *w, struct trail *trail)
+static enum step run_trial(struct walk *w, struct trace *trace)
 {
     for (size_t depth = 0; depth < UNWIND_FRAMES_MAX; depth++) {
         const uint64_t address = frame_address(&w->frame);
         const struct site *site = walk_find_site(w, address);
         if (!site)
             return STEP_FAILED;
-        if (trail && depth < TRAIL_FRAMES)
-            trail->at[trail->count++] = (struct unwind_place){w->frame.value[REGISTER_SP], address};
+        if (trace && depth < TRACE_FRAMES)
+            trace->at[trace->count++] = (struct unwind_place){w->frame.value[REGISTER_SP], address};
 
         const struct rule rule = site->rule;
         w->has_searched = false;
         enum step status = walk_step(w, &rule);
-        if (trail && depth == 0)
-            trail->begins_with_search = w->has_searched;
+        if (trace && depth == 0)
+            trace->begins_with_search = w->has_searched;
         if (status != STEP_DONE)
             return status;
         if (!w->frame.interrupted && link_between(w, &w->frame, address, false) < LINK_POSSIBLE)
@@ -97,8 +97,8 @@ static bool may_try(const struct walk *w)
     return w->trials_made < TRIALS_MAX && w->trial_depth < TRIAL_DEPTH_MAX;
 }
 
-/* STEP_ROOT if `caller` passes. `trail` may be NULL. */
-static enum step try_caller(struct walk *w, const struct frame_state *caller, struct trail *trail)
+/* STEP_ROOT if `caller` passes. `trace` may be NULL. */
+static enum step try_caller(struct walk *w, const struct frame_state *caller, struct trace *trace)
 {
     if (!may_try(w))
         return STEP_FAILED;
@@ -106,9 +106,9 @@ static enum step try_caller(struct walk *w, const struct frame_state *caller, st
     trial.frame = *caller;
     trial.trial_depth++;
     trial.trials_made++;
-    if (trail)
-        trail->count = 0;
-    enum step status = run_trial(&trial, trail);
+    if (trace)
+        trace->count = 0;
+    enum step status = run_trial(&trial, trace);
     w->trials_made = trial.trials_made;
     w->unread_frame_end = w->unread_frame_end ?: trial.unread_frame_end;
     return status == STEP_NEEDS_REGISTER && w->thorough ? STEP_FAILED : status;
@@ -155,10 +155,10 @@ static struct frame_state caller_at(struct walk *w, uint64_t slot, uint64_t retu
 }
 
 /* The function may have saved the caller's FP among the registers that it pushed first. */
-static enum step try_with_any_fp(struct walk *w, struct frame_state *caller, struct trail *trail)
+static enum step try_with_any_fp(struct walk *w, struct frame_state *caller, struct trace *trace)
 {
     const uint64_t sp = caller->value[REGISTER_SP];
-    enum step status = try_caller(w, caller, trail);
+    enum step status = try_caller(w, caller, trace);
     for (uint64_t i = 0, fp; i < SAVED_REGISTERS_MAX && status == STEP_FAILED; i++) {
         uint64_t slot = sp - 16 - 8 * i;
         if (slot < w->frame.value[REGISTER_SP] || !stack_read(w->stack, slot, &fp) || fp < sp ||
@@ -166,7 +166,7 @@ static enum step try_with_any_fp(struct walk *w, struct frame_state *caller, str
             continue;
         caller->value[REGISTER_FP] = fp;
         caller->known |= REGISTER_BIT(REGISTER_FP);
-        status = try_caller(w, caller, trail);
+        status = try_caller(w, caller, trace);
     }
     return status;
 }
@@ -190,24 +190,24 @@ static bool find_candidate(struct walk *w, uint64_t slot, struct candidate *cand
 }
 
 /* If the lowest candidate that passes is a leftover, the true return address lies higher. Either
- * the trail has stepped over it, or it is on the trail, under a frame of the same function.
+ * the trace has stepped over it, or it is on the trace, under a frame of the same function.
  * STEP_DONE if neither can be so. */
-static enum step rule_out_rivals(struct walk *w, const struct trail *trail, enum search_kind kind)
+static enum step rule_out_others(struct walk *w, const struct trace *trace, enum search_kind kind)
 {
     struct code_facts *facts = walk_facts(w);
     const uint64_t address = frame_address(&w->frame);
-    for (size_t i = 1; i < trail->count; i++) {
+    for (size_t i = 1; i < trace->count; i++) {
         if (kind != SEARCH_DESPITE_RULE &&
-            facts_link(facts, trail->at[i].pc + 1, address) == LINK_DIRECT)
+            facts_link(facts, trace->at[i].pc + 1, address) == LINK_DIRECT)
             return STEP_FAILED;
-        const uint64_t end = trail->at[i].sp - 8;
+        const uint64_t end = trace->at[i].sp - 8;
         if (end - w->stack->address > w->stack->size)
             continue; /* a signal handler's stack ends here */
-        for (uint64_t slot = trail->at[i - 1].sp; slot < end; slot += 8) {
-            struct candidate rival;
-            if (!find_candidate(w, slot, &rival))
+        for (uint64_t slot = trace->at[i - 1].sp; slot < end; slot += 8) {
+            struct candidate other;
+            if (!find_candidate(w, slot, &other))
                 continue;
-            enum step status = try_with_any_fp(w, &rival.frame, NULL);
+            enum step status = try_with_any_fp(w, &other.frame, NULL);
             if (status != STEP_FAILED || !may_try(w))
                 return status == STEP_NEEDS_REGISTER ? status : STEP_FAILED;
         }
@@ -228,10 +228,10 @@ static enum step search(struct walk *w, enum search_kind kind)
 
     for (uint64_t slot = sp; slot - w->stack->address < w->stack->size && may_try(w); slot += 8) {
         struct candidate candidate;
-        struct trail trail;
+        struct trace trace;
         if (!find_candidate(w, slot, &candidate))
             continue;
-        enum step status = try_with_any_fp(w, &candidate.frame, &trail);
+        enum step status = try_with_any_fp(w, &candidate.frame, &trace);
         /* Generated code may be live although no trial gets past it. */
         if (status == STEP_FAILED &&
             facts_code_kind(walk_facts(w), frame_address(&candidate.frame)) == CODE_IN_FILE)
@@ -243,15 +243,15 @@ static enum step search(struct walk *w, enum search_kind kind)
             return STEP_FAILED;
 
         /* Any leftover whose own caller has to be searched for passes, by finding ours. */
-        if (candidate.link != LINK_DIRECT && trail.begins_with_search &&
-            facts_link(walk_facts(w), trail.at[1].pc + 1, frame_address(&w->frame)) >=
+        if (candidate.link != LINK_DIRECT && trace.begins_with_search &&
+            facts_link(walk_facts(w), trace.at[1].pc + 1, frame_address(&w->frame)) >=
                 LINK_POSSIBLE)
             return STEP_FAILED;
 
-        status = rule_out_rivals(w, &trail, kind);
+        status = rule_out_others(w, &trace, kind);
         if (status != STEP_DONE)
             return status;
-        w->is_vouched_for = true;
+        w->has_passed_trial = true;
         return accept_inferred(w, &candidate.frame);
     }
     return STEP_FAILED;
@@ -306,11 +306,11 @@ static enum step step_by_derived_rule(struct walk *w, const struct derived_rule 
     }
 
     /* Within a trial, the rest of that trial is the test. */
-    if (rule->kind == DERIVED_GUESS && !w->trial_depth && !w->is_vouched_for) {
+    if (rule->kind == DERIVED_GUESS && !w->trial_depth && !w->has_passed_trial) {
         status = try_caller(w, &caller, NULL);
         if (status != STEP_ROOT)
             return status;
-        w->is_vouched_for = true;
+        w->has_passed_trial = true;
     }
     return accept_inferred(w, &caller);
 }

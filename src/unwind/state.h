@@ -1,10 +1,19 @@
-/* What the unwinder works on: a copy of registers and stack, and rules for stepping over them. */
+/* What the unwinder works on: a copy of registers and stack, and rules for stepping over them.
+ *
+ * SP, FP and PC are the stack pointer, the frame pointer and the program counter. A "frame record"
+ * is the caller's FP and the return address, side by side where FP points. The "leaf" is the
+ * innermost frame of a stack, and the "root" its outermost. */
 #pragma once
 
 #include <stdbool.h>
 #include <stddef.h>
 
 #include "os/registers.h"
+
+/* arm64's calls leave the return address in a register, and x86-64's push it. */
+enum {
+    HAS_LINK_REGISTER = REGISTER_RETURN != REGISTER_PC
+};
 
 /* The bytes from a thread's stack pointer upward. They may begin a little below it, in the red
  * zone that x86-64 functions use without moving the stack pointer. */
@@ -38,12 +47,24 @@ struct frame_state {
     bool interrupted; /* PC is the next instruction to run, and not a return address */
 };
 
+/* An address inside the instruction that the frame is running. */
+static inline uint64_t frame_address(const struct frame_state *frame)
+{
+    return frame->value[REGISTER_PC] - !frame->interrupted;
+}
+
+static inline bool frame_knows(const struct frame_state *frame, int number)
+{
+    return frame->known & REGISTER_BIT(number);
+}
+
+/* The result of a step, which turns a frame's registers into its caller's. */
 enum step {
     STEP_DONE,
-    STEP_ROOT,
+    STEP_ROOT, /* the frame has no caller */
     STEP_FAILED,
-    STEP_NEEDS_REGISTER,
-    STEP_INTO_NO_CODE, /* only of a whole walk */
+    STEP_NEEDS_REGISTER, /* one that the walk has not been restoring */
+    STEP_INTO_NO_CODE,   /* only of a whole walk */
 };
 
 enum rule_kind {
@@ -69,6 +90,7 @@ enum fp_use {
     FP_AT_CALLERS_RECORD,
 };
 
+/* How to step out of the frame at one address. */
 struct rule {
     int32_t frame_size;
     int32_t return_at;

@@ -30,7 +30,7 @@ enum step formula_evaluate(struct formula formula, const struct frame_state *fra
 {
     if (!formula_is_known(formula))
         return STEP_FAILED;
-    if (!(frame->known & REGISTER_BIT(formula.base)))
+    if (!frame_knows(frame, formula.base))
         return STEP_NEEDS_REGISTER;
     *value = frame->value[formula.base] + formula.offsets[0];
     for (int i = 1; i <= formula.loads; i++) {

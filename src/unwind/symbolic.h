@@ -8,7 +8,6 @@
 enum {
     LOADS_MAX = 2,
     STORES_MAX = 24,
-    HAS_LINK_REGISTER = REGISTER_RETURN != REGISTER_PC,
     CALL_PUSHES = HAS_LINK_REGISTER ? 0 : 8, /* bytes */
 };
 

@@ -6,13 +6,8 @@
 
 #include "unwind/walk.h"
 
-/* x86-64 keeps a frame record at the top of its frame. arm64 may keep it anywhere. */
-enum {
-    RECORD_GIVES_SP = REGISTER_RETURN == REGISTER_PC
-};
-
-/* The process moves the slot, so that forked ones do not evict each other. Its next space takes
- * over the slots of its last, and touches no more of the cache's pages. */
+/* The slot depends on the PID, so that forked processes do not evict each other's entries. It does
+ * not depend on the space's ID, so a process's next space touches no more of the cache's pages. */
 static inline uint32_t slot_offset(const struct code_space *space, uint64_t key)
 {
     return (key + space->pid * UINT64_C(1021)) % UNWIND_CACHE_SIZE * sizeof(struct unwind_entry);
@@ -34,10 +29,11 @@ const struct site *walk_find_site(struct walk *w, uint64_t address)
     struct unwind_entry *entry = entry_at(w->cache, slot_offset(w->space, key));
     if (!holds(entry, w->space->id, key)) {
         struct site site;
-        if (!w->space->find(w->space, address, &site))
-            return w->space->find_passing && w->space->find_passing(w->space, address, &w->passing)
-                       ? &w->passing
-                       : NULL;
+        if (!w->space->find(w->space, address, &site)) {
+            if (!w->space->find_passing || !w->space->find_passing(w->space, address, &w->passing))
+                return NULL;
+            return &w->passing;
+        }
         *entry = (struct unwind_entry){key, w->space->id, 0, site};
     }
     return &entry->site;
@@ -144,9 +140,10 @@ static enum step step_by_record(struct walk *w)
         !stack_read(w->stack, fp, &value[REGISTER_FP]))
         return STEP_FAILED;
 
-    value[REGISTER_SP] = fp + 16; /* on arm64, only a lower bound */
+    /* x86-64 keeps the record at the top of its frame. On arm64 this is only a lower bound. */
+    value[REGISTER_SP] = fp + 16;
     value[REGISTER_PC] = code_address(pc);
-    w->frame.known = FAST_REGISTERS & ~(RECORD_GIVES_SP ? 0 : REGISTER_BIT(REGISTER_SP));
+    w->frame.known = FAST_REGISTERS & ~(HAS_LINK_REGISTER ? REGISTER_BIT(REGISTER_SP) : 0);
     w->frame.interrupted = false;
     w->followed_record = true;
     return STEP_DONE;
@@ -158,7 +155,7 @@ static enum step step_by_record(struct walk *w)
  * not this frame's. */
 static bool has_no_record(struct walk *w)
 {
-    if (REGISTER_RETURN == REGISTER_PC || !w->frame.interrupted)
+    if (!HAS_LINK_REGISTER || !w->frame.interrupted)
         return false;
     uint64_t link = code_address(w->frame.value[REGISTER_RETURN]), saved;
     if (stack_read(w->stack, w->frame.value[REGISTER_FP] + 8, &saved) &&
@@ -277,7 +274,7 @@ static enum step walk(struct walk *w, const uint64_t *registers)
     memcpy(w->frame.value, registers, sizeof w->frame.value);
     w->frame.known = ALL_REGISTERS;
     w->frame.interrupted = true;
-    w->followed_record = w->inferred = w->is_vouched_for = w->has_searched = false;
+    w->followed_record = w->inferred = w->has_passed_trial = w->has_searched = false;
     w->trial_depth = w->trials_made = 0;
     w->out->count = w->unread_frame_end = 0;
     w->out->ran_out = false;
@@ -292,8 +289,9 @@ static enum step walk(struct walk *w, const uint64_t *registers)
             return STEP_INTO_NO_CODE;
         site = site ?: &unknown;
         if (w->places)
-            w->places[w->out->count] =
-                (struct unwind_place){w->frame.value[REGISTER_SP], w->frame.value[REGISTER_PC]};
+            w->places[w->out->count] = (struct unwind_place){
+                w->frame.value[REGISTER_SP], w->frame.value[REGISTER_PC],
+                frame_knows(&w->frame, REGISTER_FP) ? w->frame.value[REGISTER_FP] : 0};
         w->out->frames[w->out->count++] = site->frame;
 
         enum step status = step_out(w, site->rule, registers);

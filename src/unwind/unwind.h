@@ -12,7 +12,7 @@ enum {
 
 /* What is known of one instruction. */
 struct site {
-    uint32_t frame; /* the owner's name for it, which unwind() hands back */
+    uint32_t frame; /* the caller's number for it, which unwind() hands back */
     struct rule rule;
 };
 
@@ -46,6 +46,7 @@ struct unwind_cache {
     } entries[UNWIND_CACHE_SIZE];
 };
 
+/* The result of a walk. */
 struct unwound {
     size_t count;
     bool complete;             /* it reached the root */
@@ -60,12 +61,12 @@ struct unwound {
 void unwind(struct unwind_cache *cache, struct code_space *space, const uint64_t *registers,
             const struct stack_copy *stack, struct unwound *out);
 
-/* A frame's lowest address, and where it runs or will go on. */
+/* A frame's lowest address, where it runs or will go on, and its frame pointer or else 0. */
 struct unwind_place {
-    uint64_t sp, pc;
+    uint64_t sp, pc, fp;
 };
 
-/* The same but slower, with a place for each frame. */
+/* The same but slower, with a place for each frame, unless `places` is NULL. */
 void unwind_with_places(struct unwind_cache *cache, struct code_space *space,
                         const uint64_t *registers, const struct stack_copy *stack,
                         struct unwound *out, struct unwind_place *places);

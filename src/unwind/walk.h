@@ -14,30 +14,19 @@ struct walk {
     struct unwound *out;
     struct unwind_place *places; /* may be NULL */
     struct frame_state frame;
-    struct site passing;
+    struct site passing; /* the last that was found but may not be cached */
     uint64_t unread_frame_end;
     size_t doubted; /* the frame whose rule an earlier walk found to lead nowhere, or the last */
-    bool thorough;
+    bool thorough;  /* it restores all registers, and not just SP, FP and PC */
     bool followed_record; /* the last step went by frame pointer, for want of a rule */
     bool inferred;        /* some step did not go by a rule or a frame record */
 
     /* A trial is a walk that only tests whether a supposed caller leads to the root. */
-    bool is_vouched_for; /* a trial has already got from here to the root */
-    bool has_searched;   /* the last step made a search, and some candidate passed its trial */
-    uint8_t trial_depth; /* 0 in the real walk */
+    bool has_passed_trial; /* a trial has already got from here to the root */
+    bool has_searched;     /* the last step made a search, and some candidate passed its trial */
+    uint8_t trial_depth;   /* 0 in the real walk */
     uint8_t trials_made;
 };
-
-/* An address inside the instruction that the frame is running. */
-static inline uint64_t frame_address(const struct frame_state *frame)
-{
-    return frame->value[REGISTER_PC] - !frame->interrupted;
-}
-
-static inline bool frame_knows(const struct frame_state *frame, int number)
-{
-    return frame->known & REGISTER_BIT(number);
-}
 
 /* NULL if machine code cannot be read. */
 static inline struct code_facts *walk_facts(const struct walk *w)

@@ -1,13 +1,17 @@
 #include "fuzz/collecting.h"
 
 #include "analysis/profile.h"
+#include "collect/providers/list.h"
 #include "os/clock.h"
 
 struct collecting collecting_begin(void)
 {
     static struct collector *collector;
-    struct collecting c = {collector = collector ?: collector_new()};
-    CHECK(collector);
+    if (!collector) {
+        CHECK(collector = collector_new());
+        OK(providers_add_all(collector));
+    }
+    struct collecting c = {collector};
     OK(profile_new(&c.profile));
     collector_begin(
         collector, &c.profile->consumer,
@@ -19,7 +23,7 @@ struct collecting collecting_begin(void)
 
 void collecting_end(struct collecting *c)
 {
-    runtimes_settle(c->collector);
+    providers_settle(c->collector);
     if (c->collector->out.error)
         FAIL("the collector failed with %d: %s", c->collector->out.error,
              c->collector->out.message);

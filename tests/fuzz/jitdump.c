@@ -2,6 +2,7 @@
 #include <fcntl.h>
 
 #include "fuzz/collecting.h"
+#include "os/calibration.h"
 #include "os/clock.h"
 
 #define PATH "/tmp/jit-100.dump"
@@ -43,7 +44,8 @@ static bool run(struct cursor input)
     write_file(PATH, "", 0);
     scoped_fd int fd = open(PATH, O_WRONLY | O_APPEND);
     OK(code_map_add(&c.process->code, &(struct code){CODE, 16 * CODE, .path = ""}, 0));
-    OK(code_map_add(&c.process->code, &(struct code){32 * CODE, 33 * CODE, .path = PATH}, 0));
+    tasks_map_code(&c.collector->tasks, c.process, NULL,
+                   &(struct code){32 * CODE, 33 * CODE, .path = PATH});
     for (struct part p; next_part(&input, &p); machine_pass_time(NS_PER_MS))
         if (p.tag == RAW || p.tag == RECORD)
             append(fd, p);

@@ -1,9 +1,9 @@
-/* A program writes anything to the mirror of its code, frames and labels, between samples. */
+/* A program writes anything to the file of its code, frames and labels, between samples. */
 #include <fcntl.h>
 #include <sys/mman.h>
 #include <sys/param.h>
 
-#include "collect/providers/runtime.h"
+#include "collect/providers/runtime_api/runtime.h"
 #include "fuzz/collecting.h"
 #include "os/clock.h"
 
@@ -92,10 +92,11 @@ static bool run(struct cursor input)
         act(&p, part);
         if (part.tag != SAMPLE)
             continue;
-        if (fd >= 0)
-            told_replace(runtime_of(c.collector, c.process), mirror_reader_open(take_fd(fd)));
+        struct runtime_reader *reader = fd >= 0 ? runtime_reader_open(take_fd(fd)) : NULL;
+        if (reader)
+            runtime_adopt(providers_find(c.collector, &runtime_api_provider), c.process, reader);
         collecting_sample(&c, part.bytes);
-        runtimes_drain(c.collector);
+        providers_drain(c.collector);
     }
     bool named =
         collecting_has_function(&c, "compiled") && collecting_has_function(&c, "interpreted");

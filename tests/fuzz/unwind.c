@@ -34,7 +34,7 @@ static int add_library(struct dl_phdr_info *info, size_t size, void *count)
     snprintf(library->path, sizeof library->path, "/library-%d", (int)(library - libraries));
     CHECK(!symlink(info->dlpi_name, library->path + 1) && !stat(library->path, &library->identity));
     CHECK(elf_file_open(&file, library->path));
-    CHECK(library->module = module_load(&file, library->path, ""));
+    CHECK(library->module = module_load(&file, library->path, "", NULL));
     return 0;
 }
 

@@ -12,7 +12,7 @@ if get_option('command')
   foreach name : ['jit', 'interpreter', 'labels']
     executable(name, name + '.c', dependencies: [ownperf_dep, threads], kwargs: told)
   endforeach
-  foreach name : ['mirror', 'upsets']
+  foreach name : ['mirror', 'toy_provider', 'upsets']
     executable('test-' + name, name + '.c', include_directories: test_include,
                link_with: [full_internal, core_internal], dependencies: full_deps)
   endforeach

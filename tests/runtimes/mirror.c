@@ -1,8 +1,9 @@
-/* The runtime API's refusals, and its mirror as a reader that falls behind sees it. */
+/* The runtime API's refusals, and its runtime file as a reader that falls behind sees it. */
 #include <sys/resource.h>
 #include <sys/wait.h>
 
-#include "collect/providers/runtime.h"
+#include "collect/providers/list.h"
+#include "collect/providers/runtime_api/runtime.h"
 #include "os/clock.h"
 #include "support/check.h"
 
@@ -118,8 +119,8 @@ static void change(struct model *m, uint16_t name)
 static int compare(struct runtime *r, const struct model *m)
 {
     int unnamed = 0;
-    r->collector->out.time = m->time;
-    told_advance(r);
+    runtime_collector(r)->out.time = m->time;
+    journal_advance(&r->follower);
     for (uint32_t i = 0; i < SPAN; i++) {
         const struct generated_code *code = generated_code_at(&r->code, BASE + i);
         if (code && code->since <= m->time)
@@ -133,7 +134,7 @@ static int compare(struct runtime *r, const struct model *m)
 static void check_journal(struct runtime *r)
 {
     static struct model past[512], now;
-    const uint64_t *lost = &r->collector->runtimes.lost[LOST_CODE_EVENTS];
+    const uint64_t *lost = &r->follower.provider->lost[LOST_CODE_EVENTS];
     int exact = 0, with_gaps = 0;
     for (uint16_t name = 1; name < STEPS;) {
         uint32_t lag = 1 + below(below(4) ? 16 : 512);
@@ -155,9 +156,9 @@ static void check_journal(struct runtime *r)
 
 static const char *labels_then(struct thread *thread, uint64_t time)
 {
-    struct collector *c = thread->process->runtime->collector;
+    struct collector *c = thread->process->collector;
     c->out.time = time;
-    return runtime_labels(c, thread) ?: "";
+    return providers_labels(c, thread) ?: "";
 }
 
 static void check_label_text(struct thread *thread)
@@ -182,7 +183,7 @@ static void check_label_text(struct thread *thread)
 static void check_label_history(struct thread *thread, int width)
 {
     static uint64_t times[3 * PAST_LABELS];
-    const uint64_t *lost = &thread->process->runtime->collector->runtimes.lost[LOST_LABELS];
+    const uint64_t *lost = &thread->process->followers->provider->lost[LOST_LABELS];
     char value[128];
     int known = 0;
     for (int i = 0; i < 3 * PAST_LABELS; i++) {
@@ -231,15 +232,17 @@ int main(void)
     check_functions();
 
     struct collector *c = collector_new();
+    CHECK_EQ(providers_add_all(c), 0);
     struct consumer consumer = {ignore};
     collector_begin(c, &consumer, &(struct event){EVENT_BEGIN, clock_now()});
     struct process *process = tasks_fork(&c->tasks, getpid(), 0);
     struct thread *thread = tasks_thread(&c->tasks, process, getpid());
-    runtimes_watch_self(&c->runtimes, stay_asleep, NULL);
+    providers_observe_self(c, stay_asleep, NULL);
     collector_set_time(c, distinct_time());
-    CHECK(process->runtime && process->runtime->reader);
+    struct follower *runtime = provider_follower(providers_find(c, &runtime_api_provider), process);
+    CHECK(runtime);
 
-    check_journal(process->runtime);
+    check_journal((struct runtime *)runtime);
     check_label_text(thread);
     check_label_history(thread, 1);
     check_label_history(thread, 100);

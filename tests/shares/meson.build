@@ -10,8 +10,8 @@ if get_option('command')
   executable('test-own-cgroup', 'own_cgroup.c', link_args: '-Wl,--wrap=sys_open',
              include_directories: test_include, link_with: [full_internal, core_internal],
              dependencies: full_deps)
-endif
-if get_option('command')
-  executable('test-system-weight', 'system_weight.c', link_with: [full_internal, core_internal],
-             dependencies: full_deps, include_directories: test_include)
+  foreach name : ['remainder', 'system_weight']
+    executable('test-' + name.replace('_', '-'), name + '.c', include_directories: test_include,
+               link_with: [full_internal, core_internal], dependencies: full_deps)
+  endforeach
 endif

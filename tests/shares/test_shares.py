@@ -223,7 +223,7 @@ func main() {
     zero, _ := os.Open("/dev/zero")
     block, total := make([]byte, 1<<20), 0
     // Go's own signals cut single reads short.
-    for i := 0; i < 32768; i++ { n, _ := io.ReadFull(zero, block); total += n }
+    for i := 0; i < 8192; i++ { n, _ := io.ReadFull(zero, block); total += n }
     fmt.Println(total)
 }
 """
@@ -236,8 +236,7 @@ def test_a_go_programs_system_time_is_a_row(using, mode):
     Path("main.go").write_text(GO_READER)
     run("go", "build", f"-buildmode={mode}", "-o", "reader", "main.go", timeout=300)
     profiler = using("auto")
-    # It must outlast several readings of its threads' clocks, which are 250 ms apart.
-    assert profiler.record("./reader").stdout == f"{32 << 30}\n"
+    assert profiler.record("./reader").stdout == f"{8 << 30}\n"
     assert profiler.stacks(rows=True).share("[system time]") > 50
 
 

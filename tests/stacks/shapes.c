@@ -92,13 +92,66 @@ static KEEP void *calls_it(void *unused)
     return unused;
 }
 
-static int run_thread(void *(*function)(void *))
+static KEEP void second_leaf(long milliseconds)
+{
+    leaf(milliseconds);
+    STAY();
+}
+
+/* Both are a thread's first function, and are then reached in ways that are no direct call. The
+ * end of the first one's frame is known from its rule, and that of the second is not. */
+static KEEP void *large_worker(void *work)
+{
+    volatile char buffer[200 << 10];
+    for (size_t i = 0; i < sizeof buffer; i += 1024)
+        buffer[i] = 1;
+    ((void (*)(long))work)(200);
+    return NULL;
+}
+
+static KEEP void descend(void (*work)(long), int depth)
+{
+    volatile char buffer[200];
+    buffer[0] = 1;
+    if (depth)
+        descend(work, depth - 1);
+    else
+        work(200);
+    buffer[1] = buffer[0];
+}
+
+static KEEP void *deep_worker(void *work)
+{
+    descend((void (*)(long))work, 1000);
+    STAY();
+    return NULL;
+}
+
+static KEEP void *calls_by_pointer(void *worker)
+{
+    ((void *(*)(void *))worker)((void *)second_leaf);
+    STAY();
+    return NULL;
+}
+
+static int run_thread_with(void *(*function)(void *), void *argument)
 {
     pthread_t thread;
     pthread_attr_t attributes;
     pthread_attr_init(&attributes);
     pthread_attr_setstacksize(&attributes, 1 << 20);
-    return pthread_create(&thread, &attributes, function, NULL) || pthread_join(thread, NULL);
+    return pthread_create(&thread, &attributes, function, argument) || pthread_join(thread, NULL);
+}
+
+static int run_thread(void *(*function)(void *))
+{
+    return run_thread_with(function, NULL);
+}
+
+static int run_directly_then_by_pointer(void *(*worker)(void *))
+{
+    return run_thread_with(worker, (void *)leaf) ||
+           run_thread_with(calls_by_pointer, (void *)worker);
 }
 
 static KEEP void odd(int depth);
@@ -217,6 +270,10 @@ int main(int argc, char **argv)
         return run_thread(huge_thread);
     } else if (!strcmp(name, "two-roles")) {
         return run_thread(has_two_roles) || run_thread(calls_it);
+    } else if (!strcmp(name, "large_worker")) {
+        return run_directly_then_by_pointer(large_worker);
+    } else if (!strcmp(name, "deep_worker")) {
+        return run_directly_then_by_pointer(deep_worker);
     } else if (!strcmp(name, "huge")) {
         /* In rounds, so that samples which a stalled collector loses are of both alike. */
         for (int i = 0; i < 8; i++) {

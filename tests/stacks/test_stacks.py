@@ -166,6 +166,14 @@ def test_a_function_that_starts_one_thread_may_have_a_caller_in_another(perf, ba
     assert callers_of(perf.stacks(), "leaf") == {"[truncated];has_two_roles"}
 
 
+@x86_only
+@pytest.mark.parametrize("worker", ["large_worker", "deep_worker"])
+def test_a_function_that_starts_one_thread_may_be_called_by_pointer_in_another(perf, worker):
+    perf.record(build(WITHOUT_FP), worker)
+    ways = callers_of(perf.stacks(), "second_leaf")
+    assert ways and all(way.startswith(f"[truncated];{worker}") for way in ways)
+
+
 def test_the_timer_engine_copies_deep_stacks_whole(timer):
     timer.record(build(WITHOUT_FP), "recursion")
     assert ";".join(max(timer.stacks().items(), key=lambda item: item[1])[0]).endswith(

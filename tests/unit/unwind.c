@@ -16,14 +16,14 @@ enum {
 
 static struct collector *collector;
 static struct code_space *space;
-static uint64_t frame_address[1 << 20];
+static uint64_t address_of_frame[1 << 20];
 static uint8_t *room_end; /* nothing is mapped after it */
 
 static int note_frame(struct consumer *self, const struct event *event)
 {
     (void)self;
     if (event->kind == EVENT_FRAME)
-        frame_address[event->frame.id] = event->frame.address;
+        address_of_frame[event->frame.id] = event->frame.address;
     return 0;
 }
 
@@ -42,7 +42,7 @@ static void check_real(const uint64_t *registers, const void *bytes, size_t size
         CHECK(u->complete);
         CHECK_EQ(u->count, count);
         for (int i = 1; i < count; i++)
-            CHECK_EQ((frame_address[u->frames[i]] + 1) % 4096, (uintptr_t)expected[i] % 4096);
+            CHECK_EQ((address_of_frame[u->frames[i]] + 1) % 4096, (uintptr_t)expected[i] % 4096);
     }
     for (size_t cut = 0; cut < size; cut += 4) {
         const struct unwound *u = unwind_copy(registers, bytes, cut);

@@ -1,7 +1,7 @@
-/* The list of all frame providers. */
+/* The frame providers that ownperf has. collect/provider.h says what a provider is. */
 #pragma once
 
-struct collector;
+#include "collect/provider.h"
 
 /* Give a new collector each of them. Returns 0 or -ENOMEM. */
 int providers_add_all(struct collector *collector);

@@ -1,3 +1,5 @@
 full_sources += files(
-  'arrivals.c', 'code_files.c', 'generated.c', 'interpreted.c', 'jitdump.c', 'mirror_reader.c',
-  'requests.c', 'runtimes.c', 'told.c')
+  'go.c', 'list.c',
+  'jit_files/jitdump.c', 'jit_files/perf_map.c', 'jit_files/provider.c',
+  'runtime_api/discovery.c', 'runtime_api/interpreter.c', 'runtime_api/journal.c',
+  'runtime_api/provider.c', 'runtime_api/reader.c', 'runtime_api/requests.c')

@@ -1,4 +1,4 @@
-#include "collect/providers/generated.h"
+#include "collect/generated_code.h"
 
 #include <sys/param.h>
 
@@ -8,21 +8,23 @@ enum {
     SITES_MAX = 64 << 10
 };
 
+/* An address that has been given a frame. */
 struct generated_site {
     uint64_t address;
     struct site site;
-    bool named;
-    uint64_t first, last;
+    bool is_named;
+    uint64_t first, last; /* when it was sampled */
     struct generated_site *next;
 };
 
-/* Both maps hold pointers to what they own. */
+/* The values of both sets are pointers to what the table owns. */
 static void *find(const struct ranges *set, struct range range)
 {
     return (void *)ranges_find(set, range.start, range.end).value;
 }
 
-static bool adopt(struct generated *g, struct ranges *set, struct range range, void *owned)
+static bool insert_owned(struct generated_table *g, struct ranges *set, struct range range,
+                         void *owned)
 {
     if (ranges_add(set, range, (uintptr_t)owned))
         return true;
@@ -44,13 +46,13 @@ static void clear(struct ranges *set)
     ranges_clear(set);
 }
 
-static void forget_sites(struct generated *g)
+static void forget_sites(struct generated_table *g)
 {
     clear(&g->sites);
     g->site_count = 0;
 }
 
-static void check_numbers(struct generated *g)
+static void drop_stale_sites(struct generated_table *g)
 {
     if (g->forgotten != g->frames->forgotten || g->site_count >= SITES_MAX)
         forget_sites(g);
@@ -70,7 +72,7 @@ static struct rule rule_at(const struct generated_code *code, uint64_t offset)
     uint32_t size = look_up(code->steps, code->step_count, offset);
     if (!code->step_count || size > OWNPERF_CODE_FRAME_MAX)
         return (struct rule){.kind = RULE_NONE};
-    if (REGISTER_RETURN == REGISTER_PC)
+    if (!HAS_LINK_REGISTER)
         return (struct rule){size + 8, size, 0, RULE_SP};
     return size ? (struct rule){size, size - 8, 0, RULE_SP} : (struct rule){.kind = RULE_LINK};
 }
@@ -84,36 +86,37 @@ static uint32_t function_of(struct frames *f, struct generated_code *code)
     return code->function = frames_define_function(f, f->jit_module, 0, code->name);
 }
 
-static void describe(struct frames *f, const struct generated_site *s, struct generated_code *code)
+static void emit_name(struct frames *f, const struct generated_site *s, struct generated_code *code)
 {
     uint32_t line = look_up(code->lines, code->line_count, s->address - code->range.start);
     uint32_t function = function_of(f, code);
     EMIT(f->out, EVENT_FRAME_SOURCE, .frame_source = {s->site.frame, function, line, code->file});
 }
 
-static void keep_site(struct generated *g, struct generated_site *s)
+static void keep_site(struct generated_table *g, struct generated_site *s)
 {
-    g->site_count += adopt(g, &g->sites, (struct range){s->address, s->address + 1}, s);
+    g->site_count += insert_owned(g, &g->sites, (struct range){s->address, s->address + 1}, s);
 }
 
-/* From `time` on the range has held `code`, or nothing. */
-static void settle_sites(struct generated *g, struct range range, uint64_t time,
+/* From `time` on the range has held `code`, or nothing if that is NULL. A frame that was first used
+ * after then takes its name. One that was used both before and after can have none. */
+static void update_sites(struct generated_table *g, struct range range, uint64_t time,
                          struct generated_code *code)
 {
     struct frames *f = g->frames;
     struct generated_site *kept = NULL, *s;
-    check_numbers(g);
+    drop_stale_sites(g);
     while ((s = find(&g->sites, range))) {
         ranges_remove(&g->sites, s->address);
         g->site_count--;
         if (code && time <= s->first) {
-            describe(f, s, code);
-            s->named = true;
+            emit_name(f, s, code);
+            s->is_named = true;
             s->next = kept;
             kept = s;
             continue;
         }
-        if (s->named && time <= s->last)
+        if (s->is_named && time <= s->last)
             EMIT(f->out, EVENT_FRAME_SOURCE,
                  .frame_source = {s->site.frame, f->unnamed_function, 0, ""});
         free(s);
@@ -124,16 +127,17 @@ static void settle_sites(struct generated *g, struct range range, uint64_t time,
     }
 }
 
-/* The sites that the news itself covers are left to it. */
-static void evict(struct generated *g, struct generated_code *old, struct range news, uint64_t time)
+/* Remove old code, but leave the sites within `newer` to the code that takes its place. */
+static void evict(struct generated_table *g, struct generated_code *old, struct range newer,
+                  uint64_t time)
 {
-    settle_sites(g, (struct range){old->range.start, MIN(old->range.end, news.start)}, time, NULL);
-    settle_sites(g, (struct range){MAX(old->range.start, news.end), old->range.end}, time, NULL);
+    update_sites(g, (struct range){old->range.start, MIN(old->range.end, newer.start)}, time, NULL);
+    update_sites(g, (struct range){MAX(old->range.start, newer.end), old->range.end}, time, NULL);
     ranges_remove(&g->code, old->range.start);
     free(old);
 }
 
-struct range generated_remove(struct generated *g, struct range range, uint64_t time)
+struct range generated_remove(struct generated_table *g, struct range range, uint64_t time)
 {
     struct range all = {UINT64_MAX, 0};
     for (struct generated_code *old; (old = find(&g->code, range));) {
@@ -143,28 +147,28 @@ struct range generated_remove(struct generated *g, struct range range, uint64_t 
     return all;
 }
 
-void generated_prune(struct generated *g, uint32_t edition, uint64_t time)
+void generated_prune(struct generated_table *g, uint32_t version, uint64_t time)
 {
     struct range left = {0, UINT64_MAX};
     for (struct generated_code *code; left.end && (code = find(&g->code, left));) {
         left.end = code->range.start;
-        if (code->edition != edition)
+        if (code->version != version)
             evict(g, code, (struct range){0}, time);
     }
 }
 
-/* Takes it over. */
-static void place(struct generated *g, struct generated_code *code)
+/* The table becomes the owner of `code`. */
+static void install(struct generated_table *g, struct generated_code *code)
 {
     for (struct generated_code *old; (old = find(&g->code, code->range));)
         evict(g, old, code->range, code->since);
     if (code->range.start >= code->range.end)
         free(code);
-    else if (adopt(g, &g->code, code->range, code))
-        settle_sites(g, code->range, code->since, code);
+    else if (insert_owned(g, &g->code, code->range, code))
+        update_sites(g, code->range, code->since, code);
 }
 
-void generated_add(struct generated *g, const struct generated_code *code)
+void generated_add(struct generated_table *g, const struct generated_code *code)
 {
     size_t lines = code->line_count * sizeof *code->lines;
     size_t steps = code->step_count * sizeof *code->steps;
@@ -180,33 +184,33 @@ void generated_add(struct generated *g, const struct generated_code *code)
     copy->steps = steps ? memcpy(at + lines, code->steps, steps) : NULL;
     copy->name = memcpy(at + lines + steps, code->name, name);
     copy->file = memcpy(at + lines + steps + name + 1, code->file, file);
-    place(g, copy);
+    install(g, copy);
 }
 
-void generated_move(struct generated *g, uint64_t start, uint64_t new_start, uint64_t time)
+void generated_move(struct generated_table *g, uint64_t start, uint64_t new_start, uint64_t time)
 {
     struct generated_code *code = generated_code_at(g, start);
     if (!code || code->range.start != start)
         return;
-    settle_sites(g, code->range, time, NULL);
+    update_sites(g, code->range, time, NULL);
     ranges_remove(&g->code, start);
     code->range = (struct range){new_start, new_start + code->range.end - start};
     code->since = time;
-    place(g, code);
+    install(g, code);
 }
 
-void generated_clear(struct generated *g)
+void generated_clear(struct generated_table *g)
 {
     clear(&g->code);
     forget_sites(g);
 }
 
-struct generated_code *generated_code_at(const struct generated *g, uint64_t address)
+struct generated_code *generated_code_at(const struct generated_table *g, uint64_t address)
 {
     return find(&g->code, (struct range){address, address + 1});
 }
 
-static struct generated_site *add_site(struct generated *g, uint64_t address,
+static struct generated_site *add_site(struct generated_table *g, uint64_t address,
                                        struct generated_code *code)
 {
     struct frames *f = g->frames;
@@ -222,25 +226,26 @@ static struct generated_site *add_site(struct generated *g, uint64_t address,
         code != NULL,
         f->out->time};
     if (code && *code->file)
-        describe(f, s, code);
+        emit_name(f, s, code);
     keep_site(g, s);
     return f->out->error ? NULL : s;
 }
 
-bool generated_site(struct generated *g, uint64_t address, bool anyway, struct site *site)
+bool generated_site(struct generated_table *g, uint64_t address, bool even_if_unnamed,
+                    struct site *site)
 {
     struct frames *f = g->frames;
     if (address == UINT64_MAX)
         return false;
-    check_numbers(g);
+    drop_stale_sites(g);
     struct generated_site *s = find(&g->sites, (struct range){address, address + 1});
     if (!s) {
         struct generated_code *code = generated_code_at(g, address);
         if (code && code->since > f->out->time) {
             *site = (struct site){f->markers[MARKER_ANONYMOUS], {.kind = RULE_NONE}};
-            return anyway;
+            return even_if_unnamed;
         }
-        if ((!code && !anyway) || !(s = add_site(g, address, code)))
+        if ((!code && !even_if_unnamed) || !(s = add_site(g, address, code)))
             return false;
     }
     s->last = f->out->time;

@@ -1,4 +1,4 @@
-#include "collect/providers/mirror_reader.h"
+#include "collect/providers/runtime_api/reader.h"
 
 #include <fcntl.h>
 #include <sys/mman.h>
@@ -13,7 +13,7 @@ enum {
     JOURNAL_RECORD_MAX = 2 << 20,
 };
 
-static void *map_part(const struct mirror_reader *r, uint64_t offset, size_t size, int protection)
+static void *map_part(const struct runtime_reader *r, uint64_t offset, size_t size, int protection)
 {
     void *memory = r->fd < 0 ? ownperf_private_runtime_map(offset, size)
                              : mmap(NULL, size, protection, MAP_SHARED, r->fd, (off_t)offset);
@@ -23,7 +23,7 @@ static void *map_part(const struct mirror_reader *r, uint64_t offset, size_t siz
     return memory;
 }
 
-static void take_layout(struct mirror_reader *r, const struct runtime_file *m)
+static void copy_layout(struct runtime_reader *r, const struct runtime_file *m)
 {
     r->created = MIN(m->created, clock_now());
     r->journals_offset = m->journals_offset;
@@ -32,16 +32,17 @@ static void take_layout(struct mirror_reader *r, const struct runtime_file *m)
     r->pid = m->pid;
 }
 
-static void start_watching(struct mirror_reader *r)
+static void register_as_reader(struct runtime_reader *r)
 {
-    /* If others were watching, what it has kept for them serves us too. */
-    uint32_t before = r->mirror->readers++;
-    r->mirror->readers &= ~READER_EXPECTED;
-    r->watched_since = before ? 0 : clock_now();
-    r->position = r->mirror->requests.tail;
+    /* The program keeps past labels only while it has readers. If it had others, those labels
+     * serve us too. */
+    uint32_t before = r->file->readers++;
+    r->file->readers &= ~READER_EXPECTED;
+    r->labels_since = before ? 0 : clock_now();
+    r->position = r->file->requests.tail;
 }
 
-static bool take_header(struct mirror_reader *r)
+static bool map_header(struct runtime_reader *r)
 {
     struct stat st;
     struct runtime_file m;
@@ -51,39 +52,39 @@ static bool take_header(struct mirror_reader *r)
         m.journals_offset < SLOTS_OFFSET || m.journals_offset > (uint64_t)st.st_size)
         return false;
     r->identity = st;
-    take_layout(r, &m);
-    return (r->mirror = map_part(r, 0, RUNTIME_FILE_HEADER_BYTES, PROT_READ | PROT_WRITE));
+    copy_layout(r, &m);
+    return (r->file = map_part(r, 0, RUNTIME_FILE_HEADER_BYTES, PROT_READ | PROT_WRITE));
 }
 
-struct mirror_reader *mirror_reader_open(int fd)
+struct runtime_reader *runtime_reader_open(int fd)
 {
-    struct mirror_reader *r = calloc(1, sizeof *r);
+    struct runtime_reader *r = calloc(1, sizeof *r);
     if (r)
         r->fd = fd;
-    if (!r || !take_header(r)) {
+    if (!r || !map_header(r)) {
         free(r);
         close(fd);
         return NULL;
     }
-    start_watching(r);
+    register_as_reader(r);
     return r;
 }
 
-struct mirror_reader *mirror_reader_open_own(void)
+struct runtime_reader *runtime_reader_open_own(void)
 {
-    scoped_free struct mirror_reader *r = calloc(1, sizeof *r);
+    scoped_free struct runtime_reader *r = calloc(1, sizeof *r);
     if (!r)
         return NULL;
     r->fd = -1;
-    if (!(r->mirror = map_part(r, 0, RUNTIME_FILE_HEADER_BYTES, PROT_READ | PROT_WRITE)))
+    if (!(r->file = map_part(r, 0, RUNTIME_FILE_HEADER_BYTES, PROT_READ | PROT_WRITE)))
         return NULL;
-    take_layout(r, r->mirror);
-    start_watching(r);
+    copy_layout(r, r->file);
+    register_as_reader(r);
     for (int i = 0; i < 2; i++) {
         uint64_t offset = r->journals_offset + i * r->journal_bytes;
         r->views[i] = (struct journal_view){map_part(r, offset, COPY_BYTES, PROT_READ), COPY_BYTES};
         if (!r->views[i].bytes) {
-            mirror_reader_close(take_ptr(r));
+            runtime_reader_close(take_ptr(r));
             errno = ENOMEM;
             return NULL;
         }
@@ -91,12 +92,12 @@ struct mirror_reader *mirror_reader_open_own(void)
     return take_ptr(r);
 }
 
-void mirror_reader_close(struct mirror_reader *r)
+void runtime_reader_close(struct runtime_reader *r)
 {
     if (!r)
         return;
-    r->mirror->readers--;
-    munmap(r->mirror, RUNTIME_FILE_HEADER_BYTES);
+    r->file->readers--;
+    munmap(r->file, RUNTIME_FILE_HEADER_BYTES);
     if (r->ring)
         munmap(r->ring, REQUESTS_BYTES);
     vec_each (slot, &r->slots)
@@ -112,17 +113,17 @@ void mirror_reader_close(struct mirror_reader *r)
     free(r);
 }
 
-static void feel(struct mirror_reader *r, uint64_t used, uint64_t of)
+static void note_fullness(struct runtime_reader *r, uint64_t used, uint64_t of)
 {
-    r->pressure = MAX(r->pressure, MIN(used, of) * 256 / of);
+    r->fullness = MAX(r->fullness, MIN(used, of) * FULLNESS_MAX / of);
 }
 
-/* Whether what has been read of a generation was whole.
+/* Whether the program has not begun to overwrite what we have just read of this generation.
  * Ordering: pairs with the fence in the program's begin_generation(). */
-static bool still_there(const struct mirror_reader *r, uint32_t generation)
+static bool is_generation_intact(const struct runtime_reader *r, uint32_t generation)
 {
     atomic_thread_fence(memory_order_seq_cst);
-    return r->mirror->begun - generation <= 1;
+    return r->file->begun - generation <= 1;
 }
 
 enum refill {
@@ -132,7 +133,7 @@ enum refill {
 };
 
 /* The next bytes of the present generation. */
-static bool read_journal(struct mirror_reader *r, void *out, size_t size)
+static bool read_journal(struct runtime_reader *r, void *out, size_t size)
 {
     uint32_t which = r->generation % 2;
     off_t from = (off_t)(r->journals_offset + which * r->journal_bytes + r->offset);
@@ -153,7 +154,8 @@ static bool read_journal(struct mirror_reader *r, void *out, size_t size)
     return true;
 }
 
-static enum refill copy_up_to(struct mirror_reader *r, uint32_t length)
+/* Append to `copied` some more of the generation, which has `length` bytes. */
+static enum refill copy_up_to(struct runtime_reader *r, uint32_t length)
 {
     size_t left = r->copied.count - r->taken, size = MIN(length - r->offset, COPY_BYTES);
     if (vec_reserve(&r->copied, left + size))
@@ -162,49 +164,50 @@ static enum refill copy_up_to(struct mirror_reader *r, uint32_t length)
     r->taken = 0;
     r->copied.count = left;
     r->corrupt = !read_journal(r, r->copied.at + left, size);
-    if (!still_there(r, r->generation))
+    if (!is_generation_intact(r, r->generation))
         return REFILL_TOO_LATE;
     r->copied.count += size;
     r->offset += size;
-    feel(r, r->bytes_lately += size, r->slack);
+    note_fullness(r, r->recent_bytes += size, r->slack);
     return REFILL_DONE;
 }
 
-static enum refill refill(struct mirror_reader *r)
+/* Copy more of the journal, or go on to the next generation and skip its snapshot. */
+static enum refill refill(struct runtime_reader *r)
 {
-    uint64_t published = atomic_load_explicit(&r->mirror->published, memory_order_acquire);
+    uint64_t published = atomic_load_explicit(&r->file->published, memory_order_acquire);
     uint32_t newer = (published >> 32) - r->generation;
     if (!r->generation || newer > 1)
         return published >> 32 ? REFILL_TOO_LATE : REFILL_NOTHING;
-    uint32_t length = newer ? r->mirror->journals[r->generation % 2].length : (uint32_t)published;
+    uint32_t length = newer ? r->file->journals[r->generation % 2].length : (uint32_t)published;
     if (r->offset < length)
         return copy_up_to(r, length);
     if (!newer)
         return REFILL_NOTHING;
 
-    uint32_t skipped = r->mirror->journals[(r->generation + 1) % 2].snapshot_bytes;
-    if (!still_there(r, r->generation))
+    uint32_t skipped = r->file->journals[(r->generation + 1) % 2].snapshot_bytes;
+    if (!is_generation_intact(r, r->generation))
         return REFILL_TOO_LATE;
     r->generation++;
     r->offset = r->snapshot_bytes = skipped;
     return REFILL_DONE;
 }
 
-static enum journal_news begin_anew(struct mirror_reader *r, struct journal_item *item)
+static enum journal_result restart_journal(struct runtime_reader *r, struct journal_item *item)
 {
     bool first = !r->generation;
-    r->generation = r->mirror->published >> 32;
-    const struct journal_info *info = &r->mirror->journals[r->generation % 2];
+    r->generation = r->file->published >> 32;
+    const struct journal_info *info = &r->file->journals[r->generation % 2];
     uint64_t changes = info->changes;
     r->snapshot_bytes = info->snapshot_bytes;
     r->offset = r->taken = r->copied.count = 0;
     item->missed = first || changes < r->changes ? 0 : changes - r->changes;
     r->changes = changes;
-    r->pressure = first ? 0 : 256;
-    return JOURNAL_BEGINS_ANEW;
+    r->fullness = first ? 0 : FULLNESS_MAX;
+    return JOURNAL_RESTARTS;
 }
 
-static bool has_whole_record(struct mirror_reader *r, struct record *header)
+static bool has_whole_record(struct runtime_reader *r, struct record *header)
 {
     size_t left = r->copied.count - r->taken;
     if (left < sizeof *header)
@@ -215,12 +218,13 @@ static bool has_whole_record(struct mirror_reader *r, struct record *header)
     return !r->corrupt && header->size <= left;
 }
 
-enum journal_news journal_next(struct mirror_reader *r, uint64_t time, struct journal_item *item)
+enum journal_result runtime_reader_next(struct runtime_reader *r, uint64_t time,
+                                        struct journal_item *item)
 {
     while (!has_whole_record(r, &item->header)) {
         enum refill result = r->corrupt ? REFILL_NOTHING : refill(r);
         if (result != REFILL_DONE)
-            return result == REFILL_TOO_LATE ? begin_anew(r, item) : JOURNAL_NOTHING;
+            return result == REFILL_TOO_LATE ? restart_journal(r, item) : JOURNAL_NOTHING;
     }
     bool is_change = r->offset - (r->copied.count - r->taken) >= r->snapshot_bytes;
     if (is_change && item->header.time > time) {
@@ -234,12 +238,12 @@ enum journal_news journal_next(struct mirror_reader *r, uint64_t time, struct jo
 }
 
 /* Ordering: the fence pairs with the one in the program's make_room(). */
-static enum ring_state copy_request(struct mirror_reader *r)
+static enum ring_state copy_request(struct runtime_reader *r)
 {
-    struct ring_control own = {r->mirror->requests.head, r->position};
+    struct ring_control own = {r->file->requests.head, r->position};
     struct record header;
     const void *record;
-    feel(r, own.head - own.tail, REQUESTS_BYTES);
+    note_fullness(r, own.head - own.tail, REQUESTS_BYTES);
     enum ring_state state =
         ring_peek(&(struct ring){&own, r->ring, REQUESTS_BYTES}, &header, &record);
     if (state == RING_RECORD && vec_reserve(&r->request, header.size)) {
@@ -251,16 +255,16 @@ static enum ring_state copy_request(struct mirror_reader *r)
         memcpy(r->request.at, &header, sizeof header);
     }
     atomic_thread_fence(memory_order_acquire);
-    if (r->mirror->requests.tail > r->position)
+    if (r->file->requests.tail > r->position)
         return RING_CORRUPT;
     r->position = own.tail;
     r->request.count = state == RING_RECORD ? header.size : 0;
     return state;
 }
 
-const struct record *request_peek(struct mirror_reader *r, bool *missed)
+const struct record *runtime_reader_peek_request(struct runtime_reader *r, bool *missed)
 {
-    const struct ring_control *control = &r->mirror->requests;
+    const struct ring_control *control = &r->file->requests;
     for (int tries = 0; !r->request.count && r->position != control->head && tries < 4; tries++) {
         if (!r->ring && !(r->ring = map_part(r, REQUESTS_OFFSET, REQUESTS_BYTES, PROT_READ))) {
             r->lacked_memory |= errno == ENOMEM;
@@ -276,13 +280,13 @@ const struct record *request_peek(struct mirror_reader *r, bool *missed)
     return r->request.count ? (const struct record *)r->request.at : NULL;
 }
 
-void request_done(struct mirror_reader *r)
+void runtime_reader_pop_request(struct runtime_reader *r)
 {
     r->position += r->request.count;
     r->request.count = 0;
 }
 
-static const struct label_slot *slot_at(struct mirror_reader *r, uint32_t number)
+static const struct label_slot *slot_at(struct runtime_reader *r, uint32_t number)
 {
     uint64_t offset = SLOTS_OFFSET + (number - UINT64_C(1)) * SLOT_BYTES;
     if (!number || offset + SLOT_BYTES > r->journals_offset || vec_reserve(&r->slots, number))
@@ -290,7 +294,9 @@ static const struct label_slot *slot_at(struct mirror_reader *r, uint32_t number
     while (r->slots.count < number)
         r->slots.at[r->slots.count++] = NULL;
     const struct label_slot **slot = &r->slots.at[number - 1];
-    return *slot = *slot ?: map_part(r, offset, SLOT_BYTES, PROT_READ);
+    if (!*slot)
+        *slot = map_part(r, offset, SLOT_BYTES, PROT_READ);
+    return *slot;
 }
 
 static void copy_text(char text[OWNPERF_LABEL_BYTES_MAX], const char *from, uint32_t length)
@@ -299,8 +305,9 @@ static void copy_text(char text[OWNPERF_LABEL_BYTES_MAX], const char *from, uint
     *(char *)mempcpy(text, from, length) = '\0';
 }
 
-/* The first that ended after `time`. The one before it must be there too, to show when it began. */
-static bool past_labels(struct mirror_reader *r, const struct label_slot *slot, uint64_t count,
+/* Copy the first past labels that ended after `time`. False if they have been overwritten, or the
+ * ones before them have, which show when they began. */
+static bool past_labels(struct runtime_reader *r, const struct label_slot *slot, uint64_t count,
                         uint64_t time, char text[OWNPERF_LABEL_BYTES_MAX])
 {
     uint64_t oldest = count < PAST_LABELS ? 0 : count - PAST_LABELS, low = oldest, high = count - 1;
@@ -317,15 +324,15 @@ static bool past_labels(struct mirror_reader *r, const struct label_slot *slot, 
     atomic_thread_fence(memory_order_acquire);
     uint64_t newer = slot->past_count - low;
     uint32_t newer_bytes = slot->past_bytes - found.position;
-    feel(r, newer, PAST_LABELS);
-    feel(r, newer_bytes, PAST_LABEL_BYTES);
+    note_fullness(r, newer, PAST_LABELS);
+    note_fullness(r, newer_bytes, PAST_LABEL_BYTES);
     return newer + 2 < PAST_LABELS && newer_bytes + OWNPERF_LABEL_BYTES_MAX < PAST_LABEL_BYTES;
 }
 
-bool labels_at(struct mirror_reader *r, uint32_t number, uint64_t time,
-               char text[OWNPERF_LABEL_BYTES_MAX])
+bool runtime_reader_labels(struct runtime_reader *r, uint32_t number, uint64_t time,
+                           char text[OWNPERF_LABEL_BYTES_MAX])
 {
-    const struct label_slot *slot = time >= r->watched_since ? slot_at(r, number) : NULL;
+    const struct label_slot *slot = time >= r->labels_since ? slot_at(r, number) : NULL;
     /* If the present ones change under us, they become past ones. */
     for (int tries = 0; slot && tries < 3; tries++) {
         uint32_t sequence = slot->sequence;
@@ -335,7 +342,7 @@ bool labels_at(struct mirror_reader *r, uint32_t number, uint64_t time,
         copy_text(text, slot->present, *(const volatile uint32_t *)&slot->length);
         atomic_thread_fence(memory_order_acquire);
         if (sequence % 2)
-            *text = '\0'; /* it was sampled in the very act */
+            *text = '\0'; /* it was sampled while it changed them */
         if (slot->sequence == sequence)
             return true;
     }

@@ -4,8 +4,7 @@
 #include <unistr.h>
 
 #include "base/cursor.h"
-#include "collect/providers/code_files.h"
-#include "os/clock.h"
+#include "collect/providers/jit_files/jit_files.h"
 
 #define JITDUMP_MAGIC UINT32_C(0x4a695444)
 /* V8 fills the header's padding so, and adds the size of an ELF header to its lines' addresses. */
@@ -44,8 +43,8 @@ struct line_entry {
     uint32_t line, column;
 };
 
-/* The narrowest bracket of a few is one that no interrupt fell in. */
-struct clock_readings clocks_read(void)
+/* Of a few tries, the one that took least time was most likely not interrupted. */
+struct clock_readings jitdump_read_clocks(void)
 {
     struct clock_readings best = {0};
     for (uint64_t tries = 0, narrowest = UINT64_MAX; tries < 3; tries++) {
@@ -67,14 +66,21 @@ static void add_point(struct jitdump *d, struct clock_readings r)
                     (struct calibration_point){d->uses_ticks ? r.ticks : r.monotonic, r.time});
 }
 
-void jitdump_calibrate(struct jitdump *d)
+bool jitdump_poll(struct jit_process *jit)
 {
-    if (d->begun)
-        add_point(d, clocks_read());
+    struct stat status;
+    if (!growing_file_stat(&jit->file, &status))
+        return true;
+    if ((uint64_t)status.st_size < jit->file.size)
+        return false;
+    jit->file.size = status.st_size;
+    if (jit->jitdump->has_header)
+        add_point(jit->jitdump, jitdump_read_clocks());
+    return true;
 }
 
-/* All that is read was written before the latest point. */
-static uint64_t convert(struct jitdump *d, uint64_t time)
+/* No record that we read can have been written after the latest point. */
+static uint64_t to_recording_time(struct jitdump *d, uint64_t time)
 {
     const struct calibration_point *latest = &d->calibration.points[d->calibration.count - 1];
     return time < latest->tick ? calibration_time(&d->calibration, time) : latest->time;
@@ -86,23 +92,25 @@ static struct cursor peek(struct growing_file *file, size_t size)
     return cursor_over(bytes, size);
 }
 
-static bool begin(struct jitdump *d, struct growing_file *file)
+static bool read_header(struct jit_process *jit)
 {
+    struct jitdump *d = jit->jitdump;
+    struct growing_file *file = &jit->file;
     struct cursor in = peek(file, sizeof(struct file_header));
     struct file_header header = cursor_read(&in, struct file_header);
-    d->broken = !in.overrun && (header.magic != JITDUMP_MAGIC || header.size < sizeof header);
-    if (in.overrun || d->broken)
+    d->is_broken = !in.overrun && (header.magic != JITDUMP_MAGIC || header.size < sizeof header);
+    if (in.overrun || d->is_broken)
         return false;
     d->uses_ticks = header.flags & TIMED_BY_TICKS;
     d->line_shift = header.padding == V8_PADDING ? sizeof(Elf64_Ehdr) : 0;
-    add_point(d, d->earliest);
-    add_point(d, clocks_read());
+    add_point(d, jit_files_of(jit)->start);
+    add_point(d, jitdump_read_clocks());
     file->offset = header.size;
-    return d->begun = true;
+    return d->has_header = true;
 }
 
 /* Node 20 writes freed memory in place of some files' names, NULs and all. */
-static bool is_sound(const struct jitdump *d, const struct cursor *rest)
+static bool are_lines_valid(const struct jitdump *d, const struct cursor *rest)
 {
     for (const char *c = d->file; *c; c++)
         if ((unsigned char)*c < ' ')
@@ -111,17 +119,18 @@ static bool is_sound(const struct jitdump *d, const struct cursor *rest)
            !u8_check((const uint8_t *)d->file, strlen(d->file));
 }
 
-/* Code has one file here, that of its first line. Lines of others are left unknown. */
+/* We keep one source file for a piece of code, that of its first line. Lines in other files are
+ * left unknown. */
 static void on_debug_info(struct jitdump *d, struct output *out, struct cursor *in)
 {
-    d->described = cursor_read(in, uint64_t);
+    d->lines_address = cursor_read(in, uint64_t);
     d->lines.count = 0;
     *d->file = '\0';
     bool same_file = true;
     for (uint64_t count = cursor_read(in, uint64_t); count; count--) {
         struct line_entry entry = cursor_read(in, struct line_entry);
         const char *file = cursor_string(in);
-        uint64_t offset = entry.address - d->line_shift - d->described;
+        uint64_t offset = entry.address - d->line_shift - d->lines_address;
         if (in->overrun)
             break;
         if (!*d->file)
@@ -132,75 +141,75 @@ static void on_debug_info(struct jitdump *d, struct output *out, struct cursor *
             output_failed(out, vec_push(&d->lines, (struct ownperf_code_line){
                                                        offset, same_file ? entry.line : 0}));
     }
-    if (!is_sound(d, in))
-        d->described = 0;
+    if (!are_lines_valid(d, in))
+        d->lines_address = 0;
 }
 
-static void on_load(struct code_files *files, struct cursor *in, uint64_t time)
+static void on_load(struct jit_process *jit, struct cursor *in, uint64_t time)
 {
-    struct jitdump *d = files->jitdump;
+    struct jitdump *d = jit->jitdump;
     struct load_body body = cursor_read(in, struct load_body);
     char name[OWNPERF_CODE_NAME_MAX + 1] = "";
     strncat(name, (const char *)in->at, MIN(cursor_left(in), OWNPERF_CODE_NAME_MAX));
-    bool described = d->described == body.start;
-    d->described = 0;
+    bool has_lines = d->lines_address == body.start;
+    d->lines_address = 0;
     struct generated_code code = {{body.start, body.start + body.size},
                                   time,
                                   name,
-                                  described ? d->file : "",
+                                  has_lines ? d->file : "",
                                   d->lines.at,
-                                  .line_count = described ? d->lines.count : 0};
+                                  .line_count = has_lines ? d->lines.count : 0};
     if (in->overrun || body.size > UINT32_MAX)
         return;
     if (*name)
-        generated_add(&files->code, &code);
+        generated_add(&jit->code, &code);
     else
-        generated_remove(&files->code, code.range, time);
+        generated_remove(&jit->code, code.range, time);
 }
 
-static void on_move(struct code_files *files, struct cursor *in, uint64_t time)
+static void on_move(struct jit_process *jit, struct cursor *in, uint64_t time)
 {
     struct move_body body = cursor_read(in, struct move_body);
-    const struct generated_code *known = generated_code_at(&files->code, body.start);
+    const struct generated_code *known = generated_code_at(&jit->code, body.start);
     if (known && known->range.start == body.start && !in->overrun)
-        generated_move(&files->code, body.start, body.new_start, time);
+        generated_move(&jit->code, body.start, body.new_start, time);
     else if (body.size <= UINT32_MAX)
-        generated_remove(&files->code, (struct range){body.new_start, body.new_start + body.size},
+        generated_remove(&jit->code, (struct range){body.new_start, body.new_start + body.size},
                          time);
 }
 
-/* False if what is wanted of it has not been written yet. The code itself is not. */
-static bool take(struct code_files *files, const struct record_header *header, uint64_t time)
+/* False if the part that we need has not been written yet. We do not need the machine code. */
+static bool apply_record(struct jit_process *jit, const struct record_header *header, uint64_t time)
 {
     size_t most = header->type == DEBUG_INFO ? DEBUG_INFO_MAX : OWNPERF_CODE_NAME_MAX + 64;
     size_t wanted = header->type <= DEBUG_INFO ? MIN(header->size, most) : sizeof *header;
-    struct cursor in = peek(&files->file, wanted);
+    struct cursor in = peek(&jit->file, wanted);
     if (cursor_left(&in) < wanted)
         return false;
     cursor_take(&in, sizeof *header);
     if (header->type == CODE_LOAD)
-        on_load(files, &in, time);
+        on_load(jit, &in, time);
     else if (header->type == CODE_MOVE)
-        on_move(files, &in, time);
+        on_move(jit, &in, time);
     else if (header->type == DEBUG_INFO)
-        on_debug_info(files->jitdump, files->code.frames->out, &in);
-    files->file.offset += header->size;
+        on_debug_info(jit->jitdump, jit->code.frames->out, &in);
+    jit->file.offset += header->size;
     return true;
 }
 
-void jitdump_read(struct code_files *files, uint64_t time)
+void jitdump_advance(struct jit_process *jit, uint64_t time)
 {
-    struct jitdump *d = files->jitdump;
-    while (!d->broken && (d->begun || begin(d, &files->file))) {
-        struct cursor in = peek(&files->file, sizeof(struct record_header));
+    struct jitdump *d = jit->jitdump;
+    while (!d->is_broken && (d->has_header || read_header(jit))) {
+        struct cursor in = peek(&jit->file, sizeof(struct record_header));
         struct record_header header = cursor_read(&in, struct record_header);
-        uint64_t written = convert(d, header.time);
+        uint64_t written = to_recording_time(d, header.time);
         if (in.overrun || written > time)
             return;
         /* What became of the code from here on cannot be known. */
-        if ((d->broken = header.size < sizeof header))
-            generated_clear(&files->code);
-        else if (!take(files, &header, written))
+        if ((d->is_broken = header.size < sizeof header))
+            generated_clear(&jit->code);
+        else if (!apply_record(jit, &header, written))
             return;
     }
 }
