@@ -1,9 +1,10 @@
 /* Every type of source. To add one, add a line here.
  *
  * Hooks are called in this order, except that the types which edit a command's environment come
- * first. It matters in three places. Perf has the first choice of locked memory. It starts before
- * the source that reads its switch records. And a wait is emitted before the switch that ends it.
- */
+ * first. These depend on the order:
+ * - Perf has the first choice of locked memory.
+ * - The engines start before the sampler thread that uses them, and end after it.
+ * - A wait is emitted before the switch that ends it. */
 #include "session/recorder.h"
 
 #define EACH_SOURCE(X)        \

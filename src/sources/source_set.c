@@ -164,9 +164,9 @@ static int attach_in_rounds(struct attaching *a)
 static int attach_running(struct source_set *set)
 {
     /* These are held meanwhile, so that the collector will still be able to open files. */
-    int spare[SPARE_DESCRIPTORS];
+    int spare[SPARE_DESCRIPTORS], any = set->wake_fds.count ? set->wake_fds.at[0] : -1;
     for (size_t i = 0; i < COUNT_OF(spare); i++)
-        spare[i] = fcntl(set->wake_fds.at[0], F_DUPFD_CLOEXEC, 0);
+        spare[i] = fcntl(any, F_DUPFD_CLOEXEC, 0);
     struct attaching a = {set};
     int err = attach_in_rounds(&a);
     map_free(&a.seen);

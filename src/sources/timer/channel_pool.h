@@ -1,11 +1,11 @@
-/* Reusing channels. A new process takes time to make one. So those of processes
- * that have left are emptied and offered to the next ones, in the `spares` slots of the
- * control file: see agent/channel/protocol.h. */
+/* Reusing channels, which take a new process time to make. Those of processes that have left are
+ * emptied and offered to the next ones, through the control file: see agent/channel/protocol.h. */
 #pragma once
 
 #include "collect/host.h"
 
-/* What those slots were given. A channel on offer stays among the host's guests. */
+/* What the control file's slots of the same index were given. A channel on offer stays among the
+ * host's guests. */
 struct channel_pool {
     struct pooled_channel {
         struct guest *guest; /* NULL: the slot is free */

@@ -158,7 +158,7 @@ static int64_t unexplained(const struct watched_process *process, uint64_t clock
     return (int64_t)(clock - process->cpu) - process->cpu_of_gone;
 }
 
-/* A active thread that ran on after the clock was read leaves less than nothing to explain, and
+/* An active thread that ran on after the clock was read leaves less than nothing to explain, and
  * may hide an idle one's waking, but only until a tick at which none does. */
 static void poll_idle(struct thread_monitor *m, struct watched_process *process, uint64_t clock)
 {

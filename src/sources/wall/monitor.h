@@ -24,10 +24,11 @@ struct watched_thread {
     bool is_idle, is_own; /* is_own: it is one of the library's */
 
     /* These are for wait_ring.c. */
-    bool wait_is_open, is_stale; /* the collector takes it to be asleep; wrongly */
-    bool is_waiting;             /* for room in the ring */
-    uint64_t unsent;             /* the start of a sleep that there was no room to tell of, or 0 */
-    uint64_t preempted;          /* time not yet told of */
+    bool wait_is_open;  /* the collector takes it to be asleep */
+    bool is_stale;      /* that sleep is over, but there was no room to record it */
+    bool is_waiting;    /* for room in the ring */
+    uint64_t unsent;    /* the start of a sleep that there was no room to record, or 0 */
+    uint64_t preempted; /* time not yet recorded */
 };
 
 TAILQ_HEAD(watched_threads, watched_thread);

@@ -11,38 +11,40 @@ int switch_reader_add_ring(struct switch_reader *reader, const struct perf_ring 
     return vec_push(&reader->rings, *ring);
 }
 
+/* The 32-bit field of this index, after the header of the record at the tail. */
 static uint32_t field(const struct perf_ring *ring, size_t index)
 {
     const volatile uint32_t *word = perf_ring_word(ring, 8 + index / 2 * 8);
     return word[index % 2];
 }
 
-static bool add_activity(struct switch_reader *reader, struct thread_activity seen)
+/* False when out of memory. */
+static bool add_activity(struct switch_reader *reader, uint32_t pid, uint32_t tid, bool has_ended)
 {
-    const struct thread_activity *last =
-        reader->activity.count ? vec_last(&reader->activity) : NULL;
-    return (last && last->tid == seen.tid && !seen.has_ended) || !vec_push(&reader->activity, seen);
+    if (!has_ended && reader->activity.count && vec_last(&reader->activity)->tid == tid)
+        return true;
+    return vec_push(&reader->activity, (struct thread_activity){pid, tid, has_ended}) == 0;
 }
 
+/* False if records are missing or make no sense. */
 static bool read_records(struct switch_reader *reader, struct perf_ring *ring)
 {
     while (ring->tail < ring->head) {
-        struct perf_event_header header =
-            *(const struct perf_event_header *)perf_ring_word(ring, 0);
-        if (!header.size || header.size % 8 || header.type == PERF_RECORD_LOST ||
-            (header.type == PERF_RECORD_SWITCH &&
-             !add_activity(reader,
-                           (struct thread_activity){field(ring, 0), field(ring, 1), false})) ||
-            (header.type == PERF_RECORD_EXIT &&
-             !add_activity(reader, (struct thread_activity){field(ring, 0), field(ring, 2), true})))
+        struct perf_event_header header = *perf_ring_header(ring);
+        bool has_ended = header.type == PERF_RECORD_EXIT;
+        if (!header.size || header.size % 8 || header.type == PERF_RECORD_LOST)
+            return false;
+        if ((has_ended || header.type == PERF_RECORD_SWITCH) &&
+            !add_activity(reader, field(ring, 0), field(ring, has_ended ? 2 : 1), has_ended))
             return false;
         ring->tail += header.size;
     }
     return true;
 }
 
-/* What the collector has consumed, the kernel may overwrite: with the record that it is writing,
- * and one more from an interrupt. What it has not, may leave no room for a new one. */
+/* Whether the records just read were intact, and none was dropped. The kernel may overwrite what
+ * the collector has consumed, with the record that it is writing and one more from an interrupt.
+ * What the collector has not consumed may leave no room for a new record. */
 static bool was_whole(const struct switch_reader *reader, const struct perf_ring *ring,
                       uint64_t from)
 {

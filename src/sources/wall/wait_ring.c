@@ -81,7 +81,7 @@ static void write_awake(struct wait_ring *w, struct thread_monitor *m, struct wa
     watch->wait_is_open = watch->wait_is_open && !write_record(w, m, watch, WAIT_AWAKE, weight);
 }
 
-/* The time in line after a sleep that ticks saw has been counted with that sleep. */
+/* The wait for a CPU after a sleep that ticks saw has been counted with that sleep. */
 static void write_preempted(struct wait_ring *w, struct thread_monitor *m,
                             struct watched_thread *watch, const struct run_counts *more)
 {
