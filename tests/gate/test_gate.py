@@ -175,7 +175,7 @@ def test_a_rebuild_in_place_makes_no_inlined_function_new(user):
             static inline __attribute__((always_inline)) void inner(void) {{ BURN(150); }}
             int main(int argc, char **argv) {{ inner(); return argc == {version + 2}; }}""")
         run("cc", "-O2", "-g", f"-I{ROOT}/tests", source, "-o", "app")
-        user.record("./app", flags=["-o", name])
+        user.shallow().record("./app", flags=["-o", name])
 
     def names(*recordings):
         report = json.loads(user("diff", "--json", *recordings).stdout)
