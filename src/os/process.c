@@ -6,7 +6,6 @@
 
 #include "base/error.h"
 #include "base/scope.h"
-#include "collect/code_map.h"
 #include "os/clock.h"
 #include "os/procfs.h"
 
@@ -270,15 +269,4 @@ int proc_find_descriptor(uint32_t pid, const char *target, uint64_t inode, char 
     if (found < 0)
         return found;
     return found ? 0 : -ENOENT;
-}
-
-int proc_visit_code(uint32_t pid, int (*visit)(void *context, const struct code *code),
-                    void *context)
-{
-    scoped(proc_maps_close) struct proc_maps maps = proc_maps_open(pid);
-    int err = 0;
-    for (struct proc_mapping m; !err && proc_maps_next(&maps, &m);)
-        if (m.is_executable)
-            err = visit(context, &(struct code){m.start, m.end, m.offset, m.path, m.inode});
-    return err;
 }

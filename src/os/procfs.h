@@ -168,11 +168,3 @@ bool proc_mapping_at(uint32_t pid, uint64_t address, uint64_t *start, uint64_t *
  */
 int proc_find_descriptor(uint32_t pid, const char *target, uint64_t inode,
                          char path[PROC_PATH_MAX]);
-
-/* To be replaced by proc_maps_open(). */
-#ifdef HAVE_DEBUGINFOD /* in the full library */
-#include "collect/code_map.h"
-#endif
-struct code;
-int proc_visit_code(uint32_t pid, int (*visit)(void *context, const struct code *code),
-                    void *context);

@@ -153,26 +153,3 @@ bool go_table_find(const struct go_table *t, uint64_t address, struct go_functio
     return !in.overrun && record.start == entry.start && function->stack_used >= 0 &&
            function->stack_used < INT32_MAX / 2;
 }
-
-static bool is_named(const struct go_function *f, const char *name)
-{
-    return strcmp(f->name, name) == 0;
-}
-
-struct rule go_function_rule(const struct go_function *f)
-{
-    const bool call_pushes = REGISTER_RETURN == REGISTER_PC;
-    const int32_t used = f->stack_used;
-    /* These enter the scheduler, which runs on behalf of no goroutine. */
-    if (f->is_root || is_named(f, "runtime.mcall") || is_named(f, "runtime.morestack"))
-        return (struct rule){.kind = RULE_ROOT};
-
-    /* Before Go 1.21 these two had no frames, but left the frame pointer alone. */
-    bool keeps_fp = is_named(f, "runtime.systemstack") || is_named(f, "runtime.asmcgocall");
-    if (f->switches_stacks && !(call_pushes && (used || keeps_fp)))
-        return (struct rule){.kind = RULE_UNKNOWABLE};
-    if (!call_pushes)
-        return (struct rule){used, 0, 0, used ? RULE_SP : RULE_LINK};
-    return (struct rule){used + 8, used, used ? -16 : 0, f->switches_stacks ? RULE_SWITCH : RULE_SP,
-                         used ? FP_AT_OWN_RECORD : FP_AT_CALLERS_RECORD};
-}

@@ -4,7 +4,6 @@
 
 #include "base/cursor.h"
 #include "symbols/elf_file.h"
-#include "unwind/state.h"
 
 /* A zeroed one is empty. It points into the file, which must stay open as long as the table. */
 struct go_table {
@@ -29,6 +28,3 @@ int go_table_open(struct go_table *table, const struct elf_file *file);
 
 /* False if no Go function holds the address. */
 bool go_table_find(const struct go_table *table, uint64_t address, struct go_function *function);
-
-/* How to step out of it, at the address that was asked about. */
-struct rule go_function_rule(const struct go_function *function);

@@ -160,15 +160,6 @@ int elf_file_unpack(const struct elf_file *file, const char *name, struct cursor
     return inflate_through_cache(in, packing, file->build_id, contents, cause);
 }
 
-void *elf_file_unpacked(const struct elf_file *file, const char *name, size_t *size,
-                        const char **cause)
-{
-    struct cursor contents;
-    elf_file_unpack(file, name, &contents, cause);
-    *size = cursor_left(&contents);
-    return (void *)contents.at;
-}
-
 int debug_sections_read(struct debug_sections *sections, const struct elf_file *file,
                         const char *suffix, const char **cause)
 {

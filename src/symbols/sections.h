@@ -18,10 +18,6 @@
 int elf_file_unpack(const struct elf_file *file, const char *name, struct cursor *contents,
                     const char **cause);
 
-/* To be replaced by that. */
-void *elf_file_unpacked(const struct elf_file *file, const char *name, size_t *size,
-                        const char **cause);
-
 /* The sections that lines and inlined calls need. */
 enum debug_section {
     DEBUG_INFO,
