@@ -7,8 +7,58 @@
 #include <unistd.h>
 
 #include "agent/own_thread.h"
-#include "collect/pacing.h"
 #include "os/clock.h"
+
+/* When the thread ticks.
+ *
+ * Tick n is due in the n-th period from the start, so that no lateness adds up. Its place within
+ * that period wanders at random, so that it cannot stay in step with periodic work. */
+struct pacing {
+    uint64_t period;
+    uint64_t slot;  /* the start of the next tick's period */
+    uint64_t phase; /* its place in it */
+    uint64_t random;
+};
+
+static uint64_t pacing_deadline(const struct pacing *pacing)
+{
+    return pacing->slot + pacing->phase;
+}
+
+/* A linear congruential generator, whose high bits are good enough for this. */
+static uint64_t random_below(struct pacing *p, uint64_t limit)
+{
+    p->random = p->random * UINT64_C(6364136223846793005) + UINT64_C(1442695040888963407);
+    return (p->random >> 24) % limit;
+}
+
+static struct pacing pacing_start(uint64_t now, uint64_t period, uint64_t seed)
+{
+    struct pacing p = {period, now, 0, seed};
+    p.phase = random_below(&p, period);
+    return p;
+}
+
+/* The phase moves by up to a quarter of the period, and is reflected at its ends. That leaves all
+ * phases equally likely, and keeps two ticks from coming close together. */
+static void advance(struct pacing *p)
+{
+    int64_t period = (int64_t)p->period, reach = period / 4;
+    int64_t phase = (int64_t)(p->phase + random_below(p, 2 * reach + 1)) - reach;
+    p->phase = phase < 0 ? -1 - phase : phase >= period ? 2 * period - 1 - phase : phase;
+    p->slot += p->period;
+}
+
+/* Take a tick at `now`, which is not before the deadline. It serves the latest deadline that has
+ * passed, so the next lies ahead. Returns the number of earlier ones, which are missed. */
+static uint64_t pacing_tick(struct pacing *p, uint64_t now)
+{
+    uint64_t missed = (now - pacing_deadline(p)) / p->period;
+    p->slot += missed * p->period;
+    for (advance(p); pacing_deadline(p) <= now; advance(p))
+        missed++;
+    return missed;
+}
 
 /* Returns early if the rate changes. The kernel has no timers on the recordings' own clock. */
 static void sleep_until(struct sampler *s, uint32_t rate, uint64_t deadline)

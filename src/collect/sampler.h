@@ -1,6 +1,6 @@
 /* The sampler thread: it ticks at a steady rate, and runs each of its jobs at each tick.
  *
- * It takes no lock, so a backlog there delays no tick. One thread at a
+ * It takes no lock, so a backlog in the collector delays no tick. One thread at a
  * time may call these functions. */
 #pragma once
 
@@ -15,7 +15,8 @@ struct sampler_tick {
     uint64_t missed;  /* between that one and this */
 };
 
-/* Embed one in a job. A tick must leave the collector alone: it passes on its finds in a ring. */
+/* Embed one in a job. A tick must leave the collector alone: it passes on what it finds in a ring.
+ */
 struct sampler_job {
     void (*tick)(struct sampler_job *self, const struct sampler_tick *tick);
     struct sampler_job *_Atomic next;
