@@ -10,8 +10,8 @@
 #include "os/fork.h"
 
 /* Shared by all the process's built-in samplers. Each keeps its own note of what it has announced.
- * The library may be loaded into a forked child, so it begins as it would there. */
-static struct library_table table = {.loader_may_be_stuck = true};
+ */
+static struct library_table table;
 
 static void before_fork(void)
 {
@@ -30,6 +30,7 @@ static void restart_in_child(void)
 
 __attribute__((constructor(FORK_ORDER_CORE))) static void follow_forks(void)
 {
+    table.loader_may_be_stuck = true; /* this library may have been loaded into a forked child */
     fork_follow(before_fork, after_fork, restart_in_child);
 }
 

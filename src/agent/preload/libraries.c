@@ -56,7 +56,9 @@ INTERPOSER void __gmon_start__(void);
 void __gmon_start__(void)
 {
     process_start();
-    table.loader_may_be_stuck = false; /* it has just loaded a library */
+    /* The loader works, since it has just loaded a library. A needless write would cost a page. */
+    if (table.loader_may_be_stuck)
+        table.loader_may_be_stuck = false;
     scan(SCAN_AFTER_LOAD);
     library_copies_note_load(__builtin_return_address(0));
 }

@@ -8,6 +8,7 @@
 #include <unistd.h>
 
 #include "base/cursor.h"
+#include "base/scope.h"
 #include "os/clock.h"
 #include "os/procfs.h"
 
@@ -87,22 +88,32 @@ struct scan {
     size_t next; /* where the search for the next segment starts */
 };
 
+static bool grow(struct library_table *table)
+{
+    if (!table->room) {
+        table->entries = table->first_entries;
+        table->room = COUNT_OF(table->first_entries);
+        return true;
+    }
+    struct library_entry *old = table->entries;
+    size_t bytes = table->room * sizeof *old;
+    void *larger =
+        mmap(NULL, 2 * bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    if (larger == MAP_FAILED)
+        return false;
+    table->entries = memcpy(larger, old, bytes);
+    table->room *= 2;
+    if (old != table->first_entries)
+        munmap(old, bytes);
+    return true;
+}
+
 /* Returns a zeroed entry, or NULL. */
 static struct library_entry *append(struct library_table *table)
 {
-    const size_t entry_size = sizeof *table->entries;
-    if (table->count == table->room) {
-        size_t room = 2 * table->room + 64;
-        void *larger = table->room ? mremap(table->entries, table->room * entry_size,
-                                            room * entry_size, MREMAP_MAYMOVE)
-                                   : mmap(NULL, room * entry_size, PROT_READ | PROT_WRITE,
-                                          MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-        if (larger == MAP_FAILED)
-            return NULL;
-        table->entries = larger;
-        table->room = room;
-    }
-    return memset(&table->entries[table->count++], 0, entry_size);
+    if (table->count == table->room && !grow(table))
+        return NULL;
+    return memset(&table->entries[table->count++], 0, sizeof *table->entries);
 }
 
 static uint64_t hash(const char *text)

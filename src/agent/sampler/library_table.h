@@ -43,6 +43,9 @@ struct library_table {
     /* Set in a forked child, where one of the parent's other threads may have held the loader's
      * lock. No scan is made until the table's owner has cleared it. */
     _Atomic bool loader_may_be_stuck;
+
+    /* Enough for most programs, which are then spared a mapping. Unused pages cost nothing. */
+    struct library_entry first_entries[64];
 };
 
 /* What a scan may assume about the libraries that it finds. */
