@@ -12,7 +12,8 @@ const SAVED_TEXTS = ["search", "label", "span-search", "thread-search"];
 /** These change with each key or turn of the wheel, so Back does not stop at each of their values. */
 const GRADUAL_KEYS = [...SAVED_TEXTS, "time"];
 
-const address = { saved: new URLSearchParams(), timer: 0 };
+/** The state as last saved or restored, and the fragment that the address had then. */
+const address = { saved: new URLSearchParams(), fragment: "", timer: 0 };
 
 /** @param {string} id of a field or a menu @returns {string} */
 function defaultValue(id) {
@@ -66,6 +67,8 @@ function currentState() {
 
 /** @returns {void} */
 function saveState() {
+  // The user has just gone to another address, which is about to be shown.
+  if (location.hash !== address.fragment) return;
   const state = currentState();
   if (String(state) === String(address.saved)) return;
   const [before, after] = [address.saved, state].map((each) =>
@@ -73,6 +76,7 @@ function saveState() {
   );
   history[before === after ? "replaceState" : "pushState"](null, "", `#${state}`);
   address.saved = state;
+  address.fragment = location.hash;
 }
 
 /** @param {URLSearchParams} state @returns {Filters} */
@@ -131,6 +135,7 @@ function restoreState() {
   scrollToThread(chosenThread());
   showHint();
   address.saved = currentState();
+  address.fragment = location.hash;
 }
 
 /** @returns {void} */
@@ -141,6 +146,7 @@ function startAddress() {
   }
   for (const type of ["click", "keydown", "input", "change", "pointerup", "wheel"])
     window.addEventListener(type, saveSoon, { capture: true, passive: true });
+  window.addEventListener("beforeunload", () => clearTimeout(address.timer));
   window.addEventListener("hashchange", restoreState);
   restoreState();
 }

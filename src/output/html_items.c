@@ -213,7 +213,7 @@ static int sort_into_lanes(struct item_list *list)
             ends.count = 0;
         while (item->level < ends.count && ends.at[item->level] > item->start)
             item->level++;
-        if (item->level == ends.count && (err = vec_push(&ends, 0)))
+        if (item->level >= ends.count && (err = vec_push(&ends, 0)))
             break;
         ends.at[item->level] = item->start + item->duration;
         any_overlap |= item->level > 0;
