@@ -73,7 +73,7 @@ static void fill_in_defaults(struct diff *d)
     d->margin = d->method == METHOD_PAIRED ? PAIRED_MARGIN : UNPAIRED_MARGIN;
     if (d->has_threshold)
         d->margin = o->threshold / 100;
-    o->noise = o->noise < 0 ? 0 : o->noise ?: DEFAULT_NOISE;
+    o->noise = fmax(o->noise ?: DEFAULT_NOISE, 0);
 
     bool did_the_same = true;
     d->is_complete = true;

@@ -1,7 +1,11 @@
 /* Old and new runs side by side. docs/comparing.md explains how a change is judged.
  *
  * A `struct ownperf_comparison` keeps what is needed of each run's profile. A `struct diff` is the
- * judgement of all the runs so far, and is worked out afresh for each report. */
+ * judgement of all the runs so far, and is worked out afresh for each report.
+ *
+ * Noise is the largest difference that is no real change. Drift is the part of it that moves all
+ * functions together, and scatter the part that moves each a little apart. A doubt is a rise that
+ * may be past the threshold, but could be noise. A look is a test of whether to stop early. */
 #pragma once
 
 #include <ownperf/diff.h>
@@ -48,18 +52,17 @@ struct diff_run {
     const char *title, *shareable_title; /* the latter has no arguments */
     const char *engine, *trigger;
     struct measure measure; /* that is compared */
-    const char *unit;       /* TRANSITIONAL, as are period and is_time */
     int status;             /* its command's, or -1 */
     const char *missing;    /* why the recording is incomplete, or NULL */
     uint32_t piece;         /* its number, if only one piece was read */
-    uint64_t samples, lost, uncovered, period;
+    uint64_t samples, lost, uncovered;
     double totals[TOTAL_KINDS]; /* NAN: not known */
     double weight;              /* of the samples that the filters keep */
     double grain;               /* the mean CPU time of a sample; 0 if there are none */
     double pressure;            /* as pressure_share() gives it */
     /* From 0 for a machine with CPUs to spare to 1 for one with none, or if that is not known. */
     double busyness;
-    bool is_titled, is_time, is_sampling, has_unsampled, samples_system_time;
+    bool is_titled, is_sampling, has_unsampled, samples_system_time;
     bool is_filtered, is_whole_command;
     VEC(struct node_weight) weights; /* by node of the comparison's tree */
 };

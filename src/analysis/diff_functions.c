@@ -7,9 +7,9 @@
 #include "analysis/diff.h"
 
 enum {
-    /* Fewer say nothing of the machine's speed. */
-    WITNESS_SAMPLES = 20,
-    WITNESS_FUNCTIONS = 5,
+    /* Fewer samples, or fewer functions that have so many, say nothing of the machine's speed. */
+    LEAST_SAMPLES = 20,
+    LEAST_FUNCTIONS = 5,
 };
 
 /* What one sample weighs, on the average that matters to a variance. */
@@ -28,7 +28,7 @@ static double machine_drift(const struct diff *d, const struct moments part[SIDE
         return 1;
     for (int side = 0; side < SIDES; side++) {
         rest[side] = all[side].sum - part[side].sum;
-        if (rest[side] <= fmax(WITNESS_SAMPLES * grain(all[side]), all[side].sum / 20))
+        if (rest[side] <= fmax(LEAST_SAMPLES * grain(all[side]), all[side].sum / 20))
             return rose ? most : 1 / most;
     }
     return fmin(fmax(rest[NEW] / rest[OLD], 1 / most), most);
@@ -41,7 +41,7 @@ static double log_ratio(const struct diff_function *f, double *precision)
     double samples[SIDES];
     *precision = 0;
     for (int side = 0; side < SIDES; side++)
-        if ((samples[side] = f->own[side].sum / (grain(f->own[side]) ?: 1)) < WITNESS_SAMPLES)
+        if ((samples[side] = f->own[side].sum / (grain(f->own[side]) ?: 1)) < LEAST_SAMPLES)
             return 0;
     *precision = 1 / (1 / samples[OLD] + 1 / samples[NEW]);
     return log(f->own[NEW].sum / f->own[OLD].sum);
@@ -59,7 +59,7 @@ static double excess_variance(const struct diff *d, size_t but, size_t *farthest
             total += precision;
             count += precision > 0;
         }
-    if (count < WITNESS_FUNCTIONS)
+    if (count < LEAST_FUNCTIONS)
         return 0;
     for (size_t i = 0; i < d->functions.count; i++) {
         double away = log_ratio(&d->functions.at[i], &precision) - mean / total;

@@ -88,7 +88,6 @@ static struct diff_run describe_run(const struct ownperf_profile *p,
         .uncovered = p->sampler.rate && p->sampler.is_clock && cpu_time > p->totals.all.weight
                          ? cpu_time - p->totals.all.weight
                          : 0,
-        .period = measure->period,
         .totals = {[TOTAL_CPU] = (double)cpu_time,
                    [TOTAL_ELAPSED] = (double)((end ?: p->end) - p->begin),
                    [TOTAL_WALL] =
@@ -99,7 +98,6 @@ static struct diff_run describe_run(const struct ownperf_profile *p,
         .pressure = pressure_share(&p->pressure),
         .busyness = busyness(p),
         .is_titled = p->origin.title && !given->command,
-        .is_time = measure->kind == UNIT_IS_TIME,
         .is_sampling = p->sampler.rate || measure->id != MEASURE_SAMPLED,
         .has_unsampled = p->caveats.unsampled.count,
         .samples_system_time = p->sampler.samples_system_time,
@@ -112,7 +110,7 @@ static int keep_texts(struct ownperf_comparison *c, enum side side, const struct
                       const char *command)
 {
     const struct profile_process *first = &p->tasks.processes.at[p->tasks.processes.count > 1];
-    const char *title = p->origin.title ?: *first->command ? first->command : first->name;
+    const char *title = p->origin.title ?: (*first->command ? first->command : first->name);
     const char *shareable = p->origin.title ?: first->name;
     if (command) {
         title = command;
@@ -128,7 +126,6 @@ static int keep_texts(struct ownperf_comparison *c, enum side side, const struct
         {&run->engine, p->sampler.engine},
         {&run->trigger, p->sampler.trigger},
         {&run->measure.name, run->measure.name},
-        {&run->unit, run->measure.unit},
         {&run->measure.unit, run->measure.unit},
         {&run->missing, profile_incompleteness(p)},
     };

@@ -21,6 +21,7 @@ struct names {
     const char *plain, *parameters, *unique_part;
 };
 
+/* A function of the module, before it has its final name. */
 struct candidate {
     struct names names;
     const char *symbol, *line_file; /* the profile's strings */
@@ -118,7 +119,7 @@ static bool is_rust(const struct candidate *c)
     return *c->names.unique_part == 'h' || !strncmp(c->symbol, "_R", 2);
 }
 
-/* Sightings with the same key are one function. A local one is known by its place in the source,
+/* Frames with the same key have one function. A local one is known by its place in the source,
  * since its inlined copies may have no symbol. Without debug information there is only the symbol
  * and the file that it was compiled in. */
 static const char *key_of(struct namesakes *n, const struct candidate *c,
@@ -146,7 +147,7 @@ static const char *key_among_overloads(struct namesakes *n, const struct candida
     return format(&n->keys, "%s,%x", key, intern_number(own));
 }
 
-int namesakes_add(struct namesakes *n, const struct sighting *s, uint32_t *number)
+int namesakes_add(struct namesakes *n, const struct frame_function *s, uint32_t *number)
 {
     const struct definition *definition = &s->definition;
     const char *symbol = intern_printable(&n->profile->strings, s->symbol);
@@ -237,17 +238,17 @@ static void write_place(const struct candidate *c, enum level level, char place[
 }
 
 /* Whether only their places can tell the two apart. */
-static bool are_rivals(const struct candidate *a, const struct candidate *b)
+static bool need_places(const struct candidate *a, const struct candidate *b)
 {
     return a != b && (a->names.parameters == b->names.parameters || !*a->names.parameters);
 }
 
-static bool stands_out(struct group group, const struct candidate *c, enum level level)
+static bool is_unique_at(struct group group, const struct candidate *c, enum level level)
 {
     char own[PLACE_MAX], other[PLACE_MAX];
     write_place(c, level, own);
     for (size_t i = 0; i < group.count; i++) {
-        if (!are_rivals(c, &group.at[i]))
+        if (!need_places(c, &group.at[i]))
             continue;
         write_place(&group.at[i], level, other);
         if (!strcmp(own, other))
@@ -262,7 +263,7 @@ static void choose_place(struct group group, const struct candidate *c, char pla
     if (group.count > COMPARED_MAX)
         level = *c->names.unique_part && !c->line ? LEVEL_UNIQUE_PART : LEVEL_NUMBER;
     else
-        while (level < LEVEL_NUMBER && !stands_out(group, c, level))
+        while (level < LEVEL_NUMBER && !is_unique_at(group, c, level))
             level++;
     write_place(c, level, place);
 }
@@ -337,7 +338,7 @@ static int add_function(struct namesakes *n, struct group group, struct candidat
 }
 
 /* With -g1 or -gline-tables-only an inlined call has nothing but a name. */
-static bool is_vague(const struct candidate *c)
+static bool has_only_name(const struct candidate *c)
 {
     return c->only_inlined && !*c->file && !*c->names.parameters && !*c->names.unique_part;
 }
@@ -346,13 +347,13 @@ static int compare_candidates(const void *left, const void *right)
 {
     const struct candidate *a = left, *b = right;
     return COMPARE(intern_number(a->names.plain), intern_number(b->names.plain))
-               ?: COMPARE(is_vague(a), is_vague(b)) ?: COMPARE(a->number, b->number);
+               ?: COMPARE(has_only_name(a), has_only_name(b)) ?: COMPARE(a->number, b->number);
 }
 
 static int add_group(struct namesakes *n, struct group group)
 {
-    /* A vague one is taken for its only namesake. */
-    if (group.count == 2 && is_vague(&group.at[1])) {
+    /* One that has only a name is taken for its one namesake. */
+    if (group.count == 2 && has_only_name(&group.at[1])) {
         group.at[1].function = n->profile->code.functions.count;
         group.count = 1;
     }

@@ -9,7 +9,7 @@
 #include "symbols/lines.h"
 
 /* A function as one frame has it. */
-struct sighting {
+struct frame_function {
     const char *symbol;
     const char *source, *aliases; /* as recorded; NULL or "" if none */
     const char *file;             /* of the line that the frame is on: the profile's string */
@@ -28,7 +28,8 @@ struct namesakes {
 };
 
 /* Sets *number to stand for the function until namesakes_finish(). */
-int namesakes_add(struct namesakes *namesakes, const struct sighting *sighting, uint32_t *number);
+int namesakes_add(struct namesakes *namesakes, const struct frame_function *function,
+                  uint32_t *number);
 
 /* Add the functions to the profile. Its lines from `first_line` on have those numbers, and get the
  * functions' indices in their place. */

@@ -1,5 +1,5 @@
-/* What a recording leaves for later: demangling, source lines, inlined calls, and the names that
- * only a file found now can give. */
+/* Naming a profile's frames, module by module. A recording leaves this for later: demangling,
+ * source lines, inlined calls, and the names that only a file found now can give. */
 #include <fnmatch.h>
 #include <inttypes.h>
 #include <limits.h>
@@ -11,7 +11,6 @@
 #include "base/error.h"
 #include "base/progress.h"
 #include "base/scope.h"
-#include "base/shortage.h"
 #include "os/clock.h"
 #include "symbols/debug_file.h"
 #include "symbols/lines.h"
@@ -23,6 +22,7 @@ enum {
     SUMMARY_LEAST_PERCENT = 1,
 };
 
+/* A frame that needs naming. */
 struct wanted {
     uint32_t module, frame;
     uint64_t address;
@@ -36,7 +36,7 @@ struct naming {
 };
 
 /* The files of the module in hand. */
-struct sources {
+struct module_files {
     struct elf_file program, debug;
     struct symtab symbols;
     struct lines lines;
@@ -46,7 +46,7 @@ struct sources {
     struct namesakes functions;
 };
 
-static void sources_close(struct sources *s)
+static void module_files_close(struct module_files *s)
 {
     namesakes_free(&s->functions);
     lines_close(&s->lines);
@@ -57,17 +57,19 @@ static void sources_close(struct sources *s)
 
 /* The file at the recorded path, if it is still the one that ran. */
 static void open_original(const struct ownperf_profile *p, const struct profile_module *module,
-                          struct sources *s)
+                          struct module_files *s)
 {
     struct elf_file *file = &s->program;
     struct stat st;
     if (module->path[0] != '/' || !elf_file_open(file, module->path))
         return;
     s->was_rebuilt = strcmp(file->build_id, module->build_id) != 0;
-    if (!s->was_rebuilt &&
-        (*module->build_id ||
-         (sought(fstat(file->fd, &st) == 0) && module->kind == MODULE_ELF &&
-          st.st_ctim.tv_sec * NS_PER_S + st.st_ctim.tv_nsec < p->origin.unix_time)))
+    if (!s->was_rebuilt && *module->build_id)
+        return;
+    /* Without a build ID, it must at least be older than the recording. */
+    if (!s->was_rebuilt && module->kind == MODULE_ELF &&
+        try_lookup(&file->error, fstat(file->fd, &st) == 0) &&
+        st.st_ctim.tv_sec * NS_PER_S + st.st_ctim.tv_nsec < p->origin.unix_time)
         return;
     s->was_rebuilt &= *module->build_id && lines_present(file);
     elf_file_close(file);
@@ -80,7 +82,7 @@ static bool is_from_a_package(const char *path)
 }
 
 /* Why a module has no debug information, and so perhaps no names either. */
-static const char *why_absent(const struct profile_module *module, const struct sources *s)
+static const char *why_absent(const struct profile_module *module, const struct module_files *s)
 {
     if (!strcmp(module->path, "[vdso]"))
         return "It is part of the kernel";
@@ -97,7 +99,7 @@ static const char *why_absent(const struct profile_module *module, const struct 
     return "It was stripped";
 }
 
-static const char *remedy(const struct profile_module *module, const struct sources *s)
+static const char *remedy(const struct profile_module *module, const struct module_files *s)
 {
     if (!strcmp(module->path, "[vdso]"))
         return "install the kernel's debug package";
@@ -125,10 +127,10 @@ static int warn(struct ownperf_profile *p, const struct profile_module *module, 
     return vec_push(&p->caveats.warnings, warning);
 }
 
-/* Note in the module why lines are missing. Most modules never had any, so the user is told at once
+/* Note in the module why lines are missing. Most modules never had any, so there is a warning
  * only where some were to be expected. */
 static int explain(struct ownperf_profile *p, struct profile_module *module,
-                   const struct sources *s)
+                   const struct module_files *s)
 {
     char text[LINES_TROUBLE_MAX + 64];
     if (*s->lines.trouble) {
@@ -151,7 +153,8 @@ static bool wants_lines(const struct naming *n, uint32_t module)
     return !n->profile->code.modules.at[module].is_passed_over;
 }
 
-static int sources_open(struct naming *n, uint32_t index, bool needs_names, struct sources *s)
+static int module_files_open(struct naming *n, uint32_t index, bool needs_names,
+                             struct module_files *s)
 {
     const struct profile_module *module = &n->profile->code.modules.at[index];
     if (!index || module->kind >= MODULE_KERNEL)
@@ -170,12 +173,14 @@ static int sources_open(struct naming *n, uint32_t index, bool needs_names, stru
              !(s->program.elf && debug_file_by_link(&s->debug, &s->program, module->path, "")))
         debug_file_download(&s->debug, &s->search, module->build_id);
 
+    int err = s->program.error ?: s->debug.error;
     const struct elf_file *described = lines_present(&s->debug) ? &s->debug : &s->program;
-    if (s->wants_lines && lines_present(described))
-        lines_open(&s->lines, described, module->path, &s->search);
-    if (!needs_names)
-        return 0;
-    int err = symtab_add_file(&s->symbols, &s->program) ?: symtab_add_file(&s->symbols, &s->debug);
+    if (!err && s->wants_lines && lines_present(described))
+        err = lines_open(&s->lines, described, module->path, &s->search);
+    if (err || !needs_names)
+        return err;
+    err = symtab_add_file(&s->symbols, &s->program);
+    err = err ?: symtab_add_file(&s->symbols, &s->debug);
     symtab_sort(&s->symbols);
     return err ?: symtab_find_labels(&s->symbols, s->program.elf ? &s->program : &s->debug);
 }
@@ -190,30 +195,27 @@ static const char *file_path(struct ownperf_profile *p, const struct source_plac
     return intern_printable(&p->strings, path);
 }
 
-static int add_line(struct ownperf_profile *p, struct sources *s, struct sighting sighting,
-                    const struct source_place *place)
+static int add_line(struct ownperf_profile *p, struct module_files *s,
+                    struct frame_function function, const struct source_place *place)
 {
-    uint32_t number;
-    sighting.definition = place->definition;
-    if (!(sighting.file = file_path(p, place)))
+    uint32_t number = 0;
+    function.definition = place->definition;
+    if (!(function.file = file_path(p, place)))
         return fail_memory();
-    int err = namesakes_add(&s->functions, &sighting, &number);
-    return err
-               ?: vec_push(&p->code.lines,
-                           (struct profile_line){number, *sighting.file ? place->line : 0,
-                                                 sighting.file});
+    int err = namesakes_add(&s->functions, &function, &number);
+    struct profile_line line = {number, *function.file ? place->line : 0, function.file};
+    return err ?: vec_push(&p->code.lines, line);
 }
 
 /* The symbol of a function that was recorded without a name. */
-static const struct symbol *find_symbol(const struct sources *s, uint64_t address, uint64_t start,
-                                        bool has_start)
+static const struct symbol *find_symbol(const struct module_files *s, uint64_t address,
+                                        uint64_t start, bool has_start)
 {
-    return symtab_find(&s->symbols, address, start)
-               ?: has_start ? NULL
-                            : symtab_find(&s->symbols, address, 0);
+    const struct symbol *found = symtab_find(&s->symbols, address, start);
+    return found || has_start ? found : symtab_find(&s->symbols, address, 0);
 }
 
-static int name_frame(struct naming *n, struct sources *s, struct profile_frame *frame)
+static int name_frame(struct naming *n, struct module_files *s, struct profile_frame *frame)
 {
     struct ownperf_profile *p = n->profile;
     const struct profile_symbol *symbol = &p->code.symbols.at[frame->symbol];
@@ -223,7 +225,7 @@ static int name_frame(struct naming *n, struct sources *s, struct profile_frame 
                    elf_file_address(&s->program, address, &address) ||
                    elf_file_address(&s->debug, address, &address);
 
-    struct sighting outermost = {symbol->name, symbol->source, symbol->aliases};
+    struct frame_function outermost = {symbol->name, symbol->source, symbol->aliases};
     struct symbol_details details;
     char offset[NAME_MAX + 32];
     /* Where the collector knew no function, it gave each address as a start. */
@@ -232,7 +234,7 @@ static int name_frame(struct naming *n, struct sources *s, struct profile_frame 
         located && !*symbol->name ? find_symbol(s, address, symbol->start, has_start) : NULL;
     if (found) {
         symtab_details(&s->symbols, found, &details);
-        outermost = (struct sighting){found->name, details.source, details.aliases};
+        outermost = (struct frame_function){found->name, details.source, details.aliases};
     } else if (!*symbol->name) {
         snprintf(offset, sizeof offset, "%.255s+0x%" PRIx64, module->name, symbol->start);
         outermost.symbol = offset;
@@ -254,7 +256,8 @@ static int name_frame(struct naming *n, struct sources *s, struct profile_frame 
     frame->line_count = count;
     int err = add_line(p, s, outermost, &places[0]);
     for (int i = 1; !err && i < count; i++)
-        err = add_line(p, s, (struct sighting){places[i].function, .is_inlined = true}, &places[i]);
+        err = add_line(p, s, (struct frame_function){places[i].function, .is_inlined = true},
+                       &places[i]);
     return err;
 }
 
@@ -265,21 +268,19 @@ static int name_module(struct naming *n, const struct wanted *first, const struc
     for (const struct wanted *w = first; w < end; w++)
         needs_names |= !*p->code.symbols.at[p->code.frames.at[w->frame].symbol].name;
 
-    scoped(sources_close) struct sources sources = {.functions = {p, first->module}};
+    scoped(module_files_close) struct module_files files = {.functions = {p, first->module}};
     size_t first_line = p->code.lines.count;
-    shortage_take();
-    int err = sources_open(n, first->module, needs_names, &sources);
+    int err = module_files_open(n, first->module, needs_names, &files);
     for (const struct wanted *w = first; !err && w < end; w++) {
         progress_report(&n->options->progress, "finding names and lines",
                         (double)(w - n->wanted.at), (double)n->wanted.count);
-        err = name_frame(n, &sources, &p->code.frames.at[w->frame]);
+        err = name_frame(n, &files, &p->code.frames.at[w->frame]);
     }
     struct profile_module *module = &p->code.modules.at[first->module];
-    if (!err)
-        err = shortage_check(module->name);
-    if (!err)
-        err = namesakes_finish(&sources.functions, first_line);
-    return err ?: explain(p, module, &sources);
+    if (err)
+        return fail_reading(err, module->name);
+    err = namesakes_finish(&files.functions, first_line);
+    return err ?: explain(p, module, &files);
 }
 
 static int compare_wanted(const void *left, const void *right)
@@ -348,8 +349,8 @@ int profile_name(struct ownperf_profile *p, const struct ownperf_load_options *o
     if (!given_paths || (options->flags & OWNPERF_LOAD_FOR_SUMMARY && pass_over_cold_modules(p)))
         return fail_memory();
     struct naming n = {p, options, .given_paths = given_paths};
-    int err = (options->symbols ? symbol_folder_match(p, options->symbols, given_paths) : 0)
-                  ?: find_wanted(&n);
+    int err = options->symbols ? symbol_folder_match(p, options->symbols, given_paths) : 0;
+    err = err ?: find_wanted(&n);
 
     for (size_t first = 0, end = 0; !err && first < n.wanted.count; first = end) {
         while (end < n.wanted.count && n.wanted.at[end].module == n.wanted.at[first].module)

@@ -19,8 +19,9 @@ uint32_t paths_child(struct paths *g, uint32_t parent, uint32_t key, uint32_t fu
     if (node || g->error)
         return node;
     struct call call = {function, parent, .depth = g->nodes.at[parent].depth + 1};
-    g->error = vec_push(&g->nodes, call)
-                   ?: map_put(&g->child_by_function, map_pair(parent, key), g->nodes.count - 1);
+    g->error = vec_push(&g->nodes, call);
+    g->error =
+        g->error ?: map_put(&g->child_by_function, map_pair(parent, key), g->nodes.count - 1);
     return g->error ? 0 : g->nodes.count - 1;
 }
 

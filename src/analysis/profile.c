@@ -85,8 +85,6 @@ static int accept_general(struct ownperf_profile *p, const struct event *e)
         p->origin.last_piece = e->piece.number;
         p->origin.first_piece = p->origin.first_piece ?: e->piece.number;
         return 0;
-    case EVENT_DETAIL_LOST: /* TRANSITIONAL */
-        return 0;
     case EVENT_LOST:
         return on_lost(p, &e->lost);
     case EVENT_UNSAMPLED:
@@ -169,7 +167,7 @@ static int read_events(struct ownperf_profile *p, const char *directory,
     if (p->filter.from > p->end - p->begin)
         return fail(ERANGE, "the time range starts after the recording's end, at %.3f s",
                     (double)(p->end - p->begin) / 1e9);
-    if (traces_settle_threads(p) || samples_finish(p))
+    if (traces_adopt_threads(p) || samples_finish(p))
         return -ENOMEM;
     finish_totals(p);
     p->origin.is_one_piece = p->origin.first_piece && !reader_is_of_pieces(p->reader);
@@ -197,10 +195,9 @@ int profile_fill(struct ownperf_profile *p, const char *directory,
     return err ?: profile_name(p, o);
 }
 
-int profile_new(struct ownperf_profile **profile)
+int profile_init(struct ownperf_profile *p)
 {
-    struct ownperf_profile *p = *profile = calloc(1, sizeof *p);
-    const char *empty = p ? intern(&p->strings, "") : NULL;
+    const char *empty = intern(&p->strings, "");
     if (!empty)
         return fail_memory();
     p->consumer.accept = accept_event;
@@ -211,12 +208,8 @@ int profile_new(struct ownperf_profile **profile)
     return 0;
 }
 
-void ownperf_profile_free(struct ownperf_profile *p)
+void profile_release(struct ownperf_profile *p)
 {
-    if (!p)
-        return;
-    if (p->live)
-        p->abandon(p->live);
     vec_free(&p->caveats.losses);
     vec_free(&p->caveats.unsampled);
     vec_free(&p->caveats.warnings);
@@ -233,20 +226,4 @@ void ownperf_profile_free(struct ownperf_profile *p)
     pt_index_free(&p->pt);
     reader_close(p->reader);
     intern_free(&p->strings);
-    free(p);
-}
-
-int ownperf_profile_load(const char *directory, const struct ownperf_load_options *options,
-                         struct ownperf_profile **profile)
-{
-    struct ownperf_load_options o;
-    struct ownperf_profile *p = NULL;
-    int err = options_copy(&o, sizeof o, options);
-    err = err ?: profile_new(&p);
-    err = err ?: reader_open(directory, &p->reader);
-    err = err ?: profile_fill(p, directory, &o);
-    if (err)
-        ownperf_profile_free(p);
-    *profile = err ? NULL : p;
-    return err;
 }

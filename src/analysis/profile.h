@@ -2,7 +2,10 @@
  * where they have code, a header of their own. Entries refer to each other by index. All strings
  * belong to `strings`, and all but paths and symbols are printable.
  *
- * Filters choose threads, a range of time, labels and a measure. What passes them is "kept". */
+ * Filters choose threads, a range of time, labels and a measure. What passes them is "kept".
+ *
+ * It knows nothing of sampling that is under way. The handle that the public API gives out wraps
+ * it, in session/live/. */
 #pragma once
 
 #include <ownperf/profile.h>
@@ -83,22 +86,14 @@ struct ownperf_profile {
     struct reader *reader; /* for what needs the events again */
     const char *unusable;  /* why it cannot be read, or NULL */
     uint64_t begin, end;
-    struct live_profile *live;
-    void (*abandon)(struct live_profile *live);
 
-    /* TRANSITIONAL BEGIN */
-    /* clang-format off */
-    union { struct profile_origin origin; struct { const char *title, *missing; uint64_t unix_time; int status; uint32_t first_piece, last_piece; bool is_one_piece, ended, exports_arguments; }; };
-    union { struct profile_sampler sampler; struct { const char *engine, *trigger; uint32_t rate, stack_bytes; uint64_t period; bool is_time, samples_system_time; }; };
-    union { struct profile_filter filter; struct { uint64_t from, to; bool filtered, filtered_beyond_labels; }; };
-    union { struct profile_totals totals; struct { struct amount all; uint64_t truncated, inferred, lost, cpu_time, system_time; struct { uint64_t weight, system; } uncovered; }; };
-    union { struct profile_caveats caveats; struct { struct losses losses; VEC(struct profile_unsampled) unsampled; VEC(struct profile_warning) warnings; }; };
-    union { struct profile_code code; struct { VEC(struct profile_module) modules; VEC(struct profile_symbol) symbols; VEC(struct profile_function) functions; VEC(struct profile_line) lines; VEC(struct profile_frame) frames; VEC(struct profile_stack) stacks; }; };
-    union { struct profile_tasks tasks; struct { VEC(struct profile_process) processes; VEC(struct profile_thread) threads; struct map process_by_pid, thread_by_tid; struct thread_names thread_names; }; };
-    const char *unit;
-    /* clang-format on */
-    /* TRANSITIONAL END */
-
+    struct profile_origin origin;
+    struct profile_sampler sampler;
+    struct profile_filter filter;
+    struct profile_totals totals;
+    struct profile_caveats caveats;
+    struct profile_code code;
+    struct profile_tasks tasks;
     struct labels labels;
     struct measures measures;
     const struct measure *measure; /* the one that is shown */
@@ -116,8 +111,9 @@ struct ownperf_profile {
     struct pt_index pt;
 };
 
-/* An empty profile. Free it even if this fails. */
-int profile_new(struct ownperf_profile **profile);
+/* Make a zeroed profile an empty one. Release it even if this fails. */
+int profile_init(struct ownperf_profile *profile);
+void profile_release(struct ownperf_profile *profile);
 
 /* Play its reader into it, apply the filters, and name its code. `directory` is for messages. */
 int profile_fill(struct ownperf_profile *profile, const char *directory,

@@ -139,7 +139,6 @@ static int select_measure(struct ownperf_profile *p, const char *name)
     int err = name ? measures_choose(measures, name, p->sampler.trigger, &p->measure) : 0;
     p->filter.names_measure = name != NULL;
     p->filter.measures = p->measure->includes;
-    p->unit = p->measure->unit; /* TRANSITIONAL */
     return err;
 }
 

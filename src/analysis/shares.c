@@ -1,3 +1,4 @@
+/* Each function's share of the kept samples, and one function's callers, callees and lines. */
 #include <ctype.h>
 #include <string.h>
 
@@ -6,7 +7,8 @@
 #include "base/error.h"
 #include "base/scope.h"
 
-/* Adds up shares by key. `stamp` tells one stack from the next. */
+/* Adds up shares by key. A row's stamp is the number of the last tally that counted for it, so that
+ * a stack which has it twice counts once. */
 struct counting {
     struct shares *shares;
     struct map row_by_key;
@@ -22,9 +24,11 @@ static void counting_free(struct counting *c)
 static int count(struct counting *c, uint64_t key, size_t stamp, struct share more)
 {
     uint64_t number = map_get(&c->row_by_key, key);
-    if (!number)
-        return vec_push(&c->shares->rows, more)
-                   ?: vec_push(&c->stamps, stamp) ?: map_put(&c->row_by_key, key, c->stamps.count);
+    if (!number) {
+        if (vec_push(&c->shares->rows, more) || vec_push(&c->stamps, stamp))
+            return -ENOMEM;
+        return map_put(&c->row_by_key, key, c->stamps.count);
+    }
 
     struct share *row = &c->shares->rows.at[number - 1];
     row->self += more.self;

@@ -6,12 +6,11 @@
 
 #include "base/error.h"
 #include "base/scope.h"
-#include "base/shortage.h"
 #include "symbols/lines.h"
 
 struct match {
-    int worth; /* of the best file so far */
-    const char *impostor, *impostor_id;
+    int worth; /* of the best file so far: more for symbols, and most for lines */
+    const char *wrong_build, *wrong_id; /* a file with the module's name and another build ID */
 };
 
 static bool named_like(const char *file, const char *module)
@@ -21,12 +20,12 @@ static bool named_like(const char *file, const char *module)
            (!file[length] || !strcmp(file + length, ".debug") || !strcmp(file + length, ".dbg"));
 }
 
-static int consider(struct ownperf_profile *p, const char *path, const char **paths,
+static int try_file(struct ownperf_profile *p, const char *path, const char **paths,
                     struct match *matches)
 {
     scoped(elf_file_close) struct elf_file file;
     if (!elf_file_open(&file, path))
-        return 0;
+        return fail_reading(file.error, path);
     int worth = 1 + !!elf_file_section(&file, ".symtab", NULL) + 2 * lines_present(&file);
 
     for (size_t i = 1; i < p->code.modules.count; i++) {
@@ -37,32 +36,33 @@ static int consider(struct ownperf_profile *p, const char *path, const char **pa
             if (!(paths[i] = intern(&p->strings, path)))
                 return fail_memory();
         } else if (!same && named_like(basename(path), basename(module->path)) &&
-                   (!(matches[i].impostor = intern_printable(&p->strings, path)) ||
-                    !(matches[i].impostor_id = intern(&p->strings, file.build_id)))) {
+                   (!(matches[i].wrong_build = intern_printable(&p->strings, path)) ||
+                    !(matches[i].wrong_id = intern(&p->strings, file.build_id)))) {
             return fail_memory();
         }
     }
     return 0;
 }
 
-static int judge(const struct ownperf_profile *p, const char *folder, const struct match *matches)
+static int check_matches(const struct ownperf_profile *p, const char *folder,
+                         const struct match *matches)
 {
     bool any = false;
     for (size_t i = 1; i < p->code.modules.count; i++) {
         const struct profile_module *module = &p->code.modules.at[i];
         const struct match *m = &matches[i];
         any |= m->worth;
-        if (m->worth || !m->impostor)
+        if (m->worth || !m->wrong_build)
             continue;
         if (!*module->build_id)
             return fail(EINVAL,
                         "the recorded %s has no build ID, so %s cannot be matched to it. "
                         "Link with -Wl,--build-id.",
-                        module->name, m->impostor);
+                        module->name, m->wrong_build);
         return fail(EINVAL,
                     "build ID mismatch: %s has %s, but the recorded %s has %s. It is from "
                     "another build.",
-                    m->impostor, *m->impostor_id ? m->impostor_id : "none", module->name,
+                    m->wrong_build, *m->wrong_id ? m->wrong_id : "none", module->name,
                     module->build_id);
     }
     return any ? 0 : fail(ENOENT, "no file in %s has the build ID of a recorded module", folder);
@@ -79,13 +79,13 @@ int symbol_folder_match(struct ownperf_profile *p, const char *folder, const cha
     if (!tree)
         return fail_errno("cannot read symbols from %s", folder);
 
-    int err = 0;
-    shortage_take();
-    for (FTSENT *entry; !err && (entry = sought(fts_read(tree)));)
+    int err = 0, shortage = 0;
+    for (FTSENT *entry; !err && (entry = try_lookup(&shortage, fts_read(tree)));)
         if (entry->fts_info == FTS_F || entry->fts_info == FTS_SL)
-            err = consider(p, entry->fts_path, paths, matches);
+            err = try_file(p, entry->fts_path, paths, matches);
         else
-            shortage_note(entry->fts_errno);
+            keep_shortage(&shortage, entry->fts_errno);
     fts_close(tree);
-    return err ?: shortage_check(folder) ?: judge(p, folder, matches);
+    err = err ?: fail_reading(shortage, folder);
+    return err ?: check_matches(p, folder, matches);
 }

@@ -44,15 +44,13 @@ static bool makes_sense(const struct ownperf_profile *p, const struct event *e)
 
 static int on_call(struct ownperf_profile *p, const struct event *e)
 {
-    struct syscalls *s = &p->syscalls;
-    struct syscall_owner owner = {s->count++, map_get(&p->tasks.thread_by_tid, e->syscall.tid)};
-    if (!owner.thread || !makes_sense(p, e))
+    uint32_t thread = map_get(&p->tasks.thread_by_tid, e->syscall.tid);
+    if (!thread || !makes_sense(p, e))
         return -EBADMSG;
-    s->ends_lost += !!(e->syscall.flags & SYSCALL_END_LOST);
-    if (map_get(&s->owner_by_tid, e->syscall.tid) == owner.thread)
-        return 0;
-    p->tasks.threads.at[owner.thread].traced = true;
-    return vec_push(&s->owners, owner) ?: map_put(&s->owner_by_tid, e->syscall.tid, owner.thread);
+    p->syscalls.count++;
+    p->syscalls.ends_lost += !!(e->syscall.flags & SYSCALL_END_LOST);
+    p->tasks.threads.at[thread].traced = true;
+    return 0;
 }
 
 int syscalls_accept(struct ownperf_profile *p, const struct event *e)
@@ -65,17 +63,20 @@ int syscalls_accept(struct ownperf_profile *p, const struct event *e)
         s->min_duration = e->syscalls.min_duration;
         s->stacks = e->syscalls.stacks;
         s->kernel_period = e->syscalls.kernel_period;
-        return profile_keep_text(p, &s->kernel_trace, e->syscalls.kernel_trace)
-                   ?: profile_keep_text(p, &s->patterns, e->syscalls.patterns);
+        if (profile_keep_text(p, &s->kernel_trace, e->syscalls.kernel_trace))
+            return -ENOMEM;
+        return profile_keep_text(p, &s->patterns, e->syscalls.patterns);
     case EVENT_SYSCALL_NAME:
         return on_name(p, e);
     case EVENT_SYSCALL:
         return on_call(p, e);
     case EVENT_KERNEL_SAMPLE:
         return e->kernel_sample.stack - 1 < p->code.stacks.count - 1 ? 0 : -EBADMSG;
-    default:
+    case EVENT_LOST:
         s->lost += e->lost.count;
         return profile_keep_text(p, &s->loss_cause, e->lost.cause);
+    default:
+        return -EBADMSG;
     }
 }
 
@@ -84,29 +85,17 @@ struct playing {
     const struct ownperf_profile *profile;
     int (*visit)(void *context, const struct profile_syscall *call);
     void *context;
-    uint64_t calls;
-    size_t next_owner;
-    struct map thread_by_tid; /* as of the call in hand */
+    struct thread_replay threads;
     VEC(struct kernel_sample) samples;
 };
-
-static int follow_owners(struct playing *play, uint32_t tid)
-{
-    const struct syscalls *s = &play->profile->syscalls;
-    uint64_t call = play->calls++;
-    if (play->next_owner == s->owners.count || s->owners.at[play->next_owner].call != call)
-        return 0;
-    return map_put(&play->thread_by_tid, tid, s->owners.at[play->next_owner++].thread);
-}
 
 static int play_call(struct playing *play, const struct event *e)
 {
     const struct ownperf_profile *p = play->profile;
-    int err = follow_owners(play, e->syscall.tid) ?: makes_sense(p, e) ? 0 : -EBADMSG;
-    if (err)
-        return err;
+    if (!makes_sense(p, e))
+        return -EBADMSG;
     struct profile_syscall call = {
-        .thread = map_get(&play->thread_by_tid, e->syscall.tid),
+        .thread = map_get(&play->threads.by_tid, e->syscall.tid),
         .name = e->syscall.name - 1,
         .stack = e->syscall.stack,
         .flags = e->syscall.flags,
@@ -131,6 +120,8 @@ static int play_call(struct playing *play, const struct event *e)
 static int play_event(struct consumer *self, const struct event *e)
 {
     struct playing *play = (struct playing *)self;
+    if (e->kind == EVENT_THREAD)
+        return threads_replay(play->profile, &play->threads, e);
     if (e->kind == EVENT_SYSCALL)
         return play_call(play, e);
     if (e->kind != EVENT_KERNEL_SAMPLE ||
@@ -145,8 +136,8 @@ int syscalls_play(const struct ownperf_profile *p,
                   int (*visit)(void *context, const struct profile_syscall *call), void *context)
 {
     struct playing play = {{play_event}, p, visit, context};
-    int err = p->syscalls.count && p->reader ? reader_play(p->reader, &play.consumer, NULL) : 0;
-    map_free(&play.thread_by_tid);
+    int err = p->syscalls.count ? reader_play(p->reader, &play.consumer, NULL) : 0;
+    map_free(&play.threads.by_tid);
     vec_free(&play.samples);
     return err;
 }
@@ -167,7 +158,5 @@ void syscalls_free(struct syscalls *s)
     vec_free(&s->names);
     vec_free(&s->rows);
     vec_free(&s->slowest);
-    vec_free(&s->owners);
-    map_free(&s->owner_by_tid);
     map_free(&s->stacks_used);
 }

@@ -49,12 +49,6 @@ struct syscall_row {
     VEC(struct kernel_sample) kernel; /* one for each stack, heaviest first, with no offset */
 };
 
-/* From this call on, counting from 0, a thread ID stands for this thread. */
-struct syscall_owner {
-    uint64_t call;
-    uint32_t thread;
-};
-
 struct syscalls {
     const char *patterns; /* NULL: they were not recorded */
     const char *kernel_trace;
@@ -71,8 +65,7 @@ struct syscalls {
     /* Slowest first. They own their samples, which are added up as in a row. */
     VEC(struct profile_syscall) slowest;
 
-    VEC(struct syscall_owner) owners;
-    struct map owner_by_tid, stacks_used;
+    struct map stacks_used; /* by the kept calls */
 };
 
 /* Take one of the events of system calls. */

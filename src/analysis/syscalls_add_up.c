@@ -38,9 +38,10 @@ static int add_sample(struct adding *a, uint32_t index, struct kernel_sample sam
         return 0;
     }
     sample.offset = 0;
-    return vec_push(&row->kernel, sample)
-               ?: map_put(&a->kernel_by_row_and_stack, key, row->kernel.count)
-               ?: use_stack(a->syscalls, sample.stack);
+    if (vec_push(&row->kernel, sample) ||
+        map_put(&a->kernel_by_row_and_stack, key, row->kernel.count))
+        return -ENOMEM;
+    return use_stack(a->syscalls, sample.stack);
 }
 
 static int keep_if_slow(struct syscalls *s, struct profile_syscall call)
@@ -123,7 +124,9 @@ int syscalls_add_up(struct ownperf_profile *p)
     struct adding a = {s};
     if (!s->count)
         return 0;
-    int err = add_rows(s) ?: vec_reserve(&s->slowest, SLOWEST_SYSCALLS) ?: syscalls_play(p, add_call, &a);
+    if (add_rows(s) || vec_reserve(&s->slowest, SLOWEST_SYSCALLS))
+        return -ENOMEM;
+    int err = syscalls_play(p, add_call, &a);
     map_free(&a.kernel_by_row_and_stack);
     if (err)
         return err;

@@ -17,19 +17,22 @@ static int on_thread(struct ownperf_profile *p, const struct event *e)
     struct traces *t = &p->traces;
     struct traced_thread thread = {e->thread.pid, e->thread.tid, NULL};
     uint64_t key = map_pair(thread.pid, thread.tid), known = map_get(&t->thread_by_ids, key);
-    int err = profile_keep_text(p, &thread.name, e->thread.name);
-    if (!err && known)
+    if (profile_keep_text(p, &thread.name, e->thread.name))
+        return -ENOMEM;
+    if (known) {
         t->threads.at[known - 1] = thread;
-    return err || known ? err
-                        : vec_push(&t->threads, thread)
-                              ?: map_put(&t->thread_by_ids, key, t->threads.count);
+        return 0;
+    }
+    return vec_push(&t->threads, thread) ?: map_put(&t->thread_by_ids, key, t->threads.count);
 }
 
 static int on_site(struct ownperf_profile *p, const struct event *e)
 {
     struct trace_site site = {.line = e->site.line, .is_span = e->site.is_span};
-    return profile_keep_text(p, &site.name, e->site.name)
-               ?: profile_keep_text(p, &site.file, e->site.file) ?: vec_push(&p->traces.sites, site);
+    if (profile_keep_text(p, &site.name, e->site.name) ||
+        profile_keep_text(p, &site.file, e->site.file))
+        return -ENOMEM;
+    return vec_push(&p->traces.sites, site);
 }
 
 int traces_accept(struct ownperf_profile *p, const struct event *e)
@@ -54,42 +57,39 @@ int traces_accept(struct ownperf_profile *p, const struct event *e)
     }
 }
 
-/* The engine may never have heard of the thread, nor of its process. */
-static int settle_thread(struct ownperf_profile *p, const struct traced_thread *traced)
+/* The sampler may never have heard of the thread, nor of its process. */
+static int adopt_thread(struct ownperf_profile *p, const struct traced_thread *traced)
 {
-    int err = 0;
-    if (!map_get(&p->tasks.process_by_pid, traced->pid)) {
-        if ((err = profile_tasks_add_process(&p->tasks, traced->pid, 0, p->begin)))
-            return err;
-        vec_last(&p->tasks.processes)->name = traced->name;
-        vec_last(&p->tasks.processes)->end = p->end; /* nothing says that it ran on */
+    struct profile_tasks *tasks = &p->tasks;
+    if (!map_get(&tasks->process_by_pid, traced->pid)) {
+        if (profile_tasks_add_process(tasks, traced->pid, 0, p->begin))
+            return -ENOMEM;
+        vec_last(&tasks->processes)->name = traced->name;
+        vec_last(&tasks->processes)->end = p->end; /* nothing says that it ran on */
     }
 
-    uint64_t index = map_get(&p->tasks.thread_by_tid, traced->tid);
-    if (!index || p->tasks.processes.at[p->tasks.threads.at[index].process].pid != traced->pid) {
-        index = p->tasks.threads.count;
-        err = vec_push(&p->tasks.threads,
-                       (struct profile_thread){traced->tid,
-                                               map_get(&p->tasks.process_by_pid, traced->pid),
-                                               .name = traced->name});
+    uint64_t index = map_get(&tasks->thread_by_tid, traced->tid);
+    if (!index || tasks->processes.at[tasks->threads.at[index].process].pid != traced->pid) {
+        uint32_t process = map_get(&tasks->process_by_pid, traced->pid);
+        index = tasks->threads.count;
+        if (vec_push(&tasks->threads, (struct profile_thread){traced->tid, process, traced->name}))
+            return -ENOMEM;
     }
-    if (err)
-        return err;
-    p->tasks.threads.at[index].traced = true;
+    tasks->threads.at[index].traced = true;
     return map_put(&p->traces.thread_by_ids, map_pair(traced->pid, traced->tid), index);
 }
 
-int traces_settle_threads(struct ownperf_profile *p)
+int traces_adopt_threads(struct ownperf_profile *p)
 {
     int err = 0;
     vec_each (thread, &p->traces.threads)
-        err = err ?: settle_thread(p, thread);
+        err = err ?: adopt_thread(p, thread);
     vec_free(&p->traces.threads);
     return err;
 }
 
 /* The events of one shape. */
-struct tally {
+struct shape_tally {
     uint64_t count, inexact, unread;
     size_t row;
     struct durations *durations;
@@ -100,13 +100,13 @@ struct adding {
     struct trace_consumer consumer;
     struct span_consumer span_consumer;
     struct ownperf_profile *profile;
-    struct tally *tallies; /* by ID less one */
+    struct shape_tally *tallies; /* by ID less one */
     struct map row_by_name;
 };
 
 static int add_event(struct adding *adding, const struct traced *e)
 {
-    struct tally *tally = &adding->tallies[e->shape->id - 1];
+    struct shape_tally *tally = &adding->tallies[e->shape->id - 1];
     tally->count++;
     if (e->shape->phase != PHASE_END)
         return 0;
@@ -135,7 +135,8 @@ static int on_kept_point(struct span_consumer *self, const struct traced *e)
 static int on_kept_span(struct span_consumer *self, const struct traced *begin,
                         const struct traced *end)
 {
-    return (begin ? on_kept_point(self, begin) : 0) ?: on_kept_point(self, end);
+    int err = begin ? on_kept_point(self, begin) : 0;
+    return err ?: on_kept_point(self, end);
 }
 
 static int on_kept_unfinished(struct span_consumer *self, const struct traced *begin,
@@ -160,8 +161,8 @@ static int keep_names(struct ownperf_profile *p, const struct shape *shape)
     int err = vec_push(&p->traces.first_names, p->traces.names.count);
     for (size_t i = 0; !err && i <= shape->counter_count; i++) {
         const char *name;
-        err = profile_keep_text(p, &name, i ? shape->counters[i - 1] : shape->name)
-                  ?: vec_push(&p->traces.names, name);
+        err = profile_keep_text(p, &name, i ? shape->counters[i - 1] : shape->name);
+        err = err ?: vec_push(&p->traces.names, name);
     }
     return err;
 }
@@ -190,7 +191,7 @@ static int find_row(struct adding *adding, const struct shape *shape)
         if (rows == &t->spans && !(vec_last(rows)->durations = calloc(1, sizeof *row.durations)))
             return fail_memory();
     }
-    struct tally *tally = &adding->tallies[shape->id - 1];
+    struct shape_tally *tally = &adding->tallies[shape->id - 1];
     tally->row = map_get(&adding->row_by_name, key) - 1;
     tally->durations = rows->at[tally->row].durations;
     return 0;
@@ -208,7 +209,7 @@ static int add_counter(struct trace_row *row, struct trace_counter more)
 }
 
 static int add_tally(struct ownperf_profile *p, const struct shape *shape,
-                     const struct tally *tally)
+                     const struct shape_tally *tally)
 {
     struct trace_row *row = row_at(&p->traces, shape->phase != PHASE_POINT, tally->row);
     uint64_t read = tally->count - tally->unread;
@@ -217,10 +218,10 @@ static int add_tally(struct ownperf_profile *p, const struct shape *shape,
     row->count += shape->phase == PHASE_END ? 0 : tally->count;
     row->inexact += tally->inexact;
     row->unread += tally->unread;
-    for (size_t i = 0; shape->phase == PHASE_END && read && i < shape->counter_count; i++)
-        err = err
-                  ?: add_counter(row, (struct trace_counter){traces_counter_name(p, shape, i),
-                                                             tally->counters[i], read});
+    for (size_t i = 0; shape->phase == PHASE_END && read && i < shape->counter_count; i++) {
+        struct trace_counter counter = {traces_counter_name(p, shape, i), tally->counters[i], read};
+        err = err ?: add_counter(row, counter);
+    }
     return err;
 }
 
@@ -251,14 +252,16 @@ static void put_in_order(struct traces *t, const struct map *row_by_name)
 int traces_add_up(struct ownperf_profile *p, const struct ownperf_progress *progress)
 {
     const struct catalog *catalog = reader_catalog(p->reader);
-    scoped_free struct tally *tallies = calloc(catalog->shapes.count + 1, sizeof *tallies);
+    scoped_free struct shape_tally *tallies = calloc(catalog->shapes.count + 1, sizeof *tallies);
     if (!tallies)
         return fail_memory();
     struct adding adding = {
         {on_traced}, {on_kept_point, on_kept_span, on_kept_unfinished}, p, .tallies = tallies};
     int err = 0;
-    vec_each (shape, &catalog->shapes)
-        err = err ?: keep_names(p, *shape) ?: find_row(&adding, *shape);
+    vec_each (shape, &catalog->shapes) {
+        err = err ?: keep_names(p, *shape);
+        err = err ?: find_row(&adding, *shape);
+    }
     err = err ?: reader_play_traced(p->reader, &adding.consumer, progress);
     /* The filters take or leave a span whole, so they need its ends joined. */
     if (!err && p->filter.is_active && p->traces.events)

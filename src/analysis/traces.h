@@ -34,7 +34,7 @@ struct traced_thread {
     const char *name;
 };
 
-/* A sample with labels, under a label filter. */
+/* Under a label filter, each labelled sample votes for or against the span that it is in. */
 struct label_vote {
     uint32_t thread;
     int64_t lead;  /* of the samples that pass over those that do not, up to this one */
@@ -53,16 +53,16 @@ struct traces {
     VEC(const char *) names;             /* of each shape, then of its counters */
     VEC(uint32_t) first_names;           /* by shape's ID less one */
     struct losses losses;                /* but for those overwritten */
-    VEC(struct traced_thread) threads;   /* until they are settled */
+    VEC(struct traced_thread) threads;   /* until the profile adopts them */
     VEC(struct label_vote) votes;        /* by thread, then by time */
     struct map thread_by_ids;            /* by process and thread ID */
 };
 
-/* Take one of the events that tell of traced events. */
+/* Take one of the events of TOPIC_TRACING. */
 int traces_accept(struct ownperf_profile *profile, const struct event *event);
 
 /* After the last event: make the traced threads the profile's. */
-int traces_settle_threads(struct ownperf_profile *profile);
+int traces_adopt_threads(struct ownperf_profile *profile);
 
 /* After profile_select(): read the traced events, and add up those that the filters keep. */
 int traces_add_up(struct ownperf_profile *profile, const struct ownperf_progress *progress);

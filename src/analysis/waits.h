@@ -14,11 +14,8 @@ struct thread_times {
 };
 
 struct waits {
-    union {
-        bool is_sampled; /* the recording has MEASURE_OFF_CPU */
-        bool rate;       /* TRANSITIONAL */
-    };
-    bool switches; /* `exact` times are known */
+    bool is_sampled; /* the recording has MEASURE_OFF_CPU */
+    bool switches;   /* `exact` times are known */
     /* These five are of the whole recording, whatever the filters. */
     uint64_t samples, weight, inferred;
     uint64_t ticks, missed;

@@ -143,7 +143,6 @@ struct event {
 #define KIND_SHARING(...)
 #define FORM(...)
 #include "events/kinds.h"
-        struct event_sample wait; /* TRANSITIONAL */
     };
 };
 // NOLINTEND(bugprone-macro-parentheses)

@@ -215,16 +215,16 @@ KIND(45, EVENT_FILE, "file", file, (ROLE_PASSES, .topic = TOPIC_FILE), (STRING, 
 /* After EVENT_END: another piece follows. */
 KIND_SHARING(46, EVENT_CONTINUED, "continued", none, (ROLE_PASSES, .topic = TOPIC_FILE))
 
-/* Only in format 1. recording/format1.c turns them into the kinds above. */
+/* Only in format 1. Consumers get the kinds above: see recording/format1.h. */
 
-KIND(20, EVENT_TRACE_LOST, "trace_lost", trace_lost, (ROLE_PASSES, .topic = TOPIC_TRACING),
+KIND(20, EVENT_TRACE_LOST, "trace_lost", trace_lost, (ROLE_PASSES, .topic = TOPIC_FILE),
      (U32, pid), (U32, tid), (STRING, cause), (U64, count), (U8, overwritten))
-KIND(24, EVENT_WALL, "wall", wall, (ROLE_STANDS, .topic = TOPIC_WAITS), (U32, rate))
-KIND_SHARING(28, EVENT_DETAIL_LOST, "detail_lost", lost, (ROLE_PASSES),
-             (STRING, cause), (U64, count))
-KIND_SHARING(33, EVENT_SYSCALLS_LOST, "syscalls_lost", lost, (ROLE_PASSES, .topic = TOPIC_SYSCALLS),
-             (STRING, cause), (U64, count))
-KIND(39, EVENT_PT_LOST, "pt_lost", pt_lost, (ROLE_PASSES, .topic = TOPIC_PT),
+KIND(24, EVENT_WALL, "wall", wall, (ROLE_PASSES, .topic = TOPIC_FILE), (U32, rate))
+FORM(28, EVENT_DETAIL_LOST, "detail_lost", lost, (EVENT_LOST, .lost.what = LOSS_OF_DETAILS),
+     (STRING, cause), (U64, count))
+FORM(33, EVENT_SYSCALLS_LOST, "syscalls_lost", lost, (EVENT_LOST, .lost.what = LOSS_OF_SYSCALLS),
+     (STRING, cause), (U64, count))
+KIND(39, EVENT_PT_LOST, "pt_lost", pt_lost, (ROLE_PASSES, .topic = TOPIC_FILE),
      (U32, buffer), (STRING, cause), (U64, from), (U64, to), (U8, shift_needed))
 
 /* clang-format on */

@@ -21,7 +21,6 @@ const struct event_role event_roles[EVENT_KINDS] = {
 #define KIND_SHARING KIND
 #define FORM(...)
 #include "events/kinds.h"
-    [EVENT_WAIT] = {.uses = {THE(STACK, wait.stack)}, AT(kind), AT(wait.tid), TOPIC_WAITS}, /* TRANSITIONAL */
 };
 // NOLINTEND(bugprone-macro-parentheses)
 /* clang-format on */

@@ -79,7 +79,7 @@ enum event_topic {
     TOPIC_TRACING,
     TOPIC_SYSCALLS,
     TOPIC_PT,
-    TOPIC_FILE, /* only the writer makes these */
+    TOPIC_FILE, /* no source emits these */
 };
 
 struct event_role {

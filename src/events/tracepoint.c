@@ -68,7 +68,7 @@ static bool parse(struct shape *shape, char *fields, char *counters)
 
 int catalog_add(struct catalog *catalog, const struct event *event)
 {
-    const __typeof__(event->tracepoint) *t = &event->tracepoint;
+    const struct event_tracepoint *t = &event->tracepoint;
     if (t->id != catalog->shapes.count + 1 || t->id > SHAPES_MAX)
         return -EBADMSG;
     scoped_free struct shape *shape =

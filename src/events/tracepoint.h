@@ -1,4 +1,7 @@
-/* Traced events, and the shapes that EVENT_TRACEPOINT gives them. */
+/* Traced events: those of tracepoints and spans, which have streams of their own.
+ *
+ * A shape is one kind of traced event: its name and the types of its fields, as an EVENT_TRACEPOINT
+ * defines them. A catalog holds the shapes of one recording. */
 #pragma once
 
 #include <ownperf/trace.h>
@@ -40,7 +43,7 @@ struct shape {
     char text[];
 };
 
-/* The shapes of one recording. A zeroed one is empty. */
+/* A zeroed one is empty. */
 struct catalog {
     VEC(struct shape *) shapes; /* by ID less one */
 };

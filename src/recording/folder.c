@@ -10,7 +10,6 @@
 
 #include "base/error.h"
 #include "base/scope.h"
-#include "base/shortage.h"
 #include "os/clock.h"
 #include "recording/format.h"
 #include "recording/metadata.h"
@@ -45,7 +44,7 @@ static bool matches_any(const char *name, const char *const *patterns)
     return false;
 }
 
-bool folder_is_litter(const char *name)
+bool folder_is_desktop_file(const char *name)
 {
     /* clang-format off */
     static const char *const patterns[] = {
@@ -58,8 +57,8 @@ bool folder_is_litter(const char *name)
     return matches_any(name, patterns);
 }
 
-/* What may lie beside a recording, but may hold somebody's data and so is never deleted with it. */
-static bool is_fixture(const char *name)
+/* Such a folder may lie beside a recording. It may hold somebody's data, so it is never deleted. */
+static bool is_system_folder(const char *name)
 {
     static const char *const patterns[] = {
         "lost+found", ".Trash*",      ".fseventsd",      ".Spotlight-V100", ".TemporaryItems",
@@ -72,7 +71,7 @@ static int refuse_busy(const char *path)
     return fail(EBUSY, "another ownperf is recording to %s. Choose another name with -o.", path);
 }
 
-static int refuse_foreign(const char *path)
+static int refuse_closed(const char *path)
 {
     return fail(EACCES,
                 "%s is closed to this user, so it is left alone. Move it, or choose another name "
@@ -103,37 +102,39 @@ static int inspect(const char *path, bool will_delete)
         return fail(EEXIST, "%s is not a directory, so it is left alone. Choose another with -o.",
                     path);
     if (!dir && errno == EACCES)
-        return refuse_foreign(path);
+        return refuse_closed(path);
     if (!dir)
         return errno == ENOENT ? ABSENT : fail_errno("cannot open %s", path);
     if (folder_in_use(dirfd(dir)))
         return refuse_busy(path);
 
     long version;
-    shortage_take();
-    metadata_inspect(dirfd(dir), &version);
+    int state = metadata_inspect(dirfd(dir), &version);
+    if (state < 0)
+        return fail_reading(state, path);
     if (!version && faccessat(dirfd(dir), METADATA_FILE, R_OK, AT_EACCESS) && errno == EACCES)
-        return refuse_foreign(path);
-    char newest[PIECE_NAME_MAX];
-    bool has_pieces = pieces_find_newest(dirfd(dir), newest);
-    int err = shortage_check(path);
+        return refuse_closed(path);
+    scoped(piece_list_free) struct piece_list pieces = {0};
+    int err = pieces_list(dirfd(dir), &pieces);
     if (err)
-        return err;
+        return fail(-err, "%s: %s", path, ownperf_error());
 
+    bool has_pieces = pieces.numbers.count;
     if ((version || has_pieces) && access_is_read_only(dirfd(dir)))
         return refuse_read_only(path);
 
     enum contents contents = EMPTY;
-    for (struct dirent *entry; (entry = sought(readdir(dir)));) {
+    for (struct dirent *entry; (errno = 0, entry = readdir(dir));) {
         if (!strcmp(entry->d_name, ".") || !strcmp(entry->d_name, ".."))
             continue;
-        if (folder_is_litter(entry->d_name) || (!will_delete && is_fixture(entry->d_name)))
+        if (folder_is_desktop_file(entry->d_name) ||
+            (!will_delete && is_system_folder(entry->d_name)))
             continue;
         if (!version && pieces_own(entry->d_name)) {
             contents = PIECES;
             continue;
         }
-        /* Pieces may have company, as long as they stay where they are. */
+        /* Other files may lie beside pieces, unless the directory is to be deleted. */
         if (!version && has_pieces && !will_delete && !folder_owns(entry->d_name))
             continue;
         if (!version)
@@ -222,7 +223,7 @@ static bool is_recorded(const char *name)
 static bool move_recorded(int from, int to)
 {
     scoped_dir DIR *dir = dir_from_fd(open_directory(from, "."));
-    for (const struct dirent *entry; dir && (entry = sought(readdir(dir)));)
+    for (const struct dirent *entry; dir && (errno = 0, entry = readdir(dir));)
         if (is_recorded(entry->d_name) && renameat(from, entry->d_name, to, entry->d_name))
             return false;
     return dir && !errno;
@@ -295,7 +296,7 @@ int folder_create(struct folder *folder, const char *path, bool pieces)
     folder->fd = open_directory(AT_FDCWD, *folder->staging ? folder->staging : folder->path);
     if (folder->fd < 0)
         return fail_errno("cannot open %s", folder->path);
-    /* Where the file system has no locks, two recorders are merely not told apart. */
+    /* Where the file system has no locks, two recorders simply do not notice each other. */
     if (flock(folder->fd, LOCK_EX | LOCK_NB) && errno == EWOULDBLOCK)
         return refuse_busy(folder->path);
     if (folder->stays && (err = set_aside(folder)))

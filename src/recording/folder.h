@@ -39,7 +39,7 @@ void folder_unlock_and_close(int fd);
 bool folder_owns(const char *name);
 
 /* Whether this entry is one that a desktop leaves in any directory that it shows. */
-bool folder_is_litter(const char *name);
+bool folder_is_desktop_file(const char *name);
 
 /* Whether an ownperf is still writing this recording. */
 bool folder_in_use(int fd);

@@ -15,6 +15,12 @@ int format1_field_count(unsigned kind)
     return kind < sizeof counts ? counts[kind] : -1;
 }
 
+bool is_only_in_format1(unsigned kind)
+{
+    return kind == EVENT_WALL || kind == EVENT_TRACE_LOST || kind == EVENT_DETAIL_LOST ||
+           kind == EVENT_SYSCALLS_LOST || kind == EVENT_PT_LOST;
+}
+
 static int pass_on(const struct format1_upgrade *u, const struct event *event)
 {
     return u->to->accept(u->to, event);
@@ -51,24 +57,26 @@ static void upgrade_wait(const struct format1_upgrade *u, struct event_sample *w
         wait->stack = marker >> 32;
         wait->state = (uint8_t)marker;
     }
-    wait->duration = wait->duration ?: wait->weight;
+    wait->duration = wait->weight;
 }
 
-static struct event_lost upgraded_loss(const struct event *e)
+static struct event_lost upgraded_trace_loss(const struct event_trace_lost *old)
 {
-    if (e->kind == EVENT_TRACE_LOST) {
-        const struct event_trace_lost *old = &e->trace_lost;
-        return (struct event_lost){old->cause, old->count,
-                                   old->overwritten ? LOSS_BY_OVERWRITING : LOSS_OF_TRACED,
-                                   old->pid, old->tid};
-    }
-    if (e->kind == EVENT_PT_LOST) {
-        const struct event_pt_lost *old = &e->pt_lost;
-        return (struct event_lost){old->cause, 1,       LOSS_OF_PT,       .buffer = old->buffer,
-                                   old->from,  old->to, old->shift_needed};
-    }
-    return (struct event_lost){e->lost.cause, e->lost.count,
-                               e->kind == EVENT_DETAIL_LOST ? LOSS_OF_DETAILS : LOSS_OF_SYSCALLS};
+    uint8_t what = old->overwritten ? LOSS_BY_OVERWRITING : LOSS_OF_TRACED;
+    return (struct event_lost){old->cause, old->count, what, old->pid, .tid = old->tid};
+}
+
+static struct event_lost upgraded_pt_loss(const struct event_pt_lost *old)
+{
+    return (struct event_lost){
+        .cause = old->cause,
+        .count = 1,
+        .what = LOSS_OF_PT,
+        .buffer = old->buffer,
+        .from = old->from,
+        .to = old->to,
+        .shift_needed = old->shift_needed,
+    };
 }
 
 int format1_accept(struct consumer *self, const struct event *old)
@@ -79,8 +87,7 @@ int format1_accept(struct consumer *self, const struct event *old)
     switch (old->kind) {
     case EVENT_BEGIN:
         format1_free(u); /* each piece numbers its definitions afresh */
-        if (u->is_old)
-            event.begin.rules = (struct reading_rules){true, true, true};
+        event.begin.rules = (struct reading_rules){true, true, true};
         break;
     case EVENT_FUNCTION:
         err = note_function(u, &old->function);
@@ -100,10 +107,11 @@ int format1_accept(struct consumer *self, const struct event *old)
         event = (struct event){EVENT_MEASURE, old->time, .measure = wall_measure};
         break;
     case EVENT_TRACE_LOST:
-    case EVENT_DETAIL_LOST:
-    case EVENT_SYSCALLS_LOST:
+        event =
+            (struct event){EVENT_LOST, old->time, .lost = upgraded_trace_loss(&old->trace_lost)};
+        break;
     case EVENT_PT_LOST:
-        event = (struct event){EVENT_LOST, old->time, .lost = upgraded_loss(old)};
+        event = (struct event){EVENT_LOST, old->time, .lost = upgraded_pt_loss(&old->pt_lost)};
         break;
     default:
         break;

@@ -8,6 +8,9 @@
 /* How many of today's fields a kind had in format 1. Negative if it did not exist. */
 int format1_field_count(unsigned kind);
 
+/* Whether no later format has this kind. */
+bool is_only_in_format1(unsigned kind);
+
 /* Set the first two fields, with format1_accept() for the consumer, and leave the rest zero. */
 struct format1_upgrade {
     struct consumer consumer;
@@ -15,7 +18,6 @@ struct format1_upgrade {
     /* In format 1 a wait's stack ends in a marker. These hold the state that each marker stands
      * for, and for a stack also its parent, in the high half. */
     struct map marker_functions, marker_frames, marker_stacks;
-    bool is_old; /* TRANSITIONAL */
 };
 
 int format1_accept(struct consumer *self, const struct event *event);

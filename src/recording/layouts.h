@@ -1,4 +1,4 @@
-/* Which fields each kind of event has in one recording.
+/* A layout says which fields a kind of event has in one recording.
  *
  * Releases add kinds of event, and fields at the end of an event. So a recording declares, in an
  * EVENT_LAYOUT before the first use, the types of the fields of each kind that is not as it was in

@@ -5,11 +5,10 @@
 
 #include "base/error.h"
 #include "base/scope.h"
-#include "base/shortage.h"
 #include "base/text.h"
 #include "os/clock.h"
 #include "recording/access.h"
-#include "recording/format.h"
+#include "recording/format1.h"
 
 #define FIRST_LINE "/* CTF 1.8 */\n"
 #define VERSION_KEY "ownperf_format = "
@@ -103,9 +102,13 @@ int metadata_write(int folder, const struct metadata *m)
     int64_t epoch_offset = m->epoch_offset > 0 ? m->epoch_offset : 0;
     fprintf(out, preamble, m->version, epoch_offset / (int64_t)NS_PER_S,
             epoch_offset % (int64_t)NS_PER_S);
-    for (int kind = 0; kind < EVENT_KINDS; kind++)
-        if (event_classes[kind].name && (!m->layouts || m->layouts->of[kind].is_defined))
-            describe_class(out, kind, m->layouts ? m->layouts->of[kind].known : SIZE_MAX);
+    for (int kind = 0; kind < EVENT_KINDS; kind++) {
+        const struct layout *layout = m->layouts ? &m->layouts->of[kind] : NULL;
+        if (!event_classes[kind].name || (m->version > 1 && is_only_in_format1(kind)))
+            continue;
+        if (!layout || layout->is_defined)
+            describe_class(out, kind, layout ? layout->known : SIZE_MAX);
+    }
     fputs(trace_preamble, out);
     bool whole = true;
     vec_each (shape, &m->catalog->shapes)
@@ -121,14 +124,20 @@ int metadata_write(int folder, const struct metadata *m)
     return 0;
 }
 
-enum metadata_state metadata_inspect(int folder, long *version)
+static int unreadable(void)
+{
+    return is_shortage(errno) ? -errno : METADATA_DAMAGED;
+}
+
+int metadata_inspect(int folder, long *version)
 {
     char head[64] = "", tail[sizeof LAST_LINE] = "";
     *version = 0;
     scoped_fd int fd = openat(folder, METADATA_FILE, O_RDONLY | O_NONBLOCK | O_CLOEXEC);
-    if (fd < 0)
-        shortage_note(errno);
-    if (fd < 0 || !sought(read(fd, head, sizeof head - 1) == sizeof head - 1))
+    ssize_t size = fd < 0 ? -1 : read(fd, head, sizeof head - 1);
+    if (size < 0)
+        return unreadable();
+    if (size != sizeof head - 1)
         return METADATA_DAMAGED;
 
     const char *key = strstr(head, VERSION_KEY);
@@ -139,8 +148,7 @@ enum metadata_state metadata_inspect(int folder, long *version)
         return METADATA_DAMAGED;
     *version = stated;
 
-    if (lseek(fd, -(off_t)strlen(LAST_LINE), SEEK_END) < 0 ||
-        !sought(read(fd, tail, sizeof tail - 1) >= 0))
-        return METADATA_DAMAGED;
+    if (lseek(fd, -(off_t)strlen(LAST_LINE), SEEK_END) < 0 || read(fd, tail, sizeof tail - 1) < 0)
+        return unreadable();
     return strcmp(tail, LAST_LINE) ? METADATA_DAMAGED : METADATA_WHOLE;
 }

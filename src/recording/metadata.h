@@ -20,5 +20,6 @@ enum metadata_state {
     METADATA_FOREIGN,
 };
 
-/* Sets *version to the format version, or to 0 if the file does not tell. Notes a shortage. */
-enum metadata_state metadata_inspect(int folder, long *version);
+/* Sets *version to the format version, or to 0 if the file does not tell. Returns an enum
+ * metadata_state, or a shortage (base/error.h) as a negative errno value with no message. */
+int metadata_inspect(int folder, long *version);

@@ -6,13 +6,12 @@
 
 #include "base/error.h"
 #include "base/scope.h"
-#include "base/shortage.h"
 #include "recording/access.h"
 #include "recording/folder.h"
 
 #define PREFIX "piece-"
 #define NEXT_NAME ".piece-next"
-#define DOOMED_NAME ".piece-gone"
+#define REMOVING_NAME ".piece-gone"
 
 /* 0 if it is no piece's name. */
 static uint32_t number_of(const char *name)
@@ -32,7 +31,7 @@ void pieces_name(uint32_t number, char name[PIECE_NAME_MAX])
 
 bool pieces_own(const char *name)
 {
-    return number_of(name) || !strcmp(name, NEXT_NAME) || !strcmp(name, DOOMED_NAME);
+    return number_of(name) || !strcmp(name, NEXT_NAME) || !strcmp(name, REMOVING_NAME);
 }
 
 static int open_folder(int parent, const char *name)
@@ -40,23 +39,14 @@ static int open_folder(int parent, const char *name)
     return openat(parent, name, O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
 }
 
+/* NULL at the end, when errno is 0, and after a failure. */
 static const char *next_entry(DIR *dir)
 {
     const struct dirent *entry;
-    while (dir && (entry = sought(readdir(dir))))
+    while (dir && (errno = 0, entry = readdir(dir)))
         if (strcmp(entry->d_name, ".") != 0 && strcmp(entry->d_name, "..") != 0)
             return entry->d_name;
     return NULL;
-}
-
-bool pieces_find_newest(int root, char name[PIECE_NAME_MAX])
-{
-    uint32_t newest = 0;
-    scoped_dir DIR *dir = sought(dir_from_fd(open_folder(root, ".")));
-    for (const char *entry; (entry = next_entry(dir));)
-        newest = number_of(entry) > newest ? number_of(entry) : newest;
-    pieces_name(newest, name);
-    return newest;
 }
 
 static int compare_numbers(const void *a, const void *b)
@@ -66,14 +56,14 @@ static int compare_numbers(const void *a, const void *b)
 
 int pieces_list(int root, struct piece_list *list)
 {
-    shortage_take();
     scoped_dir DIR *dir = dir_from_fd(open_folder(root, "."));
-    int err = dir ? 0 : fail_errno("cannot list the pieces");
-    for (const char *entry; !err && (entry = next_entry(dir));)
-        if (number_of(entry))
-            err = vec_push(&list->numbers, number_of(entry));
+    for (const char *entry; (entry = next_entry(dir));)
+        if (number_of(entry) && vec_push(&list->numbers, number_of(entry)))
+            return -ENOMEM;
+    if (errno)
+        return fail_errno("cannot list the pieces");
     vec_sort(&list->numbers, compare_numbers);
-    return err ?: shortage_check("the pieces");
+    return 0;
 }
 
 void piece_list_free(struct piece_list *list)
@@ -81,16 +71,19 @@ void piece_list_free(struct piece_list *list)
     vec_free(&list->numbers);
 }
 
-static uint64_t measure(int parent, const char *name)
+/* What cannot be seen counts as nothing. A shortage is kept in *err. */
+static uint64_t size_on_disk(int parent, const char *name, int *err)
 {
     struct stat st;
-    if (!sought(fstatat(parent, name, &st, AT_SYMLINK_NOFOLLOW) == 0))
+    if (!try_lookup(err, fstatat(parent, name, &st, AT_SYMLINK_NOFOLLOW) == 0))
         return 0;
-    uint64_t bytes = PIECE_FILE_COST + (S_ISDIR(st.st_mode) ? 0 : st.st_size);
-    scoped_dir DIR *dir =
-        S_ISDIR(st.st_mode) ? sought(dir_from_fd(open_folder(parent, name))) : NULL;
+    if (!S_ISDIR(st.st_mode))
+        return PIECE_FILE_COST + st.st_size;
+    uint64_t bytes = PIECE_FILE_COST;
+    scoped_dir DIR *dir = dir_from_fd(open_folder(parent, name));
     for (const char *entry; (entry = next_entry(dir));)
-        bytes += measure(dirfd(dir), entry);
+        bytes += size_on_disk(dirfd(dir), entry, err);
+    keep_shortage(err, errno);
     return bytes;
 }
 
@@ -102,8 +95,8 @@ static int remove_all(int parent, const char *name)
     return unlinkat(parent, name, dir ? AT_REMOVEDIR : 0);
 }
 
-/* One that has been taken away, or made read-only, or holds a file of somebody else's, is no longer
- * our affair. */
+/* A piece is left alone if it has been taken away or made read-only, or holds a file that is not
+ * ours. */
 static int remove_piece(const struct pieces *p, uint32_t number)
 {
     char name[PIECE_NAME_MAX];
@@ -114,33 +107,34 @@ static int remove_piece(const struct pieces *p, uint32_t number)
     if (dir && access_is_read_only(dirfd(dir)))
         return 0;
     for (const char *entry; (entry = next_entry(dir));)
-        if (!folder_owns(entry) && !folder_is_litter(entry))
+        if (!folder_owns(entry) && !folder_is_desktop_file(entry))
             return 0;
     /* An errno from readdir() means that not all was seen. */
-    if (!dir || errno ||
-        (renameat(p->root, name, p->root, DOOMED_NAME) ? errno != ENOENT
-                                                       : remove_all(p->root, DOOMED_NAME)))
-        return fail_errno("cannot remove %s to stay within the size", name);
-    return 0;
+    bool has_failed = !dir || errno;
+    if (!has_failed && renameat(p->root, name, p->root, REMOVING_NAME) == 0)
+        has_failed = remove_all(p->root, REMOVING_NAME);
+    else if (!has_failed)
+        has_failed = errno != ENOENT;
+    return has_failed ? fail_errno("cannot remove %s to stay within the size", name) : 0;
 }
 
 int pieces_open(struct pieces *p, int root, uint64_t budget)
 {
     *p = (struct pieces){.root = root, .budget = budget, .access = access_private()};
     remove_all(root, NEXT_NAME);
-    remove_all(root, DOOMED_NAME);
+    remove_all(root, REMOVING_NAME);
     scoped(piece_list_free) struct piece_list list = {0};
-    int err = pieces_list(root, &list);
+    int err = pieces_list(root, &list), shortage = 0;
     vec_each (number, &list.numbers) {
         char name[PIECE_NAME_MAX];
         pieces_name(*number, name);
-        struct piece piece = {*number, measure(root, name)};
+        struct piece piece = {*number, size_on_disk(root, name, &shortage)};
         p->older_bytes += piece.bytes;
         p->current.number = *number;
         err = err ?: vec_push(&p->older, piece);
     }
     p->first = p->current.number + 1;
-    return err ?: shortage_check("the earlier pieces");
+    return err ?: fail_reading(shortage, "the earlier pieces");
 }
 
 void pieces_close(struct pieces *p)

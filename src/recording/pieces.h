@@ -1,4 +1,5 @@
-/* A directory of recordings that follow one another, kept within a budget by removing the oldest.
+/* A rotated recording: a directory of pieces, which are recordings that follow one another. It is
+ * kept within a budget of bytes by removing the oldest.
  *
  * A piece is begun under a hidden name and removed under another, so all that can be seen opens. */
 #pragma once
@@ -31,7 +32,7 @@ struct pieces {
     bool is_hidden; /* the current one */
 };
 
-/* Take stock of the pieces that an earlier recording left. Numbers go on from theirs. */
+/* List and measure the pieces that an earlier recording left. Numbers go on from theirs. */
 int pieces_open(struct pieces *pieces, int root, uint64_t budget);
 void pieces_close(struct pieces *pieces);
 
@@ -55,6 +56,3 @@ struct piece_list {
 
 int pieces_list(int root, struct piece_list *list);
 void piece_list_free(struct piece_list *list);
-
-/* False if the directory holds no piece. */
-bool pieces_find_newest(int root, char name[PIECE_NAME_MAX]);

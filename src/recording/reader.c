@@ -81,8 +81,8 @@ static struct path path_of(const struct reader *r, const struct file *file)
     return joined(r->parts.at[file->part].name, file->name);
 }
 
-/* Of the part that was added last. */
-static int measure(const struct reader *r, const char *name, struct file *file)
+/* Fill in `file` for a stream of the part that was added last. */
+static int note_size(const struct reader *r, const char *name, struct file *file)
 {
     struct stat st;
     file->part = r->parts.count - 1;
@@ -98,7 +98,8 @@ static int add_trace(void *context, const char *name)
 {
     struct reader *r = context;
     struct file file;
-    return measure(r, name, &file) ?: vec_push(&r->traces, file);
+    int err = note_size(r, name, &file);
+    return err ?: vec_push(&r->traces, file);
 }
 
 static int add_part(struct reader *r, uint32_t piece)
@@ -120,7 +121,7 @@ static int add_part(struct reader *r, uint32_t piece)
     int err = vec_push(&r->parts, part);
     /* In this order, so that all that these packets use has been defined. */
     err = err ?: streams_visit_traces(folder, add_trace, r);
-    return err ?: measure(r, EVENTS_FILE, &vec_last(&r->parts)->events);
+    return err ?: note_size(r, EVENTS_FILE, &vec_last(&r->parts)->events);
 }
 
 /* A buffer's stream goes on from piece to piece. */
@@ -258,7 +259,7 @@ static int play_file(struct reader *r, const struct file *file, struct pass *pas
             note_missing(r, "its file \"%s\" is cut off at byte %lld", path.text, offset);
         if (result == PACKET_END || result == PACKET_CUT)
             return 0;
-        err = result < 0 ? result : result == PACKET_READ ? play_packet(r, file, &stream, pass) : 0;
+        err = result == PACKET_READ ? play_packet(r, file, &stream, pass) : result;
         if (result == PACKET_CORRUPT || (err == -EBADMSG && pass->trace_consumer))
             return fail(EBADMSG,
                         "%s is corrupt: the packet at byte %lld of \"%s\" is damaged. "
@@ -294,7 +295,7 @@ static int play_part(struct reader *r, const struct part *part, struct pass *pas
                      "%" PRIu64 " events are of kinds that only a newer ownperf knows. Upgrade "
                      "ownperf to see them",
                      pass->layouts->unknown_events);
-    /* These two are all that tells in format 1, whose end lists no files. */
+    /* The end of a recording in format 1 lists no files, so these two are the only signs there. */
     if (part->was_trimmed && pass->has_ended)
         note_missing(r, "`ownperf repair` has trimmed it");
     if (part->version == 1 && pass->has_ended && r->catalog.shapes.count && !r->traces.count &&
@@ -306,20 +307,21 @@ static int play_part(struct reader *r, const struct part *part, struct pass *pas
 int reader_play(struct reader *r, struct consumer *consumer,
                 const struct ownperf_progress *progress)
 {
-    scoped(format1_free) struct format1_upgrade upgrade = {{format1_accept}, consumer};
     if (r->root < 0)
-        return event_log_play(&r->log, &upgrade.consumer);
+        return event_log_play(&r->log, consumer);
     scoped_free struct layouts *layouts = malloc(sizeof *layouts);
     if (!layouts)
         return fail_memory();
     scoped(splice_free) struct splice splice = {{splice_accept}, .to = consumer};
-    upgrade.to = r->parts.count > 1 ? &splice.consumer : consumer;
-    struct pass pass = {&upgrade.consumer, .progress = progress, .layouts = layouts};
+    if (r->parts.count > 1)
+        consumer = &splice.consumer;
+    scoped(format1_free) struct format1_upgrade upgrade = {{format1_accept}, .to = consumer};
+    struct pass pass = {.progress = progress, .layouts = layouts};
     vec_each (part, &r->parts)
         pass.total += (double)part->events.size;
     int err = 0;
     vec_each (part, &r->parts) {
-        upgrade.is_old = part->version == 1;
+        pass.consumer = part->version == 1 ? &upgrade.consumer : consumer;
         splice.is_last_piece = part == vec_last(&r->parts);
         err = err ?: play_part(r, part, &pass);
     }
@@ -341,11 +343,6 @@ int reader_play_traced(struct reader *r, struct trace_consumer *consumer,
 const char *reader_missing(const struct reader *r)
 {
     return *r->missing ? r->missing : NULL;
-}
-
-long reader_format(const struct reader *r)
-{
-    return r->parts.count ? r->parts.at[0].version : FORMAT_VERSION;
 }
 
 bool reader_is_of_pieces(const struct reader *r)

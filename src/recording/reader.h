@@ -29,8 +29,6 @@ int reader_play_traced(struct reader *reader, struct trace_consumer *consumer,
 /* After both kinds of play: how the recording is not whole, apart from a missing end, or NULL. */
 const char *reader_missing(const struct reader *reader);
 
-long reader_format(const struct reader *reader);
-
 /* Whether it was given a directory of pieces. */
 bool reader_is_of_pieces(const struct reader *reader);
 

@@ -1,3 +1,5 @@
+/* Repairing a recording: each stream is trimmed to its last good packet, with what is cut off kept
+ * aside, and missing metadata is written anew. */
 #include <fcntl.h>
 #include <ownperf/recording.h>
 #include <sys/sendfile.h>
@@ -47,7 +49,7 @@ static int ignore(struct trace_consumer *self, const struct traced *event)
 }
 
 /* Learn what the metadata needs. A trace packet is of no use without its definitions. */
-static int study_packet(struct repair *r, struct stream *stream)
+static int check_packet(struct repair *r, struct stream *stream)
 {
     if (stream->class == STREAM_TRACE)
         return stream_play_traced(stream, &r->catalog, &(struct trace_consumer){ignore});
@@ -73,7 +75,7 @@ static int trim(void *context, const char *name)
     int result = stream_open(&stream, r->folder, name, O_RDWR);
     off_t good = 0;
     while (!result && (result = stream_next(&stream)) == PACKET_READ &&
-           !(result = study_packet(r, &stream)))
+           !(result = check_packet(r, &stream)))
         good = stream.offset;
     if (result < 0 && result != -EBADMSG)
         return result;
@@ -112,7 +114,8 @@ static int repair_part(int root, const char *name, const char *path, struct ownp
         return fail(EBUSY, "%s is still being recorded. Repair it once that has ended.", path);
 
     layouts_init(&r.layouts);
-    int err = trim(&r, EVENTS_FILE) ?: streams_visit_traces(r.folder, trim, &r);
+    int err = trim(&r, EVENTS_FILE);
+    err = err ?: streams_visit_traces(r.folder, trim, &r);
     if (!err && !metadata_whole)
         err = rewrite_metadata(&r, version);
     if (done->bytes_trimmed)

@@ -5,7 +5,6 @@
 
 #include "base/error.h"
 #include "base/scope.h"
-#include "base/shortage.h"
 #include "recording/metadata.h"
 
 static bool has_magic(const struct packet_header *header)
@@ -13,15 +12,15 @@ static bool has_magic(const struct packet_header *header)
     return header->magic == CTF_MAGIC && header->ownperf_magic == OWNPERF_MAGIC;
 }
 
-/* The version that the first packet states, or 0 if it is not ours. */
-static long version_in_events(int folder)
+/* The version that the first packet states, or 0 if it is not ours. Keeps a shortage in *err. */
+static long version_in_events(int folder, int *err)
 {
     struct packet_header header;
-    scoped_fd int fd = -1;
-    bool is_read =
-        sought((fd = openat(folder, EVENTS_FILE, O_RDONLY | O_NONBLOCK | O_CLOEXEC)) >= 0 &&
-               read(fd, &header, sizeof header) == sizeof header);
-    return is_read && has_magic(&header) ? header.version : 0;
+    scoped_fd int fd = openat(folder, EVENTS_FILE, O_RDONLY | O_NONBLOCK | O_CLOEXEC);
+    ssize_t size = fd < 0 ? -1 : read(fd, &header, sizeof header);
+    if (size < 0)
+        keep_shortage(err, errno);
+    return size == sizeof header && has_magic(&header) ? header.version : 0;
 }
 
 static int cannot_read(const char *path)
@@ -61,7 +60,7 @@ struct piece_facts {
 };
 
 /* Damage is left for whoever reads the piece to report. */
-static int study_piece(int root, uint32_t number, struct piece_facts *facts)
+static int read_piece_facts(int root, uint32_t number, struct piece_facts *facts)
 {
     char name[PIECE_NAME_MAX], path[PIECE_NAME_MAX + sizeof EVENTS_FILE];
     pieces_name(number, name);
@@ -91,13 +90,13 @@ int recording_first_piece(int root, const struct piece_list *pieces, uint32_t *f
 {
     const uint32_t *number = vec_last(&pieces->numbers);
     struct piece_facts later, earlier;
-    int err = study_piece(root, *number, &later);
+    int err = read_piece_facts(root, *number, &later);
     *first = later.first ?: *number;
     if (err || later.first)
         return err;
     /* Within a run, each piece begins at the nanosecond at which the one before it ends. */
     for (; number > pieces->numbers.at; later = earlier) {
-        err = study_piece(root, *--number, &earlier);
+        err = read_piece_facts(root, *--number, &earlier);
         if (err || (later.begin && earlier.end != later.begin))
             break;
         *first = earlier.first ?: *number;
@@ -109,18 +108,16 @@ int recording_first_piece(int root, const struct piece_list *pieces, uint32_t *f
 
 int recording_open(int root, const char *name, const char *path, long *stated, bool *metadata_whole)
 {
-    shortage_take();
     scoped_fd int folder = openat(root, name, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
     if (folder < 0 || (faccessat(folder, METADATA_FILE, R_OK, 0) && errno == EACCES))
         return cannot_read(path);
 
     long version;
-    enum metadata_state state = metadata_inspect(folder, &version);
+    int state = metadata_inspect(folder, &version), err = state < 0 ? state : 0;
     if (!version)
-        version = version_in_events(folder);
-    int err = shortage_check(path);
+        version = version_in_events(folder, &err);
     if (err)
-        return err;
+        return fail_reading(err, path);
     if (!version)
         return fail(EINVAL, "%s is not an ownperf recording: %s", path,
                     state == METADATA_FOREIGN ? "another program wrote its metadata"
@@ -180,7 +177,7 @@ static int classify_damage(struct stream *stream, off_t from)
 
 /* A packet that seems to run past the end of the file, yet has another after it, has a
  * damaged size. */
-static int classify_overlong(struct stream *stream, size_t left)
+static int classify_too_long(struct stream *stream, size_t left)
 {
     int err = read_at(stream, left, stream->offset);
     if (err)
@@ -207,7 +204,7 @@ int stream_next(struct stream *stream)
         size < sizeof *header || size > PACKET_MAX)
         return classify_damage(stream, stream->offset + offsetof(struct packet_header, begin));
     if (size > left)
-        return classify_overlong(stream, left);
+        return classify_too_long(stream, left);
 
     if ((err = read_at(stream, size, stream->offset)))
         return err;

@@ -1,4 +1,6 @@
-/* Opening a recording and taking checked packets from one of its files. */
+/* Opening a recording, and taking checked packets from one of its streams. The root is the
+ * directory that the user named: either one recording, or the pieces of a rotated one (pieces.h).
+ */
 #pragma once
 
 #include <sys/types.h>

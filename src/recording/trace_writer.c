@@ -47,7 +47,9 @@ int trace_writer_select(struct trace_writer *w, uint32_t *stream, uint32_t pid, 
 {
     if (*stream && *stream == w->selected && pid == w->packet.pid && tid == w->packet.tid)
         return 0;
-    int err = trace_writer_flush(w) ?: *stream ? 0 : find_stream(w, stream, time);
+    int err = trace_writer_flush(w);
+    if (!err && !*stream)
+        err = find_stream(w, stream, time);
     if (err)
         return err;
     w->selected = *stream;

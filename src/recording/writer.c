@@ -22,8 +22,8 @@ enum {
 _Static_assert(PACKET_TARGET + EVENT_MAX <= PACKET_MAX, "any event fits an unfinished packet");
 
 struct trace_file {
-    off_t whole;
-    uint64_t discarded, discarded_before; /* this piece */
+    off_t whole;                          /* bytes of whole packets in the file */
+    uint64_t discarded, discarded_before; /* losses so far, and up to this piece */
 };
 
 struct writer {
@@ -47,7 +47,7 @@ struct writer {
     uint8_t packet[PACKET_MAX];
 };
 
-/* A recording that never starts costs none of the earlier pieces. */
+/* No earlier piece is removed for a recording that has not yet started. */
 static int make_room(struct writer *w, uint64_t bytes)
 {
     if (!w->in_pieces || !w->folder.committed || !pieces_make_room(&w->pieces, bytes))
@@ -124,11 +124,6 @@ static int add_to_packet(struct writer *w, struct event event)
     w->last = event.time;
     if (event.kind == EVENT_LOST && counts_as_discarded(&event.lost))
         w->discarded += event.lost.count;
-    /* TRANSITIONAL */
-    if (event.kind == EVENT_SYSCALLS_LOST)
-        w->discarded += event.lost.count;
-    if (event.kind == EVENT_TRACE_LOST && !event.trace_lost.tid)
-        w->discarded += event.trace_lost.count;
     w->used += event_encode(&event, w->packet + w->used);
     return 0;
 }
@@ -189,7 +184,7 @@ static int list_files(struct writer *w)
 static int accept_event(struct consumer *self, const struct event *event)
 {
     struct writer *w = (struct writer *)self;
-    /* Each piece is told of all shapes again. */
+    /* Each piece defines all shapes again. */
     bool is_new =
         event->kind == EVENT_TRACEPOINT && !catalog_find(&w->catalog, event->tracepoint.id);
     int err = is_new ? catalog_add(&w->catalog, event) : 0;
@@ -204,7 +199,7 @@ static int accept_event(struct consumer *self, const struct event *event)
 }
 
 /* The old file and the new are both there for a moment. */
-static int describe(struct writer *w)
+static int update_metadata(struct writer *w)
 {
     struct stat st;
     size_t more = (w->catalog.shapes.count - w->described) * SHAPE_GUESS;
@@ -215,23 +210,19 @@ static int describe(struct writer *w)
     if ((err = metadata_write(w->directory, &metadata)))
         return fail(-err, "%s: %s", w->folder.path, ownperf_error());
     w->described = w->catalog.shapes.count;
+    /* The piece already counts the old file, unless it has only just begun. */
+    size_t counted = w->fd >= 0 ? w->metadata_bytes : 0;
     if (fstatat(w->directory, METADATA_FILE, &st, 0) == 0)
         w->metadata_bytes = st.st_size + PIECE_FILE_COST;
-    return 0;
-}
-
-static int describe_and_count(struct writer *w, size_t counted)
-{
-    int err = describe(w);
     w->pieces.current.bytes += w->metadata_bytes - counted;
-    return err;
+    return 0;
 }
 
 static int create_files(struct writer *w)
 {
     w->begin = w->last;
     w->epoch_offset = (int64_t)(clock_read(CLOCK_REALTIME) - clock_now());
-    int err = describe_and_count(w, 0);
+    int err = update_metadata(w);
     if (err)
         return err;
     w->fd =
@@ -253,7 +244,9 @@ static void close_files(struct writer *w)
 int writer_next_piece(struct writer *w)
 {
     /* So that a reader can tell when the pieces after this one are missing. */
-    int err = w->fd < 0 ? 0 : write_event(w, (struct event){EVENT_CONTINUED}) ?: write_packet(w);
+    int err = 0;
+    if (w->fd >= 0)
+        err = write_event(w, (struct event){EVENT_CONTINUED}) ?: write_packet(w);
     if (err)
         return err;
     close_files(w);
@@ -289,7 +282,9 @@ static struct writer *writer_new(bool writes, bool in_pieces)
 int writer_open(const char *path, struct writer **writer)
 {
     struct writer *w = writer_new(path, false);
-    int err = !w ? fail_memory() : path ? folder_create(&w->folder, path, false) : 0;
+    int err = w ? 0 : fail_memory();
+    if (!err && path)
+        err = folder_create(&w->folder, path, false);
     if (!err && path) {
         w->directory = w->folder.fd;
         err = create_files(w);
@@ -303,9 +298,9 @@ int writer_open(const char *path, struct writer **writer)
 int writer_open_pieces(const char *path, uint64_t budget, struct writer **writer)
 {
     struct writer *w = writer_new(true, true);
-    int err = !w ? fail_memory()
-                 : folder_create(&w->folder, path, true)
-                       ?: pieces_open(&w->pieces, w->folder.fd, budget) ?: writer_next_piece(w);
+    int err = w ? folder_create(&w->folder, path, true) : fail_memory();
+    err = err ?: pieces_open(&w->pieces, w->folder.fd, budget);
+    err = err ?: writer_next_piece(w);
     if (err)
         writer_close(take_ptr(w));
     *writer = w;
@@ -336,9 +331,9 @@ void writer_watch(struct writer *writer, struct trace_watcher *watcher)
 /* The file is opened each time, since the descriptors may be the traced program's own. */
 static int write_trace(struct writer *w, uint32_t number, uint8_t *packet, size_t size)
 {
-    int err = w->described == w->catalog.shapes.count
-                  ? 0
-                  : describe_and_count(w, w->metadata_bytes) ?: flush(&w->consumer);
+    int err = 0;
+    if (w->described != w->catalog.shapes.count)
+        err = update_metadata(w) ?: flush(&w->consumer);
     while (!err && w->traces.count <= number)
         err = vec_push(&w->traces, (struct trace_file){0});
     if (err)
@@ -359,8 +354,10 @@ static int write_trace(struct writer *w, uint32_t number, uint8_t *packet, size_
     start->header.discarded -= file->discarded_before;
     empty.header.discarded = 0;
     empty.header.end = empty.header.begin;
-    return (file->whole ? 0 : append(w, fd, &file->whole, (uint8_t *)&empty, sizeof empty))
-               ?: append(w, fd, &file->whole, packet, size);
+    /* Readers count losses from one packet to the next, so a file's first is empty. */
+    if (!file->whole)
+        err = append(w, fd, &file->whole, (uint8_t *)&empty, sizeof empty);
+    return err ?: append(w, fd, &file->whole, packet, size);
 }
 
 int writer_append_trace(struct writer *w, uint32_t number, uint8_t *packet, size_t size)

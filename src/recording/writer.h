@@ -21,7 +21,7 @@ int writer_folder(const struct writer *writer);
 /* The shapes that it has been given. */
 const struct catalog *writer_catalog(const struct writer *writer);
 
-/* Told of each packet of traced events once it is written. Embed one. */
+/* It is given each packet of traced events once that is written. Embed one. */
 struct trace_watcher {
     int (*accept)(struct trace_watcher *self, const struct stream *packet,
                   const struct catalog *catalog);

@@ -1,8 +1,8 @@
 #include "fuzz/collecting.h"
 
-#include "analysis/profile.h"
 #include "collect/providers/list.h"
 #include "os/clock.h"
+#include "session/live/live_profile.h"
 
 struct collecting collecting_begin(void)
 {
@@ -50,7 +50,7 @@ void seed_sample(uint8_t tag, uint64_t address)
 
 bool collecting_has_function(const struct collecting *c, const char *name)
 {
-    vec_each (symbol, &c->profile->symbols)
+    vec_each (symbol, &c->profile->code.symbols)
         if (!strcmp(symbol->name, name))
             return true;
     return false;

@@ -95,7 +95,7 @@ static bool run(struct cursor input)
         publish(&timer, &ch);
     drain(&timer);
 
-    bool sampled = c.profile->all.samples == 3;
+    bool sampled = c.profile->totals.all.samples == 3;
     collecting_end(&c);
     timer.host.session = NULL;
     host_close(&timer.host);

@@ -142,7 +142,7 @@ static bool run(struct cursor input)
     struct ownperf_profile *p;
     record(input);
     OK(ownperf_profile_load("recording", NULL, &p));
-    bool whole = p->traces.events == 6 && !p->traces.lost && !p->unsampled.count;
+    bool whole = p->traces.events == 6 && !p->traces.lost && !p->caveats.unsampled.count;
     ownperf_profile_free(p);
     remove_tree("recording");
     return whole;

@@ -60,7 +60,7 @@ static void add_run(struct ownperf_comparison *c, enum side side, struct times t
     double added = side == NEW ? more / 100 : 0, harmonic = 0;
     struct diff_run run = {
         .totals = {1e9 * times.cpu * (1 + added), 1e9 * times.elapsed * (1 + added), NAN, NAN, NAN},
-        .is_time = true,
+        .measure = {.kind = UNIT_IS_TIME},
         .is_sampling = function_count > 0,
         .is_whole_command = true};
     for (uint32_t i = 1; i <= function_count; i++)

@@ -1,8 +1,8 @@
 /* Taps that join and leave at random get each sample under its own stack, however often the
  * collector's numbers are forgotten, and thinned samples keep every thread's share. */
 #include "session/fanout.h"
-#include "analysis/profile.h"
 #include "base/scope.h"
+#include "session/live/live_profile.h"
 #include "support/check.h"
 
 enum {
@@ -40,8 +40,8 @@ static void emit_sample(void)
 // NOLINTNEXTLINE(misc-no-recursion)
 static uint64_t spell(const struct ownperf_profile *p, uint32_t stack)
 {
-    const struct profile_stack *s = &p->stacks.at[stack];
-    return stack ? spell(p, s->parent) * FUNCTIONS + p->frames.at[s->frame].address : 1;
+    const struct profile_stack *s = &p->code.stacks.at[stack];
+    return stack ? spell(p, s->parent) * FUNCTIONS + p->code.frames.at[s->frame].address : 1;
 }
 
 static struct listener {
@@ -62,9 +62,9 @@ static void leave(struct listener *l)
 {
     fanout_leave(&fanout, &l->subscriber);
     struct ownperf_profile *p = take_ptr(l->profile);
-    CHECK(!l->subscriber.out.error && p->ended && !p->lost);
-    CHECK_EQ(p->all.samples, l->expected);
-    CHECK_EQ(p->processes.count, 2);
+    CHECK(!l->subscriber.out.error && p->origin.ended && !p->totals.lost);
+    CHECK_EQ(p->totals.all.samples, l->expected);
+    CHECK_EQ(p->tasks.processes.count, 2);
     vec_each (tally, &p->tallies)
         CHECK_EQ(tally->amount.weight / tally->amount.samples, spell(p, tally->stack));
     ownperf_profile_free(p);
@@ -105,8 +105,8 @@ static void thin_in_lockstep(void)
         EMIT(&c->out, EVENT_SAMPLE, .sample = {1 + i % 2, stack, PERIOD});
     }
     fanout_leave(&fanout, &l->subscriber);
-    CHECK_EQ(l->profile->all.samples, 10000);
-    CHECK_EQ(l->profile->all.weight, 20000LL * PERIOD);
+    CHECK_EQ(l->profile->totals.all.samples, 10000);
+    CHECK_EQ(l->profile->totals.all.weight, 20000LL * PERIOD);
     CHECK(labs((long)l->profile->tallies.at[0].amount.samples - 5000) < 300);
     ownperf_profile_free(l->profile);
 }

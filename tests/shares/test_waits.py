@@ -4,6 +4,7 @@ import re
 
 import pytest
 from support import run
+from support.profiler import threads_in
 
 
 def intervals():
@@ -36,7 +37,7 @@ def test_a_span_gets_only_its_own_waits(using, loads, engine):
     if engine != "perf":
         return
 
-    (thread,) = report["threads"]
+    (thread,) = threads_in(report)
     for state in ("blocked_seconds", "preempted_seconds"):
         assert thread["sampled"][state] == pytest.approx(thread["exact"][state], abs=1e-3)
     stacks = profiler.stacks(rows=True)

@@ -46,17 +46,19 @@ def fields_by_kind(recording):
 def test_kinds_of_event_only_gain_fields_at_their_ends(fresh, stored):
     old, new = fields_by_kind(stored / "recording"), fields_by_kind(fresh)
     assert len(old) >= 43
+    old = {kind: fields for kind, fields in old.items()
+           if re.search(r":(\w+)", kind)[1] not in ONLY_IN_FORMAT_1}
     assert {kind: new[kind][:len(fields)] for kind, fields in old.items()} == old
 
 
 def test_the_sample_holds_every_kind_of_event_and_field(fresh):
     kinds = {name: number for number, name in re.findall(
-        r'^[A-Z_]+\((\d+), EVENT_\w+, "(\w+)"', (ROOT / "src/events/kinds.h").read_text(), re.M)}
+        r'^[A-Z_]+\((\d+), EVENT_\w+, "(\w+)"', (ROOT / "src/events/kinds.h").read_text(), re.M)
+        if name not in ONLY_IN_FORMAT_1}
     metadata = (fresh / "metadata").read_text()
     assert dict(re.findall(r'"ownperf:(\w+)"; id = (\d+)', metadata)) == kinds
     assert {name for name, _ in by_babeltrace(fresh)} == {
-        "every.type", "request:begin", "request:end", "cost",
-        *(f"ownperf:{kind}" for kind in kinds.keys() - ONLY_IN_FORMAT_1)}
+        "every.type", "request:begin", "request:end", "cost", *(f"ownperf:{k}" for k in kinds)}
 
     types = re.findall(r'\[OWNPERF_INLINE_\w+\] = \{"(\w+)"',
                        (ROOT / "src/events/tracepoint.c").read_text())

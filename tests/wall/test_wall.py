@@ -7,13 +7,13 @@ from pathlib import Path
 
 import pytest
 from support import UNPRIVILEGED, run
-from support.profiler import wait_until
+from support.profiler import processes_in, threads_in, wait_until
 
 WALL = ["--wall"]
 
 
 def thread(report, name):
-    (found,) = [row for row in report["threads"] if row["name"] == name]
+    (found,) = [row for row in threads_in(report) if row["name"] == name]
     return found
 
 
@@ -36,6 +36,7 @@ def assert_seventy(report, measured, build):
     assert report["wall"]["inferred"] > 0 or build != "O0"
 
 
+@pytest.mark.timing
 @pytest.mark.parametrize("build", ["O0", "O2"])
 def test_a_thread_that_sleeps_seventy_percent(profiler, naps, build):
     measured = json.loads(profiler.record(naps(build), "seventy", 15, flags=WALL).stdout)
@@ -111,7 +112,7 @@ def test_attaching_finds_threads_already_asleep(using, naps, engine):
     else:
         place = ["in_buffer", "middle", "outer"]
     assert blocked_ms(report, *place) > 500 * report["elapsed_seconds"]
-    assert "ownperf-attach" not in [row["name"] for row in report["threads"]]
+    assert "ownperf-attach" not in [row["name"] for row in threads_in(report)]
 
 
 def test_pieces_keep_a_sleeping_thread_and_drop_an_ended_one(using, naps):
@@ -120,13 +121,13 @@ def test_pieces_keep_a_sleeping_thread_and_drop_an_ended_one(using, naps):
 
     def exact_sleepers(report):
         throughout = pytest.approx(report["elapsed_seconds"], rel=0.01)
-        return [row["name"] for row in report["threads"]
+        return [row["name"] for row in threads_in(report)
                 if row["exact"] and row["exact"]["blocked_seconds"] == throughout]
 
     def has_settled():
         done = pieces()[:-1]
         report = profiler.report("--no-debug-info", done[-1]) if done else {"threads": []}
-        return len(report["threads"]) == 1 and exact_sleepers(report) == ["naps-O2"]
+        return len(threads_in(report)) == 1 and exact_sleepers(report) == ["naps-O2"]
 
     profiler = using("perf")
     with profiler.start("--wall", "--trace", "*", "--rotate", "100ms", "--", naps(), "outlives", 0,
@@ -150,20 +151,23 @@ def test_a_dead_frame_above_a_zero_is_no_root(using):
     assert "[truncated]" in roots and "runtime.futexwakeup" not in roots
 
 
+@pytest.mark.timing
 def test_a_crowd_is_never_woken_and_one_that_moves_is_noticed(profiler, naps):
     result = profiler.record(naps(), "crowd", 100, flags=["--wall", "-F", "100"])
     measured, report = json.loads(result.stdout.splitlines()[-1]), profiler.report()
     assert measured["woken"] == 0
     assert blocked_ms(report, "first_sleep") > 0.7 * 100 * measured["all"]
     assert blocked_ms(report, "second_sleep") == pytest.approx(measured["second"], rel=0.5)
-    # A long sleep is one sample a second, and not one a tick.
-    assert report["wall"]["samples"] < 100 * (10 + 2 * report["elapsed_seconds"])
+    # A long sleep is one sample a second, and not one a tick. A wait for a CPU is one a tick.
+    queued = 100 * report["wall"]["sampled"]["preempted_seconds"]
+    assert report["wall"]["samples"] - queued < 100 * (10 + 2 * report["elapsed_seconds"])
 
 
+@pytest.mark.timing
 def test_preempted_is_told_from_blocked(profiler, naps):
     lines = profiler.record(naps(), "rivals", 150, flags=WALL).stdout.splitlines()
     queued = sum(m["elapsed"] - m["cpu"] for m in map(json.loads, lines)) / 1000
-    rivals = [row for row in profiler.report()["threads"] if row["name"] == "rival"]
+    rivals = [row for row in threads_in(profiler.report()) if row["name"] == "rival"]
     for source in ["sampled", "exact"] if profiler.engine == "perf" else ["sampled"]:
         # What follows the last tick that sees a thread is in no sample.
         least = queued / 2 if source == "exact" else queued / 5
@@ -217,10 +221,10 @@ def test_reports_and_exports_keep_the_two_apart(using, naps):
     assert blocked_ms(labelled, "await_network") < measured["network"] / 4
 
     # The shell waits from start to end in one sample, of which the filter keeps its part.
-    (child,) = [row for row in report["processes"] if row["name"] == "naps-O2"]
+    (child,) = [row for row in processes_in(report) if row["name"] == "naps-O2"]
     middle = child["start_seconds"] + child["elapsed_seconds"] / 2
     part = profiler.report("--from", f"{middle:.3f}", "--to", f"{middle + 0.05:.3f}")
-    assert 0 < max(row["sampled"]["blocked_seconds"] for row in part["threads"]) < 0.06
+    assert 0 < max(row["sampled"]["blocked_seconds"] for row in threads_in(part)) < 0.06
 
 
 def test_tracing_records_switches_and_plain_sampling_does_not(using, naps):
@@ -249,7 +253,7 @@ def test_stacks_are_read_where_process_vm_readv_is_denied(using, naps, programs)
 def test_threads_limits_the_waits_too(using, naps):
     profiler = using("timer")
     profiler.record(naps(), "seventy", 8, flags=["--wall", "--threads", "server"])
-    assert [row["name"] for row in profiler.report()["threads"]] == ["server"]
+    assert [row["name"] for row in threads_in(profiler.report())] == ["server"]
 
 
 @pytest.mark.parametrize("flags, message", [(["-e", "page-faults"], "Leave out the event"),

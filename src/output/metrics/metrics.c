@@ -78,16 +78,6 @@ static int add_event(struct metrics *m, const struct event *e)
         if (e->lost.what < LOSS_KIND_COUNT)
             m->lost[e->lost.what] += e->lost.count;
         return 0;
-    case EVENT_DETAIL_LOST:
-        m->lost[LOSS_OF_DETAILS] += e->lost.count;
-        return 0;
-    case EVENT_TRACE_LOST:
-        m->lost[e->trace_lost.overwritten ? LOSS_BY_OVERWRITING : LOSS_OF_TRACED] +=
-            e->trace_lost.count;
-        return 0;
-    case EVENT_SYSCALLS_LOST:
-        m->lost[LOSS_OF_SYSCALLS] += e->lost.count;
-        return 0;
     case EVENT_UNSAMPLED:
         m->unsampled++;
         return 0;

@@ -1,4 +1,5 @@
-/* A profile that is being taken: a subscriber whose events are kept, to be added up when it stops.
+/* The handle of a profile. It holds a result (analysis/profile.h) and, until it is stopped, a live
+ * profile: a subscriber to a recording, whose events are kept in a log to be added up at the end.
  */
 #pragma once
 
@@ -19,6 +20,9 @@ struct live_profile {
 
     struct periods *periods; /* in continuous mode */
 };
+
+/* A handle with an empty result, to be freed by ownperf_profile_free() even if this fails. */
+int profile_new(struct ownperf_profile **profile);
 
 /* Make an empty profile the sum of `log`, which it takes over. */
 int live_profile_add_up(const struct live_profile *live, struct event_log *log,

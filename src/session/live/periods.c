@@ -40,8 +40,9 @@ static int add_up(void *argument)
     return live_profile_add_up(periods->live, &periods->finished, periods->next);
 }
 
-/* This thread is among the program's descriptors, for `deliver`, and so must open no file. */
-static int add_up_apart(struct periods *periods)
+/* For the sake of `deliver`, this thread shares the program's descriptors. So files must be opened
+ * by a worker, which has its own. */
+static int add_up_on_worker(struct periods *periods)
 {
     struct worker worker = {.kept_fd = -1};
     int err = worker_start(&worker, add_up, periods);
@@ -49,13 +50,14 @@ static int add_up_apart(struct periods *periods)
     return err;
 }
 
-static bool hand_over(struct periods *periods)
+static bool deliver_next(struct periods *periods)
 {
     struct live_profile *live = periods->live;
     if (recorder_call(live->recording, renew, periods))
         return false;
 
-    int err = profile_new(&periods->next) ?: add_up_apart(periods);
+    int err = profile_new(&periods->next);
+    err = err ?: add_up_on_worker(periods);
     struct ownperf_profile *p = take_ptr(periods->next);
     if (output_failed(&periods->failure, err))
         ownperf_profile_free(p);
@@ -86,7 +88,7 @@ static void *run(void *argument)
     if (period > INT64_MAX)
         period = INT64_MAX;
     /* After a slow delivery the next profile is longer, and ends where a period does. */
-    for (uint64_t end = start + period; wait_until(periods, end) && hand_over(periods);)
+    for (uint64_t end = start + period; wait_until(periods, end) && deliver_next(periods);)
         end = start + ((clock_read(CLOCK_MONOTONIC) - start) / period + 1) * period;
     if (!periods->live) {
         running = NULL;

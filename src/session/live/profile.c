@@ -1,4 +1,4 @@
-/* Starting and stopping a profile. */
+/* The life of a profile's handle: loading or starting it, stopping it, and freeing it. */
 #include <inttypes.h>
 
 #include "base/options.h"
@@ -12,6 +12,39 @@ enum {
 };
 
 #define PERIOD_MIN (10 * NS_PER_MS)
+
+/* The public pointer is to the result, which is all that the functions that read a profile see. */
+struct profile_handle {
+    struct ownperf_profile result;
+    struct live_profile *live; /* NULL unless it is being taken */
+};
+
+static struct profile_handle *handle_of(struct ownperf_profile *profile)
+{
+    return (struct profile_handle *)profile;
+}
+
+int profile_new(struct ownperf_profile **profile)
+{
+    struct profile_handle *handle = calloc(1, sizeof *handle);
+    *profile = handle ? &handle->result : NULL;
+    return handle ? profile_init(*profile) : fail_memory();
+}
+
+int ownperf_profile_load(const char *directory, const struct ownperf_load_options *options,
+                         struct ownperf_profile **profile)
+{
+    struct ownperf_load_options o;
+    struct ownperf_profile *p = NULL;
+    int err = options_copy(&o, sizeof o, options);
+    err = err ?: profile_new(&p);
+    err = err ?: reader_open(directory, &p->reader);
+    err = err ?: profile_fill(p, directory, &o);
+    if (err)
+        ownperf_profile_free(take_ptr(p));
+    *profile = p;
+    return err;
+}
 
 static int keep_event(struct consumer *self, const struct event *e)
 {
@@ -37,9 +70,10 @@ int live_profile_add_up(const struct live_profile *live, struct event_log *log,
     struct ownperf_load_options options = {sizeof options};
     if (!(live->options.flags & OWNPERF_PROFILE_DEBUG_INFO))
         options.flags = OWNPERF_LOAD_NO_DEBUG_INFO;
-    int err = reader_adopt(log, &p->reader)
-                  ?: (live->title ? profile_keep_text(p, &p->origin.title, live->title) : 0)
-                  ?: profile_fill(p, "the profile", &options);
+    int err = reader_adopt(log, &p->reader);
+    if (!err && live->title)
+        err = profile_keep_text(p, &p->origin.title, live->title);
+    err = err ?: profile_fill(p, "the profile", &options);
     p->unusable = err ? "it could not be finished when it was stopped" : NULL;
     return err;
 }
@@ -124,7 +158,7 @@ static void leave(struct live_profile *live)
 }
 
 /* In a forked child it may have been in the middle of a change, and is left as it is. */
-static void abandon(struct live_profile *live)
+static void free_live(struct live_profile *live)
 {
     if (live->pid != getpid())
         return;
@@ -141,10 +175,9 @@ static void abandon(struct live_profile *live)
 static int begin(struct ownperf_profile *p, const char *title,
                  const struct ownperf_profile_options *options)
 {
-    struct live_profile *live = p->live = calloc(1, sizeof *live);
+    struct live_profile *live = handle_of(p)->live = calloc(1, sizeof *live);
     if (!live)
         return fail_memory();
-    p->abandon = abandon;
     p->unusable = "it is still being taken. Call ownperf_profile_stop() first.";
     live->consumer.accept = keep_event;
     live->pid = getpid();
@@ -152,10 +185,11 @@ static int begin(struct ownperf_profile *p, const char *title,
     live->subscriber.samples_only = true;
     if (title && *title && !(live->title = strdup(title)))
         return fail_memory();
-    return options_copy(&live->options, sizeof live->options, options)
-               ?: check_options(&live->options)
-               ?: (live->options.recording ? join_given(live) : join_own(live))
-               ?: live->options.period ? periods_start(live) : 0;
+    int err = options_copy(&live->options, sizeof live->options, options);
+    err = err ?: check_options(&live->options);
+    if (!err)
+        err = live->options.recording ? join_given(live) : join_own(live);
+    return err || !live->options.period ? err : periods_start(live);
 }
 
 int ownperf_profile_start(const char *title, const struct ownperf_profile_options *options,
@@ -164,7 +198,8 @@ int ownperf_profile_start(const char *title, const struct ownperf_profile_option
     int cancellation;
     struct ownperf_profile *p = NULL;
     pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancellation);
-    int err = profile_new(&p) ?: begin(p, title, options);
+    int err = profile_new(&p);
+    err = err ?: begin(p, title, options);
     if (err)
         ownperf_profile_free(take_ptr(p));
     *profile = p;
@@ -186,21 +221,32 @@ static int end(struct ownperf_profile *p, struct live_profile *live)
 
 int ownperf_profile_stop(struct ownperf_profile *p)
 {
-    if (!p || !p->live)
+    struct live_profile *live = p ? handle_of(p)->live : NULL;
+    if (!live)
         return 0;
-    if (p->live->pid != getpid())
+    if (live->pid != getpid())
         return fail(ECHILD,
                     "the profile belongs to process %d, which started it. Free it, and "
                     "start another.",
-                    p->live->pid);
-    if (periods_is_caller(p->live))
+                    live->pid);
+    if (periods_is_caller(live))
         return fail(EDEADLK, "a profile cannot be stopped by its own `deliver`");
 
     int cancellation;
     pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancellation);
-    struct live_profile *live = take_ptr(p->live);
+    handle_of(p)->live = NULL;
     int err = end(p, live);
-    abandon(live);
+    free_live(live);
     pthread_setcancelstate(cancellation, NULL);
     return err;
+}
+
+void ownperf_profile_free(struct ownperf_profile *p)
+{
+    if (!p)
+        return;
+    if (handle_of(p)->live)
+        free_live(handle_of(p)->live);
+    profile_release(p);
+    free(handle_of(p));
 }

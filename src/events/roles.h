@@ -1,3 +1,0 @@
-#pragma once
-
-#include "events/schema.h" /* TRANSITIONAL */
