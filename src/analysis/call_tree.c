@@ -3,6 +3,8 @@
  * from the root down, so that a branch which is too light costs no memory. */
 #include "analysis/call_tree.h"
 
+#include <string.h>
+
 #include "base/error.h"
 #include "base/scope.h"
 
@@ -140,8 +142,13 @@ static int add_node(struct merge *m, struct pending node)
         err = add_callees(m, m->positions.at[node.first + i]);
     if (err)
         return err;
-    qsort(m->positions.at + first, m->positions.count - first, sizeof *m->positions.at,
-          compare_positions);
+    /* Keep only the positions of pending nodes, or deep recursion would pile up all of them. */
+    size_t count = m->positions.count - first;
+    size_t kept = m->pending.count ? vec_last(&m->pending)->positions_in_use : 0;
+    memmove(m->positions.at + kept, m->positions.at + first, count * sizeof *m->positions.at);
+    first = kept;
+    m->positions.count = first + count;
+    qsort(m->positions.at + first, count, sizeof *m->positions.at, compare_positions);
 
     while (!err && first < m->positions.count) {
         struct pending child = gather_child(m, node.call.depth + 1, first);

@@ -47,6 +47,8 @@ static int on_frame(struct profile_code *code, const struct event_frame *e)
 {
     if (e->id != code->frames.count || !is_defined(&code->symbols, e->function))
         return -EBADMSG;
+    if (e->id >> FRAME_BITS)
+        return fail(EFBIG, "it has too many frames to read at once: name one of its pieces");
     return vec_push(&code->frames, (struct profile_frame){e->function, .address = e->address});
 }
 

@@ -52,11 +52,17 @@ struct profile_frame {
     const char *file; /* may be NULL */
 };
 
+enum {
+    FRAME_BITS = 27
+};
+
+/* There is one for each frame of each distinct stack, so their size decides a profile's. */
 struct profile_stack {
-    uint32_t parent, frame;
-    bool truncated;
-    bool uncovered; /* it is of CPU time that no sample covers */
-    uint8_t state;  /* enum run_state: RUN_ON_CPU, unless it is the stack of a wait */
+    uint32_t parent;
+    unsigned frame : FRAME_BITS;
+    bool truncated : 1;
+    bool uncovered : 1; /* it is of CPU time that no sample covers */
+    unsigned state : 3; /* enum run_state: RUN_ON_CPU, unless it is the stack of a wait */
 };
 
 /* Entries refer to each other by index, and index 0 of each table stands for none. Symbols, frames

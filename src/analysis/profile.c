@@ -167,11 +167,11 @@ static int read_events(struct ownperf_profile *p, const char *directory,
     if (p->filter.from > p->end - p->begin)
         return fail(ERANGE, "the time range starts after the recording's end, at %.3f s",
                     (double)(p->end - p->begin) / 1e9);
-    if (traces_adopt_threads(p) || samples_finish(p))
-        return -ENOMEM;
+    err = traces_adopt_threads(p);
+    err = err ?: samples_finish(p);
     finish_totals(p);
     p->origin.is_one_piece = p->origin.first_piece && !reader_is_of_pieces(p->reader);
-    return 0;
+    return err;
 }
 
 int profile_fill(struct ownperf_profile *p, const char *directory,

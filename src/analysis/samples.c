@@ -159,10 +159,11 @@ static int add_wait_stacks(struct ownperf_profile *p)
     struct profile_code *code = &p->code;
     const struct map *places = &p->sample_index.wait_stack_places;
     uint32_t blocked = code->frames.count, preempted = blocked + 1, first = code->stacks.count;
-    if (code_add_marker(code, &p->strings, OFF_CPU_NAME) ||
-        code_add_marker(code, &p->strings, PREEMPTED_NAME) ||
-        vec_reserve(&code->stacks, first + places->count))
-        return -ENOMEM;
+    int err = code_add_marker(code, &p->strings, OFF_CPU_NAME);
+    err = err ?: code_add_marker(code, &p->strings, PREEMPTED_NAME);
+    err = err ?: vec_reserve(&code->stacks, first + places->count);
+    if (err)
+        return err;
 
     for (const struct map_slot *slot = places->slots; slot < places->slots + places->size; slot++) {
         uint32_t parent = slot->key >> 32, state = (uint32_t)slot->key;

@@ -64,14 +64,26 @@ struct translation {
 
 static uint32_t own_number(const struct translation *t, enum numbered what, uint32_t number)
 {
-    return map_get(&t->numbering->own, map_pair(what, number));
+    uint32_t index = number - t->definitions->of[what].forgotten - 1;
+    return index < t->numbering->own[what].count ? t->numbering->own[what].at[index] : 0;
 }
 
 static uint32_t next_number(const struct translation *t, enum numbered what, uint32_t number)
 {
-    uint32_t own = ++t->numbering->counts[what];
-    output_failed(t->out, map_put(&t->numbering->own, map_pair(what, number), own));
-    return own;
+    const struct defined *of = &t->definitions->of[what];
+    __auto_type own = &t->numbering->own[what];
+    uint32_t next = ++t->numbering->counts[what];
+    if (output_failed(t->out, vec_reserve(own, of->all.count)))
+        return next;
+    while (own->count < of->all.count)
+        own->at[own->count++] = 0;
+    return own->at[number - of->forgotten - 1] = next;
+}
+
+void numbering_forget(struct numbering *numbering)
+{
+    for (int what = 0; what < NUMBERED_KINDS; what++)
+        vec_free(&numbering->own[what]);
 }
 
 static uint32_t translate(const struct translation *t, enum numbered what, uint32_t number);

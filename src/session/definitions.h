@@ -30,9 +30,12 @@ struct definitions {
 
 /* One consumer's numbers. A zeroed one is empty. */
 struct numbering {
-    struct map own; /* by the kind and the collector's number */
+    VEC(uint32_t) own[NUMBERED_KINDS]; /* beside `all` of the definitions; 0: not yet sent */
     uint32_t counts[NUMBERED_KINDS];
 };
+
+/* When the definitions are forgotten, or the consumer leaves. Its counts go on. */
+void numbering_forget(struct numbering *numbering);
 
 /* Take an event that defines or amends. */
 int definitions_add(struct definitions *definitions, const struct event *event);

@@ -251,7 +251,7 @@ void fanout_forget_definitions(struct fanout *fanout)
     struct subscriber *s;
     definitions_forget(&fanout->definitions);
     LIST_FOREACH (s, &fanout->subscribers, link)
-        map_clear(&s->numbering.own);
+        numbering_forget(&s->numbering);
     fanout->resets++;
 }
 
@@ -326,7 +326,7 @@ void fanout_leave(struct fanout *fanout, struct subscriber *s)
 
     LIST_REMOVE(s, link);
     s->joined = false;
-    map_free(&s->numbering.own);
+    numbering_forget(&s->numbering);
     map_free(&s->time_before);
     map_free(&s->threads);
     s->numbering = (struct numbering){0};
