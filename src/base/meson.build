@@ -5,5 +5,5 @@ if not get_option('command')
 endif
 
 full_sources += files(
-  'intern.c', 'map.c', 'memory_stream.c', 'output_file.c', 'shortage.c', 'text.c', 'vec.c')
+  'intern.c', 'map.c', 'memory_stream.c', 'output_file.c', 'text.c', 'vec.c')
 full_deps += [dependency('zlib'), cc.find_library('unistring', has_headers: 'unistr.h')]
