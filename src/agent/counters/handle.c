@@ -4,7 +4,6 @@
 #include <string.h>
 #include <sys/mman.h>
 
-#include "agent/counters/regions.h"
 #include "base/error.h"
 #include "base/options.h"
 #include "os/fork.h"

@@ -72,3 +72,12 @@ static inline struct counters_thread *counters_this_thread(const struct ownperf_
     scoped(counters_unlock) __attribute__((unused)) int locked_ = counters_lock()
 int counters_lock(void);
 void counters_unlock(const int *state);
+
+/* regions.c: each of these needs that lock. */
+
+/* The thread has ended. Its rows stay. */
+void regions_leave(struct counters_thread *thread);
+
+/* Once every thread has left: drop the rows, or the regions too. */
+void regions_clear(struct ownperf_counters *counters);
+void regions_free(struct ownperf_counters *counters);

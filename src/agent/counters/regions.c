@@ -1,10 +1,10 @@
-#include "agent/counters/regions.h"
-
+/* Regions: named stretches of a program, each with a tally of its counters for every thread. */
 #include <ownperf/regions.h>
 #include <sched.h>
 #include <string.h>
 #include <sys/param.h>
 
+#include "agent/counters/handle.h"
 #include "base/error.h"
 
 enum {

@@ -1,2 +1,2 @@
-core_sources += files('code.c', 'frames.c', 'journal.c', 'labels.c', 'file.c', 'requests.c')
+core_sources += files('code.c', 'journal.c', 'labels.c', 'file.c', 'requests.c')
 stateless_sources += files('ranges.c')

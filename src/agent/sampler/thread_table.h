@@ -40,8 +40,8 @@ struct sampled_thread *thread_table_next(const struct thread_table *table,
                                          const struct sampled_thread *previous);
 
 /* The loop's body may remove the current thread. */
-#define EACH_THREAD(thread, table)                                               \
-    for (struct sampled_thread *thread = thread_table_next(table, NULL), *next_; \
+#define EACH_THREAD(thread, table)                                                  \
+    for (struct sampled_thread * (thread) = thread_table_next(table, NULL), *next_; \
          (thread) && (next_ = thread_table_next(table, thread), true); (thread) = next_)
 
 /* Beside the scheduler's exact CPU clock, a thread has two that advance by whole ticks. The values
