@@ -21,7 +21,7 @@ static void need(int holds, const char *what)
     }
 }
 
-static void *load_copy(const char *library, int in_memory, int keeps)
+__attribute__((noinline)) static void *load_copy(const char *library, int in_memory, int keeps)
 {
     char path[64] = "./copy.so";
     int fd = in_memory ? memfd_create("plugin", 0) : open(path, O_RDWR | O_CREAT | O_EXCL, 0700);

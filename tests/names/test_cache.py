@@ -10,7 +10,7 @@ from support.profiler import Profiler, needs_root, perf_allowed
 # Enough debug information for a section of it to be cached.
 SOURCE = ("enum many {" + ",".join(f"a_name_that_takes_up_room_{n}" for n in range(25000))
           + """} many;
-static INLINED void inner(void) { BURN(100); }
+static INLINED void inner(void) { BURN(250); }
 int main(void) { inner(); }
 """)
 

@@ -20,7 +20,7 @@ void report_rare();
 namespace books {
 INLINED void add_rows(Ledger *l) {
     if (__builtin_expect(rare, 0)) report_rare();
-    BURN(100);
+    BURN(250);
     l->total++;
 }
 INLINED void settle(Ledger *l) { if (__builtin_expect(rare, 0)) report_rare(); add_rows(l); }

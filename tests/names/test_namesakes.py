@@ -46,7 +46,7 @@ int main() { put(1L); put(1.0); }
 
 def test_a_function_without_a_sampled_namesake_keeps_its_plain_name(auto):
     build("g++", {"app.cc": """
-APART void put(long) { BURN(100); }
+APART void put(long) { BURN(250); }
 APART void put(double) { BURN(1); }
 int main() { put(1L); }
 """})
@@ -139,9 +139,9 @@ int main(void) {{ one(); two(); }}
 @pytest.mark.parametrize("compiler, linker", [("clang", "lld"), ("g++", "gold")])
 def test_folded_code_names_every_function(auto, compiler, linker):
     build(compiler, {"app.c": """
-APART void apples(void) { BURN(100); }
-APART void pears(void) { BURN(100); }
-APART void plums(void) { BURN(100); }
+APART void apples(void) { BURN(250); }
+APART void pears(void) { BURN(250); }
+APART void plums(void) { BURN(250); }
 int main(int count, char **words) { if (count > 7) apples(); pears(); if (count > 8) plums(); }
 """}, "-g", "-ffunction-sections", f"-fuse-ld={linker}", "-Wl,--icf=all")
     assert_rows(auto, {"apples | pears | plums": 100})
@@ -149,7 +149,7 @@ int main(int count, char **words) { if (count > 7) apples(); pears(); if (count 
 
 def test_second_names_are_not_taken_for_folded_functions(auto):
     build("gcc", {"app.c": """
-APART void work(void) { BURN(100); }
+APART void work(void) { BURN(250); }
 void __work(void) __attribute__((alias("work")));
 void work64(void) __attribute__((weak, alias("work")));
 int main(void) { work(); }

@@ -6,7 +6,7 @@ import subprocess
 import pytest
 from small_programs import build
 from support import run
-from support.profiler import Profiler, perf_allowed
+from support.profiler import Profiler, Stacks, perf_allowed
 
 LIBRARY = {"lib.c": """
 static APART void inner(void) { for (int i = 0; i < 3000000; i++) STAY; }
@@ -19,6 +19,12 @@ def build_library(*flags):
     build("gcc", LIBRARY, "-g", "-shared", "-fPIC", *flags, output="lib.so")
 
 
+def after_loading(profiler, *arguments):
+    """The stacks, less those of copying the library, which takes as long as the disk does."""
+    return Stacks({stack: weight for stack, weight in profiler.stacks(*arguments).items()
+                   if "load_copy" not in stack})
+
+
 @pytest.fixture
 def loader(built):
     return built / "tests/names/no-file"
@@ -28,7 +34,7 @@ def loader(built):
 def test_a_file_that_is_still_open(profiler, loader, kind, identity):
     build_library(f"-Wl,--build-id={identity}")
     profiler.record(loader, kind, "keep", "lib.so")
-    assert profiler.stacks().share("main", "entry", "inner") > 90
+    assert after_loading(profiler).share("main", "entry", "inner") > 90
     modules = {row["name"]: row["module"] for row in profiler.report()["functions"]}
     assert modules["inner"] == {"memfd": "memfd:plugin", "deleted": "copy.so"}[kind]
 
@@ -38,7 +44,7 @@ def test_a_file_that_is_still_open(profiler, loader, kind, identity):
 def test_a_file_that_the_program_lets_go_of(profiler, loader, kind):
     build_library()
     profiler.record(loader, kind, "close", "lib.so")
-    assert profiler.stacks().share("main", "entry", "inner") > 90
+    assert after_loading(profiler).share("main", "entry", "inner") > 90
 
 
 @pytest.mark.parametrize("kind, layout", [("memfd", "usual"), ("deleted", "lld")])
@@ -46,13 +52,13 @@ def test_a_file_that_is_left_only_in_memory(profiler, loader, kind, layout):
     build_library(*LAYOUTS[layout])
     os.truncate("lib.so", 17 << 20)  # too large to be copied
     profiler.record(loader, kind, "close", "lib.so")
-    assert profiler.stacks().share("main", "entry") > 90
+    assert after_loading(profiler).share("main", "entry") > 90
     text = profiler("report").stdout
     assert "--symbols DIR with a copy" in text and "package" not in text and "JIT" not in text
 
     os.mkdir("symbols")
     shutil.copy("lib.so", "symbols")
-    assert profiler.stacks("--symbols", "symbols").share("main", "entry", "inner") > 90
+    assert after_loading(profiler, "--symbols", "symbols").share("main", "entry", "inner") > 90
 
 
 @pytest.mark.parametrize("profiler, layout", [
@@ -60,7 +66,7 @@ def test_a_file_that_is_left_only_in_memory(profiler, loader, kind, layout):
 def test_code_moved_to_anonymous_memory(profiler, loader, layout):
     build_library(*LAYOUTS[layout])
     profiler.record(loader, "moved", "./lib.so")
-    assert profiler.stacks().share("main", "entry", "inner") > 90
+    assert after_loading(profiler).share("main", "entry", "inner") > 90
 
 
 @pytest.mark.parametrize("profiler", ["perf"], indirect=True)
@@ -73,7 +79,7 @@ def test_code_moved_before_attaching(profiler, loader):
             profiler("record", "-p", process.pid, "-d", "0.5")
         finally:
             process.kill()
-    assert profiler.stacks().share("main", "entry", "inner") > 90
+    assert after_loading(profiler).share("main", "entry", "inner") > 90
 
 
 def test_generated_code_in_the_place_of_an_unloaded_library_is_not_named(profiler, loader):

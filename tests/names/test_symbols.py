@@ -78,7 +78,7 @@ section .note.GNU-stack noexec
 def test_a_function_without_a_size_does_not_claim_stripped_code_after_it(auto):
     build("gcc", {"app.c": """
 __asm__(".text; .globl before; before: ret");
-static APART void hidden(void) { BURN(100); }
+static APART void hidden(void) { BURN(250); }
 int main(void) { hidden(); }
 """}, "-fno-toplevel-reorder", "-rdynamic")
     run("strip", "--strip-symbol=hidden", "app")
