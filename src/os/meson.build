@@ -1,4 +1,3 @@
 stateless_sources += files('cpus.c', 'machine.c', 'procfs.c', 'sys.c', 'variables.c')
 full_sources += files(
-  'calibration.c', 'cgroup.c', 'own_cgroup.c', 'perf_access.c', 'perf_ring.c',
-  'probe.c', 'process.c')
+  'calibration.c', 'cgroup.c', 'perf_access.c', 'perf_ring.c', 'probe.c', 'process.c')

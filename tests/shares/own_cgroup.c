@@ -1,5 +1,5 @@
 /* When a cgroup of ownperf's own may be made, against a folder that stands in for the hierarchy. */
-#include "os/own_cgroup.h"
+#include "os/cgroup.h"
 
 #include <fcntl.h>
 #include <sys/stat.h>
