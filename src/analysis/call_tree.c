@@ -164,7 +164,7 @@ static int add_node(struct merge *m, struct pending node)
     return err ?: m->visit(m->context, &node.call);
 }
 
-/* Add `top`, and below it all that add_tally() was given. */
+/* Visit `top`, and below it all that add_tally() was given. */
 static int add_branch(struct merge *m, struct call top)
 {
     top.total = m->subtrees[0].total;

@@ -13,7 +13,7 @@ static enum unit_kind kind_of_unit(const char *unit)
     return !strcmp(unit, UNIT_BYTES) ? UNIT_IS_BYTES : UNIT_IS_COUNT;
 }
 
-/* The parts of a sum have one unit, and share the period of the first that has one. */
+/* A sum and its parts share the period of the first part that has one. */
 static int add_parts(struct measures *measures, const struct id_list *parts, struct measure *sum)
 {
     sum->includes = 0;

@@ -27,7 +27,6 @@ full_sources += files(
   'span_pairs.c',
   'symbol_folder.c',
   'syscalls.c',
-  'syscalls_add_up.c',
   'tasks.c',
   'throttling.c',
   'timeline.c',

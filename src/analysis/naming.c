@@ -7,7 +7,6 @@
 #include <sys/stat.h>
 
 #include "analysis/namesakes.h"
-#include "analysis/symbol_folder.h"
 #include "base/error.h"
 #include "base/progress.h"
 #include "base/scope.h"

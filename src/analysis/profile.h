@@ -132,6 +132,10 @@ char *profile_trim(char *text);
 /* naming.c, after all else: give each frame of the kept samples its functions and lines. */
 int profile_name(struct ownperf_profile *profile, const struct ownperf_load_options *options);
 
+/* symbol_folder.c: match the files under a user's directory to the modules, by build ID. Sets
+ * paths[module] for each module that has a file there, to a string of the profile's. */
+int symbol_folder_match(struct ownperf_profile *profile, const char *folder, const char **paths);
+
 /* For each public function that reads a profile. */
 static inline int profile_check(const struct ownperf_profile *p)
 {

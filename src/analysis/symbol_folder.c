@@ -1,10 +1,9 @@
-#include "analysis/symbol_folder.h"
-
+/* Finding modules' files in the directory of `--symbols`. */
 #include <fts.h>
 #include <string.h>
 #include <sys/stat.h>
 
-#include "base/error.h"
+#include "analysis/profile.h"
 #include "base/scope.h"
 #include "symbols/lines.h"
 

@@ -1,10 +1,8 @@
 /* The Profiler.Profile of Chrome's DevTools protocol. It knows one thread and no weights: a sample
  * lasts until the next. So the samples are laid end to end, thread after thread, and a reader that
  * adds up their times gets their weights. */
-#include "base/error.h"
 #include "base/scope.h"
 #include "output/formats.h"
-#include "output/json_writer.h"
 #include "output/summary.h"
 #include "output/thread_samples.h"
 
@@ -100,23 +98,17 @@ static void put_times(const struct thread_samples *s, struct json_writer *j)
     json_put_unsigned(j, "endTime", p->begin / 1000 + weight / scale);
 }
 
+static int put_all(struct thread_samples *s, struct json_writer *j)
+{
+    int err = put_nodes(s, j);
+    put_samples(s, j);
+    put_times(s, j);
+    json_put_string(j, "title", summary_title(s->paths.profile));
+    json_put_lines(j, "summary", s->summary);
+    return err;
+}
+
 int export_cpuprofile(const struct ownperf_profile *p, FILE *out)
 {
-    scoped(thread_samples_free) struct thread_samples s;
-    int err = thread_samples_build(p, true, &s);
-    scoped_free char *summary = summary_text(p);
-    if (err || !summary)
-        return err ?: fail_memory();
-
-    struct json_writer j;
-    json_start(&j, out, 0);
-    json_open_object(&j, NULL);
-    err = put_nodes(&s, &j);
-    put_samples(&s, &j);
-    put_times(&s, &j);
-    json_put_string(&j, "title", summary_title(p));
-    json_put_lines(&j, "summary", summary);
-    json_close(&j);
-    json_finish(&j);
-    return err;
+    return thread_samples_export(p, true, put_all, out);
 }

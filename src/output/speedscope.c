@@ -1,8 +1,5 @@
 /* speedscope's own format, with a sampled profile for each thread. */
-#include "base/error.h"
-#include "base/scope.h"
 #include "output/formats.h"
-#include "output/json_writer.h"
 #include "output/summary.h"
 #include "output/thread_samples.h"
 
@@ -105,29 +102,22 @@ static int put_profiles(struct thread_samples *s, struct json_writer *j)
     return 0;
 }
 
+static int put_all(struct thread_samples *s, struct json_writer *j)
+{
+    json_put_string(j, "$schema", "https://www.speedscope.app/file-format-schema.json");
+    json_newline(j);
+    json_put_string(j, "exporter", "ownperf " OWNPERF_VERSION);
+    json_put_string(j, "name", summary_title(s->paths.profile));
+    json_put_lines(j, "summary", s->summary);
+    json_newline(j);
+    json_open_object(j, "shared");
+    put_frames(s->paths.profile, j);
+    json_close(j);
+    json_newline(j);
+    return put_profiles(s, j);
+}
+
 int export_speedscope(const struct ownperf_profile *p, FILE *out)
 {
-    scoped(thread_samples_free) struct thread_samples s;
-    int err = thread_samples_build(p, false, &s);
-    scoped_free char *summary = summary_text(p);
-    if (err || !summary)
-        return err ?: fail_memory();
-
-    struct json_writer j;
-    json_start(&j, out, 0);
-    json_open_object(&j, NULL);
-    json_put_string(&j, "$schema", "https://www.speedscope.app/file-format-schema.json");
-    json_newline(&j);
-    json_put_string(&j, "exporter", "ownperf " OWNPERF_VERSION);
-    json_put_string(&j, "name", summary_title(p));
-    json_put_lines(&j, "summary", summary);
-    json_newline(&j);
-    json_open_object(&j, "shared");
-    put_frames(p, &j);
-    json_close(&j);
-    json_newline(&j);
-    err = put_profiles(&s, &j);
-    json_close(&j);
-    json_finish(&j);
-    return err;
+    return thread_samples_export(p, false, put_all, out);
 }

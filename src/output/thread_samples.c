@@ -1,6 +1,7 @@
 #include "output/thread_samples.h"
 
-#include "base/error.h"
+#include "base/scope.h"
+#include "output/summary.h"
 
 static int on_sample(struct timeline_consumer *self, const struct timed_sample *sample)
 {
@@ -12,24 +13,39 @@ static int on_sample(struct timeline_consumer *self, const struct timed_sample *
     return s->paths.error ?: vec_push(&list->samples, listed);
 }
 
-int thread_samples_build(const struct ownperf_profile *p, bool apart, struct thread_samples *s)
-{
-    size_t sampled = 0;
-    vec_each (thread, &p->tasks.threads)
-        sampled += thread->kept.weight > 0;
-    *s = (struct thread_samples){{on_sample}, {p}, .under_threads = apart && sampled > 1};
-    if (!(s->threads = calloc(p->tasks.threads.count + 1, sizeof *s->threads)))
-        return fail_memory();
-    int err = paths_start(&s->paths);
-    return err ?: timeline_play(p, &s->consumer);
-}
-
-void thread_samples_free(struct thread_samples *s)
+static void thread_samples_free(struct thread_samples *s)
 {
     for (size_t i = 0; s->threads && i < s->paths.profile->tasks.threads.count; i++)
         vec_free(&s->threads[i].samples);
     free(s->threads);
+    free(s->summary);
     paths_free(&s->paths);
+}
+
+int thread_samples_export(const struct ownperf_profile *p, bool apart,
+                          int (*put)(struct thread_samples *samples, struct json_writer *j),
+                          FILE *out)
+{
+    size_t sampled = 0;
+    vec_each (thread, &p->tasks.threads)
+        sampled += thread->kept.weight > 0;
+    scoped(thread_samples_free) struct thread_samples s = {
+        {on_sample}, {p}, .under_threads = apart && sampled > 1};
+    s.threads = calloc(p->tasks.threads.count + 1, sizeof *s.threads);
+    s.summary = summary_text(p);
+    if (!s.threads || !s.summary || paths_start(&s.paths))
+        return fail_memory();
+    int err = timeline_play(p, &s.consumer);
+    if (err)
+        return err;
+
+    struct json_writer j;
+    json_start(&j, out, 0);
+    json_open_object(&j, NULL);
+    err = put(&s, &j);
+    json_close(&j);
+    json_finish(&j);
+    return err;
 }
 
 void json_add_thread_name(struct json_writer *j, const struct profile_thread *thread)

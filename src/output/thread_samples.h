@@ -20,12 +20,14 @@ struct thread_samples {
     struct paths paths;
     bool under_threads;          /* the nodes at depth 1 have a thread for their function */
     struct sample_list *threads; /* as in the profile */
+    char *summary;
 };
 
-/* With `apart`, and more than one thread, each has its own branch of the paths. */
-int thread_samples_build(const struct ownperf_profile *profile, bool apart,
-                         struct thread_samples *samples);
-void thread_samples_free(struct thread_samples *samples);
+/* Write a JSON object, whose members put() gives. With `apart`, and more than one thread, each has
+ * its own branch of the paths. */
+int thread_samples_export(const struct ownperf_profile *profile, bool apart,
+                          int (*put)(struct thread_samples *samples, struct json_writer *j),
+                          FILE *out);
 
 /* Add "NAME (thread TID)" to the open string. */
 void json_add_thread_name(struct json_writer *j, const struct profile_thread *thread);
