@@ -18,6 +18,10 @@
 enum {
     CARRIED_NAMES_MAX = 1024,
     SLACK_THREADS_MAX = 16,
+    /* Among many runnable threads, the scheduler answers a burst of a few milliseconds by keeping
+     * the collector off the CPU until the rings overflow. So only this many clocks are read at
+     * once, unless a stream of events begins or ends. */
+    THREADS_PER_SETTLING = 32,
     NEGLIGIBLE_PART = 200,
     /* Each settling forgets one part in so many of a negative balance. Samples also count time that
      * a hypervisor steals, and such a credit must not pile up and hide real gaps. */
@@ -111,7 +115,7 @@ static uint64_t read_system_time(const struct process *process)
     struct proc_times times;
     if (SYSTEM_ASK(process->collector->system, process_times, process->pid, &times))
         return times.own.system;
-    return process->account.read.own.system;
+    return process->ledger_entry.read.own.system;
 }
 
 /* `system` is the kernel's count of the process's system time, or 0 if unknown. */
@@ -362,8 +366,8 @@ uint64_t coverage_process_ends(struct tasks *tasks, struct process *process, uin
 
     /* Threads of a process that was running already count from before the recording. */
     uint64_t known = process->time_before ? cpu_time : MAX(cpu_time, own->clocks_of_ended);
-    if (known > process->account.read.own.total)
-        own->balance += (int64_t)(known - process->account.read.own.total);
+    if (known > process->ledger_entry.read.own.total)
+        own->balance += (int64_t)(known - process->ledger_entry.read.own.total);
     if (cpu_time && own->balance >= least_remainder(coverage, known - process->time_before) &&
         !coverage->threads && !coverage->samples_short_tasks)
         emit_remainder(tasks, process, own->balance,
@@ -382,15 +386,21 @@ static uint64_t read_thread_clock(const struct collector *c, uint32_t pid, uint3
 struct listing {
     struct tasks *tasks;
     struct process *process;
+    size_t budget; /* of threads that may still be read */
 };
 
+/* Ends the listing when the budget is spent. */
 static int add_unseen_thread(void *context, uint32_t tid)
 {
-    const struct listing *listing = context;
+    struct listing *listing = context;
     struct tasks *tasks = listing->tasks;
     char name[16];
-    if (tasks_find_thread(tasks, tid) ||
-        !SYSTEM_ASK(tasks->collector->system, thread_name, listing->process->pid, tid, name))
+    if (tasks_find_thread(tasks, tid))
+        return 0;
+    if (!listing->budget)
+        return 1;
+    listing->budget--;
+    if (!SYSTEM_ASK(tasks->collector->system, thread_name, listing->process->pid, tid, name))
         return 0;
     struct thread *thread = tasks_thread(tasks, listing->process, tid);
     if (!thread)
@@ -407,13 +417,28 @@ static void decay(int64_t *balance)
         *balance -= *balance / CREDIT_DECAY;
 }
 
-static void read_thread_clocks(struct tasks *tasks, struct process *process)
+/* Read up to `budget` threads, going on with the round where the last call stopped. Returns whether
+ * this one call has read them all. */
+static bool read_thread_clocks(struct tasks *tasks, struct process *process, size_t budget)
 {
-    if (!(tasks->reported & REPORTS_THREADS))
-        SYSTEM_ASK(tasks->collector->system, visit_threads, process->pid, add_unseen_thread,
-                   &(struct listing){tasks, process});
+    struct process_coverage *own = &process->coverage;
+    struct listing listing = {tasks, process, budget};
+    bool is_whole = tasks->reported & REPORTS_THREADS ||
+                    SYSTEM_ASK(tasks->collector->system, visit_threads, process->pid,
+                               add_unseen_thread, &listing) <= 0;
+    if (budget == SIZE_MAX || !own->is_in_round)
+        own->round++;
+    else
+        is_whole = false;
+
+    own->is_in_round = true;
     for (struct thread *thread = LIST_FIRST(&process->threads), *next; thread; thread = next) {
         next = LIST_NEXT(thread, link);
+        if (thread->coverage.round == own->round)
+            continue;
+        if (!budget--)
+            return false;
+        thread->coverage.round = own->round;
         uint64_t clock = read_thread_clock(tasks->collector, process->pid, thread->tid);
         if (clock) {
             raise_clock(&thread->coverage, clock);
@@ -423,6 +448,8 @@ static void read_thread_clocks(struct tasks *tasks, struct process *process)
             tasks_thread_exit(tasks, thread);
         }
     }
+    own->is_in_round = false;
+    return is_whole;
 }
 
 /* `least` is the smallest balance of a thread that gets a row. */
@@ -435,8 +462,9 @@ static void settle_process(struct tasks *tasks, struct process *process, int64_t
     if (coverage->samples_short_tasks && own->balance > coverage->balance)
         own->balance = MAX(coverage->balance, 0);
     bool has_gap = own->balance >= (all ? (int64_t)coverage->period : least);
-    if (has_gap)
-        read_thread_clocks(tasks, process);
+    /* The remainder is known only if all the threads' clocks are as recent as the process's. */
+    bool knows_remainder =
+        has_gap && read_thread_clocks(tasks, process, all ? SIZE_MAX : THREADS_PER_SETTLING);
 
     int64_t remainder = own->balance, threads = 0;
     LIST_FOREACH (thread, &process->threads, link) {
@@ -446,14 +474,14 @@ static void settle_process(struct tasks *tasks, struct process *process, int64_t
         remainder -= MAX(due, 0);
         threads++;
         if (due >= least)
-            settle_thread(tasks, thread, process->account.read.own.system, due);
+            settle_thread(tasks, thread, process->ledger_entry.read.own.system, due);
     }
     least = all ? least_remainder(coverage, coverage->total - coverage->total_at_all)
                 : least * MIN(threads + 1, SLACK_THREADS_MAX);
-    if (has_gap && remainder >= least && !coverage->threads) {
+    if (knows_remainder && remainder >= least && !coverage->threads) {
         own->balance -= whole_periods(coverage, remainder);
         emit_remainder(tasks, process, remainder,
-                       (int64_t)process->account.read.own.system - MAX(own->balance, 0));
+                       (int64_t)process->ledger_entry.read.own.system - MAX(own->balance, 0));
     } else if (all || own->balance <= 0) {
         own->threads = (struct ended_tasks){0};
     }
@@ -465,10 +493,10 @@ static void settle_process(struct tasks *tasks, struct process *process, int64_t
 static void note_unseen_ends(struct coverage *coverage, struct process *process)
 {
     struct process_coverage *own = &process->coverage;
-    if (process->account.is_closed && !own->is_noted_as_ended)
+    if (process->ledger_entry.is_closed && !own->is_noted_as_ended)
         note_ended_task(&coverage->processes, process->name, 0, 0, process->name);
-    own->is_noted_as_ended = process->account.is_closed;
-    if (process->account.read.children.total && !own->has_seen_child)
+    own->is_noted_as_ended = process->ledger_entry.is_closed;
+    if (process->ledger_entry.read.children.total && !own->has_seen_child)
         note_ended_task(&coverage->processes, UNKNOWN_NAME, 0, 0, UNKNOWN_NAME);
 }
 

@@ -25,6 +25,7 @@ struct thread_coverage {
     uint64_t clock;         /* its CPU clock, as far as it is in the balance */
     uint64_t read_at;       /* when that was last read */
     uint64_t running_since; /* by switch records; 0: it is off the CPU, or there are none */
+    uint32_t round;         /* the last in which that was tried */
     bool is_timed;          /* switch records keep `clock` up to date */
     bool misses_system;     /* its uncovered time has been shown to be system time */
     bool was_listed;        /* we found it ourselves, so no source may report its end */
@@ -46,8 +47,10 @@ struct process_coverage {
     /* The parts of its system time that rows and samples stand for. */
     uint64_t system_paid, system_sampled;
     uint64_t clocks_of_ended; /* the sum over its threads that have ended */
+    uint32_t round;           /* of reading each of its threads' clocks once */
+    bool is_in_round;
     bool has_seen_child;
-    bool is_noted_as_ended;
+    bool is_noted_as_ended;     /* among the recording's ended processes */
     uint32_t threads_seen;      /* over all its programs */
     char first_thread_name[16]; /* once that has ended */
     struct ended_tasks threads; /* since the last remainder */

@@ -19,23 +19,23 @@ static struct cpu_times raise_to(struct cpu_times *times, struct cpu_times now)
     return rise;
 }
 
-void cpu_ledger_read(struct cpu_ledger *ledger, struct cpu_account *account,
+void cpu_ledger_read(struct cpu_ledger *ledger, struct ledger_entry *entry,
                      const struct proc_times *now)
 {
-    struct cpu_times own = raise_to(&account->read.own, now->own);
-    struct cpu_times children = raise_to(&account->read.children, now->children);
+    struct cpu_times own = raise_to(&entry->read.own, now->own);
+    struct cpu_times children = raise_to(&entry->read.children, now->children);
     /* The parent's count may have brought in the rest already. */
-    if (account->is_closed && !account->is_orphan)
+    if (entry->is_closed && !entry->is_orphan)
         return;
     ledger->own = plus(ledger->own, own);
     ledger->children = plus(ledger->children, children);
 }
 
-void cpu_ledger_close(struct cpu_ledger *ledger, struct cpu_account *account)
+void cpu_ledger_close(struct cpu_ledger *ledger, struct ledger_entry *entry)
 {
-    if (!account->is_closed && !account->is_orphan)
-        ledger->ended = plus(ledger->ended, plus(account->read.own, account->read.children));
-    account->is_closed = true;
+    if (!entry->is_closed && !entry->is_orphan)
+        ledger->ended = plus(ledger->ended, plus(entry->read.own, entry->read.children));
+    entry->is_closed = true;
 }
 
 void cpu_ledger_at_least(struct cpu_ledger *ledger, uint64_t total)

@@ -12,7 +12,7 @@
 #include "os/procfs.h"
 
 /* The ledger's entry for one process. A zeroed one is ready. */
-struct cpu_account {
+struct ledger_entry {
     struct proc_times read; /* its latest reading */
     bool is_orphan;         /* no process of the recording will wait for it */
     bool is_closed;         /* it has ended, and may have been waited for */
@@ -25,11 +25,11 @@ struct cpu_ledger {
 };
 
 /* A time that is less than before, or 0 for unknown, is left as it was. */
-void cpu_ledger_read(struct cpu_ledger *ledger, struct cpu_account *account,
+void cpu_ledger_read(struct cpu_ledger *ledger, struct ledger_entry *entry,
                      const struct proc_times *now);
 
 /* Must come before the next total, once the process may have been waited for. */
-void cpu_ledger_close(struct cpu_ledger *ledger, struct cpu_account *account);
+void cpu_ledger_close(struct cpu_ledger *ledger, struct ledger_entry *entry);
 
 /* All processes have used this much, by a count that needs no parent: the kernel keeps none for one
  * that ignores SIGCHLD. It must have been taken before the latest readings. */

@@ -190,11 +190,10 @@ static const struct cfi *rules(struct code_space *space, uint64_t *address)
 
 void frames_begin(struct frames *f, struct output *out)
 {
-    static const char *const names[MARKERS] = {[MARKER_TRUNCATED] = TRUNCATED_NAME,
-                                               [MARKER_UNKNOWN] = "[unknown]",
-                                               [MARKER_ANONYMOUS] = "[generated code]",
-                                               [MARKER_KERNEL] = "[kernel]",
-                                               [MARKER_MORE] = "[more frames]"};
+    static const char *const names[MARKERS] = {
+        [MARKER_TRUNCATED] = TRUNCATED_NAME,     [MARKER_UNKNOWN] = "[unknown]",
+        [MARKER_ANONYMOUS] = "[generated code]", [MARKER_KERNEL] = "[kernel]",
+        [MARKER_MORE] = "[more frames]",         [MARKER_OWNPERF] = "[ownperf]"};
     f->out = out;
     f->forgotten = f->function_count;
     f->jit_module = 0;

@@ -19,6 +19,7 @@ enum marker {
     MARKER_ANONYMOUS,
     MARKER_KERNEL,
     MARKER_MORE,
+    MARKER_OWNPERF,
     MARKERS
 };
 

@@ -19,7 +19,10 @@
 #include "os/clock.h"
 #include "unwind/facts.h"
 
+#define OWN_LIBRARY_PREFIX "libownperf-" /* the preloaded library and the core */
+
 enum {
+    HANDLER_FRAMES_MAX = 32,
     GROUP_MAX = 16,
     BASE_FRAMES_MAX = 3, /* glibc's _start, __libc_start_main and __libc_start_call_main */
     BASE_SLOTS = 61,
@@ -101,13 +104,19 @@ static const struct base *base_of(const struct recovery *r, uint64_t function)
     return base->function == function && same_threads(base->threads, r->threads) ? base : NULL;
 }
 
-static bool is_in_libc(const struct recovery *r, uint64_t address)
+/* Whether the address is in a file whose name, without its folder, begins so. */
+static bool is_in_file(const struct recovery *r, uint64_t address, const char *prefix)
 {
     const struct mapping *mapping =
         code_map_find(&r->thread->process->code, address, r->collector->out.time);
-    const char *name = mapping && mapping->origin ? strrchr(mapping->origin->path, '/') : NULL;
-    return name && (!strncmp(name, "/libc.so", 8) || !strncmp(name, "/libc-2.", 8) ||
-                    !strncmp(name, "/ld-musl", 8));
+    return mapping && mapping->origin &&
+           !strncmp(basename(mapping->origin->path), prefix, strlen(prefix));
+}
+
+static bool is_in_libc(const struct recovery *r, uint64_t address)
+{
+    return is_in_file(r, address, "libc.so") || is_in_file(r, address, "libc-2.") ||
+           is_in_file(r, address, "ld-musl");
 }
 
 /* Whether this may be one of the C library's functions that start a thread. Those that it does not
@@ -265,6 +274,44 @@ static const struct base *seek_base(const struct recovery *r, const struct captu
     return base;
 }
 
+/* Our own signal handler. */
+
+static bool may_run_for_us(const struct recovery *r, uint64_t address)
+{
+    return is_in_file(r, address, OWN_LIBRARY_PREFIX) || is_in_libc(r, address) ||
+           is_in_file(r, address, "[vdso]");
+}
+
+/* Our handler runs on an alternate stack, so the copy has nothing of the stack that it interrupted.
+ * Nor is its time the program's. If the sample is in it, end the stack with [ownperf];[signal]. A
+ * handler of the program's that we only pass a signal on to has frames in other files. */
+static bool end_at_own_handler(const struct recovery *r, const struct capture *capture)
+{
+    struct collector *c = r->collector;
+    struct unwound *stack = &c->unwound, *scratch = &r->known->scratch;
+    if (stack->count > HANDLER_FRAMES_MAX || !may_run_for_us(r, capture->registers[REGISTER_PC]))
+        return false;
+    unwind_with_places(&c->cache, r->space, capture->registers, &capture->stack, scratch,
+                       c->places);
+
+    for (size_t i = 1; i < MIN(stack->count, scratch->count); i++) {
+        struct site site;
+        const uint64_t address = address_of(c->places, i);
+        if (!may_run_for_us(r, address) || !r->space->find(r->space, address, &site))
+            return false;
+        if (site.rule.kind != RULE_SIGNAL && site.rule.kind != RULE_SIGRETURN)
+            continue;
+        if (!is_in_file(r, address_of(c->places, i - 1), OWN_LIBRARY_PREFIX))
+            return false;
+        stack->frames[i + 1] = c->frames.markers[MARKER_OWNPERF];
+        stack->count = i + 2;
+        stack->complete = true;
+        stack->unread_frame_end = 0;
+        return true;
+    }
+    return false;
+}
+
 /* The call graph. */
 
 /* A set of functions whose callers are all known. The first is the one whose caller is sought. */
@@ -407,7 +454,7 @@ void outer_frames_add(struct collector *c, const struct capture *capture)
 {
     struct recovery r;
     struct unwound *stack = &c->unwound;
-    if (!begin(&r, c, capture->thread))
+    if (!begin(&r, c, capture->thread) || end_at_own_handler(&r, capture))
         return;
 
     const size_t limit = stack->count + UNWIND_OUTER_FRAMES_MAX - 3 - BASE_FRAMES_MAX;

@@ -42,8 +42,8 @@ static void forget(struct tasks *tasks, struct process *process)
 
 static void take_times(struct tasks *tasks, struct process *process, const struct proc_times *now)
 {
-    uint64_t last = process->account.read.own.total;
-    cpu_ledger_read(&tasks->ledger, &process->account, now);
+    uint64_t last = process->ledger_entry.read.own.total;
+    cpu_ledger_read(&tasks->ledger, &process->ledger_entry, now);
     if (now->own.total <= last)
         return;
     process->coverage.balance += (int64_t)(now->own.total - last);
@@ -56,7 +56,7 @@ void tasks_exit(struct tasks *tasks, struct process *process, uint64_t cpu_time)
     cpu_time = coverage_process_ends(tasks, process, cpu_time);
     forget_image(tasks, process);
     take_times(tasks, process, &(struct proc_times){.own.total = cpu_time});
-    cpu_ledger_close(&tasks->ledger, &process->account);
+    cpu_ledger_close(&tasks->ledger, &process->ledger_entry);
     EMIT(tasks->out, EVENT_EXIT, .exit = {process->pid});
     forget(tasks, process);
 }
@@ -255,9 +255,10 @@ void tasks_look_for_code(struct tasks *tasks)
 
 void tasks_count_from_now(struct process *process)
 {
-    SYSTEM_ASK(process->collector->system, process_times, process->pid, &process->account.read);
-    process->time_before = process->account.read.own.total;
-    process->coverage.system_paid = process->account.read.own.system;
+    SYSTEM_ASK(process->collector->system, process_times, process->pid,
+               &process->ledger_entry.read);
+    process->time_before = process->ledger_entry.read.own.total;
+    process->coverage.system_paid = process->ledger_entry.read.own.system;
 }
 
 static void report_total(struct tasks *tasks)
@@ -274,15 +275,15 @@ void tasks_report_time(struct tasks *tasks)
     struct process *p;
     LIST_FOREACH (p, &tasks->processes, link) {
         struct proc_times now;
-        if (p->account.is_closed || !SYSTEM_ASK(system, process_times, p->pid, &now))
+        if (p->ledger_entry.is_closed || !SYSTEM_ASK(system, process_times, p->pid, &now))
             continue;
-        p->account.is_orphan = p->parent && !tasks_process(tasks, now.parent);
+        p->ledger_entry.is_orphan = p->parent && !tasks_process(tasks, now.parent);
         take_times(tasks, p, &now);
     }
     /* Only now, since a process may have been waited for just before its parent was read. */
     LIST_FOREACH (p, &tasks->processes, link)
         if (p->parent && SYSTEM_ASK(system, is_reaped, p->pid))
-            cpu_ledger_close(&tasks->ledger, &p->account);
+            cpu_ledger_close(&tasks->ledger, &p->ledger_entry);
     cpu_ledger_at_least(&tasks->ledger, least);
     report_total(tasks);
 }
@@ -292,7 +293,7 @@ void tasks_report_last_time(struct tasks *tasks, uint32_t pid, struct cpu_times 
     struct process *process = tasks_process(tasks, pid);
     if (process)
         tasks_exit(tasks, process, 0);
-    cpu_ledger_read(&tasks->ledger, &(struct cpu_account){0},
+    cpu_ledger_read(&tasks->ledger, &(struct ledger_entry){0},
                     &(struct proc_times){.children = times});
     report_total(tasks);
 }

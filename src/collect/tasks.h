@@ -66,7 +66,7 @@ struct process {
     bool saw_unknown_code; /* a sample fell outside the code map, which is worth reading again */
     uint64_t next_maps_read, maps_interval;
 
-    struct cpu_account account;
+    struct ledger_entry ledger_entry;
     uint64_t time_before; /* its own CPU time when the recording began */
     struct process_coverage coverage;
 

@@ -8,7 +8,7 @@
 
 #include "agent/counters/shared_link.h"
 #include "base/scope.h"
-#include "collect/host.h"
+#include "collect/channel_folder.h"
 #include "counters/leader/check.h"
 #include "os/machine.h"
 #include "os/perf_access.h"
@@ -54,10 +54,12 @@ static enum ownperf_verdict check_timer(struct advice *advice)
 {
     char library[PATH_MAX];
     struct statvfs space;
-    scoped(host_close) struct host host;
-    if (host_open(&host) || host_find_preload(&host, library) || fstatvfs(host.folder, &space)) {
+    scoped(channel_folder_close) struct channel_folder folder;
+    if (channel_folder_open(&folder) || channel_folder_find_preload(&folder, library) ||
+        fstatvfs(folder.fd, &space)) {
         SAY(detail, "%s", ownperf_error());
-        SAY(remedy, host.session ? "install ownperf again" : "set TMPDIR to a writable directory");
+        SAY(remedy,
+            folder.control ? "install ownperf again" : "set TMPDIR to a writable directory");
         return OWNPERF_VERDICT_UNAVAILABLE;
     }
 
@@ -67,7 +69,7 @@ static enum ownperf_verdict check_timer(struct advice *advice)
     if (free_mib >= 32)
         return OWNPERF_VERDICT_WORKS;
     SAY(detail, "only %llu MiB are free for rings in %.*s", free_mib,
-        (int)(basename(host.path) - host.path - 1), host.path);
+        (int)(basename(folder.path) - folder.path - 1), folder.path);
     SAY(remedy, "make room there, or start the container with --shm-size=64m");
     return OWNPERF_VERDICT_LIMITED;
 }

@@ -87,7 +87,7 @@ int recorder_trace_self(struct ownperf_recording *r)
 {
     const struct writer_link *link = r->link_to_writer;
     int err = ownperf_private_trace_join(link ? writer_link_trace_folder(link)
-                                              : tracing_of(&r->sources)->host.path);
+                                              : tracing_of(&r->sources)->folder.path);
     r->traces_self = !err;
     if (!err)
         tracing_self = r;

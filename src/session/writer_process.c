@@ -8,7 +8,7 @@
 #include <sys/prctl.h>
 
 #include "agent/own_thread.h"
-#include "collect/host.h"
+#include "collect/channel_folder.h"
 #include "recording/await_writer.h"
 #include "session/recorder.h"
 #include "session/writer_protocol.h"
@@ -342,9 +342,9 @@ static void run(struct writer_process *w)
 static int open_control(struct writer_process *w)
 {
     char path[CHANNEL_PATH_MAX + sizeof CONTROL_FILE];
-    snprintf(path, sizeof path, "%s/" CONTROL_FILE, w->tracing->host.path);
+    snprintf(path, sizeof path, "%s/" CONTROL_FILE, w->tracing->folder.path);
     w->control_fd = open(path, O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
-    if (!(w->control = host_map_new(w->control_fd, sizeof *w->control)))
+    if (!(w->control = channel_folder_map_new(w->control_fd, sizeof *w->control)))
         return fail_errno("cannot share memory through %s", path);
 
     pthread_mutexattr_t attributes;
@@ -436,7 +436,7 @@ int ownperf_private_writer_main(int socket)
     own_thread_settle(WRITER_NAME);
 
     int err = open_recording(&w);
-    send_reply(&w, err, err ? "" : w.tracing->host.path);
+    send_reply(&w, err, err ? "" : w.tracing->folder.path);
     if (!err)
         run(&w);
     if (w.recording && w.recording->collector)

@@ -37,11 +37,11 @@ static void publish(struct timer_source *timer, struct channel *ch)
     struct segment segment = {CHANNEL_MAGIC,         ring_bytes + b->more_ring,
                               b->pid_namespace,      b->has_next,
                               .dropped = b->dropped, {ch->used + b->more_head, b->tail}};
-    scoped_fd int fd = openat(timer->host.folder, name, O_RDWR | O_CREAT | O_EXCL, 0600);
+    scoped_fd int fd = openat(timer->folder.fd, name, O_RDWR | O_CREAT | O_EXCL, 0600);
     CHECK(pwrite(fd, &segment, sizeof segment, 0) > 0 &&
           pwrite(fd, ch->records, ch->used, page) >= 0);
     CHECK(!ftruncate(fd, MAX(page + ring_bytes + b->more_file, 0)));
-    timer->host.session->channels = ch->count;
+    timer->folder.control->channels = ch->count;
 }
 
 static void add_record(struct channel *ch, struct cursor in)
@@ -58,9 +58,9 @@ static void add_record(struct channel *ch, struct cursor in)
 
 static void drain(struct timer_source *timer)
 {
-    OK(host_admit(&timer->host));
+    OK(channel_folder_scan(&timer->folder));
     sources_pass(timer->source.set);
-    host_dismiss(&timer->host);
+    channel_folder_remove_done(&timer->folder);
 }
 
 static bool run(struct cursor input)
@@ -73,7 +73,7 @@ static bool run(struct cursor input)
     struct source_set set = {.collector = c.collector};
     struct timer_source timer = {{&type, &set},
                                  .period = NS_PER_MS,
-                                 .host = {"session", open("session", O_RDONLY), -1, &session},
+                                 .folder = {"session", open("session", O_RDONLY), -1, &session},
                                  .command = PID};
     OK(vec_push(&set.all, &timer.source));
     OK(vec_push(&timer.pid_namespaces, 1));
@@ -97,8 +97,8 @@ static bool run(struct cursor input)
 
     bool sampled = c.profile->totals.all.samples == 3;
     collecting_end(&c);
-    timer.host.session = NULL;
-    host_close(&timer.host);
+    timer.folder.control = NULL;
+    channel_folder_close(&timer.folder);
     vec_free(&timer.pid_namespaces);
     vec_free(&timer.queues);
     vec_free(&set.all);

@@ -78,7 +78,7 @@ static void act(struct tracing *t, struct cursor input)
     struct chunk_ring *ring = &program.file.lanes[0];
     program = (struct program){.file = {.magic = TRACE_MAGIC, RING_BYTES, 100}};
     *ring = (struct chunk_ring){.layout = lane_layout(RING_BYTES, 0), .owner = {100, "app"}};
-    scoped_fd int fd = openat(t->host.folder, "ring-00000000", O_RDWR | O_CREAT, 0600);
+    scoped_fd int fd = openat(t->folder.fd, "ring-00000000", O_RDWR | O_CREAT, 0600);
     CHECK(!flock(fd, LOCK_SH));
     t->session->rings = 1;
     struct cursor rest = input;

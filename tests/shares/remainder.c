@@ -48,8 +48,49 @@ static void check(struct scene given, uint64_t system_time, uint64_t not_sampled
     collector_free(c);
 }
 
+enum {
+    CROWD = 100
+};
+
+static int clocks_read;
+
+static uint64_t thread_time(const struct system *self, uint32_t pid, uint32_t tid)
+{
+    (void)self, (void)pid, (void)tid;
+    clocks_read++;
+    return MS(100);
+}
+
+static bool crowd_times(const struct system *self, uint32_t pid, struct proc_times *times)
+{
+    (void)self, (void)pid;
+    *times = (struct proc_times){.own.total = CROWD * MS(100)};
+    return true;
+}
+
+/* Many threads are read a few at a time, and the time of those yet to be read is no remainder. */
+static void check_crowd(void)
+{
+    static const struct system system = {.thread_time = thread_time, .process_times = crowd_times};
+    struct collector *c = collector_new();
+    begin_with_system(c, &system);
+    coverage_start(c, &(struct coverage_options){.period = MS(1)});
+    struct process *process = tasks_fork(&c->tasks, 100, 0);
+    for (uint32_t i = 0; i < CROWD; i++)
+        tasks_thread(&c->tasks, process, 100 + i);
+
+    for (int settling = 1; settling <= 4; settling++) {
+        tasks_report_time(&c->tasks);
+        coverage_settle(&c->tasks, false);
+        CHECK_EQ(clocks_read, settling < 4 ? 32 * settling : CROWD);
+        CHECK_EQ(weight_of("[not sampled]"), clocks_read * MS(100));
+    }
+    collector_free(c);
+}
+
 int main(void)
 {
+    check_crowd();
     for (int reaped = 0; reaped < 2; reaped++) {
         check((struct scene){MS(180), 0, reaped}, MS(180), 0);
         /* The kernel's count is rounded down to 10 ms. */

@@ -16,7 +16,7 @@ struct model {
     } state;
     int parent; /* -1: an orphan */
     struct proc_times times;
-    struct cpu_account account;
+    struct ledger_entry ledger_entry;
 };
 
 static void work(struct cpu_times *times, struct cpu_times more)
@@ -29,8 +29,8 @@ static void end(struct cpu_ledger *ledger, struct model *p, bool time_is_known)
 {
     /* No later reading could bring in an orphan's time. */
     struct proc_times last = {.own.total = time_is_known ? p->times.own.total : 0};
-    cpu_ledger_read(ledger, &p->account, p->parent < 0 ? &p->times : &last);
-    cpu_ledger_close(ledger, &p->account);
+    cpu_ledger_read(ledger, &p->ledger_entry, p->parent < 0 ? &p->times : &last);
+    cpu_ledger_close(ledger, &p->ledger_entry);
     p->state = ZOMBIE;
 }
 
@@ -55,7 +55,7 @@ static struct cpu_times read_all(struct cpu_ledger *ledger, struct model *all)
 {
     for (struct model *p = all; p < all + PROCESSES; p++)
         if (p->state == ALIVE)
-            cpu_ledger_read(ledger, &p->account, &p->times);
+            cpu_ledger_read(ledger, &p->ledger_entry, &p->times);
     return cpu_ledger_total(ledger);
 }
 
@@ -69,7 +69,7 @@ static void run(uint64_t seed)
         int other = (int)(check_random(&seed) % PROCESSES);
         struct model *p = &all[i];
         if (p->state == UNBORN && all[other].state == ALIVE) {
-            *p = (struct model){ALIVE, dice < 4 ? -1 : other, .account.is_orphan = dice < 4};
+            *p = (struct model){ALIVE, dice < 4 ? -1 : other, .ledger_entry.is_orphan = dice < 4};
         } else if (p->state == ALIVE && dice < 4 && i && !has_children(all, i)) {
             end(&ledger, p, dice < 2);
         } else if (p->state == ALIVE) {
@@ -99,7 +99,7 @@ static void run(uint64_t seed)
 static void check_unwaited_child(void)
 {
     struct cpu_ledger ledger = {0};
-    struct cpu_account parent = {0}, child = {0};
+    struct ledger_entry parent = {0}, child = {0};
     cpu_ledger_read(&ledger, &parent, &(struct proc_times){.own.total = 10});
     cpu_ledger_read(&ledger, &child, &(struct proc_times){.own.total = 30});
     cpu_ledger_close(&ledger, &child);

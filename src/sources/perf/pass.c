@@ -49,7 +49,7 @@ static void time_threads_in_kernel(struct perf_source *perf, struct collector *c
     LIST_FOREACH (process, &c->tasks.processes, link) {
         /* A lone thread has its process's clock, and a timer leaves little system time over. */
         if (process->coverage.threads_seen < 2 ||
-            process->coverage.system_paid < process->account.read.own.system / 4)
+            process->coverage.system_paid < process->ledger_entry.read.own.system / 4)
             continue;
         LIST_FOREACH (thread, &process->threads, link)
             if (thread->coverage.misses_system && !thread->coverage.is_timed)

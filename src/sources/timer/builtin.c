@@ -20,7 +20,7 @@
 
 struct builtin_source {
     struct timer_source timer;
-    struct guest guest;
+    struct channel_reader reader;
     struct builtin_memory *memory;
     size_t bytes;
 
@@ -67,7 +67,7 @@ static void report_hang_up(struct builtin_source *s, struct collector *c)
         return;
     s->is_hang_up_reported = true;
     EMIT(&c->out, EVENT_UNSAMPLED,
-         .unsampled = {s->guest.pid, 0, "it began another program, or its first thread ended"});
+         .unsampled = {s->reader.pid, 0, "it began another program, or its first thread ended"});
 }
 
 static uint64_t end_pass(struct source *self, struct collector *c)
@@ -90,7 +90,7 @@ static void request_sample(struct source *self, uint32_t pid, uint32_t tid)
     struct builtin_source *s = (struct builtin_source *)self;
     if (s->sampler)
         ownperf_private_builtin_interrupt(s->sampler, tid);
-    else if (pid == s->guest.pid)
+    else if (pid == s->reader.pid)
         attachment_request_sample(&s->attachment, tid);
 }
 
@@ -120,16 +120,16 @@ static int map_memory(struct builtin_source *s, int fd)
     madvise(memory, s->bytes, MADV_DONTFORK);
     madvise(memory, s->bytes, MADV_NOHUGEPAGE);
 
-    s->timer.host.session = &s->memory->control;
+    s->timer.folder.control = &s->memory->control;
     timer_configure(&s->timer);
     s->memory->control.rings_max = rings;
     s->memory->control.magic = CHANNEL_MAGIC;
-    s->guest.pid = s->timer.source.pid;
-    s->guest.first = &s->memory->segments[BUILTIN_RING_SAMPLES];
-    s->guest.ring_count = rings;
+    s->reader.pid = s->timer.source.pid;
+    s->reader.first = &s->memory->segments[BUILTIN_RING_SAMPLES];
+    s->reader.ring_count = rings;
     for (uint32_t i = 0; i < rings; i++)
-        s->guest.rings[i] = builtin_ring(s->memory, i, ring_bytes);
-    return vec_push(&s->timer.host.guests, &s->guest);
+        s->reader.rings[i] = builtin_ring(s->memory, i, ring_bytes);
+    return vec_push(&s->timer.folder.readers, &s->reader);
 }
 
 static int start_in_caller(struct builtin_source *s)
@@ -176,7 +176,7 @@ static void close_source(struct source *self)
     disable(self);
     if (s->memory)
         munmap(s->memory, s->bytes);
-    vec_free(&s->timer.host.guests);
+    vec_free(&s->timer.folder.readers);
     vec_free(&s->timer.queues);
 }
 

@@ -10,31 +10,31 @@ enum {
     POOL_BYTES_MAX = 32 << 20
 };
 
-static uint64_t ring_size(const struct guest *guest)
+static uint64_t ring_size(const struct channel_reader *reader)
 {
-    return guest->rings[0].size;
+    return reader->rings[0].size;
 }
 
 /* Returns whether the channel is still on offer. */
 static bool review(const struct pooled_channel *pooled, _Atomic uint32_t *slot,
                    uint32_t least_bytes, uint64_t now)
 {
-    struct guest *guest = pooled->guest;
-    uint32_t offer = guest->number + 1;
-    bool is_wanted = !guest->done && now - pooled->offered_at < OFFER_LIFETIME &&
-                     ring_size(guest) >= least_bytes;
+    struct channel_reader *reader = pooled->reader;
+    uint32_t offer = reader->number + 1;
+    bool is_wanted = !reader->done && now - pooled->offered_at < OFFER_LIFETIME &&
+                     ring_size(reader) >= least_bytes;
     if (is_wanted)
         return *slot == offer;
     if (atomic_compare_exchange_strong(slot, &offer, 0))
-        guest->done = true;
+        reader->done = true;
     return false;
 }
 
 /* False if something of the process before may still be at work in the channel. That can be a
  * thread that has yet to die, or a child that was made by a bare clone. */
-static bool empty_channel(struct guest *guest)
+static bool empty_channel(struct channel_reader *reader)
 {
-    struct segment *segment = guest->first;
+    struct segment *segment = reader->first;
     if (atomic_exchange(&segment->claimed, true))
         return false;
     segment->generation++;
@@ -48,42 +48,42 @@ static bool empty_channel(struct guest *guest)
     segment->traced = false;
     segment->is_vacated = false;
     segment->claimed = false;
-    guest->pid = guest->pid_base = 0;
-    guest->dropped = 0;
-    guest->done = guest->has_tracer = false;
+    reader->pid = reader->pid_base = 0;
+    reader->dropped = 0;
+    reader->done = reader->has_tracer = false;
     return true;
 }
 
-static bool is_fit(const struct guest *guest, uint32_t least_bytes)
+static bool is_fit(const struct channel_reader *reader, uint32_t least_bytes)
 {
-    return guest->done && guest->ring_count == 1 && guest->first->is_vacated &&
-           ring_size(guest) >= least_bytes;
+    return reader->done && reader->ring_count == 1 && reader->first->is_vacated &&
+           ring_size(reader) >= least_bytes;
 }
 
-uint64_t channel_pool_renew(struct channel_pool *pool, struct host *host, uint64_t now)
+uint64_t channel_pool_renew(struct channel_pool *pool, struct channel_folder *folder, uint64_t now)
 {
-    struct channel_control *control = host->session;
+    struct channel_control *control = folder->control;
     uint32_t least_bytes = control->ring_bytes;
     uint64_t bytes = 0;
     for (size_t i = 0; i < CHANNEL_SPARES; i++) {
         struct pooled_channel *pooled = &pool->slots[i];
-        if (pooled->guest && review(pooled, &control->spares[i], least_bytes, now))
-            bytes += ring_size(pooled->guest);
+        if (pooled->reader && review(pooled, &control->spares[i], least_bytes, now))
+            bytes += ring_size(pooled->reader);
         else
-            pooled->guest = NULL;
+            pooled->reader = NULL;
     }
 
     size_t next = 0;
-    vec_each (guest, &host->guests) {
-        while (next < CHANNEL_SPARES && pool->slots[next].guest)
+    vec_each (reader, &folder->readers) {
+        while (next < CHANNEL_SPARES && pool->slots[next].reader)
             next++;
         if (next == CHANNEL_SPARES || bytes >= POOL_BYTES_MAX)
             break;
-        if (!is_fit(*guest, least_bytes) || !empty_channel(*guest))
+        if (!is_fit(*reader, least_bytes) || !empty_channel(*reader))
             continue;
-        pool->slots[next] = (struct pooled_channel){*guest, now};
-        control->spares[next] = (*guest)->number + 1;
-        bytes += ring_size(*guest);
+        pool->slots[next] = (struct pooled_channel){*reader, now};
+        control->spares[next] = (*reader)->number + 1;
+        bytes += ring_size(*reader);
     }
     return bytes;
 }

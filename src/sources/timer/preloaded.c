@@ -67,7 +67,7 @@ static void report_failure(struct collector *c, const struct channel_failure *fa
 
 static void report_failures(struct preloaded_source *s, struct collector *c)
 {
-    const struct channel_control *control = s->timer.host.session;
+    const struct channel_control *control = s->timer.folder.control;
     uint32_t count = control->failure_count;
     if (count - s->failures_seen > CHANNEL_FAILURES) {
         s->failures_seen = count - CHANNEL_FAILURES;
@@ -85,18 +85,18 @@ static void report_failures(struct preloaded_source *s, struct collector *c)
 
 /* A tracer must be seen twice, with a signal in between. A debugger that only stops the program for
  * a look, as pstack does, sees no signal, and sampling can go on. */
-static void check_for_tracer(struct preloaded_source *s, struct collector *c, struct guest *guest,
-                             uint32_t tid)
+static void check_for_tracer(struct preloaded_source *s, struct collector *c,
+                             struct channel_reader *reader, uint32_t tid)
 {
     long tracer;
-    bool had_tracer = guest->has_tracer;
-    guest->has_tracer = proc_status(tid, "TracerPid", &tracer) && tracer;
-    if (guest->has_tracer && !had_tracer) {
+    bool had_tracer = reader->has_tracer;
+    reader->has_tracer = proc_status(tid, "TracerPid", &tracer) && tracer;
+    if (reader->has_tracer && !had_tracer) {
         s->timer.interval = TIMER_INTERVAL_MIN;
-    } else if (guest->has_tracer) {
-        guest->first->traced = true;
+    } else if (reader->has_tracer) {
+        reader->first->traced = true;
         if (!s->timer.is_secondary)
-            timer_report_unsampled(c, guest->pid, 0, UNSAMPLED_TRACED);
+            timer_report_unsampled(c, reader->pid, 0, UNSAMPLED_TRACED);
     }
 }
 
@@ -107,24 +107,24 @@ static void find_tracers(struct preloaded_source *s, struct collector *c)
     if (c->out.time < s->next_tracer_search)
         return;
     s->next_tracer_search = c->out.time;
-    vec_each (entry, &s->timer.host.guests) {
-        struct guest *guest = *entry;
-        if (!guest->pid || guest->pid_base || guest->done || guest->first->traced)
+    vec_each (entry, &s->timer.folder.readers) {
+        struct channel_reader *reader = *entry;
+        if (!reader->pid || reader->pid_base || reader->done || reader->first->traced)
             continue;
-        uint32_t tid = atomic_exchange(&guest->first->signalled_tid, 0);
+        uint32_t tid = atomic_exchange(&reader->first->signalled_tid, 0);
         if (!tid)
             continue;
         s->next_tracer_search += 10 * NS_PER_MS;
-        check_for_tracer(s, c, guest, tid);
+        check_for_tracer(s, c, reader, tid);
     }
 }
 
 /* The perf engine has seen these processes end. */
 static void retire_ended(struct preloaded_source *s, struct collector *c)
 {
-    vec_each (guest, &s->timer.host.guests)
-        if ((*guest)->pid && !tasks_process(&c->tasks, (*guest)->pid))
-            (*guest)->done = true;
+    vec_each (reader, &s->timer.folder.readers)
+        if ((*reader)->pid && !tasks_process(&c->tasks, (*reader)->pid))
+            (*reader)->done = true;
 }
 
 static void begin_pass(struct source *self, struct collector *c)
@@ -136,14 +136,14 @@ static void begin_pass(struct source *self, struct collector *c)
 
 static void gather(struct source *self, struct collector *c)
 {
-    output_failed(&c->out, host_admit(&((struct timer_source *)self)->host));
+    output_failed(&c->out, channel_folder_scan(&((struct timer_source *)self)->folder));
     timer_gather(self, c);
 }
 
 static uint64_t end_pass(struct source *self, struct collector *c)
 {
     struct preloaded_source *s = (struct preloaded_source *)self;
-    struct host *host = &s->timer.host;
+    struct channel_folder *folder = &s->timer.folder;
     uint64_t wait = timer_end_pass(self, c);
     find_tracers(s, c);
     if (s->timer.is_secondary) {
@@ -153,10 +153,10 @@ static uint64_t end_pass(struct source *self, struct collector *c)
         report_dead(s, c);
         tasks_look_for_code(&c->tasks);
     }
-    uint64_t pooled_bytes = channel_pool_renew(&s->pool, host, self->set->horizon);
-    host_dismiss(host);
-    host->session->ring_bytes =
-        host->bytes - pooled_bytes < AMPLE_BYTES ? s->ring_bytes : TIMER_RING_MIN;
+    uint64_t pooled_bytes = channel_pool_renew(&s->pool, folder, self->set->horizon);
+    channel_folder_remove_done(folder);
+    folder->control->ring_bytes =
+        folder->bytes - pooled_bytes < AMPLE_BYTES ? s->ring_bytes : TIMER_RING_MIN;
     return MIN(wait, s->timer.interval);
 }
 
@@ -164,7 +164,7 @@ static void request_sample(struct source *self, uint32_t pid, uint32_t tid)
 {
     siginfo_t info = {.si_signo = PACED_SIGNAL, .si_code = SI_QUEUE};
     info.si_value.sival_int = PACED_VALUE;
-    if (*channel_paced_count(((struct timer_source *)self)->host.session, tid))
+    if (*channel_paced_count(((struct timer_source *)self)->folder.control, tid))
         syscall(SYS_rt_tgsigqueueinfo, pid, tid, PACED_SIGNAL, &info);
 }
 
@@ -178,19 +178,19 @@ static int set_up(struct preloaded_source *s, const struct program *program)
     struct timer_source *timer = &s->timer;
     struct target *target = &timer->source.request->target;
     char library[PATH_MAX];
-    int err = host_open(&timer->host);
-    err = err ?: host_find_preload(&timer->host, library);
+    int err = channel_folder_open(&timer->folder);
+    err = err ?: channel_folder_find_preload(&timer->folder, library);
     err = err ?: vec_push(&timer->pid_namespaces, proc_own_pid_namespace());
     if (err)
         return err;
     timer_configure(timer);
-    timer->host.session->harmless_filters = own_harmless_filters();
-    s->ring_bytes = timer->host.session->ring_bytes;
+    timer->folder.control->harmless_filters = own_harmless_filters();
+    s->ring_bytes = timer->folder.control->ring_bytes;
     s->command_unsampled = program->loads ? SAMPLED : program->unsampled;
 
     char **environment = calloc(environment_room(target->environment, library), sizeof(char *));
     if (environment)
-        environment_edit(environment, target->environment, library, timer->host.path, program);
+        environment_edit(environment, target->environment, library, timer->folder.path, program);
     return target_set_environment(target, environment);
 }
 
@@ -200,7 +200,7 @@ static int open_source(struct source *self, struct collector *c)
     struct preloaded_source *s = (struct preloaded_source *)self;
     struct program program = program_inspect(self->request->target.path);
     s->timer.is_secondary = self->request->engine != ENGINE_TIMER;
-    s->timer.host.folder = s->timer.host.lock = -1;
+    s->timer.folder.fd = s->timer.folder.lock = -1;
     /* A command that cannot load the library then keeps its environment as it is. */
     if (s->timer.is_secondary && program.unsampled != SAMPLED)
         return SOURCE_DECLINES;
@@ -212,20 +212,20 @@ static void start(struct source *self, struct collector *c)
     struct preloaded_source *s = (struct preloaded_source *)self;
     uint32_t command = self->request->target.roots.at[0];
     s->timer.command = s->command_unsampled == SAMPLED ? command : 0;
-    snprintf(c->frames.modules.copies, sizeof c->frames.modules.copies, "%s", s->timer.host.path);
+    snprintf(c->frames.modules.copies, sizeof c->frames.modules.copies, "%s", s->timer.folder.path);
     if (!s->timer.is_secondary)
         timer_report_unsampled(c, command, 0, s->command_unsampled);
 }
 
 static void disable(struct source *self)
 {
-    ((struct timer_source *)self)->host.session->stopped = true;
+    ((struct timer_source *)self)->folder.control->stopped = true;
 }
 
 static void close_source(struct source *self)
 {
     struct preloaded_source *s = (struct preloaded_source *)self;
-    host_close(&s->timer.host);
+    channel_folder_close(&s->timer.folder);
     vec_free(&s->timer.pid_namespaces);
     vec_free(&s->timer.queues);
     vec_free(&s->dead);

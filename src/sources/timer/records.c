@@ -36,19 +36,19 @@ void timer_report_unsampled(struct collector *c, uint32_t pid, uint32_t tid, uin
         EMIT(&c->out, EVENT_UNSAMPLED, .unsampled = {pid, tid, reasons[reason]});
 }
 
-static void vacate(struct guest *guest)
+static void vacate(struct channel_reader *reader)
 {
     /* One that is done already may have overwritten its ring. */
-    if (!guest->done && guest->first)
-        guest->first->is_vacated = true;
-    guest->done = true;
+    if (!reader->done && reader->first)
+        reader->first->is_vacated = true;
+    reader->done = true;
 }
 
 void timer_retire(struct timer_source *timer, uint32_t pid)
 {
-    vec_each (guest, &timer->host.guests)
-        if ((*guest)->pid == pid)
-            vacate(*guest);
+    vec_each (reader, &timer->folder.readers)
+        if ((*reader)->pid == pid)
+            vacate(*reader);
 }
 
 static uint32_t pid_base(struct timer_source *timer, struct collector *c, uint64_t namespace)
@@ -61,9 +61,9 @@ static uint32_t pid_base(struct timer_source *timer, struct collector *c, uint64
     return i * ID_LIMIT;
 }
 
-static uint32_t global_id(const struct guest *guest, uint32_t id)
+static uint32_t global_id(const struct channel_reader *reader, uint32_t id)
 {
-    return id ? guest->pid_base + id % ID_LIMIT : 0;
+    return id ? reader->pid_base + id % ID_LIMIT : 0;
 }
 
 struct task {
@@ -100,11 +100,11 @@ static void on_task_as_secondary(struct timer_source *timer, struct collector *c
     struct thread *thread = tasks_find_thread(&c->tasks, t->tid);
     if (type == RECORD_FORKED || type == RECORD_STARTED) {
         timer_retire(timer, t->pid);
-        from->guest->pid = t->pid;
+        from->reader->pid = t->pid;
     } else if (type == RECORD_THREAD_EXIT && thread) {
         note_thread_end(thread, t);
     } else if (type == RECORD_EXIT) {
-        vacate(from->guest);
+        vacate(from->reader);
     }
 }
 
@@ -117,7 +117,7 @@ static void on_task(struct timer_source *timer, struct collector *c, const struc
     switch (from->header.type) {
     case RECORD_FORKED:
         timer_retire(timer, t->pid);
-        from->guest->pid = t->pid;
+        from->reader->pid = t->pid;
         /* It reports its libraries itself, and its parent may have reported none yet. */
         if ((process = tasks_fork(&c->tasks, t->pid, t->parent)))
             code_map_clear(&process->code);
@@ -125,7 +125,7 @@ static void on_task(struct timer_source *timer, struct collector *c, const struc
         break;
     case RECORD_STARTED:
         timer_retire(timer, t->pid);
-        from->guest->pid = t->pid;
+        from->reader->pid = t->pid;
         begin_program(timer, c, task);
         break;
     case RECORD_EXEC:
@@ -147,7 +147,7 @@ static void on_task(struct timer_source *timer, struct collector *c, const struc
     case RECORD_EXIT:
         if (process)
             tasks_exit(&c->tasks, process, t->cpu_time);
-        vacate(from->guest);
+        vacate(from->reader);
         break;
     default:
         break;
@@ -157,7 +157,7 @@ static void on_task(struct timer_source *timer, struct collector *c, const struc
 static void read_task(struct timer_source *timer, struct collector *c,
                       const struct timer_queue *from)
 {
-    struct guest *guest = from->guest;
+    struct channel_reader *reader = from->reader;
     size_t fixed = sizeof(struct task_record);
     if (from->header.size < fixed)
         return;
@@ -166,11 +166,11 @@ static void read_task(struct timer_source *timer, struct collector *c,
     if (!t->pid || t->command_size > from->header.size - fixed)
         return;
 
-    if (!guest->pid)
-        guest->pid_base = pid_base(timer, c, guest->first->pid_namespace);
-    t->pid = global_id(guest, t->pid);
-    t->parent = global_id(guest, t->parent);
-    t->tid = global_id(guest, t->tid);
+    if (!reader->pid)
+        reader->pid_base = pid_base(timer, c, reader->first->pid_namespace);
+    t->pid = global_id(reader, t->pid);
+    t->parent = global_id(reader, t->parent);
+    t->tid = global_id(reader, t->tid);
     t->name[sizeof t->name - 1] = '\0';
     if (timer->is_secondary)
         on_task_as_secondary(timer, c, from, t);
@@ -236,7 +236,7 @@ static void on_sample(struct timer_source *timer, struct collector *c, struct pr
     if (head.stack_bytes > from->header.size - sizeof head || !head.tid)
         return;
 
-    uint32_t tid = global_id(from->guest, head.tid);
+    uint32_t tid = global_id(from->reader, head.tid);
     bool is_engine = !timer->is_secondary;
     struct capture capture = {
         .thread =
@@ -273,7 +273,8 @@ void timer_take_record(struct timer_source *timer, struct collector *c,
     }
 
     /* Another thread can be in its handler while the process exits. */
-    struct process *process = from->guest->done ? NULL : tasks_process(&c->tasks, from->guest->pid);
+    struct process *process =
+        from->reader->done ? NULL : tasks_process(&c->tasks, from->reader->pid);
     if (timer->is_secondary && (!process || type != RECORD_SAMPLE))
         return;
     if (!process && type == RECORD_SAMPLE)

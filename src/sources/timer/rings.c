@@ -46,7 +46,7 @@ void timer_configure(struct timer_source *timer)
 {
     const struct recording_request *request = timer->source.request;
     const struct ownperf_recording_options *options = &request->options;
-    struct channel_control *control = timer->host.session;
+    struct channel_control *control = timer->folder.control;
     control->period = timer->period = options->rate ? NS_PER_S / options->rate : 0;
     control->stack_bytes = options->stack_bytes ?: SAMPLE_STACK_WHOLE;
     control->rings_max = timer_ring_count(request);
@@ -84,10 +84,10 @@ static uint64_t advance(struct timer_queue *q, struct collector *c)
     enum ring_state state = ring_peek(q->ring, &q->header, &q->record);
     if (state == RING_RECORD && q->header.time > horizon && q->header.time > clock_now())
         state = RING_CORRUPT;
-    if (state == RING_CORRUPT && !q->guest->done) {
-        q->guest->done = true;
+    if (state == RING_CORRUPT && !q->reader->done) {
+        q->reader->done = true;
         EMIT(&c->out, EVENT_UNSAMPLED,
-             .unsampled = {q->guest->pid, 0, "it overwrote the sampler's memory"});
+             .unsampled = {q->reader->pid, 0, "it overwrote the sampler's memory"});
     }
     return state == RING_RECORD && q->header.time <= horizon ? q->header.time : NEVER;
 }
@@ -104,9 +104,9 @@ void timer_gather(struct source *self, struct collector *c)
 {
     struct timer_source *timer = (struct timer_source *)self;
     timer->fullest = timer->queues.count = 0;
-    vec_each (guest, &timer->host.guests)
-        for (uint32_t i = 0; i < (*guest)->ring_count; i++) {
-            struct timer_queue q = {{take}, timer, *guest, .ring = &(*guest)->rings[i]};
+    vec_each (reader, &timer->folder.readers)
+        for (uint32_t i = 0; i < (*reader)->ring_count; i++) {
+            struct timer_queue q = {{take}, timer, *reader, .ring = &(*reader)->rings[i]};
             if (advance(&q, c) == NEVER)
                 continue;
             uint64_t fullness = 256 * ring_used(q.ring) / q.ring->size;
@@ -121,11 +121,11 @@ void timer_gather(struct source *self, struct collector *c)
 static void count_drops(struct timer_source *timer, struct collector *c)
 {
     uint64_t count = 0;
-    vec_each (entry, &timer->host.guests) {
-        struct guest *guest = *entry;
-        uint64_t dropped = guest->first ? guest->first->dropped : 0;
-        count += dropped > guest->dropped ? dropped - guest->dropped : 0;
-        guest->dropped = dropped;
+    vec_each (entry, &timer->folder.readers) {
+        struct channel_reader *reader = *entry;
+        uint64_t dropped = reader->first ? reader->first->dropped : 0;
+        count += dropped > reader->dropped ? dropped - reader->dropped : 0;
+        reader->dropped = dropped;
     }
     if (count)
         EMIT(&c->out, EVENT_LOST,

@@ -12,7 +12,7 @@
  * where the stack is still that of the call or the fault. */
 #pragma once
 
-#include "collect/host.h"
+#include "collect/channel_folder.h"
 #include "sources/source.h"
 #include "sources/timer/lockstep.h"
 
@@ -26,7 +26,7 @@ enum {
 struct timer_queue {
     struct record_queue queue;
     struct timer_source *timer;
-    struct guest *guest;
+    struct channel_reader *reader;
     struct ring *ring;
     struct record header;
     const void *record;
@@ -34,7 +34,7 @@ struct timer_queue {
 
 struct timer_source {
     struct source source;
-    struct host host;
+    struct channel_folder folder;
     bool is_secondary, paced, limits_cpus;
     uint64_t period;
 
@@ -64,7 +64,7 @@ bool timer_is_wanted(const struct recording_request *request);
 uint32_t timer_ring_count(const struct recording_request *request);
 uint32_t timer_ring_bytes(const struct ownperf_recording_options *options);
 
-/* Tell the program what to sample, through host.session. */
+/* Tell the program what to sample, through folder.control. */
 void timer_configure(struct timer_source *timer);
 
 /* The result of `open`, once setting up has ended with `err`. Fills in the first event. */

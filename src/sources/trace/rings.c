@@ -20,7 +20,7 @@ static int open_ring(const struct tracing *t, const struct traced_ring *ring)
     if (ring->is_pooled)
         return fcntl(t->pool_fd, F_DUPFD_CLOEXEC, 0);
     ring_file_name(name, ring->number);
-    return openat(t->host.folder, name, O_RDWR | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC);
+    return openat(t->folder.fd, name, O_RDWR | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC);
 }
 
 static off_t offset_of(const struct tracing *t, const struct traced_ring *ring)
@@ -96,7 +96,7 @@ static void find_new_rings(struct tracing *t, uint64_t now)
 static void find_abandoned(struct tracing *t, uint64_t now)
 {
     vec_each (ring, &t->rings) {
-        if (!ring->file && now - ring->first_seen < CHANNEL_PATIENCE)
+        if (!ring->file && now - ring->first_seen < CHANNEL_WAIT_MAX)
             continue;
         if (ring->is_pooled || (ring->file && !t->mappings_hold_locks)) {
             ring->abandoned = !ring->file || (!ring->pid_is_foreign && kill((pid_t)ring->pid, 0) &&
@@ -116,7 +116,7 @@ void trace_release_ring(struct tracing *t, struct traced_ring *ring)
     char name[16];
     ring_file_name(name, ring->number);
     if (!ring->is_pooled)
-        unlinkat(t->host.folder, name, 0);
+        unlinkat(t->folder.fd, name, 0);
     if (!ring->file)
         return;
     size_t page = getpagesize();

@@ -61,7 +61,7 @@ static void configure(struct tracing *t, struct ownperf_recording_options *o)
     session->ring_share = o->buffer_bytes ? 1 : DEFAULT_SHARE;
     o->buffer_bytes = roundup(o->buffer_bytes ?: DEFAULT_BUFFER, TRACE_RING_MIN);
     /* The program may need that file system too. */
-    if (!o->memory_bytes && fstatvfs(t->host.folder, &fs) == 0 && fs.f_blocks)
+    if (!o->memory_bytes && fstatvfs(t->folder.fd, &fs) == 0 && fs.f_blocks)
         o->memory_bytes = MIN(MAX(DEFAULT_MEMORY, 4 * ring_file_bytes(o->buffer_bytes)),
                               fs.f_bavail * fs.f_frsize / 2);
     session->memory_left = o->memory_bytes = o->memory_bytes ?: DEFAULT_MEMORY;
@@ -86,31 +86,31 @@ static int size_sparse_files(struct tracing *t)
     session->slot_count = t->slot_count = MIN(limit.rlim_cur / t->slot_bytes, POOL_SLOTS_MAX);
     if (ftruncate(t->sites_fd, (off_t)session->sites_room) ||
         ftruncate(t->pool_fd, (off_t)(t->slot_count * t->slot_bytes)))
-        return fail_errno("cannot share memory through %s", t->host.path);
+        return fail_errno("cannot share memory through %s", t->folder.path);
     return 0;
 }
 
 static int create_file(const struct tracing *t, const char *name)
 {
-    return openat(t->host.folder, name, O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
+    return openat(t->folder.fd, name, O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
 }
 
 static int make_session(struct tracing *t)
 {
-    int err = host_open(&t->host);
+    int err = channel_folder_open(&t->folder);
     if (err)
         return err;
     t->sites_fd = create_file(t, SITES_FILE);
     t->pool_fd = t->sites_fd < 0 ? -1 : create_file(t, POOL_FILE);
     int fd = t->pool_fd < 0 ? -1 : create_file(t, TRACE_FILE);
     if (fd >= 0 && flock(fd, LOCK_SH) == 0)
-        t->session = host_map_new(fd, sizeof *t->session);
+        t->session = channel_folder_map_new(fd, sizeof *t->session);
     scope_close(&fd);
     if (!t->session)
-        return fail_errno("cannot share memory through %s", t->host.path);
+        return fail_errno("cannot share memory through %s", t->folder.path);
 
     /* On a stacked file system or in a sandbox, a lock may end with its descriptor. */
-    scoped_fd int again = openat(t->host.folder, TRACE_FILE, O_RDWR | O_CLOEXEC);
+    scoped_fd int again = openat(t->folder.fd, TRACE_FILE, O_RDWR | O_CLOEXEC);
     t->mappings_hold_locks = flock(again, LOCK_EX | LOCK_NB) && errno == EWOULDBLOCK;
     return 0;
 }
@@ -119,7 +119,7 @@ static int make_session(struct tracing *t)
 static void listen_for_failures(struct tracing *t)
 {
     struct sockaddr_un address;
-    socklen_t length = join_failure_address(t->host.path, &address);
+    socklen_t length = join_failure_address(t->folder.path, &address);
     scoped_fd int fd = socket(AF_UNIX, SOCK_DGRAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
     if (fd >= 0 && bind(fd, (struct sockaddr *)&address, length) == 0)
         t->failures_fd = take_fd(fd);
@@ -175,14 +175,14 @@ static int open_source(struct source *self, struct collector *c)
         return err;
 
     listen_for_failures(t);
-    strcpy(stpcpy(t->variable, TRACE_VARIABLE "="), t->host.path);
+    strcpy(stpcpy(t->variable, TRACE_VARIABLE "="), t->folder.path);
     return target_set_variable(&request->target, t->variable);
 }
 
 static int attach_process(struct tracing *t, pid_t pid)
 {
     int err = vec_push(&t->attachments, (struct attachment){-1});
-    err = err ?: attachment_open(vec_last(&t->attachments), pid, -1, t->host.path);
+    err = err ?: attachment_open(vec_last(&t->attachments), pid, -1, t->folder.path);
     return err == -ECONNREFUSED ? attachment_advise(err) : err;
 }
 
@@ -221,7 +221,7 @@ static void close_source(struct source *self)
     scope_close(&t->sites_fd);
     scope_close(&t->pool_fd);
     scope_close(&t->failures_fd);
-    host_close(&t->host);
+    channel_folder_close(&t->folder);
     vec_free(&t->rings);
     intern_free(&t->sites);
     intern_free(&t->definitions);

@@ -7,7 +7,7 @@
 
 #include "agent/trace/protocol.h"
 #include "base/intern.h"
-#include "collect/host.h"
+#include "collect/channel_folder.h"
 #include "os/calibration.h"
 #include "recording/trace_writer.h"
 #include "sources/attachment.h"
@@ -42,7 +42,7 @@ struct tracing {
     struct source source;
     struct ownperf_recording_options options; /* with the defaults filled in */
     struct output *out;
-    struct host host;
+    struct channel_folder folder;
     struct trace_control *session;
     char variable[sizeof TRACE_VARIABLE + CHANNEL_PATH_MAX];
     VEC(struct attachment) attachments; /* each keeps a running process's tracepoints on */
