@@ -17,11 +17,12 @@ enum {
 };
 
 enum goal {
-    GOAL_RETURN,
-    GOAL_ADDRESS,
-    GOAL_EXTENT,
+    GOAL_RETURN,  /* a rule, from a path to any return */
+    GOAL_ADDRESS, /* a rule, from a path from the entry to `wanted` */
+    GOAL_EXTENT,  /* all the code that can be reached */
 };
 
+/* One search through the code, with the paths that are yet to be tried. */
 struct exploration {
     struct explorer *explorer;
     enum goal goal;
@@ -135,6 +136,7 @@ bool extent_holds(const struct extent *extent, int64_t offset)
     return false;
 }
 
+/* Keep the rule if it is usable, and surer than the best so far. */
 static void offer(struct exploration *e, const struct derived_rule *rule)
 {
     if (rule->kind > e->rule.kind && formula_is_known(rule->caller[PRESERVED_PC]) &&

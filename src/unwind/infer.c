@@ -6,7 +6,8 @@
  *
  * Whatever is found must follow a call that can have led to the frame. A stack is littered with the
  * return addresses of calls that have ended, so a guess or a find must also pass a trial: a walk
- * from it, with that test at every step, has to reach the root. Doubt ends the stack. */
+ * from it, with that test at every step, has to reach the root. A dead return address
+ * that passes is a "leftover". Where doubt remains, the stack is truncated. */
 #include "unwind/walk.h"
 
 enum {
@@ -34,9 +35,10 @@ static bool is_signal(const struct site *site)
     return site->rule.kind == RULE_SIGNAL || site->rule.kind == RULE_SIGRETURN;
 }
 
-/* No call precedes the return address that a kernel or a runtime plants under a signal handler or
- * a fiber. Some runtimes plant a plain pointer to a function, with a null FP if it has no rules.
- * Stacks are full of such pointers, so they count only where a step that is sure has found them. */
+/* No call precedes the return address that the kernel or a runtime puts under a signal handler or
+ * a fiber. Some runtimes put a plain pointer to a function there, with a null FP if it has no
+ * rules. Stacks are full of such pointers, so they count only where a step that is sure has found
+ * them. */
 static bool is_synthetic_return(struct walk *w, const struct site *site,
                                 const struct frame_state *caller, bool is_sure)
 {
@@ -62,7 +64,7 @@ static enum link link_between(struct walk *w, const struct frame_state *caller, 
     if (link != LINK_NO_CALL)
         return link;
 
-    /* To look a wild address up would have the process's mappings read again. */
+    /* Looking up an address that is in no mapping would have the mappings read again. */
     bool is_mapped = facts_code_kind(facts, address) != CODE_NONE;
     const struct site *site = is_mapped || is_sure ? walk_find_site(w, address) : NULL;
     return site && (!is_mapped || is_synthetic_return(w, site, caller, is_sure)) ? LINK_POSSIBLE
@@ -97,7 +99,7 @@ static bool may_try(const struct walk *w)
     return w->trials_made < TRIALS_MAX && w->trial_depth < TRIAL_DEPTH_MAX;
 }
 
-/* STEP_ROOT if `caller` passes. `trace` may be NULL. */
+/* Make a trial from `caller`. STEP_ROOT if it passes. `trace` may be NULL. */
 static enum step try_caller(struct walk *w, const struct frame_state *caller, struct trace *trace)
 {
     if (!may_try(w))
@@ -215,6 +217,8 @@ static enum step rule_out_others(struct walk *w, const struct trace *trace, enum
     return STEP_DONE;
 }
 
+/* Look up the stack for the frame's return address, and accept the lowest that passes every test.
+ */
 static enum step search(struct walk *w, enum search_kind kind)
 {
     /* Without a decoder, too few calls can be ruled out to trust the rest. */
@@ -360,6 +364,7 @@ static enum step end_of_records(const struct walk *w, bool followed_record)
                                                                              : STEP_FAILED;
 }
 
+/* By a derived rule, or else by a frame record, or else by a search. */
 static enum step step_by_code(struct walk *w, struct code_facts *facts)
 {
     const struct derived_rule rule =

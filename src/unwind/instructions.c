@@ -11,7 +11,8 @@ static int length_with_operand(uint8_t modrm, uint8_t sib)
 {
     int mode = modrm >> 6, base = modrm & 7, has_sib = mode != 3 && base == 4;
     bool is_absolute = mode == 0 && (has_sib ? sib & 7 : base) == 5;
-    return 2 + has_sib + (mode == 1 ? 1 : mode == 2 || is_absolute ? 4 : 0);
+    int displacement = mode == 2 || is_absolute ? 4 : mode == 1;
+    return 2 + has_sib + displacement;
 }
 
 struct call_site instructions_call(const uint8_t code[CALL_BYTES])

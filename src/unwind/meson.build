@@ -1,5 +1,5 @@
 full_sources += files(
-  'cfi.c', 'chain.c', 'debug_frame.c', 'derive.c', 'expression.c', 'facts.c', 'infer.c',
+  'cfi.c', 'chain.c', 'debug_frame.c', 'derive.c', 'facts.c', 'infer.c',
   'instructions.c', 'starts.c', 'symbolic.c', 'unwind.c')
 full_deps += [dependency('libdw'), dependency('libelf')]
 

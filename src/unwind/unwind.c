@@ -1,7 +1,7 @@
 /* Most frames need only SP, FP and the return address, so the fast loop follows just those. A
  * frame that needs another register, as in ld.so's resolver, restarts the walk in a thorough
  * mode that restores them all. Hand-written rules may be wrong, so a walk that steps into no code
- * is also repeated, with doubt cast on its last frame. */
+ * is also repeated, this time without trusting the rule of its last frame. */
 #include <signal.h>
 
 #include "unwind/walk.h"
@@ -268,6 +268,7 @@ static enum step step_out(struct walk *w, struct rule rule, const uint64_t *regi
     return w->stack->chain_count && !w->places ? chain_follow(w, rule, registers) : STEP_FAILED;
 }
 
+/* One pass from the leaf to the root, or as far as it gets. */
 static enum step walk(struct walk *w, const uint64_t *registers)
 {
     const struct site unknown = {w->space->unknown_frame, {.kind = RULE_NONE}};
