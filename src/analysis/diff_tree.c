@@ -157,9 +157,11 @@ static int on_sample(struct timeline_consumer *self, const struct timed_sample *
         if (err)
             return err;
     }
-    /* Time that no sample covers comes in lumps, but varies no more than its samples would. */
+    /* Waits, and time that no sample covers, come in lumps. But they are known to a period, so
+     * chance moves them no more than it would move as many periods' samples. */
+    bool is_lump = stack->uncovered || sample->measure == MEASURE_OFF_CPU;
     double weight = (double)sample->weight * (sample->measure == MEASURE_SAMPLED ? a->scale : 1);
-    double grain = stack->uncovered && p->sampler.period ? (double)p->sampler.period : weight;
+    double grain = is_lump && p->sampler.period ? (double)p->sampler.period : weight;
     moments_add(&run->weights.at[map_get(&a->weight_by_node, node) - 1].self,
                 (struct moments){weight, weight * grain});
     run->weight += weight;

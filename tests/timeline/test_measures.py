@@ -115,6 +115,17 @@ def test_a_comparison(tool, built):
         "bytes", {"main", "grow", "copy"})
 
 
+def test_one_long_wait_is_not_taken_for_one_noisy_sample(tool, built):
+    for directory, length in [("old", 500), ("new", 2000)]:
+        c = Composition(wall=True)
+        c.work(0, 100, "main;parse")
+        c.wait(100, length, "main;nap")
+        c.write(built, directory)
+    printed = tool("diff", "old", "new", "--json", "--measure", "wall", status=None).stdout
+    verdicts = {f["name"]: f["total"]["verdict"] for f in json.loads(printed)["functions"]}
+    assert (verdicts["nap"], verdicts["parse"]) == ("slower", "same")
+
+
 def test_the_pieces_of_a_recording_share_their_measures(tool, built):
     Path("ownperf.data").mkdir()
     for number in (1, 2):
