@@ -23,7 +23,7 @@ static size_t state_size(const struct provider_ops *ops)
 
 static void initialise(struct provider *p, const struct provider_ops *ops, struct collector *c)
 {
-    memset(p, 0, state_size(ops));
+    memset(p + 1, 0, state_size(ops) - sizeof *p);
     *p = (struct provider){ops, c, .fd = -1};
     c->providers.due = 0;
 }

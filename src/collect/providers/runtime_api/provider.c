@@ -1,5 +1,6 @@
 #include <sys/param.h>
 
+#include "base/scope.h"
 #include "collect/providers/runtime_api/runtime.h"
 
 #define DRAIN_INTERVAL_MIN NS_PER_MS
@@ -62,7 +63,7 @@ static void release(struct follower *self)
     requests_free(r);
     map_free(&r->frame_by_line);
     vec_free(&r->entries);
-    runtime_reader_close(r->reader);
+    runtime_reader_close(take_ptr(r->reader));
 }
 
 static bool find_code(struct provider *self, struct process *process, uint64_t address,
@@ -182,7 +183,9 @@ static void close_in_child(struct provider *self)
         provider_close_in_child(pending->reader->fd, &pending->reader->identity);
     LIST_FOREACH (follower, &self->followers, link) {
         const struct runtime_reader *reader = ((struct runtime *)follower)->reader;
-        provider_close_in_child(reader->fd, &reader->identity);
+        /* The fork may have caught the collector as it added or removed this follower. */
+        if (reader)
+            provider_close_in_child(reader->fd, &reader->identity);
     }
 }
 
