@@ -3,7 +3,10 @@
  * A recording runs on threads of the calling process, which block all signals and have their own
  * descriptors. If the directory already holds a recording, that one is kept as DIRECTORY.old. A
  * directory that holds anything else is refused with -EEXIST. With a NULL directory nothing is
- * written: such a recording is for taking profiles from. */
+ * written: such a recording is for taking profiles from.
+ *
+ * A process of its own, ownperf-writer, writes the directory. So the caller may change its user or
+ * root, become a daemon or crash, and the recording keeps what it had. */
 #ifndef OWNPERF_RECORDING_H
 #define OWNPERF_RECORDING_H
 
@@ -57,6 +60,9 @@ enum {
     OWNPERF_RECORDING_SYSCALL_STACKS = 8,
     /* Keep the totals for ownperf_recording_metrics(). */
     OWNPERF_RECORDING_METRICS = 16,
+    /* Have a thread of the caller write the directory, and start no ownperf-writer. The caller must
+     * then keep its user and root, and not end before it has stopped the recording. */
+    OWNPERF_RECORDING_NO_WRITER = 32,
 };
 
 struct ownperf_recording_options {
@@ -116,10 +122,9 @@ struct ownperf_recording_options {
 };
 
 /* Record the calling process's tracepoints, and those of the children that it forks, until
- * ownperf_recording_stop() or until all of them have ended. A process of its own, ownperf-writer,
- * writes the directory, so the caller may become a daemon, change its user, or crash. Fails with
- * -EBUSY while another recording has the tracepoints. With a rate it samples the caller too, as
- * ownperf_profile_start() does. */
+ * ownperf_recording_stop() or until all of them have ended. Fails with -EBUSY while another
+ * recording has the tracepoints. With a rate it samples the caller too, as ownperf_profile_start()
+ * does. */
 OWNPERF_API int ownperf_recording_start(const char *directory,
                                         const struct ownperf_recording_options *options,
                                         struct ownperf_recording **recording);

@@ -88,6 +88,7 @@ static bool start_command(const struct runner *r, enum task task, pid_t *pid,
 
     struct ownperf_recording_options options = r->recording;
     options.size = sizeof options;
+    options.flags |= OWNPERF_RECORDING_NO_WRITER;
     /* Every run would give the same notices. */
     if (!__atomic_exchange_n(&shared->has_given_notices, true, __ATOMIC_RELAXED))
         options.notice = cli_notice;

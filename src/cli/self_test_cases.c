@@ -247,8 +247,8 @@ static int record_calls(enum ownperf_kernel_trace trace, const char *directory,
                         struct ownperf_profile **profile)
 {
     struct ownperf_recording *recording;
-    struct ownperf_recording_options options = {sizeof options, .syscalls = "getppid",
-                                                .kernel_trace = trace};
+    struct ownperf_recording_options options = {sizeof options, OWNPERF_RECORDING_NO_WRITER,
+                                                .syscalls = "getppid", .kernel_trace = trace};
     int err = ownperf_kernel_trace_start(directory, &options, &recording);
     if (err)
         return err;

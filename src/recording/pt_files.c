@@ -24,10 +24,12 @@ int pt_files_create(int folder)
 }
 
 /* Opened each time: there is one for each thread, and the descriptors may be the program's own. */
-int pt_file_append(int folder, const char *name, const void *bytes, size_t size)
+int pt_file_append(const struct pt_store *store, const char *name, const void *bytes, size_t size)
 {
+    if (store->forward)
+        return store->forward(store->context, name, bytes, size);
     scoped_fd int fd =
-        openat(folder, name, O_WRONLY | O_APPEND | O_CREAT | O_NOFOLLOW | O_CLOEXEC, 0600);
+        openat(store->folder, name, O_WRONLY | O_APPEND | O_CREAT | O_NOFOLLOW | O_CLOEXEC, 0600);
     for (size_t done = 0; done < size;) {
         ssize_t n = fd < 0 ? -1 : write(fd, (const char *)bytes + done, size - done);
         if (n < 0 && (fd < 0 || errno != EINTR))
@@ -35,6 +37,13 @@ int pt_file_append(int folder, const char *name, const void *bytes, size_t size)
         done += n > 0 ? n : 0;
     }
     return 0;
+}
+
+bool pt_file_is_known(const char *name)
+{
+    char trace[PT_FILE_NAME_MAX];
+    snprintf(trace, sizeof trace, PT_TRACE_FILE, (unsigned)strtoul(basename(name), NULL, 10));
+    return !strcmp(name, trace) || !strcmp(name, PT_TEXT_FILE) || !strcmp(name, PT_SYMBOLS_FILE);
 }
 
 int pt_file_map(struct pt_file *file, const char *directory, const char *name)

@@ -25,7 +25,19 @@ enum pt_code_kind {
 /* Make the recording its owner's alone, with room for these files. */
 int pt_files_create(int folder);
 
-int pt_file_append(int folder, const char *name, const void *bytes, size_t size);
+/* The way to add to these files. */
+struct pt_store {
+    int folder; /* the recording's, or -1 if it is not in one directory */
+    /* Unless it is NULL, this has another process do the writing, since the caller may lose the
+     * right to. */
+    int (*forward)(void *context, const char *name, const void *bytes, size_t size);
+    void *context;
+};
+
+int pt_file_append(const struct pt_store *store, const char *name, const void *bytes, size_t size);
+
+/* Whether it is the name of one of these files. */
+bool pt_file_is_known(const char *name);
 
 /* A zeroed one is empty, as is that of a missing file. */
 struct pt_file {

@@ -39,7 +39,7 @@ int recorder_new(struct recorder_cache *cache, struct ownperf_recording **record
     struct ownperf_recording *r = *recording = calloc(1, sizeof *r);
     if (!r)
         return fail_memory();
-    r->process_fd = r->wake_fd = -1;
+    r->process_fd = r->wake_fd = r->request.pt_store.folder = -1;
     r->worker = (struct worker){do_timed_work, r, .kept_fd = -1};
     r->recorder = getpid();
     r->users = 1;
@@ -379,6 +379,8 @@ static void *poll_and_collect(void *recording)
     struct ownperf_recording *r = recording;
     struct polls polls = {0};
     own_thread_settle("ownperf-collect");
+    while (r->awaits_commit && !r->stopping && !worker_lost_descriptors(&r->worker))
+        eventfd_read(r->wake_fd, &(eventfd_t){0});
     pthread_mutex_lock(&r->lock);
     for (uint64_t wait; collect(r, polls.all.at, &wait);)
         wait_for_more(r, &polls, wait);

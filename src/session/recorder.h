@@ -40,7 +40,7 @@ struct ownperf_recording {
     struct metrics *metrics;            /* NULL: none */
     pid_t recorder;                     /* the process that has the threads */
     bool traces_self;
-    bool handles_signal; /* for snapshots, on behalf of the writer process */
+    bool handles_signal; /* for snapshots of its own tracepoints */
     struct process_names names;
     struct recorder_cache *cache;                    /* to fill when it is stopped, or NULL */
     void (*notice)(void *context, const char *text); /* the caller's */
@@ -58,6 +58,9 @@ struct ownperf_recording {
     pthread_t poller;
     int wake_fd; /* wakes that */
     _Atomic bool stopping;
+    /* The writer process would drop a recording that ended before its commit, so no pass is made
+     * until then. */
+    _Atomic bool awaits_commit;
     _Atomic unsigned users; /* its owner, and the profiles that are taken from it */
 
     /* For the collector, the sources and all below. It is held for each pass. */

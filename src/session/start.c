@@ -13,7 +13,7 @@
 enum {
     KNOWN_FLAGS = OWNPERF_RECORDING_WALL | OWNPERF_RECORDING_FLIGHT_RECORDER |
                   OWNPERF_RECORDING_SYSTEM_CLOCK | OWNPERF_RECORDING_SYSCALL_STACKS |
-                  OWNPERF_RECORDING_METRICS,
+                  OWNPERF_RECORDING_METRICS | OWNPERF_RECORDING_NO_WRITER,
 };
 
 /* What the program's thread hands to the worker, which does the starting. */
@@ -130,14 +130,21 @@ static int make_target(const struct start *s)
 static bool needs_writer_process(const struct start *s)
 {
     const struct ownperf_recording_options *o = &s->recording->request.options;
-    /* Intel PT's files are written by its source. */
-    if (s->kind != TARGET_SELF || o->kernel_trace == OWNPERF_KERNEL_TRACE_PT)
+    if (o->flags & OWNPERF_RECORDING_NO_WRITER)
         return false;
     if (s->directory)
-        return o->tracepoints || o->disk_bytes || o->piece_duration;
+        return true;
     /* Each thread's trace buffer is a file too. */
     return o->tracepoints && o->flags & OWNPERF_RECORDING_METRICS &&
            ownperf_private_privileges_held();
+}
+
+static int open_files_here(struct ownperf_recording *r, const char *directory)
+{
+    int err = rotation_open(r, directory);
+    if (!err)
+        r->request.pt_store.folder = writer_folder(r->request.writer);
+    return err;
 }
 
 static int open_files(const struct start *s)
@@ -145,18 +152,18 @@ static int open_files(const struct start *s)
     struct ownperf_recording *r = s->recording;
     const struct ownperf_recording_options *o = &r->request.options;
     r->request.writes = s->directory;
+    r->request.target.kind = s->kind;
     if (!needs_writer_process(s))
-        return rotation_open(r, s->directory);
-    if (writer_link_open(s->directory, o, &r->fanout, &r->link_to_writer) == 0) {
-        int err = o->snapshot_signal ? snapshot_signal_start(o->snapshot_signal, NULL) : 0;
-        r->handles_signal = o->snapshot_signal && !err;
-        return err;
+        return open_files_here(r, s->directory);
+    if (writer_link_open(s->directory, &r->request, &r->fanout, &r->link_to_writer) == 0) {
+        r->awaits_commit = s->command;
+        return 0;
     }
 
     /* If the writer process failed for a cause of the recording's own, so does this attempt. */
     char why[ERROR_TEXT_MAX];
     strcpy(why, ownperf_error());
-    int err = rotation_open(r, s->directory);
+    int err = open_files_here(r, s->directory);
     if (!err)
         notify_user(
             o,
@@ -166,6 +173,12 @@ static int open_files(const struct start *s)
     return err;
 }
 
+static int commit_files(struct ownperf_recording *r)
+{
+    return r->link_to_writer ? writer_link_commit(r->link_to_writer)
+                             : writer_commit(r->request.writer);
+}
+
 /* Give the recording its first consumer for good. That of a command must wait for the exec, since
  * one that cannot be run leaves an older recording in its place. */
 static int commit(const struct start *s)
@@ -173,10 +186,7 @@ static int commit(const struct start *s)
     struct ownperf_recording *r = s->recording;
     if (s->command)
         return 0;
-    if (s->subscriber)
-        return recorder_join(r, s->subscriber);
-    return r->link_to_writer ? writer_link_commit(r->link_to_writer)
-                             : writer_commit(r->request.writer);
+    return s->subscriber ? recorder_join(r, s->subscriber) : commit_files(r);
 }
 
 static int start_on_worker(void *start)
@@ -225,8 +235,10 @@ static int commit_or_end(void *recording)
     struct ownperf_recording *r = recording;
     struct output failure = {0};
     pthread_mutex_lock(&r->lock);
-    bool failed = output_failed(&failure, writer_commit(r->request.writer));
+    bool failed = output_failed(&failure, commit_files(r));
     pthread_mutex_unlock(&r->lock);
+    r->awaits_commit = false;
+    worker_wake(&r->worker);
     if (failed) {
         recorder_end(r);
         output_failed(&r->collector->out, fail(-failure.error, "%s", failure.message));

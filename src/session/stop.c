@@ -85,9 +85,12 @@ void recorder_close_in_child(struct ownperf_recording *r)
 
 int recorder_trace_self(struct ownperf_recording *r)
 {
-    const struct writer_link *link = r->link_to_writer;
-    int err = ownperf_private_trace_join(link ? writer_link_trace_folder(link)
-                                              : tracing_of(&r->sources)->folder.path);
+    int signal = r->request.options.snapshot_signal;
+    int err = signal ? snapshot_signal_start(signal, NULL) : 0;
+    if (err)
+        return err;
+    r->handles_signal = signal;
+    err = ownperf_private_trace_join(r->request.trace_folder);
     r->traces_self = !err;
     if (!err)
         tracing_self = r;

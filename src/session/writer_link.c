@@ -3,6 +3,7 @@
 #include <linux/futex.h>
 #include <sys/file.h>
 #include <sys/mman.h>
+#include <sys/param.h>
 #include <sys/socket.h>
 #include <sys/wait.h>
 
@@ -22,7 +23,7 @@ struct writer_link {
     uint32_t resets; /* of the fan-out's, those that the writer knows of */
     struct event_log batch;
 
-    struct checked_fd socket;
+    struct checked_fd socket, pt_folder;
     pid_t starter, keeper;
     char trace_folder[CHANNEL_PATH_MAX];
     struct writer_control *control;
@@ -116,9 +117,19 @@ struct consumer *writer_link_consumer(struct writer_link *link)
     return &link->consumer;
 }
 
-const char *writer_link_trace_folder(const struct writer_link *link)
+static int forward_pt(void *context, const char *name, const void *bytes, size_t size)
 {
-    return link->trace_folder;
+    const struct writer_link *link = context;
+    char padded[PT_FILE_NAME_MAX] = "";
+    snprintf(padded, sizeof padded, "%s", name);
+    int err = 0;
+    for (size_t done = 0, part; !err && done < size; done += part) {
+        part = MIN(size - done, MESSAGE_BYTES_MAX - sizeof padded);
+        err = send_header(link, MESSAGE_PT, sizeof padded + part);
+        err = err ?: send_all(link, padded, sizeof padded);
+        err = err ?: send_all(link, (const char *)bytes + done, part);
+    }
+    return err;
 }
 
 int writer_link_commit(struct writer_link *link)
@@ -149,6 +160,7 @@ void writer_link_hang_up(struct writer_link *link)
     if (fd >= 0 && link->starter == getpid())
         shutdown(fd, SHUT_WR);
     checked_fd_close(&link->socket);
+    checked_fd_close(&link->pt_folder);
 }
 
 /* NULL and errno on failure. */
@@ -175,11 +187,14 @@ static int launch(struct writer_link *link)
 }
 
 static int send_request(const struct writer_link *link, const char *directory,
-                        const struct ownperf_recording_options *o)
+                        const struct recording_request *asked)
 {
+    const struct ownperf_recording_options *o = &asked->options;
     struct writer_request request = {OWNPERF_VERSION,
                                      getpid(),
+                                     .target = asked->target.kind,
                                      .samples = o->rate || o->syscalls,
+                                     .has_pt = o->kernel_trace == OWNPERF_KERNEL_TRACE_PT,
                                      .writes = directory,
                                      .flags = o->flags,
                                      .duration = o->duration,
@@ -209,6 +224,13 @@ static int become_member(struct writer_link *link)
     if (!(link->control = map_control(link, false)) ||
         !(link->membership = map_control(link, true)))
         return fail_errno("cannot share memory through %s", link->trace_folder);
+
+    reply.pt_folder[sizeof reply.pt_folder - 1] = '\0';
+    if (!*reply.pt_folder)
+        return 0;
+    int fd = open(reply.pt_folder, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    if (fd < 0 || !checked_fd_take(&link->pt_folder, fd))
+        return fail_errno("cannot open the recording's directory");
     return 0;
 }
 
@@ -223,7 +245,7 @@ static void dismiss_writer(struct writer_link *link)
     writer_link_hang_up(link);
 }
 
-int writer_link_open(const char *directory, const struct ownperf_recording_options *options,
+int writer_link_open(const char *directory, struct recording_request *request,
                      const struct fanout *fanout, struct writer_link **result)
 {
     struct writer_link *link = calloc(1, sizeof *link);
@@ -233,14 +255,17 @@ int writer_link_open(const char *directory, const struct ownperf_recording_optio
     link->fanout = fanout;
     link->starter = getpid();
     int err = launch(link);
-    err = err ?: send_request(link, directory, options);
+    err = err ?: send_request(link, directory, request);
     err = err ?: become_member(link);
     if (err) {
         dismiss_writer(link);
-        writer_link_free(take_ptr(link));
+        writer_link_free(link);
+        return err;
     }
+    request->trace_folder = link->trace_folder;
+    request->pt_store = (struct pt_store){checked_fd_get(&link->pt_folder), forward_pt, link};
     *result = link;
-    return err;
+    return 0;
 }
 
 void writer_link_ask_to_stop(struct writer_link *link)

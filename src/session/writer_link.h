@@ -1,10 +1,9 @@
 /* The program's end of writer_protocol.h. */
 #pragma once
 
-#include <ownperf/recording.h>
-
 #include "output/metrics/metrics.h"
 #include "session/fanout.h"
+#include "sources/source.h"
 
 struct writer_link;
 
@@ -17,12 +16,11 @@ int writer_launch(int socket, pid_t *keeper);
 /* These run on the worker, in the process that starts the recording. */
 
 /* Start the writer, and become a member. The events will be those that `fanout` passes on.
- * Leaves nothing behind if it fails. */
-int writer_link_open(const char *directory, const struct ownperf_recording_options *options,
+ * Sets the request's `trace_folder` and `pt_store`. Leaves nothing behind if it fails. */
+int writer_link_open(const char *directory, struct recording_request *request,
                      const struct fanout *fanout, struct writer_link **link);
 
 struct consumer *writer_link_consumer(struct writer_link *link);
-const char *writer_link_trace_folder(const struct writer_link *link);
 
 /* Send the events that wait, and the time that the collector has reached. */
 int writer_link_send(struct writer_link *link);

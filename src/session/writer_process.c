@@ -141,9 +141,19 @@ static struct writer_reply reply_for(int error, const char *text)
     return reply;
 }
 
+/* -1 unless the recording has Intel PT. */
+static int pt_folder(const struct writer_process *w)
+{
+    return w->request.has_pt ? writer_folder(w->recording->request.writer) : -1;
+}
+
 static void send_reply(const struct writer_process *w, int error, const char *text)
 {
     struct writer_reply reply = reply_for(error, error ? ownperf_error() : text);
+    char link[PROC_PATH_MAX];
+    if (!error && !w->is_committed && pt_folder(w) >= 0 &&
+        !realpath(proc_descriptor_path(link, PROC_SELF, pt_folder(w)), reply.pt_folder))
+        reply = reply_for(-errno, "cannot find the recording's directory in /proc");
     send(w->socket, &reply, sizeof reply, MSG_NOSIGNAL);
 }
 
@@ -199,6 +209,17 @@ static bool receive(const struct writer_process *w, void *bytes, size_t size)
     return true;
 }
 
+static int store_pt(const struct writer_process *w)
+{
+    const char *name = (const char *)w->message.bytes.at;
+    size_t size = w->message.bytes.count;
+    const struct pt_store store = {pt_folder(w)};
+    if (store.folder < 0 || size < PT_FILE_NAME_MAX || name[PT_FILE_NAME_MAX - 1] ||
+        !pt_file_is_known(name))
+        return fail(EPROTO, "the program sent " WRITER_NAME " an invalid message");
+    return pt_file_append(&store, name, name + PT_FILE_NAME_MAX, size - PT_FILE_NAME_MAX);
+}
+
 static int take_message(struct writer_process *w)
 {
     struct writer_message message;
@@ -217,7 +238,8 @@ static int take_message(struct writer_process *w)
         sources_poll(&w->recording->sources, true);
         return writer_totals_send(&w->totals, w->socket);
     }
-    if (message.kind != MESSAGE_EVENTS || message.size > MESSAGE_BYTES_MAX)
+    if ((message.kind != MESSAGE_EVENTS && message.kind != MESSAGE_PT) ||
+        message.size > MESSAGE_BYTES_MAX)
         return fail(EPROTO, "the program sent " WRITER_NAME " an invalid message");
 
     int err = vec_reserve(&w->message.bytes, message.size);
@@ -228,6 +250,8 @@ static int take_message(struct writer_process *w)
         w->has_hung_up = true;
         return 0;
     }
+    if (message.kind == MESSAGE_PT)
+        return store_pt(w);
     err = event_log_play(&w->message, &w->from_program);
     advance_time(w, message.time);
     return err;
@@ -254,9 +278,19 @@ static bool has_members(const struct writer_process *w)
 
 static void report_sampling_end(struct writer_process *w, const char *reason)
 {
-    if (w->request.samples && !w->has_reported_sampling)
+    if ((w->request.samples || w->request.target != TARGET_SELF) && !w->has_reported_sampling)
         EMIT(output_of(w), EVENT_UNSAMPLED, .unsampled = {0, 0, reason});
     w->has_reported_sampling = true;
+}
+
+/* Whether traced events can still come, now that the starter has left. */
+static bool expects_more(const struct writer_process *w)
+{
+    if (!*w->request.tracepoints)
+        return false;
+    /* A running process traces only for as long as the starter stays attached to it. */
+    return w->request.target == TARGET_SELF ||
+           (w->request.target == TARGET_COMMAND && !w->has_sent_end);
 }
 
 /* Once the starter has left. Returns whether the recording goes on. */
@@ -268,7 +302,7 @@ static bool follow_members(struct writer_process *w, bool any_is_left)
         report_sampling_end(w,
                             "sampling ended early, as at a crash, _exit(), exec or daemon(), and "
                             "the last samples before that are missing");
-    if (!any_is_left || w->control->stop || output_of(w)->time >= w->end)
+    if (!any_is_left || !expects_more(w) || w->control->stop || output_of(w)->time >= w->end)
         return false;
     report_sampling_end(w, "sampling ended with the process that started the recording");
     if (!w->has_reported_time)

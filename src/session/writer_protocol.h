@@ -1,4 +1,4 @@
-/* Between a program that records itself and its writer process.
+/* Between a program that makes a recording and its writer process.
  *
  * The program may daemonize, change its user or root, crash, or call _exit(). So its recording is
  * written by a process that does none of that: ownperf-writer, which has the directory and drains
@@ -11,6 +11,7 @@
  *   MESSAGE_COMMIT            answered likewise
  *   MESSAGE_EVENTS ...        up to EVENT_END
  *   MESSAGE_TOTALS            among those, answered with a struct writer_totals_reply
+ *   MESSAGE_PT                among any of the events, before the one that describes its bytes
  *
  * That process and all that it forks are the recording's members. Each has two mappings of
  * CONTROL_FILE. One is a struct writer_control. The other holds a shared flock, so that the writer
@@ -22,6 +23,7 @@
 #include <pthread.h>
 
 #include "agent/trace/protocol.h"
+#include "sources/target.h"
 
 #define WRITER_NAME "ownperf-writer"
 #define CONTROL_FILE "control" /* in the trace session's folder */
@@ -29,7 +31,8 @@
 struct writer_request {
     char version[32];
     pid_t pid;
-    bool samples;
+    enum target_kind target;
+    bool samples, has_pt;
     bool writes; /* or else there is no directory, and only metrics are kept */
     uint64_t flags, duration, buffer_bytes, memory_bytes, disk_bytes, piece_duration;
     char directory[PATH_MAX];
@@ -39,6 +42,7 @@ struct writer_request {
 struct writer_reply {
     int32_t error;             /* 0, or a negative errno value */
     char text[ERROR_TEXT_MAX]; /* its message, or else the trace session's folder */
+    char pt_folder[PATH_MAX];  /* where the directory is until the commit, if `has_pt` */
 };
 
 struct writer_message {
@@ -47,6 +51,7 @@ struct writer_message {
         MESSAGE_COMMIT,
         MESSAGE_FORGET, /* no earlier definition will be referred to again */
         MESSAGE_TOTALS,
+        MESSAGE_PT, /* a file's name in PT_FILE_NAME_MAX bytes, and then bytes to add to it */
     } kind;
     uint32_t size;
     uint64_t time; /* that the program's collector has reached */

@@ -20,6 +20,7 @@
 #include "collect/sampler.h"
 #include "os/clock.h"
 #include "os/perf_ring.h"
+#include "recording/pt_files.h"
 #include "sources/target.h"
 
 enum {
@@ -47,10 +48,12 @@ struct recording_request {
     struct ownperf_recording_options options; /* with `rate` 0 for no sampling */
     struct target target;
     enum engine engine;
-    cpu_set_t cpus;        /* to sample on */
-    struct writer *writer; /* NULL if there is none, or another process has it */
-    bool writes;           /* a recording to disk, here or in that process */
-    bool for_profiles;     /* of the caller, which must be spared memory, time and descriptors */
+    cpu_set_t cpus;           /* to sample on */
+    struct writer *writer;    /* NULL if there is none, or another process has it */
+    bool writes;              /* a recording to disk, here or in that process */
+    const char *trace_folder; /* of the trace session, which is wherever the writer is */
+    struct pt_store pt_store;
+    bool for_profiles; /* of the caller, which must be spared memory, time and descriptors */
 };
 
 /* The first member of each source's own struct. The set allocates and zeroes that, and fills in

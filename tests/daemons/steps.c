@@ -103,18 +103,58 @@ static void flood(void)
         OWNPERF_TRACE("flood", i);
 }
 
-/* The value is how many seconds the process lives: after a change of user it cannot be killed. */
+/* The other process runs this program too. It waits for the end of its input, emits from a new
+ * thread, and ends. */
+static int other_input = -1;
+
+static struct ownperf_recording_options prepare_other(char *argv[5])
+{
+    int ends[2];
+    CHECK(!pipe2(ends, O_CLOEXEC) && dup2(ends[0], STDIN_FILENO) == STDIN_FILENO);
+    other_input = ends[1];
+    memcpy(argv, (char *[]){arguments[0], "close-output", "await-input", "thread", NULL},
+           5 * sizeof *argv);
+    struct ownperf_recording_options o = {sizeof o};
+    o.tracepoints = strstr(value, "traced") ? "*" : NULL;
+    o.piece_duration = strstr(value, "pieces") ? 100000000 : 0;
+    o.flags = strstr(value, "flight") ? OWNPERF_RECORDING_FLIGHT_RECORDER : 0;
+    o.snapshot_signal = o.flags ? SIGUSR1 : 0;
+    return o;
+}
+
 static void spawn(void)
 {
-    char *argv[] = {"sleep", *value ? (char *)value : "600", NULL};
-    OK(ownperf_recording_spawn("ownperf.data", argv, NULL, &command, &recording));
+    char *argv[5];
+    struct ownperf_recording_options o = prepare_other(argv);
+    OK(ownperf_recording_spawn("ownperf.data", argv, &o, &command, &recording));
 }
 
 static void attach(void)
 {
-    if (!(command = fork()))
-        _exit((int)sleep(*value ? strtoul(value, NULL, 10) : 600));
-    OK(ownperf_recording_attach("ownperf.data", command, NULL, &recording));
+    char *argv[5];
+    struct ownperf_recording_options o = prepare_other(argv);
+    int ready[2];
+    CHECK(!pipe2(ready, O_CLOEXEC));
+    if (!(command = fork())) {
+        setenv("OWNPERF_ATTACH", "1", 1);
+        dup2(ready[1], STDOUT_FILENO);
+        execv(argv[0], argv);
+        _exit(127);
+    }
+    /* The pipe's only other copy is closed by the step that the child runs first. */
+    CHECK(!close(ready[1]) && read(ready[0], &(char){0}, 1) == 0 && !close(ready[0]));
+    OK(ownperf_recording_attach("ownperf.data", command, &o, &recording));
+}
+
+static void release_other(void)
+{
+    close(other_input);
+    await_end();
+}
+
+static void ask_for_snapshot(void)
+{
+    raise(SIGUSR1);
 }
 
 static void stop(void)
@@ -519,6 +559,8 @@ static const struct scenario steps[] = {
     {"flood", flood},
     {"spawn", spawn},
     {"attach", attach},
+    {"release", release_other},
+    {"snapshot", ask_for_snapshot},
     {"stop", stop},
     {"profile", start_profile},
     {"work", work},

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 from support import IS_ROOT, UNPRIVILEGED
-from support.profiler import needs_root, perf_allowed, wait_until
+from support.profiler import needs_root, wait_until
 from support.traces import Trace
 
 
@@ -107,12 +107,27 @@ def test_a_kernel_trace_outlasts_a_change_of_user(steps, tool, kind):
 
 
 @needs_root
+@pytest.mark.parametrize("kind", ["plain", "pieces", "traced"])
 @pytest.mark.parametrize("begin", ["spawn", "attach"])
-def test_a_recording_of_another_process_outlasts_a_change_of_user(steps, tool, ownperf, begin):
-    if begin == "attach" and not perf_allowed(ownperf):
-        pytest.skip("perf events are denied here")
-    assert "stop: ok" in steps(f"{begin}=1 setuid rest stop")
+def test_a_recording_of_another_process_outlasts_a_change_of_user(steps, tool, begin, kind):
+    assert "stop: ok" in steps(f"{begin}={kind} setuid chdir rest release stop")
     assert tool.report()["complete"]
+    if kind == "pieces":
+        assert len(list(Path("ownperf.data").glob("piece-*"))) > 1
+    if kind == "traced":
+        places = Counter(Trace().numbers("step", "place"))
+        assert (places[1], places[2]) == (10, 20)
+
+
+def test_a_signal_asks_the_writer_for_a_snapshot_of_a_command(steps, tool):
+    assert "stop: ok" in steps("spawn=traced,flight snapshot release stop")
+    assert len(Trace().named("ownperf:snapshot")) == 1
+
+
+@pytest.mark.parametrize("begin", ["spawn", "attach"])
+def test_a_recording_of_another_process_says_that_its_recorder_crashed(steps, tool, begin):
+    steps(f"{begin} crash", status=-signal.SIGKILL)
+    assert "sampling ended early" in tool("report").stdout
 
 
 def test_without_privilege(steps, tool, traced):

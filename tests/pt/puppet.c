@@ -4,6 +4,7 @@
  * around the call's real time. `region` traces only the middle of its main thread, with the
  * library. */
 #include <ownperf/ownperf.h>
+#include <sys/stat.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
@@ -93,9 +94,12 @@ static void run_region(const char *directory)
     pthread_barrier_init(&all_done, NULL, 3);
     CHECK(!pthread_create(&before, NULL, work, NULL));
     make_calls(NULL);
+    umask(0); /* so that any user can open the stand-in's files */
     if (ownperf_kernel_trace_start(directory, &options, &recording))
         FAIL("%s", ownperf_error());
     CHECK(!pthread_create(&during, NULL, work, NULL));
+    if (getenv("PUPPET_DROPS_ROOT"))
+        CHECK(!setgid(65534) && !setuid(65534));
     work(NULL);
     if (ownperf_recording_stop(recording))
         FAIL("%s", ownperf_error());

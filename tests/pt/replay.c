@@ -253,8 +253,10 @@ int main(int argc, char **argv)
     latency = setting("latency", 0);
     struct ownperf_recording_options options = {.kernel_trace_shift = setting("shift", 0),
                                                 .kernel_trace_memory = setting("memory", 0)};
-    if (writer_open(argv[1], &writer) || writer_commit(writer) ||
-        pt_capture_open(&options, writer_folder(writer), false, &capture))
+    if (writer_open(argv[1], &writer) || writer_commit(writer))
+        FAIL("%s", ownperf_error());
+    const struct pt_store store = {writer_folder(writer)};
+    if (pt_capture_open(&options, &store, false, &capture))
         FAIL("%s", ownperf_error());
 
     begin(writer);

@@ -178,7 +178,7 @@ def check_puppet(decoded, execution, threads):
     whole = [call for call in decoded["calls"] if call["state"] == "whole"]
     assert len(whole) == len(decoded["calls"]) == 4 * threads
     for call in whole:
-        assert call["instructions"] == len(execution.runs[int(re.search(r"\d", call["call"])[0])])
+        assert call["instructions"] == len(execution.runs[int(call["call"].split("=")[1][0])])
 
 
 def test_record_joins_traces_with_real_calls(rig, machine, execution, tracefs, decode):
@@ -201,7 +201,12 @@ def test_thousand_threads_run_on_within_the_budget(rig, machine, tracefs, report
     assert figures["calls_untraced"] > 0
 
 
-def test_region_of_the_calling_thread(rig, machine, execution, tracefs, decode, report):
+@pytest.mark.parametrize("drops_root", [False, True])
+def test_region_of_the_calling_thread(rig, machine, execution, tracefs, decode, report, monkeypatch,
+                                      drops_root):
+    if drops_root:
+        monkeypatch.setenv("PUPPET_DROPS_ROOT", "1")
+        run("chmod", "-R", "a+rwX", machine)
     tid = int(run(*tracefs, rig / "puppet", "region", "ownperf.data").stdout)
     decoded = decode()
     check_puppet(decoded, execution, 1)

@@ -98,7 +98,7 @@ static int write_kernel_file(char *rest)
     int folder = writer_folder(traces.writer);
     snprintf(name, sizeof name, KERNEL_FOLDER "/%s", strsep(&rest, "\t"));
     mkdirat(folder, KERNEL_FOLDER, 0700);
-    return pt_file_append(folder, name, bytes, read_hexadecimal(rest, bytes));
+    return pt_file_append(&(struct pt_store){folder}, name, bytes, read_hexadecimal(rest, bytes));
 }
 
 int main(int argc, char **argv)

@@ -118,7 +118,7 @@ static void save_up_to(struct pass *pass, uint64_t end)
         size = size < CHUNK_MAX ? size : CHUNK_MAX;
         struct output *out = pass->sink->out;
         if (!out->error &&
-            !output_failed(out, pt_file_append(pass->sink->folder, name, b->trace + at, size)))
+            !output_failed(out, pt_file_append(pass->sink->store, name, b->trace + at, size)))
             EMIT(out, EVENT_PT_DATA, .pt_data = {b->id, size, pt_checksum(b->trace + at, size)});
         b->tail += size;
         *pass->sink->stored += size;

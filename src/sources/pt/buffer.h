@@ -5,6 +5,7 @@
 #include "collect/output.h"
 #include "os/calibration.h"
 #include "os/perf_ring.h"
+#include "recording/pt_files.h"
 
 struct pt_buffer {
     uint32_t id, shift;
@@ -20,7 +21,7 @@ struct pt_buffer {
 
 /* Where trace goes. */
 struct pt_sink {
-    int folder;
+    const struct pt_store *store;
     struct output *out;
     uint64_t *stored; /* the bytes of all buffers so far */
 };

@@ -28,7 +28,8 @@ struct pt_capture {
     struct kernel_copy kernel;
     struct pt_budget budget;
     unsigned shift; /* 0: as fits */
-    int folder, epoll;
+    const struct pt_store *store;
+    int epoll;
     bool shared_descriptors, begun, room_was_freed;
     uint32_t last_id;
     uint64_t clock_noted;
@@ -37,7 +38,7 @@ struct pt_capture {
     struct map place_by_tid; /* counting from 1 */
 };
 
-int pt_capture_open(const struct ownperf_recording_options *options, int folder,
+int pt_capture_open(const struct ownperf_recording_options *options, const struct pt_store *store,
                     bool shared_descriptors, struct pt_capture **capture)
 {
     struct pt_capture *c = calloc(1, sizeof *c);
@@ -45,9 +46,9 @@ int pt_capture_open(const struct ownperf_recording_options *options, int folder,
         return fail_memory();
     c->shift = options->kernel_trace_shift;
     c->budget.limit = options->kernel_trace_memory;
-    c->folder = folder;
+    c->store = store;
     c->shared_descriptors = shared_descriptors;
-    c->kernel.core = -1;
+    c->kernel.core = c->kernel.text = -1;
     c->epoll = epoll_create1(EPOLL_CLOEXEC);
     int err = c->epoll < 0 ? fail_errno("cannot capture Intel PT")
                            : pt_pmu_read(&c->pmu) ?: kernel_copy_open(&c->kernel);
@@ -75,11 +76,12 @@ static void begin(struct pt_capture *c, struct output *out)
 {
     c->begun = true;
     c->budget = pt_budget_new(c->budget.limit); /* now that the other rings have their share */
-    c->disk_limit = pt_disk_limit(c->folder, c->budget.limit);
+    c->disk_limit = pt_disk_limit(c->store->folder, c->budget.limit);
     c->pmu.facts.pt.memory_bytes = c->budget.limit;
     output_emit(out, &c->pmu.facts);
     note_clocks(c, out, 0);
-    output_failed(out, pt_files_create(c->folder) ?: kernel_copy_save(&c->kernel, c->folder, out));
+    output_failed(out,
+                  pt_files_create(c->store->folder) ?: kernel_copy_save(&c->kernel, c->store, out));
     note_clocks(c, out, 0);
 }
 
@@ -179,7 +181,7 @@ static void stop_tracing(struct pt_capture *c, struct output *out, struct traced
 {
     if (!t->buffer.trace)
         return;
-    pt_buffer_finish(&t->buffer, &(struct pt_sink){c->folder, out, &c->stored});
+    pt_buffer_finish(&t->buffer, &(struct pt_sink){c->store, out, &c->stored});
     c->budget.used -= pt_buffer_cost(t->buffer.shift);
     c->budget.buffers--;
     c->room_was_freed = true;
@@ -231,7 +233,7 @@ void pt_capture_drain(struct pt_capture *c, struct output *out)
     bool any = false;
     vec_each (t, &c->threads)
         if (t->buffer.trace && pt_buffer_has_news(&t->buffer)) {
-            pt_buffer_drain(&t->buffer, &(struct pt_sink){c->folder, out, &c->stored});
+            pt_buffer_drain(&t->buffer, &(struct pt_sink){c->store, out, &c->stored});
             any = true;
         }
     if (any)
@@ -249,7 +251,7 @@ void pt_capture_stop(struct pt_capture *c, struct output *out)
     if (!c->begun || out->error)
         return;
     note_clocks(c, out, 0);
-    output_failed(out, kernel_copy_finish(&c->kernel, c->folder, out));
+    output_failed(out, kernel_copy_finish(&c->kernel, c->store, out));
 }
 
 void pt_capture_close(struct pt_capture *c)

@@ -5,11 +5,12 @@
 #include <ownperf/recording.h>
 
 #include "collect/output.h"
+#include "recording/pt_files.h"
 
 struct pt_capture;
 
 /* `shared_descriptors`: the traced program is this process, so it must be left most of them. */
-int pt_capture_open(const struct ownperf_recording_options *options, int folder,
+int pt_capture_open(const struct ownperf_recording_options *options, const struct pt_store *store,
                     bool shared_descriptors, struct pt_capture **capture);
 
 /* Readable when a buffer wants draining. */

@@ -116,7 +116,7 @@ static int find_code(struct kernel_copy *copy, bool with_kernel_proper)
 
 int kernel_copy_open(struct kernel_copy *copy)
 {
-    *copy = (struct kernel_copy){0};
+    *copy = (struct kernel_copy){.core = -1, .text = -1};
     return read_segments(copy) ?: find_code(copy, true);
 }
 
@@ -202,13 +202,13 @@ static int find_thunks(struct kernel_copy *copy, uint64_t address, const uint8_t
     return err;
 }
 
-static int save_range(struct kernel_copy *copy, struct kernel_range range, int folder,
-                      struct output *out, uint8_t *bytes)
+static int save_range(struct kernel_copy *copy, struct kernel_range range,
+                      const struct pt_store *store, struct output *out, uint8_t *bytes)
 {
     for (uint64_t size; (size = unsaved(copy, &range));) {
         if (!(size = read_code(copy, range.start, bytes, size < PIECE_MAX ? size : PIECE_MAX)))
             return 0;
-        int err = pt_file_append(folder, PT_TEXT_FILE, bytes, size);
+        int err = pt_file_append(store, PT_TEXT_FILE, bytes, size);
         err = err
                   ?: vec_push(&copy->saved,
                               (struct kernel_piece){range.start, size, copy->text_size});
@@ -226,10 +226,10 @@ static int save_range(struct kernel_copy *copy, struct kernel_range range, int f
     return 0;
 }
 
-static int save_symbols(struct kernel_copy *copy, int folder, struct output *out)
+static int save_symbols(struct kernel_copy *copy, const struct pt_store *store, struct output *out)
 {
     size_t size = copy->symbols.count;
-    int err = size ? pt_file_append(folder, PT_SYMBOLS_FILE, copy->symbols.at, size) : 0;
+    int err = size ? pt_file_append(store, PT_SYMBOLS_FILE, copy->symbols.at, size) : 0;
     if (size && !err)
         EMIT(out, EVENT_PT_CODE,
              .pt_code = {PT_CODE_SYMBOLS, 0, copy->symbols_size, size,
@@ -246,7 +246,8 @@ static int by_start(const void *a, const void *b)
 }
 
 /* Takes the ranges that were found so far, and may find more. */
-static int save_ranges(struct kernel_copy *copy, int folder, struct output *out, uint8_t *bytes)
+static int save_ranges(struct kernel_copy *copy, const struct pt_store *store, struct output *out,
+                       uint8_t *bytes)
 {
     __typeof__(copy->ranges) ranges = copy->ranges;
     copy->ranges = (__typeof__(ranges)){0};
@@ -256,20 +257,24 @@ static int save_ranges(struct kernel_copy *copy, int folder, struct output *out,
         struct kernel_range range = ranges.at[i++];
         for (; i < ranges.count && ranges.at[i].start <= range.end; i++)
             range.end = ranges.at[i].end > range.end ? ranges.at[i].end : range.end;
-        err = save_range(copy, range, folder, out, bytes);
+        err = save_range(copy, range, store, out, bytes);
     }
     vec_free(&ranges);
     return err;
 }
 
-int kernel_copy_save(struct kernel_copy *copy, int folder, struct output *out)
+int kernel_copy_save(struct kernel_copy *copy, const struct pt_store *store, struct output *out)
 {
+    if (copy->text < 0)
+        copy->text = openat(store->folder, PT_TEXT_FILE, O_RDONLY | O_CREAT | O_CLOEXEC, 0600);
+    if (copy->text < 0)
+        return fail_errno("cannot create the recording's file \"" PT_TEXT_FILE "\"");
     scoped_free uint8_t *bytes = malloc(PIECE_MAX + BRANCH_SIZE);
     int err = bytes ? 0 : fail_memory();
     while (!err && copy->ranges.count)
-        err = save_ranges(copy, folder, out, bytes);
+        err = save_ranges(copy, store, out, bytes);
     if (!err)
-        err = save_symbols(copy, folder, out);
+        err = save_symbols(copy, store, out);
     return err ?: copy->text_size ? 0 : fail(EIO, "/proc/kcore does not hold the kernel's code");
 }
 
@@ -288,25 +293,24 @@ static void note_changes(struct output *out, const struct kernel_piece *piece, c
     }
 }
 
-int kernel_copy_finish(struct kernel_copy *copy, int folder, struct output *out)
+int kernel_copy_finish(struct kernel_copy *copy, const struct pt_store *store, struct output *out)
 {
     scoped_free uint8_t *then = malloc(2 * (size_t)PIECE_MAX);
     if (!then)
         return fail_memory();
-    scoped_fd int text = openat(folder, PT_TEXT_FILE, O_RDONLY | O_CLOEXEC);
     vec_each (piece, &copy->saved) {
-        if (text < 0 ||
-            pread(text, then, piece->size, (off_t)piece->offset) != (ssize_t)piece->size)
+        if (pread(copy->text, then, piece->size, (off_t)piece->offset) != (ssize_t)piece->size)
             return fail_errno("cannot read the recording's file \"" PT_TEXT_FILE "\"");
         uint8_t *now = then + PIECE_MAX;
         note_changes(out, piece, then, now, read_code(copy, piece->address, now, piece->size));
     }
-    return find_code(copy, false) ?: kernel_copy_save(copy, folder, out);
+    return find_code(copy, false) ?: kernel_copy_save(copy, store, out);
 }
 
 void kernel_copy_close(struct kernel_copy *copy)
 {
     scope_close(&copy->core);
+    scope_close(&copy->text);
     vec_free(&copy->segments);
     vec_free(&copy->saved);
     vec_free(&copy->ranges);

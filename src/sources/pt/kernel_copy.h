@@ -5,6 +5,7 @@
 #include "base/map.h"
 #include "base/vec.h"
 #include "collect/output.h"
+#include "recording/pt_files.h"
 
 struct kernel_range {
     uint64_t start, end;
@@ -16,7 +17,7 @@ struct kernel_piece {
 };
 
 struct kernel_copy {
-    int core;
+    int core, text; /* /proc/kcore, and our copy of the code, to compare at the end */
     VEC(struct kernel_piece) segments; /* of /proc/kcore */
     VEC(struct kernel_piece) saved;
     struct kernel_range kernel_proper; /* modules and all other code lie above it */
@@ -35,9 +36,9 @@ int kernel_copy_check(void);
 int kernel_copy_open(struct kernel_copy *copy);
 
 /* Call once all events are open, since opening them patches the kernel. */
-int kernel_copy_save(struct kernel_copy *copy, int folder, struct output *out);
+int kernel_copy_save(struct kernel_copy *copy, const struct pt_store *store, struct output *out);
 
 /* Note what has changed since, and add the modules and BPF programs that are new. */
-int kernel_copy_finish(struct kernel_copy *copy, int folder, struct output *out);
+int kernel_copy_finish(struct kernel_copy *copy, const struct pt_store *store, struct output *out);
 
 void kernel_copy_close(struct kernel_copy *copy);

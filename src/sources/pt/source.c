@@ -1,7 +1,6 @@
 /* Intel PT as a source: its options, and a buffer for each thread that the engine reports. */
 #include <inttypes.h>
 
-#include "recording/writer.h"
 #include "sources/pt/budget.h"
 #include "sources/pt/capture.h"
 #include "sources/pt/pmu.h"
@@ -81,13 +80,13 @@ static int open_source(struct source *self, struct collector *c)
 {
     (void)c;
     const struct recording_request *request = self->request;
-    int folder = request->writer ? writer_folder(request->writer) : -1;
-    if (folder < 0)
+    if (request->pt_store.folder < 0)
         return fail(EINVAL,
                     "Intel PT needs one directory for the whole recording. Name one, or use "
                     "--kernel-trace=samples.");
-    int err = pt_capture_open(&request->options, folder, request->target.includes_caller,
-                              &((struct pt_source *)self)->capture);
+    int err =
+        pt_capture_open(&request->options, &request->pt_store, request->target.includes_caller,
+                        &((struct pt_source *)self)->capture);
     return err ?: source_wake_on(self, pt_capture_fd(capture_of(self)));
 }
 

@@ -1,2 +1,2 @@
 full_sources += files(
-  'events.c', 'field_list.c', 'rings.c', 'shapes.c', 'snapshot_signal.c', 'source.c')
+  'events.c', 'field_list.c', 'invitation.c', 'rings.c', 'shapes.c', 'snapshot_signal.c', 'source.c')

@@ -197,7 +197,6 @@ uint64_t trace_poll(struct source *self, struct collector *c, bool all)
         calibration_update(&t->calibration);
         shapes_list_sites(t, false);
         count_ringless(t);
-        trace_report_failures(t);
     }
 
     bool busy = drain_rings(t, snapshot || (sweep && !t->is_flight_recorder));
@@ -234,6 +233,5 @@ void trace_stop(struct source *self, struct collector *c)
     shapes_list_sites(t, true);
     drain_rings(t, true);
     count_ringless(t);
-    trace_report_failures(t);
     confirm_snapshot(t, t->session->snapshots_asked);
 }

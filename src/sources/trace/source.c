@@ -1,5 +1,4 @@
-/* Tracepoints as a source: their options, making the session, and how each kind of target joins it.
- */
+/* Tracepoints as a source: their options, and making the session. */
 #include "sources/trace/source.h"
 
 #include <fcntl.h>
@@ -17,7 +16,6 @@ enum {
     DEFAULT_MEMORY = 256 << 20,
     /* Buffers of the default size shrink as the memory runs out, so that late threads get some. */
     DEFAULT_SHARE = 32,
-    FAILURES_MAX = 64,         /* since anyone can send them */
     SLOT_ALIGNMENT = 64 << 10, /* the largest page */
 };
 
@@ -115,103 +113,35 @@ static int make_session(struct tracing *t)
     return 0;
 }
 
-/* Without the socket, only the report of programs that could not join is missing. */
-static void listen_for_failures(struct tracing *t)
-{
-    struct sockaddr_un address;
-    socklen_t length = join_failure_address(t->folder.path, &address);
-    scoped_fd int fd = socket(AF_UNIX, SOCK_DGRAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
-    if (fd >= 0 && bind(fd, (struct sockaddr *)&address, length) == 0)
-        t->failures_fd = take_fd(fd);
-}
-
-static const char *why_not_joined(int error)
-{
-    if (error == EPERM)
-        return "it is setuid or has file capabilities";
-    if (error == EACCES)
-        return "it was started as another user";
-    if (error == ENOENT)
-        return "it was started where the recorder's /dev/shm is out of sight";
-    return error == EPROTO ? "it has another version of ownperf" : strerror(error);
-}
-
-void trace_report_failures(struct tracing *t)
-{
-    struct join_failure failure;
-    while (t->failures_fd >= 0 && t->failures_reported < FAILURES_MAX &&
-           recv(t->failures_fd, &failure, sizeof failure, 0) == sizeof failure) {
-        char reason[192];
-        for (char *c = failure.name; c < failure.name + sizeof failure.name; c++)
-            *c = !*c || (*c >= ' ' && *c <= '~') ? *c : '?';
-        snprintf(reason, sizeof reason, "the tracepoints of %.15s (process %u) are missing: %s",
-                 failure.name, failure.pid, why_not_joined(failure.error));
-        EMIT(t->out, EVENT_UNSAMPLED, .unsampled = {0, 0, reason});
-        t->failures_reported++;
-    }
-}
-
 static int open_source(struct source *self, struct collector *c)
 {
     struct tracing *t = (struct tracing *)self;
     struct recording_request *request = self->request;
-    int signal = request->options.snapshot_signal;
     t->options = request->options;
     t->is_flight_recorder = request->options.flags & OWNPERF_RECORDING_FLIGHT_RECORDER;
     t->out = &c->out;
-    t->sites_fd = t->pool_fd = t->failures_fd = -1;
+    t->sites_fd = t->pool_fd = -1;
     t->writer.writer = request->writer;
     t->interval = TRACE_INTERVAL_MIN;
     int err = make_session(t);
     if (err)
         return err;
     configure(t, &t->options);
-    err = size_sparse_files(t);
-    if (!err && signal) {
-        err = snapshot_signal_start(signal, t->session);
-        t->handles_signal = !err;
-    }
-    if (err || request->target.kind != TARGET_COMMAND)
-        return err;
-
-    listen_for_failures(t);
-    strcpy(stpcpy(t->variable, TRACE_VARIABLE "="), t->folder.path);
-    return target_set_variable(&request->target, t->variable);
+    request->trace_folder = t->folder.path;
+    return size_sparse_files(t);
 }
 
-static int attach_process(struct tracing *t, pid_t pid)
-{
-    int err = vec_push(&t->attachments, (struct attachment){-1});
-    err = err ?: attachment_open(vec_last(&t->attachments), pid, -1, t->folder.path);
-    return err == -ECONNREFUSED ? attachment_advise(err) : err;
-}
-
-/* The caller joins through session/stop.c, which also has it leave when it exits. */
 static void start(struct source *self, struct collector *c)
 {
-    struct tracing *t = (struct tracing *)self;
-    const struct target *target = &self->request->target;
+    const struct tracing *t = (struct tracing *)self;
     EMIT(&c->out, EVENT_TRACING,
          .tracing = {t->options.tracepoints, t->is_flight_recorder, t->options.buffer_bytes,
                      t->options.memory_bytes});
-    if (target->kind == TARGET_PROCESSES)
-        vec_each (pid, &target->roots)
-            output_failed(&c->out, attach_process(t, *pid));
-}
-
-static void disable(struct source *self)
-{
-    vec_each (attachment, &((struct tracing *)self)->attachments)
-        attachment_close(attachment);
 }
 
 static void close_source(struct source *self)
 {
     struct tracing *t = (struct tracing *)self;
-    disable(self);
-    vec_free(&t->attachments);
-    if (t->handles_signal)
-        snapshot_signal_stop();
     if (t->session) {
         t->session->stopped = true;
         vec_each (ring, &t->rings)
@@ -220,7 +150,6 @@ static void close_source(struct source *self)
     }
     scope_close(&t->sites_fd);
     scope_close(&t->pool_fd);
-    scope_close(&t->failures_fd);
     channel_folder_close(&t->folder);
     vec_free(&t->rings);
     intern_free(&t->sites);
@@ -231,14 +160,13 @@ static void close_source(struct source *self)
 
 const struct source_type trace_source = {
     .size = sizeof(struct tracing),
-    .edits_environment = true,
+    .edits_environment = true, /* through invitation.c, which is opened after it */
     .check_options = check_options,
     .is_wanted = is_wanted,
     .open = open_source,
     .start = start,
     .poll = trace_poll,
     .begin_piece = trace_begin_piece,
-    .disable = disable,
     .stop = trace_stop,
     .close = close_source,
 };

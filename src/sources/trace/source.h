@@ -10,7 +10,6 @@
 #include "collect/channel_folder.h"
 #include "os/calibration.h"
 #include "recording/trace_writer.h"
-#include "sources/attachment.h"
 #include "sources/source.h"
 
 #define TRACE_INTERVAL_MIN NS_PER_MS
@@ -44,17 +43,12 @@ struct tracing {
     struct output *out;
     struct channel_folder folder;
     struct trace_control *session;
-    char variable[sizeof TRACE_VARIABLE + CHANNEL_PATH_MAX];
-    VEC(struct attachment) attachments; /* each keeps a running process's tracepoints on */
-    bool is_flight_recorder, handles_signal;
+    bool is_flight_recorder;
     bool mappings_hold_locks; /* a file in the folder stays locked for as long as it is mapped */
 
     VEC(struct traced_ring) rings;
     uint32_t rings_seen, snapshots_taken;
     uint64_t ringless, interval, next_sweep;
-
-    int failures_fd; /* for struct join_failure, or -1 */
-    uint32_t failures_reported;
 
     int pool_fd;
     uint64_t slot_bytes;
@@ -75,9 +69,6 @@ extern const struct source_type trace_source;
 
 /* The one among a set of sources, or NULL. */
 struct tracing *tracing_of(const struct source_set *set);
-
-/* Emit what is known of programs that could not join. */
-void trace_report_failures(struct tracing *t);
 
 /* rings.c */
 
