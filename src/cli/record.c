@@ -298,7 +298,7 @@ static int run(struct service *service, int argc, char **argv)
         {"help", no_argument, NULL, 'h'},
         {0},
     };
-    struct job job = {{sizeof job.options, .notice = cli_notice},
+    struct job job = {{sizeof job.options, OWNPERF_RECORDING_NO_WRITER, .notice = cli_notice},
                       service,
                       .directory = service ? NULL : DEFAULT_DIRECTORY};
     for (int option; (option = cli_getopt(argc, argv, "+:o:F:e:d:p:qh", options)) != -1;) {
