@@ -57,6 +57,9 @@ KIND(6, EVENT_FORK, "fork", fork, (ROLE_STANDS, .pid = AT(fork.pid)),
 KIND(7, EVENT_EXEC, "exec", exec, (ROLE_STANDS, .pid = AT(exec.pid)), (U32, pid), (STRING, name))
 KIND(8, EVENT_COMMAND, "command", command, (ROLE_STANDS, .pid = AT(command.pid)),
      (U32, pid), (STRING, line))
+/* What a process has written over its arguments. The latest holds, until an exec. */
+KIND(54, EVENT_TITLE, "title", title, (ROLE_STANDS, .pid = AT(title.pid)),
+     (U32, pid), (STRING, text))
 KIND(9, EVENT_EXIT, "exit", exit, (ROLE_PASSES, .pid = AT(exit.pid)), (U32, pid))
 /* It comes before the thread's first sample or system call, and when its name changes. */
 KIND(10, EVENT_THREAD, "thread", thread,
@@ -143,6 +146,9 @@ KIND(41, EVENT_THROTTLING, "throttling", throttling, (ROLE_PASSES),
      (U64, periods), (U64, throttled), (U64, time)) /* since its previous one */
 KIND(43, EVENT_CPU_PRESSURE, "cpu_pressure", cpu_pressure, (ROLE_PASSES),
      (U64, waited)) /* nanoseconds since boot in which some task waited for a CPU */
+/* Only when the whole machine is recorded. */
+KIND(53, EVENT_IDLE, "idle", idle, (ROLE_PASSES),
+     (U64, time)) /* nanoseconds for which CPUs were idle since its previous one, summed */
 
 /* Tracepoints. The traced events themselves are in streams of their own: see tracepoint.h. */
 
