@@ -138,6 +138,17 @@ FORM(52, EVENT_PREEMPTION, "preemption", sample,
 /* The sampler thread's ticks since the last such event. */
 KIND(25, EVENT_TICKS, "ticks", ticks, (ROLE_PASSES), (U64, taken), (U64, missed))
 
+/* A wait for a lock has ended: see lock.h. */
+KIND(58, EVENT_LOCK_WAIT, "lock_wait", lock_wait,
+     (ROLE_PASSES, .uses = {THE(STACK, lock_wait.stack), THE(STACK, lock_wait.holder_stack)},
+      .tid = AT(lock_wait.tid)),
+     (U32, tid), (U32, stack), (U64, duration), (U64, ended_ago),
+     (U32, holder),       /* the thread with the largest share of the wait, or 0 */
+     (U32, holder_stack), /* with which that released the lock, or 0 */
+     (STRING, name), (U8, kind), (STRING, labels),
+     /* Of this wait together with the earlier ones that it stands for. */
+     (U64, count), (U64, total), (U64, worst))
+
 /* The scheduler */
 
 /* Of a cgroup with a CPU limit. Times are in nanoseconds. */
