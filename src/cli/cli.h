@@ -17,6 +17,7 @@ enum {
 #define CLI_COUNT(array) (sizeof(array) / sizeof *(array))
 
 int cli_record(int argc, char **argv);
+int cli_top(int argc, char **argv);
 int cli_report(int argc, char **argv);
 int cli_export(int argc, char **argv);
 int cli_diff(int argc, char **argv);

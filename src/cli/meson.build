@@ -12,3 +12,5 @@ cli_deps += [jansson, threads, cc.find_library('m')]
 microhttpd = dependency('libmicrohttpd', version: '>= 0.9.74', required: get_option('microhttpd'))
 cli_sources += files(microhttpd.found() ? 'http.c' : 'http_built_out.c')
 cli_deps += [microhttpd.partial_dependency(compile_args: true), cc.find_library('dl')]
+
+subdir('top')

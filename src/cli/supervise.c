@@ -209,12 +209,16 @@ void supervise_child(pid_t pid)
         kill(pid, early_signal);
 }
 
-void supervise_until(int fd)
+int supervise_stop_fd(void)
 {
     /* A shell starts background jobs with this ignored, yet scripts stop them with it. */
     install(SIGINT, on_stop);
+    return stop_fd;
+}
 
-    struct pollfd polls[] = {{.fd = fd, .events = POLLIN}, {.fd = stop_fd, .events = POLLIN}};
+void supervise_until(int fd)
+{
+    struct pollfd polls[] = {{fd, POLLIN, 0}, {supervise_stop_fd(), POLLIN, 0}};
     TEMP_FAILURE_RETRY(poll(polls, 2, -1));
 }
 

@@ -27,6 +27,9 @@ void supervise_release_descriptors(void);
 /* Wait until the descriptor is readable or a signal asks us to stop. */
 void supervise_until(int fd);
 
+/* For a caller that waits by itself: a descriptor that is readable once a signal has asked that. */
+int supervise_stop_fd(void);
+
 /* From now on Ctrl-C ends us at once, unless the command still runs. A summary can take long. */
 void supervise_work_is_saved(void);
 

@@ -1,1 +1,1 @@
-full_sources += files('counts.c', 'exposition.c', 'metrics.c', 'shared.c', 'spans.c')
+full_sources += files('counts.c', 'exposition.c', 'metrics.c', 'shared.c', 'spans.c', 'units.c')

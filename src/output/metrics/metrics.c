@@ -1,6 +1,5 @@
 #include "output/metrics/metrics.h"
 
-#include <ownperf/stat.h>
 #include <sys/param.h>
 
 #include "analysis/throttling.h"
@@ -11,9 +10,7 @@
 #include "output/metrics/counts.h"
 #include "output/metrics/exposition.h"
 #include "output/metrics/spans.h"
-
-/* No hardware events: counting those all day would take the PMU from the program's own counters. */
-#define DEFAULT_EVENTS "task-clock,context-switches,page-faults"
+#include "output/metrics/units.h"
 
 /* The label of each kind of loss. A gap in Intel PT is no number of records, and has none. */
 static const struct {
@@ -40,6 +37,7 @@ struct metrics {
     struct spans spans;
     char *traced_elsewhere; /* another process's text, which replaces that of `spans`; or NULL */
     struct throttled_cgroups throttling;
+    struct units units;
 
     pthread_mutex_t stat_lock;
     struct ownperf_stat *stat;
@@ -66,11 +64,11 @@ static int add_event(struct metrics *m, const struct event *e)
         m->pid = m->pid ?: e->exec.pid;
         return e->exec.pid == m->pid ? keep_text(&m->program, e->exec.name) : 0;
     case EVENT_SAMPLE:
-        if (e->sample.measure == MEASURE_SAMPLED && !e->sample.uncovered) {
-            m->samples++;
-            m->weight += e->sample.weight;
-        }
-        return 0;
+        if (e->sample.measure != MEASURE_SAMPLED || e->sample.uncovered)
+            return 0;
+        m->samples++;
+        m->weight += e->sample.weight;
+        return m->samples_cpu_time ? units_add(&m->units, e) : 0;
     case EVENT_CPU_TIME:
         m->cpu_time = MAX(m->cpu_time, e->cpu_time.pid ? 0 : e->cpu_time.total);
         return 0;
@@ -113,18 +111,29 @@ static int accept_packet(struct trace_watcher *self, const struct stream *packet
     return err;
 }
 
-int metrics_open(pid_t process, const char *events, bool from_exec, struct metrics **metrics)
+int metrics_open_with(struct ownperf_stat *stat, struct metrics **metrics)
 {
     struct metrics *m = *metrics = malloc(sizeof *m);
-    if (!m)
+    if (!m) {
+        ownperf_stat_close(stat);
         return fail_memory();
+    }
     *m = (struct metrics){.consumer = {accept_event, flush},
                           .watcher.accept = accept_packet,
                           .lock = PTHREAD_MUTEX_INITIALIZER,
-                          .stat_lock = PTHREAD_MUTEX_INITIALIZER};
+                          .stat_lock = PTHREAD_MUTEX_INITIALIZER,
+                          .stat = stat};
     spans_begin(&m->spans);
+    return 0;
+}
+
+int metrics_open(pid_t process, const char *events, bool from_exec, struct metrics **metrics)
+{
+    int err = metrics_open_with(NULL, metrics);
     struct ownperf_stat_options options = {sizeof options, from_exec ? OWNPERF_STAT_FROM_EXEC : 0};
-    return ownperf_stat_open(process, events ?: DEFAULT_EVENTS, &options, &m->stat);
+    return err
+               ?: ownperf_stat_open(process, events ?: METRICS_DEFAULT_EVENTS, &options,
+                                    &(*metrics)->stat);
 }
 
 void metrics_free(struct metrics *m)
@@ -134,6 +143,7 @@ void metrics_free(struct metrics *m)
     ownperf_stat_close(m->stat);
     spans_free(&m->spans);
     throttled_free(&m->throttling);
+    units_free(&m->units);
     free(m->traced_elsewhere);
     free(m->engine);
     free(m->trigger);
@@ -253,6 +263,7 @@ static int write_totals(struct metrics *m, bool collecting, char **text)
     uint64_t time = m->collector_clock && collecting ? clock_read(m->collector_clock) : 0;
     m->collector_time = MAX(m->collector_time, time);
     write_state(m, collecting, out);
+    units_write(&m->units, out);
     if (m->traced_elsewhere)
         fputs(m->traced_elsewhere, out);
     else

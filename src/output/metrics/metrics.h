@@ -2,13 +2,20 @@
  * thread feeds them, and any thread may write them out. */
 #pragma once
 
+#include <ownperf/stat.h>
 #include <pthread.h>
 #include <stdio.h>
 #include <sys/types.h>
 
 #include "recording/writer.h"
 
+/* No hardware events: counting those all day would take the PMU from the program's own counters. */
+#define METRICS_DEFAULT_EVENTS "task-clock,context-switches,page-faults"
+
 struct metrics;
+
+/* Metrics that give the counters of `stat`, which they take over even if this fails. */
+int metrics_open_with(struct ownperf_stat *stat, struct metrics **metrics);
 
 /* Metrics that count `events` for a process, as ownperf_stat_open() does; NULL for the usual
  * software events. Call metrics_free() whether or not this succeeds. */
