@@ -40,6 +40,9 @@ struct ownperf_profile_options {
     uint64_t period;
     void (*deliver)(void *context, struct ownperf_profile *profile);
     void *context;
+    /* In continuous mode, also keep the periods of the last `history` nanoseconds, as far as they
+     * fit in 32 MiB, for ownperf_profile_save_history(). */
+    uint64_t history;
 };
 
 /* Start sampling all threads of the calling process, present and future. Any number of profiles
@@ -48,6 +51,11 @@ struct ownperf_profile_options {
 OWNPERF_API int ownperf_profile_start(const char *title,
                                       const struct ownperf_profile_options *options,
                                       struct ownperf_profile **profile);
+
+/* Write the periods that a running profile has kept as a recording, in a directory that is treated
+ * as by ownperf_recording_start(). The profile goes on. -ENODATA until the first has ended. */
+OWNPERF_API int ownperf_profile_save_history(struct ownperf_profile *profile,
+                                             const char *directory);
 
 /* Take in every pending sample and stop. Until then the profile can only be freed. Returns the
  * failure that ended it early, if any; it still holds what came before. A second call does
@@ -123,6 +131,7 @@ struct ownperf_profile_info {
     /* NULL if the recording is whole. Else what is wrong with it, such as a file that is short. */
     const char *missing;
     const char *measure; /* the name of the one that is shown */
+    uint64_t idle_time;  /* of all CPUs together, if the whole machine was recorded */
 };
 
 OWNPERF_API int ownperf_profile_describe(const struct ownperf_profile *profile,
@@ -158,6 +167,8 @@ struct ownperf_sample {
     uint64_t depth;
     const char *const *label_keys, *const *label_values;
     uint64_t label_count;
+    const char *const *modules; /* of each function in `stack`; "" if unknown */
+    const char *title;          /* the latest that the process gave itself, as `ps` shows; or "" */
 };
 
 /* Visit the samples that the filters keep, in the order in which they were recorded. They are of
@@ -173,18 +184,19 @@ enum {
     OWNPERF_REPORT_TREE = 4,      /* the call tree */
     OWNPERF_REPORT_PROCESSES = 8, /* the process tree */
     OWNPERF_REPORT_THREADS = 16,
-    OWNPERF_REPORT_TRACES = 32,    /* spans' times and counters, and tracepoints' counts */
-    OWNPERF_REPORT_SITES = 64,     /* every tracepoint in the program, on or off */
-    OWNPERF_REPORT_SYSCALLS = 128, /* a table by system call, and the slowest calls */
-    OWNPERF_REPORT_LABELS = 256,   /* time by label */
-    OWNPERF_REPORT_SLOW = 512,     /* the slowest spans; TRACES gives their gist */
+    OWNPERF_REPORT_TRACES = 32,     /* spans' times and counters, and tracepoints' counts */
+    OWNPERF_REPORT_SITES = 64,      /* every tracepoint in the program, on or off */
+    OWNPERF_REPORT_SYSCALLS = 128,  /* a table by system call, and the slowest calls */
+    OWNPERF_REPORT_LABELS = 256,    /* time by label */
+    OWNPERF_REPORT_SLOW = 512,      /* the slowest spans; TRACES gives their gist */
+    OWNPERF_REPORT_PROGRAMS = 1024, /* time by program, with all its processes together */
     OWNPERF_REPORT_JSON = 1 << 16,
 };
 
 struct ownperf_report_options {
     size_t size;
-    /* Default: the traces, the system calls, the functions, the tree, and the processes if there
-     * are several. JSON always has all but the tree. */
+    /* Default: the traces, the system calls, the functions, the tree, and the programs and the
+     * processes if there are several. JSON always has all but the tree. */
     uint64_t flags;
     /* Show this function's callers, callees and hot lines: its name, or a part of just one name. */
     const char *function;

@@ -238,10 +238,10 @@ static int merge_tree(const struct ownperf_profile *p, bool by_process, uint64_t
     return add_branch(&m, (struct call){0});
 }
 
-int call_tree_visit(const struct ownperf_profile *p,
+int call_tree_visit(const struct ownperf_profile *p, bool by_process,
                     int (*visit)(void *context, const struct call *call), void *context)
 {
-    return merge_tree(p, false, 0, visit, context);
+    return merge_tree(p, by_process, 0, visit, context);
 }
 
 static int keep_node(void *context, const struct call *call)

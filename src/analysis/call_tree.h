@@ -24,8 +24,17 @@ void call_tree_free(struct call_tree *tree);
 
 /* Visit the nodes of the whole tree in the same order, without keeping them. A result other than 0
  * ends the visit, and is returned. */
-int call_tree_visit(const struct ownperf_profile *profile,
+int call_tree_visit(const struct ownperf_profile *profile, bool by_process,
                     int (*visit)(void *context, const struct call *call), void *context);
+
+/* The name of a node's function or program. */
+static inline const char *call_name(const struct ownperf_profile *p, bool by_process,
+                                    const struct call *call)
+{
+    if (by_process && call->depth == 1)
+        return p->tasks.processes.at[call->function].name;
+    return p->code.functions.at[call->function].name;
+}
 
 /* A function's or a line's share. A stack that has it twice counts once. */
 struct share {

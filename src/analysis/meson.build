@@ -15,6 +15,7 @@ full_sources += files(
   'naming.c',
   'paths.c',
   'profile.c',
+  'programs.c',
   'pt_index.c',
   'samples.c',
   'select.c',

@@ -188,6 +188,7 @@ int profile_fill(struct ownperf_profile *p, const char *directory,
 
     int err = read_events(p, directory, &o->progress);
     err = err ?: profile_select(p, o);
+    err = err ?: programs_add_up(p);
     err = err ?: traces_add_up(p, &o->progress);
     if (!err && reader_missing(p->reader))
         err = profile_keep_text(p, &p->origin.missing, reader_missing(p->reader));
@@ -215,6 +216,7 @@ void profile_release(struct ownperf_profile *p)
     vec_free(&p->caveats.warnings);
     code_free(&p->code);
     profile_tasks_free(&p->tasks);
+    vec_free(&p->programs.all);
     labels_free(&p->labels);
     vec_free(&p->measures.all);
     vec_free(&p->tallies);

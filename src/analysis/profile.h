@@ -12,6 +12,7 @@
 
 #include "analysis/code.h"
 #include "analysis/labels.h"
+#include "analysis/programs.h"
 #include "analysis/pt_index.h"
 #include "analysis/samples.h"
 #include "analysis/syscalls.h"
@@ -58,6 +59,7 @@ struct profile_totals {
     struct amount all;                  /* its samples */
     uint64_t truncated, inferred, lost; /* samples; only the first counts waits too */
     uint64_t cpu_time, system_time;
+    uint64_t idle_time; /* of all CPUs; known only if the whole machine was recorded */
     struct {
         uint64_t weight, system; /* the second is a part of the first */
     } uncovered;                 /* the rows for CPU time that no sample covers */
@@ -94,6 +96,7 @@ struct ownperf_profile {
     struct profile_caveats caveats;
     struct profile_code code;
     struct profile_tasks tasks;
+    struct programs programs;
     struct labels labels;
     struct measures measures;
     const struct measure *measure; /* the one that is shown */

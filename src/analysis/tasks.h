@@ -16,6 +16,7 @@ struct profile_process {
     uint64_t clock;             /* the process's CPU clock when last read */
     uint64_t cpu_before, cpu_time;
     bool has_exec, continues_parent, unsampled, selected;
+    const char *title;   /* the latest that it gave itself, or NULL */
     uint64_t all_weight; /* of the sampler's samples, whatever the filters */
     struct amount kept;
 };
@@ -64,6 +65,12 @@ int profile_tasks_add_process(struct profile_tasks *tasks, uint32_t pid, uint32_
 
 /* After the last event: work out each process's CPU time, and return the sum. */
 uint64_t profile_tasks_finish(struct profile_tasks *tasks, bool weights_are_time);
+
+/* Entry 0 is no process, and neither are those that hold time whose process is unknown. */
+static inline size_t profile_tasks_process_count(const struct profile_tasks *tasks)
+{
+    return tasks->processes.count - 1 - tasks->thread_names.unknown_process_by_name.count;
+}
 
 /* Whether the filters keep this thread, at some time. */
 static inline bool profile_tasks_selects(const struct profile_tasks *tasks, uint32_t thread)

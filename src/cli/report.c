@@ -10,6 +10,7 @@ static const char help[] =
     "      --spans           spans' times and counters, and tracepoints' counts\n"
     "      --syscalls        a table by system call, and the slowest calls\n"
     "      --functions       self and total time by function\n"
+    "      --by WHAT         a table by function (the same), or by program\n"
     "      --tree            the call tree\n"
     "      --processes       the process tree, with command lines and times\n"
     "      --threads         the threads\n"
@@ -17,7 +18,7 @@ static const char help[] =
     "      --slow[=NAME]     why the slowest spans were slow, beside typical ones\n"
     "      --tracepoints     every tracepoint in the program, on or off\n"
     "  -f, --function NAME   one function's callers, callees and hot lines\n"
-    "  Without any of these: the first five.\n\n"
+    "  Without any of these: those down to --processes, where they apply.\n\n"
     "  -n, --rows N          rows in a table (default: 20)\n"
     "      --min-percent P   leave smaller branches out of trees (default: 1)\n"
     "      --json            write JSON\n" READING_HELP;
@@ -25,6 +26,7 @@ static const char help[] =
 enum {
     OPTION_FLAG = 0x100000, /* plus the report's flag */
     OPTION_MIN_PERCENT = 0x2000,
+    OPTION_BY,
 };
 
 static bool take_percent(double *percent)
@@ -32,6 +34,18 @@ static bool take_percent(double *percent)
     if (!cli_percent("--min-percent", optarg, 100, percent))
         return false;
     *percent = *percent ?: -1;
+    return true;
+}
+
+static bool take_grouping(uint64_t *flags)
+{
+    static const char *const names[] = {"function", "program"};
+    static const uint64_t sections[] = {OWNPERF_REPORT_FUNCTIONS, OWNPERF_REPORT_PROGRAMS};
+    int found = cli_keyword(optarg, names, CLI_COUNT(names));
+    if (found < 0)
+        return cli_fail(false, "--by takes function or program, not \"%s\".", optarg);
+    cli_allow_repeats();
+    *flags |= sections[found];
     return true;
 }
 
@@ -55,6 +69,8 @@ static int take_option(struct ownperf_report_options *report, struct reading *re
         report->flags |= option - OPTION_FLAG;
     else if (option == 'f')
         report->function = optarg;
+    else if (option == OPTION_BY)
+        return take_grouping(&report->flags) ? 0 : EXIT_USAGE;
     else if (option == OPTION_MIN_PERCENT)
         return take_percent(&report->min_percent) ? 0 : EXIT_USAGE;
     else if (option != 'n')
@@ -70,6 +86,7 @@ int cli_report(int argc, char **argv)
 {
     static const struct option options[] = {
         {"functions", no_argument, NULL, OPTION_FLAG + OWNPERF_REPORT_FUNCTIONS},
+        {"by", required_argument, NULL, OPTION_BY},
         {"tree", no_argument, NULL, OPTION_FLAG + OWNPERF_REPORT_TREE},
         {"processes", no_argument, NULL, OPTION_FLAG + OWNPERF_REPORT_PROCESSES},
         {"threads", no_argument, NULL, OPTION_FLAG + OWNPERF_REPORT_THREADS},

@@ -1,4 +1,5 @@
-/* Folded stacks, which flame graph tools read: a line "root;...;leaf COUNT" for each stack. */
+/* Folded stacks, which flame graph tools read: a line "root;...;leaf COUNT" for each stack. With
+ * several programs, the root is the program's name. */
 #include <inttypes.h>
 #include <string.h>
 
@@ -19,7 +20,7 @@ static int put_node(void *context, const struct call *call)
     if (!call->depth)
         return vec_push(&f->length_at, 0);
 
-    const char *name = f->profile->code.functions.at[call->function].name;
+    const char *name = call_name(f->profile, f->profile->programs.are_several, call);
     size_t length = *vec_last(&f->length_at);
     if (vec_reserve(&f->line, length + strlen(name) + 1))
         return -ENOMEM;
@@ -40,7 +41,7 @@ static int put_node(void *context, const struct call *call)
 int export_folded(const struct ownperf_profile *p, FILE *out)
 {
     struct folding folding = {p, .out = out};
-    int err = call_tree_visit(p, put_node, &folding);
+    int err = call_tree_visit(p, p->programs.are_several, put_node, &folding);
     vec_free(&folding.line);
     vec_free(&folding.length_at);
     return err;

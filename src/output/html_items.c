@@ -224,26 +224,13 @@ static int sort_into_lanes(struct item_list *list)
     return err;
 }
 
-static bool has_several_programs(const struct ownperf_profile *p)
-{
-    const char *name = NULL;
-    vec_each (process, &p->tasks.processes) {
-        if (!process->kept.samples && (!process->kept.weight || !process->pid))
-            continue;
-        if (name && name != process->name)
-            return true;
-        name = process->name;
-    }
-    return false;
-}
-
 int html_items_gather(const struct ownperf_profile *p, const struct map *breakdown_lines,
                       struct html_items *h)
 {
     *h = (struct html_items){
         .consumer = {on_sample, on_state, on_span, on_point, on_call, on_loss},
         .paths = {p},
-        .by_process = has_several_programs(p),
+        .by_process = p->programs.are_several,
         .breakdown_lines = breakdown_lines,
     };
     if (!(h->text_out = memory_stream_open(&h->text, &h->text_size)))

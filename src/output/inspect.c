@@ -30,6 +30,7 @@ int ownperf_profile_describe(const struct ownperf_profile *p, struct ownperf_pro
         .off_cpu_weight = p->waits.kept[RUN_BLOCKED] + p->waits.kept[RUN_PREEMPTED],
         .missing = profile_incompleteness(p),
         .measure = p->measure->name,
+        .idle_time = p->totals.idle_time,
     };
     return options_fill(stats, &ours, sizeof ours);
 }
@@ -61,7 +62,7 @@ int ownperf_profile_visit(const struct ownperf_profile *p,
                           void *context)
 {
     struct call_visitor visitor = {p, visit, context};
-    return profile_check(p) ?: call_tree_visit(p, visit_call, &visitor);
+    return profile_check(p) ?: call_tree_visit(p, false, visit_call, &visitor);
 }
 
 struct sample_visitor {
@@ -71,6 +72,7 @@ struct sample_visitor {
     void *context;
     int result;              /* of the visitor, once it has ended the visit */
     VEC(const char *) texts; /* the sample's keys, then its values, then its stack */
+    VEC(const char *) modules;
 };
 
 static int gather_texts(struct sample_visitor *v, const struct label_set *set, uint32_t stack)
@@ -83,9 +85,11 @@ static int gather_texts(struct sample_visitor *v, const struct label_set *set, u
         v->texts.at[i] = p->labels.all.at[set->first + i].key;
         v->texts.at[set->count + i] = p->labels.all.at[set->first + i].value;
     }
+    v->modules.count = 0;
     struct line_walk walk = {&p->code, .stack = stack};
     for (const struct profile_line *line; (line = line_walk_next(&walk));)
-        if (vec_push(&v->texts, p->code.functions.at[line->function].name))
+        if (vec_push(&v->texts, p->code.functions.at[line->function].name) ||
+            vec_push(&v->modules, profile_module_name(p, line->function)))
             return -ENOMEM;
     return 0;
 }
@@ -118,6 +122,8 @@ static int visit_sample(struct timeline_consumer *self, const struct timed_sampl
         .label_keys = v->texts.at,
         .label_values = v->texts.at + labels,
         .label_count = labels,
+        .modules = v->modules.at,
+        .title = process->title ?: "",
     };
     /* The reader would take some results for its own errors, so it is given just one. */
     v->result = v->visit(v->context, &sample);
@@ -135,5 +141,6 @@ int ownperf_profile_visit_samples(const struct ownperf_profile *p,
     struct sample_visitor visitor = {{.sample = visit_sample}, p, visit, context};
     err = timeline_play(&view, &visitor.consumer);
     vec_free(&visitor.texts);
+    vec_free(&visitor.modules);
     return visitor.result ?: err;
 }

@@ -14,6 +14,7 @@ struct builder {
     Pprof__Profile message;
     struct intern strings;
     struct map function_by_place;
+    struct map location_by_program; /* by the number of its name */
     VEC(void *) blocks;
     bool failed;
 };
@@ -25,6 +26,7 @@ static void builder_free(struct builder *b)
     vec_free(&b->blocks);
     intern_free(&b->strings);
     map_free(&b->function_by_place);
+    map_free(&b->location_by_program);
 }
 
 static void *allocate(struct builder *b, size_t count, size_t size)
@@ -138,8 +140,9 @@ static void add_locations(struct builder *b)
 {
     const struct ownperf_profile *p = b->profile;
     Pprof__Profile *m = &b->message;
-    m->functions = messages(b, p->code.lines.count, &pprof__function__descriptor);
-    m->locations = messages(b, p->code.frames.count, &pprof__location__descriptor);
+    size_t programs = p->programs.all.count; /* for add_programs() */
+    m->functions = messages(b, p->code.lines.count + programs, &pprof__function__descriptor);
+    m->locations = messages(b, p->code.frames.count + programs, &pprof__location__descriptor);
     Pprof__Line **lines = messages(b, p->code.lines.count, &pprof__line__descriptor);
     for (size_t i = 1; lines && i < p->code.frames.count; i++) {
         const struct profile_frame *frame = &p->code.frames.at[i];
@@ -156,6 +159,26 @@ static void add_locations(struct builder *b)
             line->function = function_id(b, from);
             line->number = from->number;
         }
+    }
+}
+
+/* pprof merges functions by name. A made-up outermost frame keeps each program's stacks apart. */
+static void add_programs(struct builder *b)
+{
+    const struct ownperf_profile *p = b->profile;
+    Pprof__Profile *m = &b->message;
+    Pprof__Line **lines = messages(b, p->programs.all.count, &pprof__line__descriptor);
+    for (size_t i = 0; lines && i < p->programs.all.count; i++) {
+        const char *name = p->programs.all.at[i].name;
+        Pprof__Function *function = m->functions[m->n_functions++];
+        lines[i]->function = function->id = m->n_functions;
+        function->name = string(b, name);
+
+        Pprof__Location *location = m->locations[m->n_locations++];
+        location->id = p->code.frames.count + i;
+        location->lines = lines + i;
+        location->n_lines = 1;
+        b->failed |= map_put(&b->location_by_program, intern_number(name), location->id) != 0;
     }
 }
 
@@ -218,7 +241,7 @@ static void fill_sample(struct builder *b, const struct profile_tally *tally, Pp
     size_t depth = 0;
     for (uint32_t s = tally->stack; s; s = stacks[s].parent)
         depth++;
-    int64_t *values = allocate(b, b->message.n_sample_types + depth, sizeof *values);
+    int64_t *values = allocate(b, b->message.n_sample_types + depth + 1, sizeof *values);
     if (!values)
         return;
 
@@ -230,6 +253,10 @@ static void fill_sample(struct builder *b, const struct profile_tally *tally, Pp
     sample->locations = (uint64_t *)values;
     for (uint32_t s = tally->stack; s; s = stacks[s].parent)
         sample->locations[sample->n_locations++] = stacks[s].frame;
+    const char *program = p->tasks.processes.at[p->tasks.threads.at[tally->thread].process].name;
+    uint64_t root = map_get(&b->location_by_program, intern_number(program));
+    if (root)
+        sample->locations[sample->n_locations++] = root;
 }
 
 static void add_samples(struct builder *b)
@@ -282,6 +309,8 @@ int export_pprof(const struct ownperf_profile *profile, FILE *out)
     add_comments(&b);
     add_mappings(&b);
     add_locations(&b);
+    if (profile->programs.are_several)
+        add_programs(&b);
     add_samples(&b);
 
     m->strings = allocate(&b, b.strings.all.count, sizeof *m->strings);

@@ -11,7 +11,7 @@ enum {
     SECTION_FLAGS = OWNPERF_REPORT_SUMMARY | OWNPERF_REPORT_FUNCTIONS | OWNPERF_REPORT_TREE |
                     OWNPERF_REPORT_PROCESSES | OWNPERF_REPORT_THREADS | OWNPERF_REPORT_TRACES |
                     OWNPERF_REPORT_SITES | OWNPERF_REPORT_LABELS | OWNPERF_REPORT_SLOW |
-                    OWNPERF_REPORT_SYSCALLS,
+                    OWNPERF_REPORT_SYSCALLS | OWNPERF_REPORT_PROGRAMS,
     DEFAULT_ROWS = 20,
     COMMAND_SHOWN = 160,
     JSON_DIGITS = 9,
@@ -29,6 +29,7 @@ static const struct section text_sections[] = {
     {report_slow},
     {report_sites, OWNPERF_REPORT_SITES},
     {report_syscalls, OWNPERF_REPORT_SYSCALLS},
+    {report_programs, OWNPERF_REPORT_PROGRAMS},
     {report_waits, OWNPERF_REPORT_FUNCTIONS},
     {report_functions, OWNPERF_REPORT_FUNCTIONS},
     {report_focus},
@@ -41,23 +42,12 @@ static const struct section text_sections[] = {
 
 /* The warnings, throttling and Intel PT are sentences of the overview in text. */
 static const struct section json_sections[] = {
-    {report_overview},
-    {report_functions},
-    {report_processes},
-    {report_threads},
-    {report_warnings},
-    {report_tracepoints},
-    {report_spans},
-    {report_sites},
-    {report_labels},
-    {report_syscalls},
-    {report_pt},
-    {report_throttling},
-    {report_waits},
-    {report_tree, OWNPERF_REPORT_TREE},
-    {report_focus},
-    {report_slow},
-    {0},
+    {report_overview},    {report_functions}, {report_programs},
+    {report_processes},   {report_threads},   {report_warnings},
+    {report_tracepoints}, {report_spans},     {report_sites},
+    {report_labels},      {report_syscalls},  {report_pt},
+    {report_throttling},  {report_waits},     {report_tree, OWNPERF_REPORT_TREE},
+    {report_focus},       {report_slow},      {0},
 };
 
 void report_end_table(const struct report *r, struct table *t, size_t count)
@@ -80,8 +70,9 @@ static uint64_t default_sections(const struct ownperf_profile *p)
     uint64_t flags = OWNPERF_REPORT_FUNCTIONS | OWNPERF_REPORT_TREE | OWNPERF_REPORT_TRACES;
     if (p->syscalls.patterns)
         flags |= OWNPERF_REPORT_SYSCALLS;
-    /* Entry 0 is no process, and neither are those that hold time whose process is unknown. */
-    if (p->tasks.processes.count - 1 - p->tasks.thread_names.unknown_process_by_name.count > 1)
+    if (p->programs.are_several)
+        flags |= OWNPERF_REPORT_PROGRAMS;
+    if (profile_tasks_process_count(&p->tasks) > 1)
         flags |= OWNPERF_REPORT_PROCESSES;
     return flags;
 }
@@ -100,6 +91,9 @@ static int take_options(struct report *r, const struct ownperf_report_options *o
         o->flags |= OWNPERF_REPORT_SLOW;
     if (!(o->flags & SECTION_FLAGS) && !o->function)
         o->flags |= default_sections(r->profile);
+    if (report_is_short(r) && o->flags & OWNPERF_REPORT_FUNCTIONS &&
+        r->profile->programs.are_several)
+        o->flags |= OWNPERF_REPORT_PROGRAMS;
     o->min_percent = o->min_percent ?: 1;
     return 0;
 }
@@ -111,7 +105,7 @@ static int analyse(struct report *r)
     if (!err && (r->options.flags & OWNPERF_REPORT_TREE || p->measure->has_waits)) {
         /* A little less than the tree shows, so that rounding cannot hide a call. */
         double least = fmin(fmax(r->options.min_percent, 0), 100) / 101 * (double)p->kept.weight;
-        err = call_tree_build(p, false, (uint64_t)least, &r->tree);
+        err = call_tree_build(p, p->programs.are_several, (uint64_t)least, &r->tree);
     }
     if (!err && r->options.function)
         err = focus_build(p, r->options.function, &r->focus);

@@ -10,7 +10,8 @@
 struct report {
     const struct ownperf_profile *profile;
     struct ownperf_report_options options; /* with the defaults filled in */
-    struct call_tree tree;                 /* empty unless it or the waits are shown */
+    /* Empty unless it or the waits are shown. It is by process if there are several programs. */
+    struct call_tree tree;
     struct shares functions;
     struct focus focus;     /* if options.function */
     struct slow_spans slow; /* empty unless they are shown */
@@ -21,7 +22,7 @@ typedef int report_section(const struct report *r, struct table *t);
 
 report_section report_overview, report_warnings, report_throttling; /* report_overview.c */
 report_section report_functions, report_focus, report_tree;         /* report_functions.c */
-report_section report_processes, report_threads;                    /* report_tasks.c */
+report_section report_programs, report_processes, report_threads;   /* report_tasks.c */
 report_section report_tracepoints, report_spans, report_sites;      /* report_traces.c */
 report_section report_labels, report_waits, report_slow, report_syscalls, report_pt;
 

@@ -98,6 +98,26 @@ int report_functions(const struct report *r, struct table *t)
     return 0;
 }
 
+/* Functions of one name are in focus together, even the `main` of each of several programs. */
+static void print_focus_modules(const struct report *r, FILE *out)
+{
+    const struct ownperf_profile *p = r->profile;
+    const char *first = NULL;
+    vec_each (row, &r->functions.rows) {
+        const char *module = profile_module_name(p, row->function);
+        if (p->code.functions.at[row->function].name != r->focus.name)
+            continue;
+        if (first && module != first) {
+            fprintf(out,
+                    "That is all functions of this name together, as in %s and %s. --process "
+                    "chooses one program.\n",
+                    first, module);
+            return;
+        }
+        first = module;
+    }
+}
+
 int report_focus(const struct report *r, struct table *t)
 {
     const struct ownperf_profile *p = r->profile;
@@ -110,6 +130,8 @@ int report_focus(const struct report *r, struct table *t)
     else
         fprintf(t->out, "\n%s: %.1f%% self, %.1f%% total\n", focus->name,
                 profile_percent(p, focus->self), profile_percent(p, focus->total));
+    if (!t->json && p->programs.are_several)
+        print_focus_modules(r, t->out);
     put_shares(r, t, "callers", "callers", &focus->callers);
     put_shares(r, t, "callees", "callees", &focus->callees);
     put_shares(r, t, "lines", "hot lines", &focus->lines);
@@ -119,17 +141,25 @@ int report_focus(const struct report *r, struct table *t)
     return 0;
 }
 
-static void put_call(const struct ownperf_profile *p, struct table *t, const struct call *call)
+/* `program` is NULL unless the tree is by process. JSON then has no rows for the programs, and
+ * gives each function's instead. */
+static void put_call(const struct ownperf_profile *p, struct table *t, const struct call *call,
+                     const char *program)
 {
-    const char *name = p->code.functions.at[call->function].name;
+    const char *name = call_name(p, program, call);
+    if (t->json && program && call->depth == 1)
+        return;
     table_begin_row(t, NULL);
     put_weights(p, t, name, call->self, call->total, true);
-    table_number(t, call->depth - 1, "depth");
+    table_number(t, call->depth - (program ? 2 : 1), "depth");
+    if (program)
+        table_string(t, program, "program");
     put_off_cpu(p, t, call->off_cpu);
     if (table_end_row(t)) {
         char room[SHORT_NAME_MAX];
         report_print_indent(call->depth - 1, t->out);
-        fprintf(t->out, "%s\n", short_name(name, room));
+        fprintf(t->out, "%s%s\n", short_name(name, room),
+                program && call->depth == 1 ? "  (program)" : "");
     }
 }
 
@@ -142,11 +172,15 @@ int report_tree(const struct report *r, struct table *t)
     if (!t->json && !p->kept.weight)
         return 0;
     table_begin(t, "tree", heading);
-    vec_each (call, &r->tree.calls)
+    const char *program = NULL;
+    vec_each (call, &r->tree.calls) {
+        if (p->programs.are_several && call->depth == 1)
+            program = call_name(p, true, call);
         if (call->depth && profile_percent(p, call->total) >= r->options.min_percent)
-            put_call(p, t, call);
+            put_call(p, t, call, program);
+    }
     if (table_lacks_headings(t))
-        put_call(p, t, &(struct call){0});
+        put_call(p, t, &(struct call){0}, NULL);
     table_end(t);
     return 0;
 }

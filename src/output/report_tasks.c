@@ -1,7 +1,36 @@
-/* The sections on processes and on threads. */
+/* The sections on programs, processes and threads. */
 #include "base/scope.h"
 #include "os/clock.h"
 #include "output/report.h"
+
+static void put_program(const struct ownperf_profile *p, struct table *t,
+                        const struct profile_program *program)
+{
+    char amount[CELL_TEXT_MAX];
+    format_amount(p->measure->kind, (double)program->kept.weight, true, amount);
+    table_begin_row(t, NULL);
+    table_string(t, program->name, "name");
+    table_real(t, profile_percent(p, program->kept.weight), "percent", "share", 7, CELL_PERCENT);
+    table_number(t, program->kept.weight, "weight", "total", 11, .text = amount);
+    table_number(t, program->kept.samples, "samples");
+    table_number(t, program->processes, "processes", "processes", 11);
+    table_end_labelled_row(t, program->name);
+}
+
+int report_programs(const struct report *r, struct table *t)
+{
+    const struct ownperf_profile *p = r->profile;
+    size_t count = p->programs.all.count;
+    while (count && !p->programs.all.at[count - 1].kept.weight)
+        count--;
+    table_begin(t, "programs", "program");
+    for (size_t i = 0; i < report_rows(r, count); i++)
+        put_program(p, t, &p->programs.all.at[i]);
+    if (table_lacks_headings(t))
+        put_program(p, t, &(struct profile_program){.name = ""});
+    report_end_table(r, t, count);
+    return 0;
+}
 
 struct process_row {
     uint32_t process, depth;
@@ -55,9 +84,10 @@ static void print_process(const struct profile_process *process, FILE *out)
         fputs("exec ", out);
     else if (!process->has_exec)
         fputs("(fork) ", out);
-    report_print_command(*process->command ? process->command : process->name, out);
+    const char *command = process->title ?: process->command;
+    report_print_command(*command ? command : process->name, out);
     fprintf(out, "%s%s%s%s\n", process->pid ? "" : " (time of processes that had ended)",
-            *process->command ? "" : " (arguments missed)",
+            *command ? "" : " (arguments missed)",
             process->unsampled ? " (not sampled: its CPU time may be more)" : "",
             process->end ? "" : " (still running)");
 }
@@ -71,6 +101,7 @@ static void put_process(const struct ownperf_profile *p, struct table *t, struct
     table_number(t, row.depth, "depth");
     table_string(t, process->name, "name");
     table_string(t, process->command, "command", .is_unknown = !*process->command);
+    table_string(t, process->title, "title");
     table_number(t, process->start - p->begin, "start_seconds", "start", 8, CELL_SECONDS);
     table_number(t, elapsed(p, process), "elapsed_seconds", "elapsed", 9, CELL_SECONDS);
     table_number(t, process->cpu_time, "cpu_seconds", "CPU", 9, CELL_SECONDS);

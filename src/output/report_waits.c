@@ -41,18 +41,38 @@ void report_put_times(struct table *t, const char *key, const uint64_t *times, b
     }
 }
 
+/* Whether the node is a function, and neither the root nor a program. */
+static bool is_function(const struct report *r, uint32_t node)
+{
+    return r->tree.calls.at[node].depth > r->profile->programs.are_several;
+}
+
+/* The root, if there is only one program. */
+static const struct call *program_of(const struct report *r, uint32_t node)
+{
+    while (is_function(r, node))
+        node = r->tree.calls.at[node].parent;
+    return &r->tree.calls.at[node];
+}
+
 /* A library's own way to the system call says little, so only its entry is shown. */
 static void print_place(const struct report *r, uint32_t node, FILE *out)
 {
     const struct call *calls = r->tree.calls.at;
     const struct profile_function *functions = r->profile->code.functions.at;
-    uint32_t module = functions[calls[node].function].module, entry = node;
-    while (calls[entry].parent && functions[calls[calls[entry].parent].function].module == module)
+    uint32_t module = is_function(r, node) ? functions[calls[node].function].module : 0,
+             entry = node;
+    while (is_function(r, calls[entry].parent) &&
+           functions[calls[calls[entry].parent].function].module == module)
         entry = calls[entry].parent;
-    node = calls[entry].parent ? entry : node;
-    for (int shown = 0; node && shown <= CALLERS_SHOWN; shown++, node = calls[node].parent)
+    node = is_function(r, calls[entry].parent) ? entry : node;
+    for (int shown = 0; is_function(r, node) && shown <= CALLERS_SHOWN;
+         shown++, node = calls[node].parent)
         fprintf(out, "%s%s", shown ? " < " : "", functions[calls[node].function].name);
-    fputs(node ? " < ...\n" : "\n", out);
+    fputs(is_function(r, node) ? " < ..." : "", out);
+    if (r->profile->programs.are_several)
+        fprintf(out, "  (%s)", call_name(r->profile, true, program_of(r, node)));
+    fputc('\n', out);
 }
 
 void report_put_path(const struct ownperf_profile *p, struct json_writer *j, const char *key,
@@ -70,8 +90,15 @@ static void put_wait(const struct report *r, struct table *t, const struct call 
     table_number(t, wait->self, "seconds", "seconds", 9, CELL_SECONDS);
     table_real(t, profile_percent(r->profile, wait->self), "percent", "share", 7, CELL_PERCENT,
                .order = -1);
-    if (t->json)
-        report_put_path(r->profile, t->json, "stack", r->tree.calls.at, wait->parent);
+    if (r->profile->programs.are_several)
+        table_string(t, call_name(r->profile, true, program_of(r, wait->parent)), "program");
+    if (t->json) {
+        json_open_array(t->json, "stack");
+        for (uint32_t node = wait->parent; is_function(r, node);
+             node = r->tree.calls.at[node].parent)
+            json_put_string(t->json, NULL, call_name(r->profile, false, &r->tree.calls.at[node]));
+        json_close(t->json);
+    }
     if (table_end_row(t))
         print_place(r, wait->parent, t->out);
 }
@@ -92,7 +119,8 @@ static int put_waits(const struct report *r, struct table *t)
         return fail_memory();
     size_t count = 0;
     for (uint32_t i = 1; r->profile->measure->has_waits && i < r->tree.calls.count; i++)
-        if (waits_state_of_function(r->profile, calls[i].function) == RUN_BLOCKED)
+        if (is_function(r, i) &&
+            waits_state_of_function(r->profile, calls[i].function) == RUN_BLOCKED)
             waits[count++] = i;
     qsort_r(waits, count, sizeof *waits, longest_wait_first, r->tree.calls.at);
 

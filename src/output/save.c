@@ -52,6 +52,7 @@ static int write_without_arguments(const struct format *format, const struct own
     for (size_t i = 0; i < p->tasks.processes.count; i++) {
         processes[i] = p->tasks.processes.at[i];
         processes[i].command = processes[i].name;
+        processes[i].title = NULL;
     }
     struct ownperf_profile view = *p;
     view.tasks.processes.at = processes;

@@ -95,12 +95,7 @@ static void put_colour(FILE *out, const char *name, const struct call *call)
 
 static const char *name_of(const struct picture *picture, const struct call *call)
 {
-    const struct ownperf_profile *p = picture->profile;
-    if (!call->depth)
-        return "all";
-    if (picture->by_process && call->depth == 1)
-        return p->tasks.processes.at[call->function].name;
-    return p->code.functions.at[call->function].name;
+    return call->depth ? call_name(picture->profile, picture->by_process, call) : "all";
 }
 
 static double width_of(const struct picture *picture, const struct call *call)
@@ -177,18 +172,6 @@ static void put_summary(FILE *out, const char *summary)
     }
 }
 
-static bool has_several_programs(const struct ownperf_profile *p)
-{
-    const char *seen = NULL;
-    vec_each (process, &p->tasks.processes) {
-        if (process->kept.weight && seen && process->name != seen)
-            return true;
-        if (process->kept.weight)
-            seen = process->name;
-    }
-    return false;
-}
-
 static void put_heading(const struct picture *picture, unsigned height)
 {
     fprintf(picture->out,
@@ -205,7 +188,7 @@ static void put_heading(const struct picture *picture, unsigned height)
 int export_svg(const struct ownperf_profile *p, FILE *out)
 {
     scoped(call_tree_free) struct call_tree tree;
-    struct picture picture = {p, &tree, has_several_programs(p), .out = out};
+    struct picture picture = {p, &tree, p->programs.are_several, .out = out};
     /* A little less than the narrowest frame, so that rounding cannot hide one. */
     uint64_t least = (uint64_t)((double)p->kept.weight * NARROWEST / WIDTH);
     int err = call_tree_build(p, picture.by_process, least, &tree);

@@ -1,5 +1,7 @@
 /* Chrome's trace format, which Perfetto opens. It is written as the recording is read again, so
  * its size is no burden. */
+#include <sys/param.h>
+
 #include "analysis/span_pairs.h"
 #include "base/scope.h"
 #include "output/formats.h"
@@ -29,7 +31,8 @@ static struct place place_of(const struct traced *e)
 }
 
 /* Write all that comes before an event's name. The phases used here are "i" for an instant, "X" for
- * an interval, "B" for a beginning, "C" for counters and "M" for names. */
+ * an interval, "B" for a beginning, "b" and "e" for the ends of an interval that belongs to no
+ * thread, "C" for counters and "M" for names. */
 static void open_event(struct trace_export *t, const char *phase, const char *category,
                        struct place place)
 {
@@ -267,12 +270,50 @@ static void put_heading(struct trace_export *t, const char *summary)
     const struct profile_tasks *tasks = &t->profile->tasks;
     vec_each (process, &tasks->processes)
         if (process->selected)
-            put_name(t, "process_name", process->pid, process->pid, process->name);
+            put_name(t, "process_name", process->pid, process->pid,
+                     process->title ?: process->name);
     vec_each (thread, &tasks->threads) {
         const struct profile_process *process = &tasks->processes.at[thread->process];
         if (thread->selected && process->selected)
             put_name(t, "thread_name", process->pid, thread->tid, thread->name);
     }
+}
+
+static int put_process_end(struct trace_export *t, const char *phase,
+                           const struct profile_process *process, uint64_t time)
+{
+    open_event(t, phase, "process", (struct place){process->pid, process->pid, time});
+    json_open_object(&t->json, "id2");
+    json_put_string(&t->json, "local", "0x1"); /* so it is on a track of its process */
+    json_close(&t->json);
+    open_arguments(&t->json, process->name, NULL);
+    if (*phase == 'b') {
+        json_put_string(&t->json, "command", process->command);
+        json_put_unsigned(&t->json, "parent", t->profile->tasks.processes.at[process->parent].pid);
+        json_put_unsigned(&t->json, "cpu_ns", process->cpu_time);
+    }
+    return close_event(t);
+}
+
+/* If there are several processes, each is a slice from its start to its end, as in a chart of a
+ * build. An exec begins another. */
+static int put_processes(struct trace_export *t)
+{
+    const struct ownperf_profile *p = t->profile;
+    if (profile_tasks_process_count(&p->tasks) < 2)
+        return 0;
+    vec_each (process, &p->tasks.processes) {
+        uint64_t start = MAX(process->start, p->begin + p->filter.from);
+        uint64_t length = profile_clip(p, process->start, process->end ?: p->end);
+        if (!process->pid || !process->selected || !length)
+            continue;
+        int err = put_process_end(t, "b", process, start);
+        if (!err)
+            err = put_process_end(t, "e", process, start + length);
+        if (err)
+            return err;
+    }
+    return 0;
 }
 
 int export_trace_json(const struct ownperf_profile *profile, FILE *out)
@@ -287,7 +328,8 @@ int export_trace_json(const struct ownperf_profile *profile, FILE *out)
     json_open_array(&t.json, "traceEvents");
     put_heading(&t, summary);
 
-    int err = reader_play(view.reader, &t.consumer, NULL);
+    int err = put_processes(&t);
+    err = err ?: reader_play(view.reader, &t.consumer, NULL);
     map_free(&t.threads.by_tid);
     err = err ?: span_pairs_play(&view, &t.span_consumer);
     err = err ?: syscalls_play(&view, put_syscall, &t);

@@ -5,6 +5,7 @@
 
 #include "analysis/profile.h"
 #include "recording/log.h"
+#include "session/live/history.h"
 #include "session/recorder.h"
 
 struct live_profile {
@@ -19,6 +20,7 @@ struct live_profile {
     uint64_t overflow; /* samples that the log had no room for */
 
     struct periods *periods; /* in continuous mode */
+    struct history history;
 };
 
 /* A handle with an empty result, to be freed by ownperf_profile_free() even if this fails. */

@@ -1,1 +1,1 @@
-full_sources += files('own_recordings.c', 'periods.c', 'profile.c')
+full_sources += files('history.c', 'own_recordings.c', 'periods.c', 'profile.c')

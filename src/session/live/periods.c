@@ -10,6 +10,7 @@ struct periods {
     pthread_t thread;
     sem_t stop;
     struct event_log finished;
+    uint64_t finished_begin;
     struct ownperf_profile *next; /* to deliver */
     struct output failure;
 };
@@ -24,6 +25,7 @@ static int take_log(void *context)
     if (live->subscriber.out.error || live->recording->ended)
         return -ESRCH;
     periods->finished = live->log;
+    periods->finished_begin = live->subscriber.begin;
     live->log = (struct event_log){0};
     return 0;
 }
@@ -57,6 +59,8 @@ static bool deliver_next(struct periods *periods)
         return false;
 
     int err = profile_new(&periods->next);
+    if (!err && live->history.length)
+        err = history_add(&live->history, &periods->finished, periods->finished_begin);
     err = err ?: add_up_on_worker(periods);
     struct ownperf_profile *p = take_ptr(periods->next);
     if (output_failed(&periods->failure, err))

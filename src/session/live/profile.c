@@ -86,6 +86,8 @@ static int check_options(const struct ownperf_profile_options *o)
         return fail(EINVAL, "the rate must be from 1 to %d Hz, not %d", OWNPERF_RATE_MAX, o->rate);
     if (!o->period != !o->deliver)
         return fail(EINVAL, "continuous mode needs both `period` and `deliver`");
+    if (o->history && !o->period)
+        return fail(EINVAL, "a history needs continuous mode: set `period` and `deliver`");
     if (o->period && o->period < PERIOD_MIN)
         return fail(EINVAL, "the period is in nanoseconds, and must be 10 ms or more, not %" PRIu64,
                     o->period);
@@ -167,6 +169,7 @@ static void free_live(struct live_profile *live)
     periods_stop(live);
     leave(live);
     event_log_free(&live->log);
+    history_free(&live->history);
     free(live->title);
     free(live);
     pthread_setcancelstate(cancellation, NULL);
@@ -187,6 +190,7 @@ static int begin(struct ownperf_profile *p, const char *title,
         return fail_memory();
     int err = options_copy(&live->options, sizeof live->options, options);
     err = err ?: check_options(&live->options);
+    live->history = (struct history){live->options.history, .lock = PTHREAD_MUTEX_INITIALIZER};
     if (!err)
         err = live->options.recording ? join_given(live) : join_own(live);
     return err || !live->options.period ? err : periods_start(live);
@@ -203,6 +207,23 @@ int ownperf_profile_start(const char *title, const struct ownperf_profile_option
     if (err)
         ownperf_profile_free(take_ptr(p));
     *profile = p;
+    pthread_setcancelstate(cancellation, NULL);
+    return err;
+}
+
+int ownperf_profile_save_history(struct ownperf_profile *p, const char *directory)
+{
+    struct live_profile *live = handle_of(p)->live;
+    if (!live || !live->history.length)
+        return fail(EINVAL, "only a running profile that was started with `history` has one");
+    if (live->pid != getpid())
+        return fail(ECHILD, "the profile belongs to process %d, which started it", live->pid);
+    if (!directory)
+        return fail(EINVAL, "name a directory for the recording");
+
+    int cancellation;
+    pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancellation);
+    int err = history_save(&live->history, directory);
     pthread_setcancelstate(cancellation, NULL);
     return err;
 }
