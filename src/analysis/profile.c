@@ -96,6 +96,7 @@ static int accept_general(struct ownperf_profile *p, const struct event *e)
     case EVENT_FORK:
     case EVENT_EXEC:
     case EVENT_COMMAND:
+    case EVENT_TITLE:
     case EVENT_EXIT:
     case EVENT_THREAD:
         return profile_tasks_accept(p, e);
@@ -114,6 +115,10 @@ static int accept_general(struct ownperf_profile *p, const struct event *e)
         return waits_accept(p, e);
     case EVENT_THROTTLING:
         return profile_keeps_time(p, e->time) ? throttled_add(&p->throttling, e) : 0;
+    case EVENT_IDLE:
+        p->totals.has_idle_time = true;
+        p->totals.idle_time += e->idle.time;
+        return 0;
     case EVENT_CPU_PRESSURE:
         pressure_accept(&p->pressure, e);
         return 0;

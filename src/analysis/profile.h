@@ -60,6 +60,7 @@ struct profile_totals {
     uint64_t truncated, inferred, lost; /* samples; only the first counts waits too */
     uint64_t cpu_time, system_time;
     uint64_t idle_time; /* of all CPUs; known only if the whole machine was recorded */
+    bool has_idle_time;
     struct {
         uint64_t weight, system; /* the second is a part of the first */
     } uncovered;                 /* the rows for CPU time that no sample covers */

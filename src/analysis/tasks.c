@@ -29,6 +29,7 @@ static int on_exec(struct ownperf_profile *p, uint32_t index, const struct event
     }
     struct profile_process *process = &tasks->processes.at[index];
     process->has_exec = true;
+    process->title = NULL;
     process->command = tasks->processes.at[0].command;
     return profile_keep_text(p, &process->name, e->exec.name);
 }
@@ -135,6 +136,8 @@ int profile_tasks_accept(struct ownperf_profile *p, const struct event *e)
         return index ? on_exec(p, index, e) : -EBADMSG;
     case EVENT_COMMAND:
         return index ? profile_keep_text(p, &process->command, e->command.line) : -EBADMSG;
+    case EVENT_TITLE:
+        return index ? profile_keep_text(p, &process->title, e->title.text) : -EBADMSG;
     case EVENT_CPU_TIME:
         process->clock = e->cpu_time.total;
         return 0;

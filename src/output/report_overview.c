@@ -25,6 +25,8 @@ static void put_figures(const struct ownperf_profile *p, struct table *t)
     table_real(t, in_seconds(p->end - p->begin), "elapsed_seconds");
     table_real(t, in_seconds(p->totals.cpu_time), "cpu_seconds");
     table_real(t, in_seconds(p->totals.system_time), "system_seconds");
+    table_real(t, in_seconds(p->totals.idle_time), "idle_seconds",
+               .is_unknown = !p->totals.has_idle_time);
     table_real(t, in_seconds(summary_uncovered(p)), "uncovered_seconds",
                .is_unknown = !p->sampler.is_clock);
     table_flag(t, summary_mostly_waited(p), "mostly_waited");

@@ -26,7 +26,8 @@ uint64_t summary_uncovered(const struct ownperf_profile *p)
 
 bool summary_mostly_waited(const struct ownperf_profile *p)
 {
-    return p->end - p->begin > 100 * NS_PER_MS && p->totals.cpu_time < (p->end - p->begin) / 2;
+    return !p->totals.has_idle_time && p->end - p->begin > 100 * NS_PER_MS &&
+           p->totals.cpu_time < (p->end - p->begin) / 2;
 }
 
 const char *summary_title(const struct ownperf_profile *p)
@@ -63,6 +64,16 @@ static void print_rate(const struct ownperf_profile *p, FILE *out)
                 in_seconds(summary_uncovered(p)),
                 percent_of(summary_uncovered(p), p->totals.cpu_time));
     fputs(".\n", out);
+}
+
+static void print_idle_time(const struct ownperf_profile *p, FILE *out)
+{
+    uint64_t idle = p->totals.idle_time;
+    if (p->totals.has_idle_time)
+        fprintf(
+            out,
+            "The CPUs were idle for %.2f s, %.1f %% of their time. Percentages are of the rest.\n",
+            in_seconds(idle), percent_of(idle, idle + p->totals.cpu_time));
 }
 
 /* A recording with only the sampler's measure and waits needs no such lines, unless the user named
@@ -250,6 +261,7 @@ static void print_summary(const void *profile, FILE *out)
                 p->origin.missing);
     print_rate(p, out);
     print_why_uncovered(p, out);
+    print_idle_time(p, out);
     print_measures(p, out);
     summarize_waits(p, out);
     print_unsampled(p, out);

@@ -44,6 +44,7 @@ static void begin(const char *unit)
     EVENT(0, FORK, .fork = {MAIN});
     EVENT(0, EXEC, .exec = {MAIN, "app"});
     EVENT(0, COMMAND, .command = {MAIN, "app 'a b'"});
+    EVENT(0, TITLE, .title = {MAIN, "app: ready"});
     EVENT(0, THREAD, .thread = {MAIN, MAIN, "app"});
     EVENT(0, THREAD, .thread = {MAIN, WORKER, "worker"});
 }
@@ -210,6 +211,7 @@ static void sow_timeline(struct choices choices, const char *unit)
     seed_part(PART_PACKET, "", 0);
     add_accounts();
     EVENT(0, CPU_PRESSURE, .cpu_pressure = {9 * MS});
+    EVENT(0, IDLE, .idle = {9 * MS});
     EVENT(MS, END);
     add_traces();
     seed_end();

@@ -107,3 +107,27 @@ def test_the_timeline_has_a_slice_for_each_process(tool, recording):
                             (202, "cc1", 50, 70), (300, "as", 70, 100)]
     assert slices(tool, "--arguments", "--process", "cc1", "--from", "55ms") == [
         (202, "cc1 --password hunter2", 55, 70)]
+
+
+def test_a_process_is_shown_by_its_latest_title(tool, built):
+    c = build()
+    c.add(75, "title", 300, "as: starting")
+    c.add(80, "title", 300, "as: working for ann")
+    c.write(built)
+    assert rows(tool("report", "--processes").stdout, "PID")[-1][-5:] == [
+        "300", "as:", "working", "for", "ann"]
+    assert [p["title"] for p in tool.report()["processes"]] == [None] * 4 + ["as: working for ann"]
+    assert "for ann" not in tool("export", "--format", "trace.json").stdout
+    assert "for ann" in tool("export", "--format", "trace.json", "--arguments").stdout
+
+
+def test_idle_time_is_one_figure(tool, built):
+    c = build()
+    c.write(built)
+    assert tool.report()["idle_seconds"] is None
+    c.add(50, "idle", 100_000_000)
+    c.add(1000, "idle", 200_000_000)
+    c.write(built)
+    assert tool.report()["idle_seconds"] == 0.3
+    text = tool("report").stdout
+    assert "idle for 0.30 s, 75.0 % of their time" in text and "mostly waited" not in text
