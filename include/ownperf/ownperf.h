@@ -15,6 +15,7 @@
 #include <ownperf/runtime.h>
 #include <ownperf/shared.h>
 #include <ownperf/stat.h>
+#include <ownperf/target.h>
 #include <ownperf/trace.h>
 
 #endif

@@ -11,6 +11,7 @@
 #define OWNPERF_RECORDING_H
 
 #include <ownperf/base.h>
+#include <ownperf/target.h>
 #include <stddef.h>
 #include <stdint.h>
 #include <sys/types.h>
@@ -136,10 +137,20 @@ OWNPERF_API int ownperf_recording_spawn(const char *directory, char *const argv[
                                         const struct ownperf_recording_options *options, pid_t *pid,
                                         struct ownperf_recording **recording);
 
-/* Record a running process, and the children that it starts from now on. This takes a
- * descriptor for each of its threads on each CPU; the recording lists the threads that were left
- * out for want of them. Tracepoints, and sampling without perf events, need a process that has
- * the core library and OWNPERF_ATTACH=1; its children are then not sampled. */
+/* Record what is running already, until the named processes have ended or the cgroup is removed.
+ *
+ * Processes take a descriptor for each of their threads on each CPU; the recording lists those that
+ * were left out. Tracepoints, and sampling without perf events, reach only the running processes
+ * that have the core library and OWNPERF_ATTACH=1.
+ *
+ * A cgroup or the machine takes a few descriptors for each CPU, and its samples have the labels
+ * "cgroup", "unit" and "container". Waits, system calls, tracepoints and `threads` are refused. */
+OWNPERF_API int ownperf_recording_attach_to(const char *directory,
+                                            const struct ownperf_target *target,
+                                            const struct ownperf_recording_options *options,
+                                            struct ownperf_recording **recording);
+
+/* The same for one process and its descendants. */
 OWNPERF_API int ownperf_recording_attach(const char *directory, pid_t pid,
                                          const struct ownperf_recording_options *options,
                                          struct ownperf_recording **recording);

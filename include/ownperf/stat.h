@@ -3,6 +3,7 @@
 #define OWNPERF_STAT_H
 
 #include <ownperf/counters.h>
+#include <ownperf/target.h>
 #include <sys/types.h>
 
 struct ownperf_listed_event {
@@ -46,6 +47,13 @@ struct ownperf_stat;
 OWNPERF_API int ownperf_stat_open(pid_t process, const char *events,
                                   const struct ownperf_stat_options *options,
                                   struct ownperf_stat **stat);
+
+/* The same for running processes with all their descendants, a cgroup or the machine. The machine's
+ * task-clock and cpu-clock leave out idle time. */
+OWNPERF_API int ownperf_stat_open_target(const struct ownperf_target *target, const char *events,
+                                         const struct ownperf_stat_options *options,
+                                         struct ownperf_stat **stat);
+
 OWNPERF_API void ownperf_stat_close(struct ownperf_stat *stat);
 
 OWNPERF_API size_t ownperf_stat_count(const struct ownperf_stat *stat);
@@ -57,8 +65,8 @@ OWNPERF_API int ownperf_stat_describe(const struct ownperf_stat *stat, size_t ev
  * times a second: a descendant that nobody waits for counts only until its last reading. */
 OWNPERF_API int ownperf_stat_update(struct ownperf_stat *stat);
 
-/* 1 if all threads of the process have ended, though it may not have been reaped, or else 0. For
- * where there is no pidfd to wait on. */
+/* 1 if the named processes have all ended, though they may not have been reaped, or if the cgroup
+ * has been removed. Otherwise 0. */
 OWNPERF_API int ownperf_stat_has_ended(const struct ownperf_stat *stat);
 
 /* An event's total at the latest reading. */

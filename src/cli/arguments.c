@@ -55,7 +55,7 @@ static const char *advice_for(const char *subcommand, const char *option)
     } perf_options[] = {
         {"record", "-g", " Stacks are always recorded."},
         {"record", "--call-graph", " Stacks are always recorded."},
-        {"record", "-a", " ownperf follows one command or -p PID, not the whole system."},
+        {"record", "-G", " For a cgroup, use --cgroup PATH."},
         {"report", "-i", " Name the recording without it."},
         {"report", "--stdio", " The report is always text."},
     };
@@ -107,9 +107,8 @@ static int refuse_repetition(int status, const char *subcommand)
         return cli_fail(status, "%s is given twice, but `ownperf %s` takes only one.", name,
                         subcommand);
     return cli_fail(status,
-                    "%s is given twice, as \"%s\" and \"%s\", but `ownperf %s` takes only one.%s",
-                    name, repeated->value, optarg, subcommand,
-                    strcmp(option->name, "pid") ? "" : " Run an ownperf for each process.");
+                    "%s is given twice, as \"%s\" and \"%s\", but `ownperf %s` takes only one.",
+                    name, repeated->value, optarg, subcommand);
 }
 
 int cli_bad_option(int status, int returned, char **argv)

@@ -1,7 +1,6 @@
 /* ownperf record, and with serve.c, ownperf serve. */
 #include <errno.h>
 #include <getopt.h>
-#include <limits.h>
 #include <signal.h>
 #include <string.h>
 
@@ -11,17 +10,17 @@
 #include "record_syscalls.h"
 #include "serve.h"
 #include "supervise.h"
+#include "target.h"
 
 static const char help[] =
     "Usage: ownperf record [OPTIONS] -- COMMAND [ARGUMENTS]\n"
-    "       ownperf record [OPTIONS] -p PID\n"
+    "       ownperf record [OPTIONS] (-p PIDS | --cgroup PATH | -a)\n"
     "Samples a program with all its threads and children, and exits with the command's status.\n\n"
     "  -o, --output DIR       the recording (default: " DEFAULT_DIRECTORY
     "); a previous one becomes DIR.old\n"
     "  -F, --rate HZ          samples a second of CPU time (default: 999); 0 turns sampling off\n"
     "  -e, --event EVENT      sample on this event instead, such as cycles or page-faults\n"
-    "  -d, --duration TIME    end the recording after this long; the program runs on\n"
-    "  -p, --pid PID          attach to a running process\n"
+    "  -d, --duration TIME    end the recording after this long; the program runs on\n" TARGET_HELP
     "      --wall             also sample where threads wait, without waking them\n"
     "      --engine NAME      auto (default), perf, timer or paced\n"
     "      --stack-size SIZE  how much of the stack a sample copies, up to 64K\n"
@@ -62,7 +61,7 @@ struct job {
     struct ownperf_recording_options options;
     struct service *service; /* NULL unless this is `serve` */
     const char *directory;
-    long pid;
+    struct cli_target running;
     bool quiet;
     char threads[CLI_LIST_MAX], cpus[CLI_LIST_MAX], tracepoints[CLI_LIST_MAX];
     char syscalls[CLI_LIST_MAX];
@@ -142,6 +141,8 @@ static bool take_option(struct job *job, int option, char **argv)
 {
     long value = 0;
     bool good = true;
+    if (cli_target_has_option(option))
+        return cli_target_take_option(&job->running, option);
     switch (option) {
     case 'o':
         return take_directory(job);
@@ -174,8 +175,6 @@ static bool take_option(struct job *job, int option, char **argv)
         good = cli_bytes("--max-size", optarg, OWNPERF_DISK_BYTES_MIN, 1L << 50, &value);
         job->options.disk_bytes = value;
         break;
-    case 'p':
-        return cli_integer("-p", optarg, 1, INT_MAX, &job->pid);
     case OPTION_ENGINE:
         return take_engine(&job->options.engine);
     default:
@@ -257,18 +256,22 @@ static int record_command(const struct job *job, char **command)
     return good || job->service ? status : EXIT_OWN_FAILURE;
 }
 
-static int record_process(const struct job *job)
+static int record_running(const struct job *job)
 {
     struct ownperf_recording *recording;
     supervise_raise_file_limit();
-    pid_t pid = (pid_t)job->pid;
+    const struct ownperf_target *target = &job->running.target;
+    char name[CLI_TARGET_NAME_MAX];
     int err = job->service
-                  ? serve_attach(job->service, job->directory, pid, &job->options, &recording)
-                  : ownperf_recording_attach(job->directory, pid, &job->options, &recording);
+                  ? serve_attach(job->service, job->directory, target, &job->options, &recording)
+                  : ownperf_recording_attach_to(job->directory, target, &job->options, &recording);
     if (err)
         return cli_fail(EXIT_OWN_FAILURE, "%s", ownperf_error());
     if (!job->quiet && !job->options.duration && !job->service)
-        cli_fail(0, "recording process %ld until it ends, or Ctrl-C", job->pid);
+        cli_fail(0, "recording %s until %sCtrl-C", cli_target_name(&job->running, name),
+                 !target->processes               ? ""
+                 : strchr(target->processes, ',') ? "they end, or "
+                                                  : "it ends, or ");
     return record_until_end(job, recording) ? 0 : EXIT_OWN_FAILURE;
 }
 
@@ -279,7 +282,7 @@ static int run(struct service *service, int argc, char **argv)
         {"rate", required_argument, NULL, 'F'},
         {"event", required_argument, NULL, 'e'},
         {"duration", required_argument, NULL, 'd'},
-        {"pid", required_argument, NULL, 'p'},
+        TARGET_OPTIONS,
         {"engine", required_argument, NULL, OPTION_ENGINE},
         {"wall", no_argument, NULL, OPTION_WALL},
         {"stack-size", required_argument, NULL, OPTION_STACK_SIZE},
@@ -301,20 +304,24 @@ static int run(struct service *service, int argc, char **argv)
     struct job job = {{sizeof job.options, OWNPERF_RECORDING_NO_WRITER, .notice = cli_notice},
                       service,
                       .directory = service ? NULL : DEFAULT_DIRECTORY};
-    for (int option; (option = cli_getopt(argc, argv, "+:o:F:e:d:p:qh", options)) != -1;) {
+    for (int option;
+         (option = cli_getopt(argc, argv, "+:o:F:e:d:qh" TARGET_LETTERS, options)) != -1;) {
         if (option == 'h')
             return fputs(service ? serve_help : help, stdout) < 0;
         if (serve_has_option(option) ? !serve_take_option(service, option, &job.options)
                                      : !take_option(&job, option, argv))
             return EXIT_OWN_FAILURE;
     }
-    if (job.pid && optind < argc)
+    bool is_running = cli_target_is_given(&job.running);
+    if (!cli_target_check(&job.running))
+        return EXIT_OWN_FAILURE;
+    if (is_running && optind < argc)
+        return cli_fail(EXIT_OWN_FAILURE, "give either a command or one of -p, --cgroup and -a, "
+                                          "not both. To stop after a time, give -d.");
+    if (!is_running && optind == argc)
         return cli_fail(
             EXIT_OWN_FAILURE,
-            "give either a command or one -p PID, not both. To stop after a time, give -d.");
-    if (!job.pid && optind == argc)
-        return cli_fail(EXIT_OWN_FAILURE,
-                        "no command to record. Give one after --, or use -p PID.");
+            "no command to record. Give one after --, or use -p PID, --cgroup PATH or -a.");
 
     if (service)
         service->quiet = job.quiet;
@@ -322,7 +329,8 @@ static int run(struct service *service, int argc, char **argv)
         return EXIT_OWN_FAILURE;
     if (job.options.snapshot_signal)
         supervise_release(job.options.snapshot_signal);
-    return job.pid ? record_process(&job) : supervise_finish(record_command(&job, argv + optind));
+    return is_running ? record_running(&job)
+                      : supervise_finish(record_command(&job, argv + optind));
 }
 
 int cli_record(int argc, char **argv)

@@ -6,6 +6,7 @@
 
 #include "http.h"
 #include "supervise.h"
+#include "target.h"
 
 enum {
     DEFAULT_RATE = 99,
@@ -16,9 +17,10 @@ enum {
 };
 
 const char serve_help[] =
-    "Usage: ownperf serve --listen ADDRESS [OPTIONS] (-- COMMAND [ARGUMENTS] | -p PID)\n"
+    "Usage: ownperf serve --listen ADDRESS [OPTIONS] -- COMMAND [ARGUMENTS]\n"
+    "       ownperf serve --listen ADDRESS [OPTIONS] (-p PIDS | --cgroup PATH | -a)\n"
     "Measures a program for as long as it runs, serves /metrics and /debug/pprof/profile, and\n"
-    "exits with the command's status.\n\n" LISTEN_HELP
+    "exits with the command's status.\n\n" LISTEN_HELP TARGET_HELP
     "  -F, --rate HZ          samples a second of CPU time (default: 99)\n"
     "      --counters EVENTS  what /metrics counts (default: task-clock, context-switches,\n"
     "                         page-faults)\n"
@@ -62,17 +64,21 @@ bool serve_prepare(struct service *service, const char *directory,
     return listener_open(&service->listener);
 }
 
-int serve_attach(const struct service *service, const char *directory, pid_t pid,
+int serve_attach(const struct service *service, const char *directory,
+                 const struct ownperf_target *target,
                  const struct ownperf_recording_options *options,
                  struct ownperf_recording **recording)
 {
-    int err = ownperf_recording_attach(directory, pid, options, recording);
-    if (!err || !service->traces_by_default)
-        return err;
+    /* Only processes can be traced. */
+    if (target->processes || !service->traces_by_default) {
+        int err = ownperf_recording_attach_to(directory, target, options, recording);
+        if (!err || !service->traces_by_default)
+            return err;
+    }
     struct ownperf_recording_options untraced = *options;
     untraced.tracepoints = NULL;
-    err = ownperf_recording_attach(directory, pid, &untraced, recording);
-    if (!err && !service->quiet)
+    int err = ownperf_recording_attach_to(directory, target, &untraced, recording);
+    if (!err && target->processes && !service->quiet)
         cli_fail(0, "the metrics have no spans. For those, start the program under ownperf, or "
                     "with OWNPERF_ATTACH=1.");
     return err;

@@ -36,8 +36,9 @@ bool serve_take_option(struct service *service, int option,
 bool serve_prepare(struct service *service, const char *directory,
                    struct ownperf_recording_options *options);
 
-/* As ownperf_recording_attach(), but does without tracepoints that were not asked for. */
-int serve_attach(const struct service *service, const char *directory, pid_t pid,
+/* As ownperf_recording_attach_to(), but does without tracepoints that were not asked for. */
+int serve_attach(const struct service *service, const char *directory,
+                 const struct ownperf_target *target,
                  const struct ownperf_recording_options *options,
                  struct ownperf_recording **recording);
 

@@ -1,4 +1,4 @@
-/* ownperf stat: count events for a command or a running process. */
+/* ownperf stat: count events for a command, or for what is running already. */
 #include <errno.h>
 #include <getopt.h>
 #include <limits.h>
@@ -19,6 +19,7 @@
 #include "seconds.h"
 #include "stat_shared.h"
 #include "supervise.h"
+#include "target.h"
 
 /* /proc is read this often, or less often if the readings would take more than this share of the
  * time. */
@@ -26,17 +27,16 @@
 #define POLL_SHARE 0.01
 
 static const char usage[] =
-    "Usage: ownperf stat [OPTIONS] (-- COMMAND... | -p PID | --shared)\n\n"
-    "  -e, --event EVENTS    what to count, joined by commas (see `ownperf list`)\n"
-    "  -p, --pid PID         count a running process until it ends, or until Ctrl-C\n"
-    "      --shared          show a leader's totals for the host and its cgroups\n"
-    "      --socket PATH     where that leader is (default: $OWNPERF_SOCKET, or " OWNPERF_SOCKET
+    "Usage: ownperf stat [OPTIONS] (-- COMMAND... | -p PIDS | --cgroup PATH | -a | --shared)\n\n"
+    "  -e, --event EVENTS     what to count, joined by commas (see `ownperf list`)\n" TARGET_HELP
+    "      --shared           show a leader's totals for the host and its cgroups\n"
+    "      --socket PATH      where that leader is (default: $OWNPERF_SOCKET, or " OWNPERF_SOCKET
     ")\n"
-    "  -d, --duration TIME   with -p or --shared, stop after this many seconds\n"
-    "  -I, --interval MS     report every MS milliseconds, 10 or more\n"
-    "  -r, --repeat N        run the command N times, and give each count's mean and spread\n"
-    "      --json            print each report as a line of JSON\n"
-    "  -o, --output FILE     default: standard error for a command, else standard output\n";
+    "  -d, --duration TIME    without a command, stop after this many seconds\n"
+    "  -I, --interval MS      report every MS milliseconds, 10 or more\n"
+    "  -r, --repeat N         run the command N times, and give each count's mean and spread\n"
+    "      --json             print each report as a line of JSON\n"
+    "  -o, --output FILE      default: standard error for a command, else standard output\n";
 
 /* What we change in our own process, and the command must get as we were given it. */
 struct inherited_state {
@@ -49,7 +49,9 @@ struct job {
     char *events, **command;
     const char *output, *socket;
     bool shared;
-    long pid, repeat, runs_left;
+    struct cli_target running;
+    long pid; /* of the command */
+    long repeat, runs_left;
     double interval, duration;
     struct ownperf_output *file; /* that `output` names, once it is open */
     struct stat_report report;
@@ -69,11 +71,11 @@ static bool parse_interval(const char *text, double *seconds)
 
 static bool take_option(struct job *job, int option, char **argv)
 {
+    if (cli_target_has_option(option))
+        return cli_target_take_option(&job->running, option);
     switch (option) {
     case 'e':
         return cli_add_events(&job->events, optarg);
-    case 'p':
-        return cli_integer("-p", optarg, 1, INT_MAX, &job->pid);
     case 'd':
         return cli_seconds("-d", optarg, &job->duration);
     case 'I':
@@ -97,7 +99,7 @@ static bool take_option(struct job *job, int option, char **argv)
 static int parse(struct job *job, int argc, char **argv)
 {
     static const struct option options[] = {{"event", 1, 0, 'e'},
-                                            {"pid", 1, 0, 'p'},
+                                            TARGET_OPTIONS,
                                             {"duration", 1, 0, 'd'},
                                             {"interval", 1, 0, 'I'},
                                             {"json", 0, 0, 'j'},
@@ -107,24 +109,29 @@ static int parse(struct job *job, int argc, char **argv)
                                             {"repeat", 1, 0, 'r'},
                                             {"help", 0, 0, 'h'},
                                             {0}};
-    for (int option; (option = cli_getopt(argc, argv, "+:e:p:d:I:r:o:h", options)) != -1;) {
+    for (int option;
+         (option = cli_getopt(argc, argv, "+:e:d:I:r:o:h" TARGET_LETTERS, options)) != -1;) {
         if (option == 'h')
             return fputs(usage, stdout) < 0;
         if (!take_option(job, option, argv))
             return EXIT_OWN_FAILURE;
     }
     job->command = optind < argc ? argv + optind : NULL;
-    if (job->shared && (job->command || job->pid))
-        return cli_fail(
-            EXIT_OWN_FAILURE,
-            "--shared takes no command and no -p. For another leader, add --socket PATH.");
+    bool is_running = cli_target_is_given(&job->running);
+    if (!cli_target_check(&job->running))
+        return EXIT_OWN_FAILURE;
+    if (job->shared && (job->command || is_running))
+        return cli_fail(EXIT_OWN_FAILURE, "--shared takes no command and no -p, --cgroup or -a. "
+                                          "For another leader, add --socket PATH.");
     if (job->socket && !job->shared)
         return cli_fail(EXIT_OWN_FAILURE, "--socket goes with --shared.");
-    if (!job->shared && !job->command == !job->pid)
-        return cli_fail(EXIT_OWN_FAILURE, "give a command or -p PID, but not both. See `ownperf "
-                                          "stat --help`.");
+    if (!job->shared && !job->command == !is_running)
+        return cli_fail(EXIT_OWN_FAILURE,
+                        "give a command or -p PID, --cgroup PATH or -a, but only one. See `ownperf "
+                        "stat --help`.");
     if (job->command && isfinite(job->duration))
-        return cli_fail(EXIT_OWN_FAILURE, "-d goes with -p. For a command, use timeout(1).");
+        return cli_fail(EXIT_OWN_FAILURE,
+                        "-d goes with -p, --cgroup or -a. For a command, use timeout(1).");
     if (job->repeat && (!job->command || job->report.intervals))
         return cli_fail(EXIT_OWN_FAILURE, "-r goes with a command, and not with -I.");
     return -1;
@@ -201,16 +208,28 @@ static bool depends_on_proc(const struct job *job)
     for (size_t i = 0; !ownperf_stat_describe(job->stat, i, &info); i++)
         if (info.path == OWNPERF_PATH_ACCOUNTING)
             return true;
-    return !job->command && job->pidfd < 0;
+    return false;
+}
+
+/* A descriptor that tells when the target ends, if that is one process given by its ID; or -1. */
+static int open_pidfd(const struct job *job)
+{
+    char *end;
+    long pid = strtol(job->running.target.processes ?: "", &end, 10);
+    return pid > 0 && !*end ? (int)syscall(SYS_pidfd_open, pid, 0) : -1;
 }
 
 static bool follow(struct job *job, double start)
 {
-    double due = job->interval, poll_interval = depends_on_proc(job) ? POLL_SECONDS : INFINITY;
+    bool reads_often = depends_on_proc(job), must_ask_for_end = !job->command && job->pidfd < 0;
+    double due = job->interval,
+           poll_interval = reads_often || must_ask_for_end ? POLL_SECONDS : INFINITY;
     for (bool over = false; !over;) {
         over = wait_for_end(job, MIN(poll_interval, MIN(due, job->duration) - (now() - start)));
         double time = now() - start;
         over |= time >= job->duration;
+        if (!over && time < due && !reads_often)
+            continue;
         double before = clock_seconds(CLOCK_THREAD_CPUTIME_ID);
         if (ownperf_stat_update(job->stat))
             return cli_fail(false, "%s", ownperf_error());
@@ -274,11 +293,14 @@ static int count(struct job *job, int hold)
                                            .flags = job->command ? OWNPERF_STAT_FROM_EXEC : 0};
     ownperf_stat_close(job->stat); /* of the run before */
     job->stat = NULL;
-    if (ownperf_stat_open((pid_t)job->pid, job->events, &options, &job->stat))
+    int err = job->command ? ownperf_stat_open((pid_t)job->pid, job->events, &options, &job->stat)
+                           : ownperf_stat_open_target(&job->running.target, job->events, &options,
+                                                      &job->stat);
+    if (err)
         return cli_fail(EXIT_OWN_FAILURE, "%s", ownperf_error());
     if (!job->report.out && !open_output(job))
         return EXIT_OWN_FAILURE;
-    job->pidfd = job->command ? -1 : (int)syscall(SYS_pidfd_open, job->pid, 0);
+    job->pidfd = open_pidfd(job);
 
     double start = now();
     int status = job->command ? release_command(job, hold) : 0;

@@ -277,7 +277,10 @@ void tasks_report_time(struct tasks *tasks)
         struct proc_times now;
         if (p->ledger_entry.is_closed || !SYSTEM_ASK(system, process_times, p->pid, &now))
             continue;
-        p->ledger_entry.is_orphan = p->parent && !tasks_process(tasks, now.parent);
+        p->ledger_entry.is_orphan =
+            (p->parent || p->time_before) && !tasks_process(tasks, now.parent);
+        if (tasks->leaves_out_children)
+            now.children = (struct cpu_times){0};
         take_times(tasks, p, &now);
     }
     /* Only now, since a process may have been waited for just before its parent was read. */

@@ -76,6 +76,10 @@ struct process {
     /* For sources/stack_holes.c: samples that ended at a hole, and threads that may still be read
      * ahead. */
     uint32_t cut_stacks, stacks_to_read;
+    uint64_t title_hash, title_read_at_time; /* the second is its CPU time */
+    /* In a cgroup or the machine: since its CPU time was last reported. */
+    bool was_sampled;
+    uint64_t cgroup_id; /* where samples do not give it */
 };
 
 struct tasks {
@@ -88,7 +92,8 @@ struct tasks {
     struct coverage coverage;
 
     /* The sources set these. */
-    unsigned reported; /* REPORTS_THREADS, REPORTS_MAPPINGS */
+    unsigned reported;        /* REPORTS_THREADS, REPORTS_MAPPINGS */
+    bool leaves_out_children; /* so their CPU time does not count either */
     /* NULL, or called just before a thread is freed. */
     void (*on_thread_exit)(void *context, struct thread *thread);
     void *on_thread_exit_context;

@@ -1,4 +1,5 @@
-/* Counting a whole process: the plan is opened on each of its threads, and new ones inherit it. */
+/* Counting whole processes, a cgroup or the machine. For processes the plan is opened on each of
+ * their threads, and new ones inherit it. For the others it is opened on each CPU. */
 #include <ownperf/stat.h>
 #include <string.h>
 
@@ -7,7 +8,9 @@
 #include "base/scope.h"
 #include "counters/tree_usage.h"
 #include "counters/vendor.h"
-#include "os/procfs.h"
+#include "os/cpus.h"
+#include "os/machine_clock.h"
+#include "os/selection.h"
 
 #define USUAL_EVENTS                                                                       \
     "task-clock,context-switches,cpu-migrations,page-faults,cycles,instructions,branches," \
@@ -19,7 +22,9 @@ enum {
     PROCESS_MAX = 1 << 22 /* the kernel's limit; a far larger ID wraps to another's clock */
 };
 
+/* A thread, or a CPU. */
 struct counted_thread {
+    bool is_absent[PLAN_GROUPS_MAX]; /* on a CPU: the groups that belong to another kind of core */
     struct event_fd fds[PLAN_MEMBERS_MAX];
     struct estimate estimates[OWNPERF_EVENTS_MAX];
 };
@@ -27,15 +32,19 @@ struct counted_thread {
 struct ownperf_stat {
     struct named_event *events;
     size_t count;
-    uint32_t planned, accounted; /* a bit for each event that perf counts, or that `tree` gives */
+    uint32_t planned, accounted; /* a bit for each event that perf counts, or that `trees` give */
     bool from_exec, missed_threads;
     bool lost_processes; /* the kernel has taken the events off some */
     bool reattached;     /* since the program had closed our descriptors */
     struct ownperf_stat_value carried[OWNPERF_EVENTS_MAX]; /* the values until then */
     struct plan plan;
     VEC(struct counted_thread) threads;
-    struct tree_usage tree;
+    struct selection selection;
+    enum tree_children children;
+    VEC(struct tree_usage) trees; /* one for each named process that descends from no other */
+    struct tree_usage tree;       /* their sum */
     struct kernel_usage at_start;
+    struct machine_clock machine;
     struct ownperf_stat_value values[OWNPERF_EVENTS_MAX];
 };
 
@@ -88,67 +97,188 @@ static bool has_new_thread(const thread_list *before, thread_list *after)
     return false;
 }
 
+static int compare_ids(const void *a, const void *b)
+{
+    return COMPARE(*(const pid_t *)a, *(const pid_t *)b);
+}
+
+/* In ascending order. */
+static int list_threads(struct ownperf_stat *stat, thread_list *all)
+{
+    struct process_tree *tree = &stat->selection.tree;
+    thread_list own = {0};
+    int err = 0;
+    if (stat->children == CHILDREN_ALL) {
+        process_tree_await_forks(tree);
+        err = process_tree_grow(tree);
+    }
+    all->count = 0;
+    for (size_t i = 0; !err && i < tree->members.count; i++) {
+        err = process_threads(tree->members.at[i], &own);
+        for (size_t j = 0; !err && j < own.count; j++)
+            err = vec_push(all, own.at[j]);
+    }
+    vec_free(&own);
+    vec_sort(all, compare_ids);
+    return err;
+}
+
 /* A thread that starts meanwhile may or may not have inherited the events, so then begin again. */
-static int attach(struct ownperf_stat *stat, pid_t process, bool from_exec)
+static int open_on_threads(struct ownperf_stat *stat)
 {
     thread_list before = {0}, after = {0};
     int err = 0;
     stat->missed_threads = true;
     for (int tries = 0; !err && stat->missed_threads && tries < ATTACH_TRIES; tries++) {
         detach(stat);
-        err = process_threads(process, &before);
+        err = list_threads(stat, &before);
         if (!err)
             err = open_threads(stat, &before);
         if (!err)
-            err = process_threads(process, &after);
+            err = list_threads(stat, &after);
         stat->missed_threads = has_new_thread(&before, &after);
     }
     vec_free(&before);
     vec_free(&after);
     if (!err && !stat->threads.count)
-        return fail(ESRCH, "there is no process %d", process);
+        return fail(ESRCH, "there is no process %d", stat->selection.tree.members.at[0]);
+    return err;
+}
+
+static int open_on_cpu(struct ownperf_stat *stat, int cpu)
+{
+    const struct plan *plan = &stat->plan;
+    struct counted_thread *counted = &stat->threads.at[stat->threads.count];
+    memset(counted, 0, sizeof *counted);
+    for (size_t i = 0; i < plan->group_count; i++) {
+        const struct plan_member *leader = &plan->members[plan->groups[i].leader];
+        const char *list = stat->events[leader->event].on[leader->encoding].pmu.cpus;
+        cpu_set_t cpus;
+        counted->is_absent[i] = *list && cpus_parse(list, &cpus) && !CPU_ISSET(cpu, &cpus);
+    }
+    int err =
+        plan_open_on_cpu(plan, stat->selection.scope.fd, cpu, counted->is_absent, counted->fds);
+    stat->threads.count += !err;
+    return err;
+}
+
+static int open_on_cpus(struct ownperf_stat *stat)
+{
+    cpu_set_t online;
+    cpus_online(&online);
+    detach(stat);
+    int err = vec_reserve(&stat->threads, (size_t)CPU_COUNT(&online));
+    for (int cpu = 0; !err && cpu < CPU_SETSIZE; cpu++)
+        if (CPU_ISSET(cpu, &online))
+            err = open_on_cpu(stat, cpu);
+    return err;
+}
+
+static int attach(struct ownperf_stat *stat, bool from_exec)
+{
+    int err = stat->selection.scope.kind == SCOPE_NONE ? open_on_threads(stat) : open_on_cpus(stat);
     for (size_t i = 0; !err && !from_exec && i < stat->threads.count; i++)
         err = plan_start(&stat->plan, stat->threads.at[i].fds);
     return err;
 }
 
-static int start(struct ownperf_stat *stat, pid_t process, bool from_exec)
+/* Read what does not come from perf events. */
+static int update_clocks(struct ownperf_stat *stat)
 {
-    clockid_t clock;
-    if (process <= 0 || process > PROCESS_MAX || clock_getcpuclockid(process, &clock))
-        return fail(ESRCH, "there is no process %d. For a thread, give its process's ID.", process);
+    if (stat->selection.scope.kind == SCOPE_MACHINE)
+        return fail_reading(machine_clock_update(&stat->machine), "/proc/stat");
+    struct tree_usage sum = {.complete = true};
+    vec_each (tree, &stat->trees) {
+        int err = tree_usage_update(tree);
+        if (err)
+            return err;
+        kernel_usage_add(&sum.totals, tree->totals);
+        sum.gap |= tree->gap;
+        sum.switches_gap |= tree->switches_gap;
+        sum.complete &= tree->complete;
+    }
+    stat->tree = sum;
+    return 0;
+}
 
-    stat->from_exec = from_exec;
+static int start(struct ownperf_stat *stat)
+{
+    const struct process_tree *tree = &stat->selection.tree;
+    if (stat->accounted && stat->selection.scope.kind != SCOPE_NONE)
+        return fail(EPERM, "counting a cgroup or the machine needs perf events in the kernel too");
+    /* Since Linux 5.13. */
+    for (size_t i = 0; stat->children == CHILDREN_NONE && i < stat->count; i++)
+        for (size_t j = 0; j < stat->events[i].count; j++)
+            stat->events[i].on[j].attr.inherit_thread = 1;
+
     plan_make(&stat->plan, stat->events, stat->planned, PLAN_BY_BRACES);
-    int err = stat->planned ? attach(stat, process, from_exec) : 0;
-    stat->tree.process = process;
-    if (!err && stat->accounted)
-        err = tree_usage_update(&stat->tree);
+    int err = stat->planned ? attach(stat, stat->from_exec) : 0;
+    for (size_t i = 0; !err && stat->accounted && i < tree->named_count; i++) {
+        pid_t pid = tree->members.at[i];
+        if (stat->children != CHILDREN_ALL || !process_tree_parent(tree, pid))
+            err = vec_push(&stat->trees, (struct tree_usage){pid, stat->children});
+    }
+    if (!err)
+        err = update_clocks(stat);
     stat->at_start = stat->tree.totals;
     return err;
 }
 
-int ownperf_stat_open(pid_t process, const char *events, const struct ownperf_stat_options *given,
-                      struct ownperf_stat **result)
+static int select_process(struct ownperf_stat *stat, pid_t process)
+{
+    clockid_t clock;
+    if (process <= 0 || process > PROCESS_MAX || clock_getcpuclockid(process, &clock))
+        return fail(ESRCH, "there is no process %d. For a thread, give its process's ID.", process);
+    stat->children = CHILDREN_NEW;
+    stat->selection.tree.named_count = 1;
+    return vec_push(&stat->selection.tree.members, process);
+}
+
+static int select_target(struct ownperf_stat *stat, const struct ownperf_target *target)
+{
+    int err = selection_open(&stat->selection, target);
+    stat->children = stat->selection.leaves_out_children ? CHILDREN_NONE : CHILDREN_ALL;
+    return err;
+}
+
+/* `target` is NULL where `process` stands in its place. */
+static int open_stat(pid_t process, const struct ownperf_target *target, const char *events,
+                     const struct ownperf_stat_options *given, struct ownperf_stat **result)
 {
     *result = NULL;
     struct ownperf_stat_options options;
     int err = options_copy(&options, sizeof options, given);
     if (!err)
-        err = options_check_flags(options.flags, OWNPERF_STAT_FROM_EXEC);
+        err = options_check_flags(options.flags, target ? 0 : OWNPERF_STAT_FROM_EXEC);
     if (err)
         return err;
     struct ownperf_stat *stat = calloc(1, sizeof *stat);
     if (!stat)
         return fail_memory();
+    stat->from_exec = options.flags & OWNPERF_STAT_FROM_EXEC;
     err = choose_events(stat, events);
     if (!err)
-        err = start(stat, process, options.flags & OWNPERF_STAT_FROM_EXEC);
+        err = target ? select_target(stat, target) : select_process(stat, process);
+    if (!err)
+        err = start(stat);
     if (err)
         ownperf_stat_close(stat);
     else
         *result = stat;
     return err;
+}
+
+int ownperf_stat_open(pid_t process, const char *events, const struct ownperf_stat_options *options,
+                      struct ownperf_stat **stat)
+{
+    return open_stat(process, NULL, events, options, stat);
+}
+
+int ownperf_stat_open_target(const struct ownperf_target *target, const char *events,
+                             const struct ownperf_stat_options *options, struct ownperf_stat **stat)
+{
+    static const struct ownperf_target none = {sizeof none};
+    return open_stat(0, target ?: &none, events, options, stat);
 }
 
 void ownperf_stat_close(struct ownperf_stat *stat)
@@ -157,7 +287,10 @@ void ownperf_stat_close(struct ownperf_stat *stat)
         return;
     detach(stat);
     vec_free(&stat->threads);
-    tree_usage_free(&stat->tree);
+    vec_each (tree, &stat->trees)
+        tree_usage_free(tree);
+    vec_free(&stat->trees);
+    selection_close(&stat->selection);
     free(stat->events);
     free(stat);
 }
@@ -173,6 +306,9 @@ static int add_thread(const struct ownperf_stat *stat, struct counted_thread *th
     if (err)
         return fail(-err, "cannot read the counters: %s",
                     err == -EBADF ? "the program has closed their descriptors" : strerror(-err));
+    for (size_t i = 0; i < stat->plan.group_count; i++)
+        if (thread->is_absent[i])
+            reading[stat->plan.groups[i].word + WORD_RUNNING] = 0;
 
     for (size_t i = 0; i < stat->count; i++) {
         if (!(stat->planned >> i & 1))
@@ -204,7 +340,7 @@ static int reattach(struct ownperf_stat *stat)
 {
     memcpy(stat->carried, stat->values, sizeof stat->carried);
     stat->reattached = true;
-    int err = attach(stat, stat->tree.process, false);
+    int err = attach(stat, false);
     if (!err)
         return 0;
     detach(stat);
@@ -217,7 +353,8 @@ static int reattach(struct ownperf_stat *stat)
 static void flag_lost_processes(struct ownperf_stat *stat, struct ownperf_stat_value *values)
 {
     struct rusage usage;
-    if (stat->from_exec && stat->planned && process_final_usage(stat->tree.process, &usage)) {
+    if (stat->from_exec && stat->planned &&
+        process_final_usage(stat->selection.tree.members.at[0], &usage)) {
         uint64_t seen = values[__builtin_ctz(stat->planned)].enabled;
         stat->lost_processes =
             clock_from_timeval(usage.ru_utime) > seen + seen / 10 + 10 * NS_PER_MS;
@@ -229,7 +366,7 @@ static void flag_lost_processes(struct ownperf_stat *stat, struct ownperf_stat_v
 int ownperf_stat_update(struct ownperf_stat *stat)
 {
     struct ownperf_stat_value values[OWNPERF_EVENTS_MAX] = {0};
-    int err = stat->accounted ? tree_usage_update(&stat->tree) : 0;
+    int err = update_clocks(stat);
     if (!err)
         err = add_threads(stat, values);
     if (err == -EBADF && !(err = reattach(stat)))
@@ -240,6 +377,9 @@ int ownperf_stat_update(struct ownperf_stat *stat)
 
     for (size_t i = 0; i < stat->count; i++) {
         const struct named_event *event = &stat->events[i];
+        /* On a CPU, these events run while it is idle too. */
+        if (stat->selection.scope.kind == SCOPE_MACHINE && event_is_clock(event))
+            values[i].total = stat->machine.busy;
         if (!(stat->accounted >> i & 1))
             continue;
         values[i].total =
@@ -253,7 +393,13 @@ int ownperf_stat_update(struct ownperf_stat *stat)
 
 int ownperf_stat_has_ended(const struct ownperf_stat *stat)
 {
-    return proc_has_ended(stat->tree.process);
+    const struct process_tree *tree = &stat->selection.tree;
+    if (stat->selection.scope.kind != SCOPE_NONE)
+        return cpu_scope_is_removed(&stat->selection.scope);
+    for (size_t i = 0; i < tree->named_count; i++)
+        if (!proc_has_ended(tree->members.at[i]))
+            return false;
+    return true;
 }
 
 size_t ownperf_stat_count(const struct ownperf_stat *stat)

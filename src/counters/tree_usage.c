@@ -47,7 +47,7 @@ int process_threads(pid_t process, thread_list *threads)
     return proc_is_gone(err) ? 0 : fail_reading(err, proc_path(path, process, PROC_WHOLE, "task"));
 }
 
-static void add(struct kernel_usage *sum, struct kernel_usage more)
+void kernel_usage_add(struct kernel_usage *sum, struct kernel_usage more)
 {
     sum->cpu_ns += more.cpu_ns;
     sum->switches += more.switches;
@@ -68,9 +68,9 @@ static void raise_to(struct kernel_usage *figures, struct kernel_usage now,
                      struct kernel_usage *sum)
 {
     struct kernel_usage rise = excess(now, *figures);
-    add(figures, rise);
+    kernel_usage_add(figures, rise);
     if (sum)
-        add(sum, rise);
+        kernel_usage_add(sum, rise);
 }
 
 static struct tree_process *find_member(const struct tree_usage *tree, pid_t id)
@@ -137,6 +137,10 @@ static void take_reading(struct tree_usage *tree, struct tree_process *member,
     const struct tree_process *parent = find_member(tree, (pid_t)stat->parent);
     member->start_time = stat->start_time;
     member->is_orphan = !parent || parent->is_excluded;
+    if (tree->counted == CHILDREN_NONE) {
+        raise_to(&member->own, own, &tree->own);
+        return;
+    }
     if (member->is_excluded) {
         raise_to(&member->own, own, NULL);
         raise_to(&member->children, children, NULL);
@@ -164,12 +168,13 @@ static int update_member(struct tree_usage *tree, size_t index)
         return 0;
     take_reading(tree, member, &stat, clock_read(clock));
 
-    struct new_children children = {tree, member->is_excluded || !tree->started};
+    struct new_children children = {tree, member->is_excluded ||
+                                              (!tree->started && tree->counted == CHILDREN_NEW)};
     thread_list ids = {0};
     err = process_threads(process, &ids);
     if (!err && !member->is_excluded)
         err = update_threads(tree, member, &ids);
-    for (size_t i = 0; !err && i < ids.count; i++)
+    for (size_t i = 0; !err && tree->counted != CHILDREN_NONE && i < ids.count; i++)
         err = proc_visit_children(process, ids.at[i], add_child, &children);
     vec_free(&ids);
     return err;
@@ -182,8 +187,8 @@ static void drop_ended(struct tree_usage *tree)
         if (!member->has_ended)
             continue;
         if (!member->is_orphan) {
-            add(&tree->ended, member->own);
-            add(&tree->ended, member->children);
+            kernel_usage_add(&tree->ended, member->own);
+            kernel_usage_add(&tree->ended, member->children);
         }
         /* No parent's figures will show what an orphan did after its last reading. */
         tree->gap |= member->is_orphan && !member->is_excluded;
@@ -217,7 +222,7 @@ int tree_usage_update(struct tree_usage *tree)
     if (tree->complete)
         return 0;
     struct rusage usage;
-    bool is_final = process_final_usage(tree->process, &usage);
+    bool is_final = tree->counted != CHILDREN_NONE && process_final_usage(tree->process, &usage);
     int err = read_members(tree);
     if (err)
         return err;
@@ -243,7 +248,7 @@ int tree_usage_update(struct tree_usage *tree)
     tree->gap |= faults_due > tree->children.minor_faults;
 
     struct kernel_usage totals = tree->own;
-    add(&totals, excess(tree->children, tree->ended));
+    kernel_usage_add(&totals, excess(tree->children, tree->ended));
     raise_to(&tree->totals, totals, NULL);
     return 0;
 }

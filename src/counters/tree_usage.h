@@ -16,12 +16,21 @@ typedef VEC(pid_t) thread_list;
 /* In ascending order. Empty if the process is gone. */
 int process_threads(pid_t process, thread_list *threads);
 
+void kernel_usage_add(struct kernel_usage *sum, struct kernel_usage more);
+
 /* False unless it is a child that has ended. The usage includes the children that it waited for. */
 bool process_final_usage(pid_t process, struct rusage *usage);
 
-/* Set `process` and zero the rest. */
+enum tree_children {
+    CHILDREN_NEW, /* those that start after the first reading */
+    CHILDREN_ALL,
+    CHILDREN_NONE,
+};
+
+/* Set the first two, and zero the rest. */
 struct tree_usage {
     pid_t process;
+    enum tree_children counted;
     struct kernel_usage totals; /* over its whole life; they never go back */
     bool gap;                   /* something is known to be left out */
     bool switches_gap;          /* the same, for switches alone */

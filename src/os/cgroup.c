@@ -14,7 +14,6 @@
 #include "os/sys.h"
 
 enum {
-    CGROUP_FILE_PATH_MAX = 2 * CGROUP_PATH_MAX + 32,
     REMOVAL_TRIES = 8, /* of our own cgroup, whose processes may fork while they are moved out */
 };
 
@@ -72,8 +71,7 @@ void cgroup_find_mount(struct cgroup_mount *mount, const char *controller)
 }
 
 /* A process's cgroup in that hierarchy. False if it cannot be told. */
-static bool cgroup_of_process(const struct cgroup_mount *mount, pid_t pid,
-                              char name[CGROUP_PATH_MAX])
+bool cgroup_of_process(const struct cgroup_mount *mount, pid_t pid, char name[CGROUP_PATH_MAX])
 {
     char text[8192];
     if (!mount->version || proc_read(pid, PROC_WHOLE, "cgroup", text, sizeof text) <= 0)
@@ -89,8 +87,8 @@ static bool cgroup_of_process(const struct cgroup_mount *mount, pid_t pid,
 }
 
 /* Where a cgroup's file is, or with "" its directory. False if it is outside the mount. */
-static bool cgroup_path(const struct cgroup_mount *mount, const char *name, const char *file,
-                        char path[CGROUP_FILE_PATH_MAX])
+bool cgroup_path(const struct cgroup_mount *mount, const char *name, const char *file,
+                 char path[CGROUP_FILE_PATH_MAX])
 {
     size_t length = strlen(mount->root);
     if (strncmp(name, mount->root, length) != 0 || (name[length] && name[length] != '/'))

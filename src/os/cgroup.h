@@ -10,6 +10,7 @@
 
 enum {
     CGROUP_PATH_MAX = 1024,
+    CGROUP_FILE_PATH_MAX = 2 * CGROUP_PATH_MAX + 32,
     CGROUP_LIMITS_MAX = 4,
 };
 
@@ -33,6 +34,13 @@ struct cgroup_throttling {
 };
 
 void cgroup_find_mount(struct cgroup_mount *mount, const char *controller);
+
+/* A process's cgroup in that hierarchy. False if it cannot be told. */
+bool cgroup_of_process(const struct cgroup_mount *mount, pid_t pid, char name[CGROUP_PATH_MAX]);
+
+/* Where a cgroup's file is, or with "" its directory. False if it is outside the mount. */
+bool cgroup_path(const struct cgroup_mount *mount, const char *name, const char *file,
+                 char path[CGROUP_FILE_PATH_MAX]);
 
 /* The process's own cgroup and those above it that have a limit, innermost first. Returns their
  * number, or -1 if the process's cgroup cannot be told. */

@@ -3,6 +3,7 @@
 #include <string.h>
 #include <sys/ioctl.h>
 #include <sys/mman.h>
+#include <sys/param.h>
 #include <time.h>
 
 #include "base/scope.h"
@@ -56,6 +57,14 @@ static int open_ring(struct perf_ring *ring, int cpu, uint64_t size, uint32_t wa
         return -errno;
     *ring = (struct perf_ring){take_fd(fd), cpu, memory, (uint8_t *)memory + page, .size = size};
     return 0;
+}
+
+uint64_t perf_rings_budget(uint64_t memory)
+{
+    const uint64_t least = 64 << 20, part = 32;
+    if (!memory)
+        memory = (uint64_t)MAX(sysconf(_SC_PHYS_PAGES), 0) * getpagesize();
+    return MAX(memory / part, least);
 }
 
 int perf_rings_open(struct perf_rings *rings, const cpu_set_t *cpus, uint64_t size,

@@ -45,6 +45,10 @@ struct perf_event_attr perf_ring_attr(uint32_t type, uint64_t config);
 /* After EINVAL: drop the newest feature that we can do without. False if none is left. */
 bool perf_attr_downgrade(struct perf_event_attr *attr);
 
+/* The most that one set of rings may take of a machine with so many bytes of memory, or with 0 of
+ * this one. The memlock limit may allow less. */
+uint64_t perf_rings_budget(uint64_t memory);
+
 /* On all these CPUs or on none. A ring's descriptor becomes readable whenever another `watermark`
  * bytes are written. A ring that is not `lossless` overwrites itself and need never be read.
  * The error for the memlock limit is -EPERM. */

@@ -13,6 +13,13 @@ int sys_perf_event_open(struct perf_event_attr *attr, pid_t pid, int cpu, int gr
     return fd < 0 ? -errno : (int)fd;
 }
 
+int sys_perf_event_open_on_cpu(struct perf_event_attr *attr, int cgroup_fd, int cpu, int group_fd)
+{
+    unsigned long flags = PERF_FLAG_FD_CLOEXEC | (cgroup_fd < 0 ? 0 : PERF_FLAG_PID_CGROUP);
+    long fd = syscall(SYS_perf_event_open, attr, cgroup_fd, cpu, group_fd, flags);
+    return fd < 0 ? -errno : (int)fd;
+}
+
 int sys_open(const char *path)
 {
     int fd = open(path, O_RDONLY | O_CLOEXEC);

@@ -9,6 +9,9 @@
 /* Returns a close-on-exec descriptor. */
 int sys_perf_event_open(struct perf_event_attr *attr, pid_t pid, int cpu, int group_fd);
 
+/* The same for all that runs on a CPU in the cgroup whose folder is open, or with -1 in any. */
+int sys_perf_event_open_on_cpu(struct perf_event_attr *attr, int cgroup_fd, int cpu, int group_fd);
+
 /* Map an event's ring or AUX area. It is shared and writable, which tells the kernel never to
  * overwrite what is unread. */
 int sys_perf_map(int fd, size_t size, off_t offset, void **memory);

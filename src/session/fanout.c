@@ -199,7 +199,7 @@ struct review {
     struct consumer consumer;
     struct fanout *fanout;
     struct subscriber *s;
-    struct map last_fork, last_exec; /* their places, by process */
+    struct map last_fork, last_exec, last_title; /* their places, by process */
     uint64_t place;
     struct event_log kept;
 };
@@ -210,6 +210,8 @@ static int note_beginnings(struct consumer *self, const struct event *e)
     r->place++;
     if (e->kind == EVENT_FORK)
         return map_put(&r->last_fork, e->fork.pid, r->place);
+    if (e->kind == EVENT_TITLE)
+        return map_put(&r->last_title, e->title.pid, r->place);
     return e->kind == EVENT_EXEC ? map_put(&r->last_exec, e->exec.pid, r->place) : 0;
 }
 
@@ -221,6 +223,8 @@ static int keep_if_current(struct consumer *self, const struct event *e)
     r->place++;
     if (pid && (!tasks_process(tasks, pid) || r->place < map_get(&r->last_fork, pid) ||
                 (e->kind != EVENT_FORK && r->place < map_get(&r->last_exec, pid))))
+        return 0;
+    if (e->kind == EVENT_TITLE && r->place < map_get(&r->last_title, pid))
         return 0;
     return tid && !tasks_find_thread(tasks, tid) ? 0 : event_log_add(&r->kept, e);
 }
@@ -234,6 +238,7 @@ static void review_standing(struct fanout *fanout)
     output_failed(&fanout->collector->out, err ?: event_log_play(&fanout->standing, &r.consumer));
     map_free(&r.last_fork);
     map_free(&r.last_exec);
+    map_free(&r.last_title);
     event_log_free(&fanout->standing);
     fanout->standing = r.kept;
     fanout->standing_reviewed = r.kept.bytes.count;

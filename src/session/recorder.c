@@ -1,5 +1,6 @@
 #include "session/recorder.h"
 
+#include <ownperf/stat.h>
 #include <poll.h>
 #include <signal.h>
 #include <sys/eventfd.h>
@@ -55,7 +56,7 @@ int recorder_new(struct recorder_cache *cache, struct ownperf_recording **record
     return r->collector ? providers_add_all(r->collector) : fail_memory();
 }
 
-/* The recording ends with this process, and has its status and its counters. */
+/* The caller, or the command. */
 static pid_t first_root(const struct ownperf_recording *r)
 {
     return r->request.target.roots.at[0];
@@ -103,7 +104,8 @@ static void start_coverage(struct ownperf_recording *r)
     const struct ownperf_recording_options *o = &r->request.options;
     const struct target *target = &r->request.target;
     uint64_t period = r->sources.begin.begin.period; /* which only CPU time has */
-    if (!period || o->cpus || target->only_thread)
+    /* A group has its own way, in sources/scheduler/group_time.c. */
+    if (!period || o->cpus || target->only_thread || target->kind == TARGET_GROUP)
         return;
     coverage_start(c, &(struct coverage_options){period, o->threads, target->only_process});
     if (!target_was_running(target))
@@ -124,7 +126,8 @@ static void read_names(struct ownperf_recording *r, pid_t pid)
         names->size = command_pack(names->arguments, target->argv);
     } else if (!r->request.for_profiles || !names->read_at ||
                clock_now() - names->read_at > NS_PER_S) {
-        proc_thread_name(pid, pid, names->name);
+        if (!proc_thread_name(pid, pid, names->name) && !r->request.for_profiles)
+            *names->name = '\0';
         ssize_t size = proc_command(pid, names->arguments, sizeof names->arguments);
         names->size = size > 0 ? size : 0;
         names->read_at = clock_now();
@@ -134,10 +137,15 @@ static void read_names(struct ownperf_recording *r, pid_t pid)
 static void add_root(struct ownperf_recording *r, pid_t pid)
 {
     struct tasks *tasks = &r->collector->tasks;
-    struct process *process = tasks_fork(tasks, pid, 0);
+    const struct target *target = &r->request.target;
+    /* A short one may have ended while we attached. Its records say all that there is to know. */
+    pid_t parent = process_tree_parent(&target->selection.tree, pid);
+    if (parent && kill(pid, 0) && errno == ESRCH)
+        return;
+    struct process *process = tasks_fork(tasks, pid, parent);
     if (!process)
         return;
-    if (target_was_running(&r->request.target) && !r->request.for_profiles)
+    if (target_was_running(target) && !r->request.for_profiles)
         tasks_count_from_now(process);
     read_names(r, pid);
     tasks_exec(tasks, process, r->names.name);
@@ -159,24 +167,42 @@ static void begin_output(struct ownperf_recording *r)
     report_limit(&c->out, "CPUs", o->cpus);
 }
 
+static int open_metrics(struct ownperf_recording *r)
+{
+    const struct target *target = &r->request.target;
+    const char *events = r->request.options.counters ?: METRICS_DEFAULT_EVENTS;
+    struct ownperf_stat_options options = {sizeof options};
+    if (!target_was_running(target))
+        options.flags = OWNPERF_STAT_FROM_EXEC;
+    struct ownperf_stat *stat;
+    int err = target->given ? ownperf_stat_open_target(target->given, events, &options, &stat)
+                            : ownperf_stat_open(first_root(r), events, &options, &stat);
+    return err ?: metrics_open_with(stat, &r->metrics);
+}
+
+static void watch_root(struct ownperf_recording *r)
+{
+    scope_close(&r->process_fd);
+    r->process_fd = (int)syscall(SYS_pidfd_open, r->request.target.roots.at[r->awaited_root], 0);
+}
+
 int recorder_begin(struct ownperf_recording *r)
 {
     struct collector *c = r->collector;
     const struct ownperf_recording_options *o = &r->request.options;
     const struct target *target = &r->request.target;
-    if (o->flags & OWNPERF_RECORDING_METRICS) {
-        int err =
-            metrics_open(first_root(r), o->counters, !target_was_running(target), &r->metrics);
-        if (err)
-            return err;
+    int err = o->flags & OWNPERF_RECORDING_METRICS ? open_metrics(r) : 0;
+    if (err)
+        return err;
+    /* Providers listen for one process. They find the code of any others by its mappings. */
+    if (target->includes_caller) {
+        providers_observe_self(c, wake, r);
+    } else if (target->roots.count) {
+        watch_root(r);
+        if (target_was_running(target))
+            providers_attach(c, first_root(r));
     }
-    if (!target->includes_caller)
-        r->process_fd = (int)syscall(SYS_pidfd_open, first_root(r), 0);
-    vec_each (pid, &target->roots)
-        if (*pid == r->recorder)
-            providers_observe_self(c, wake, r);
-        else if (target_was_running(target))
-            providers_attach(c, *pid);
+    c->tasks.leaves_out_children = target->selection.leaves_out_children;
 
     begin_output(r);
     start_coverage(r);
@@ -194,16 +220,33 @@ static bool child_has_ended(pid_t pid, siginfo_t *info, struct rusage *usage)
            info->si_pid;
 }
 
-static bool has_ended(const struct ownperf_recording *r, const struct pollfd *polls)
+static bool awaited_root_has_ended(const struct ownperf_recording *r, const struct pollfd *polls)
 {
-    pid_t pid = first_root(r);
-    if (r->request.target.includes_caller)
-        return false;
+    pid_t pid = r->request.target.roots.at[r->awaited_root];
     if (r->process_fd >= 0)
         return polls && polls[POLL_PROCESS].revents;
     if (r->request.target.kind == TARGET_COMMAND)
         return child_has_ended(pid, &(siginfo_t){0}, NULL);
     return !tasks_process(&r->collector->tasks, pid) || proc_has_ended(pid);
+}
+
+/* A recording ends with the last of the processes that it names, or with its cgroup. */
+static bool has_ended(struct ownperf_recording *r, const struct pollfd *polls)
+{
+    const struct target *target = &r->request.target;
+    if (target->includes_caller)
+        return false;
+    if (target->kind == TARGET_GROUP)
+        return cpu_scope_is_removed(&target->selection.scope);
+    if (!awaited_root_has_ended(r, polls))
+        return false;
+    /* One that we have seen end may have passed its ID on. */
+    while (++r->awaited_root < target_named_count(target))
+        if (tasks_process(&r->collector->tasks, target->roots.at[r->awaited_root])) {
+            watch_root(r);
+            return false;
+        }
+    return true;
 }
 
 /* Waiting for a command tells its status, and the CPU time of all that it has waited for. */
@@ -308,8 +351,9 @@ static void drop_hung_up(struct source_set *sources, struct polls *polls)
 static void wait_for_more(struct ownperf_recording *r, struct polls *polls, uint64_t wait)
 {
     struct output *out = &r->collector->out;
-    bool is_watched =
-        !polls->has_dropped && (r->process_fd >= 0 || r->request.target.includes_caller);
+    const struct target *target = &r->request.target;
+    bool is_watched = !polls->has_dropped && (r->process_fd >= 0 || target->includes_caller ||
+                                              target->kind == TARGET_GROUP);
     struct timespec timeout = clock_timespec(is_watched ? wait : least(wait, UNWATCHED_INTERVAL));
     if (out->error || output_failed(out, list_descriptors(r, polls)))
         return;
@@ -358,8 +402,9 @@ static bool collect(struct ownperf_recording *r, const struct pollfd *polls, uin
     if (now >= r->next_times) {
         recorder_report_time(r);
         coverage_settle(&c->tasks, false);
-        /* Reading a process's times takes some 10 µs. */
-        r->next_times = now + flush_interval(r) + FLUSH_INTERVAL * (c->tasks.by_tid.count / 32);
+        /* Reading a process's times takes some 10 µs. A group reads only those that have run. */
+        size_t readings = r->request.target.kind == TARGET_GROUP ? 0 : c->tasks.by_tid.count;
+        r->next_times = now + flush_interval(r) + FLUSH_INTERVAL * (readings / 32);
     }
     *wait = least(*wait, rotation_check(&r->rotation));
     if (now >= r->next_flush) {

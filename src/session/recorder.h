@@ -46,7 +46,8 @@ struct ownperf_recording {
     void (*notice)(void *context, const char *text); /* the caller's */
     void *notice_context;
 
-    int process_fd; /* readable once the first root has ended; -1 where there are no pidfds */
+    int process_fd; /* readable once the awaited root has ended; -1 where there are no pidfds */
+    size_t awaited_root; /* the named roots before this one have ended */
     /* A pair of sockets for ownperf_recording_fd(). The first is in the program's table. */
     struct checked_fd ended_reader, ended_writer;
     LIST_ENTRY(ownperf_recording) link;

@@ -20,6 +20,26 @@ static int abandon_command(void *command)
     return 0;
 }
 
+static void name_unreached(const struct ownperf_recording *r)
+{
+    const struct source_set *set = &r->sources;
+    char list[512] = "";
+    size_t shown = 0, used = 0;
+    for (; shown < set->unreached.count && used < sizeof list - 64; shown++) {
+        char name[PROC_NAME_SIZE] = "";
+        pid_t pid = set->unreached.at[shown];
+        proc_thread_name(pid, pid, name);
+        for (char *at = name; *at; at++)
+            *at = (unsigned char)*at < ' ' ? '?' : *at;
+        used += sprintf(list + used, "%s%d (%s)", shown ? ", " : "", pid, name);
+    }
+    if (shown < set->unreached.count)
+        sprintf(list + used, " and %zu more", set->unreached.count - shown);
+    if (shown)
+        notify_user(&r->request.options, "not sampled: %s. For each, %s.", list,
+                    sources_why_unreached(set));
+}
+
 static int open_with(struct ownperf_recording *r, enum engine engine, struct command *command)
 {
     struct source_set *set = &r->sources;
@@ -33,7 +53,10 @@ static int open_with(struct ownperf_recording *r, enum engine engine, struct com
         err = err ?: target_add_root(target, command->pid);
     }
     err = err ?: sources_open(set, source_list(), false);
-    return err ?: sources_attach(set);
+    err = err ?: sources_attach(set);
+    if (!err)
+        name_unreached(r);
+    return err;
 }
 
 static bool shuns_perf(const struct ownperf_recording_options *o)

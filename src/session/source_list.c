@@ -5,6 +5,7 @@
  * - The trace session is made before others are invited to it.
  * - Perf has the first choice of locked memory.
  * - The engines start before the sampler thread that uses them, and end after it.
+ * - A group's CPU time counts from when the engine has started, and titles follow CPU times.
  * - A wait is emitted before the switch that ends it. */
 #include "session/recorder.h"
 
@@ -17,6 +18,8 @@
     X(syscall_source)          \
     X(pt_source)               \
     X(wall_source)             \
+    X(group_time_source)       \
+    X(title_source)            \
     X(switch_source)           \
     X(pressure_source)         \
     X(throttling_source)

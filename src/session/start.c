@@ -24,8 +24,9 @@ struct start {
     void (*set_defaults)(struct ownperf_recording_options *options);
 
     enum target_kind kind;
-    pid_t pid, only_thread;  /* of a target that runs */
-    struct command *command; /* or NULL */
+    pid_t pid, only_thread;             /* of the caller */
+    const struct ownperf_target *given; /* for TARGET_PROCESSES, which it may turn into a group */
+    struct command *command;            /* or NULL */
 
     /* Both are NULL unless the recording is for profiles of the caller. */
     struct recorder_cache *cache;
@@ -115,15 +116,55 @@ static int prepare_command(struct ownperf_recording *r, const struct command *co
     return err ?: target_set_environment(target, take_ptr(environment));
 }
 
+/* What works by following single threads would cost too much on all that a group runs. */
+static int check_options_for_group(const struct ownperf_recording_options *o)
+{
+    const char *instead = "Name the processes with -p instead.";
+    if (o->flags & OWNPERF_RECORDING_WALL)
+        return fail(EINVAL,
+                    "--wall watches each thread, so it cannot take a cgroup or the machine, "
+                    "whose idle threads would swamp the profile. %s",
+                    instead);
+    if (o->syscalls)
+        return fail(EINVAL,
+                    "--syscalls writes two records for each call, and so would slow down "
+                    "all of a cgroup or the machine. %s",
+                    instead);
+    if (o->tracepoints)
+        return fail(EINVAL,
+                    "--trace needs a connection to each process, so it cannot take a cgroup "
+                    "or the machine. %s",
+                    instead);
+    if (o->threads)
+        return fail(EINVAL, "--threads cannot spare any thread of a cgroup or the machine, since "
+                            "its events belong to CPUs. Record all, and use report --thread.");
+    if (o->engine != OWNPERF_ENGINE_AUTO && o->engine != OWNPERF_ENGINE_PERF)
+        return fail(EINVAL,
+                    "only the perf engine samples a cgroup or the machine. Leave out --engine.");
+    return 0;
+}
+
+static int select_target(struct recording_request *request, const struct ownperf_target *given)
+{
+    int err = target_select(&request->target, given);
+    if (err || request->target.kind != TARGET_GROUP)
+        return err;
+    err = check_options_for_group(&request->options);
+    request->options.engine = OWNPERF_ENGINE_PERF;
+    return err;
+}
+
 static int make_target(const struct start *s)
 {
     struct target *target = &s->recording->request.target;
     target->kind = s->kind;
     if (s->command)
         return prepare_command(s->recording, s->command);
+    if (s->kind == TARGET_PROCESSES)
+        return select_target(&s->recording->request, s->given);
     target->only_thread = s->only_thread;
     target->only_process = s->subscriber ? s->pid : 0;
-    return target_add_root(target, s->pid) ?: target_check(target);
+    return target_add_root(target, s->pid);
 }
 
 /* The writer process keeps the user and root that a recording's new files need. */
@@ -280,12 +321,22 @@ int ownperf_recording_spawn(const char *directory, char *const argv[],
     return err;
 }
 
+int ownperf_recording_attach_to(const char *directory, const struct ownperf_target *target,
+                                const struct ownperf_recording_options *options,
+                                struct ownperf_recording **recording)
+{
+    struct start s = {directory, options, .kind = TARGET_PROCESSES, .given = target};
+    return start_recording(&s, recording);
+}
+
 int ownperf_recording_attach(const char *directory, pid_t pid,
                              const struct ownperf_recording_options *options,
                              struct ownperf_recording **recording)
 {
-    struct start s = {directory, options, .kind = TARGET_PROCESSES, .pid = pid};
-    return start_recording(&s, recording);
+    char id[16];
+    snprintf(id, sizeof id, "%d", pid);
+    struct ownperf_target target = {sizeof target, .processes = id};
+    return ownperf_recording_attach_to(directory, &target, options, recording);
 }
 
 static void default_to_tracepoints(struct ownperf_recording_options *o)

@@ -24,7 +24,7 @@ void recorder_report_time(struct ownperf_recording *r)
         return;
     if (r->request.for_profiles)
         report_own_time(r);
-    else
+    else if (r->request.target.kind != TARGET_GROUP) /* whose time a source reports */
         tasks_report_time(&r->collector->tasks);
     SOURCES_NOTIFY(&r->sources, report_totals, r->collector);
 }

@@ -1,4 +1,5 @@
 full_sources += files('attachment.c', 'perf_events.c', 'source_set.c', 'stack_holes.c', 'target.c')
+full_sources += files('titles.c')
 
 subdir('perf')
 subdir('pt')

@@ -3,7 +3,8 @@
 struct perf_event_attr perf_attr_for(const struct target *target, uint32_t type, uint64_t config)
 {
     struct perf_event_attr attr = perf_ring_attr(type, config);
-    attr.inherit = !target->only_thread;
+    attr.inherit = !target->only_thread && target->kind != TARGET_GROUP;
+    attr.inherit_thread = target->selection.leaves_out_children;
     attr.disabled = attr.enable_on_exec = !target_was_running(target);
     return attr;
 }
@@ -44,7 +45,10 @@ struct thread *perf_thread_of(struct source *self, struct collector *c, uint32_t
     if (thread && thread->process->pid == pid)
         return thread;
     /* It is new, or the record of its fork was lost or came before we attached. */
-    struct process *process = tasks_process(&c->tasks, pid) ?: tasks_fork(&c->tasks, pid, 0);
+    struct process *process = tasks_process(&c->tasks, pid);
+    /* Before Linux 5.13, children inherit events that are meant for threads alone. */
+    if (!process && !self->request->target.selection.leaves_out_children)
+        process = tasks_fork(&c->tasks, pid, 0);
     thread = process ? tasks_thread(&c->tasks, process, tid) : NULL;
     if (thread)
         SOURCES_NOTIFY(self->set, thread_started, c, thread);

@@ -21,7 +21,8 @@ int perf_wake_on_rings(struct source *self, const struct perf_rings *rings);
  * lasts, so it cannot wait for the first sample. */
 int perf_read_kernel_symbols(struct source *self, struct collector *c);
 
-/* Finds the thread, or adds it and reports its start. NULL when out of memory. */
+/* Finds the thread, or adds it and reports its start. NULL when out of memory, and for a process
+ * that the target leaves out. */
 struct thread *perf_thread_of(struct source *self, struct collector *c, uint32_t pid, uint32_t tid);
 
 /* Whether the engine's own events must write switch records. */

@@ -176,6 +176,7 @@ struct source_set {
 
     /* From attaching. */
     VEC(uint32_t) unattached; /* the threads that there were no descriptors for */
+    VEC(pid_t) unreached;     /* the roots that the engine may not sample */
     bool may_count_twice;     /* a thread born meanwhile may have inherited events, and its own */
 
     /* For the pass. `gather` may lower the horizon, if its records are not complete up to it. */

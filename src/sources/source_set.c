@@ -92,19 +92,37 @@ static int open_source(struct source_set *set, const struct source_type *type, p
     return MIN(result, 0);
 }
 
+/* Of many roots, some may not let the source in. It fails only if none does, as the first did. */
+static int open_for_roots(struct source_set *set, const struct source_type *type)
+{
+    const struct target *target = &set->request->target;
+    struct output first_failure = {0};
+    size_t failures = 0;
+    vec_each (pid, &target->roots) {
+        int err = open_source(set, type, *pid);
+        if (err && (err == -ENOMEM || target->roots.count == 1))
+            return err;
+        if (!output_failed(&first_failure, err))
+            continue;
+        close_last(set);
+        if (++failures == target->roots.count)
+            return fail(-first_failure.error, "%s", first_failure.message);
+        set->failed = NULL;
+        if (!proc_has_ended(*pid) && (err = vec_push(&set->unreached, *pid)))
+            return err;
+    }
+    return 0;
+}
+
 int sources_open(struct source_set *set, const struct source_type *const *types,
                  bool edits_environment)
 {
-    const struct target *target = &set->request->target;
     int err = 0;
     for (; !err && *types; types++) {
         const struct source_type *type = *types;
         if (type->edits_environment != edits_environment || !type->is_wanted(set->request))
             continue;
-        if (!type->per_root)
-            err = open_source(set, type, 0);
-        for (size_t i = 0; type->per_root && !err && i < target->roots.count; i++)
-            err = open_source(set, type, target->roots.at[i]);
+        err = type->per_root ? open_for_roots(set, type) : open_source(set, type, 0);
     }
     return err;
 }
@@ -129,7 +147,8 @@ static int attach_thread(struct source_set *set, pid_t tid)
 
 struct attaching {
     struct source_set *set;
-    struct map seen; /* by thread ID */
+    struct map seen;    /* by thread ID */
+    struct map refused; /* by process ID */
     size_t attached;
 };
 
@@ -148,12 +167,36 @@ static int attach_if_new(void *context, uint32_t tid)
     return err == -ESRCH ? 0 : err;
 }
 
-/* A thread that is not yet attached may start another, so this goes round until none is new. */
+/* A descendant may be another user's, as after sudo. That is no reason to give up the rest. */
+static int attach_roots(struct attaching *a)
+{
+    const struct target *target = &a->set->request->target;
+    if (target->only_thread)
+        return attach_if_new(a, target->only_thread);
+    int err = 0;
+    for (size_t i = 0; !err && i < target->roots.count; i++) {
+        pid_t pid = target->roots.at[i];
+        if (map_get(&a->refused, pid))
+            continue;
+        err = proc_visit_threads(pid, attach_if_new, a);
+        if (err != -EPERM || i < target_named_count(target))
+            continue;
+        err = map_put(&a->refused, pid, 1);
+        if (!err && !proc_has_ended(pid))
+            err = vec_push(&a->set->unreached, pid);
+    }
+    return err;
+}
+
+/* A thread that is not yet attached may start another, or a process. So this goes round until none
+ * is new. */
 static int attach_in_rounds(struct attaching *a)
 {
     for (int round = 0; round < ATTACH_ROUNDS_MAX; round++) {
         size_t before = a->seen.count;
-        int err = target_visit_threads(&a->set->request->target, attach_if_new, a);
+        int err = round ? target_find_descendants(&a->set->request->target) : 0;
+        if (!err)
+            err = attach_roots(a);
         if (err || a->seen.count == before)
             return err;
         a->set->may_count_twice |= round > 0;
@@ -170,6 +213,7 @@ static int attach_running(struct source_set *set)
     struct attaching a = {set};
     int err = attach_in_rounds(&a);
     map_free(&a.seen);
+    map_free(&a.refused);
     for (size_t i = 0; i < COUNT_OF(spare); i++)
         scope_close(&spare[i]);
 
@@ -188,7 +232,7 @@ int sources_attach(struct source_set *set)
 {
     const struct target *target = &set->request->target;
     vec_each (each, &set->all) {
-        if (!(*each)->type->attach_thread)
+        if (!(*each)->type->attach_thread || target->kind == TARGET_GROUP)
             continue;
         int err = target_was_running(target) ? attach_running(set)
                                              : attach_thread(set, target->roots.at[0]);
@@ -206,6 +250,13 @@ static void forget_thread(void *context, struct thread *thread)
     SOURCES_NOTIFY(set, forget_thread, set->collector, thread);
 }
 
+const char *sources_why_unreached(const struct source_set *set)
+{
+    if (set->request->engine == ENGINE_PERF)
+        return "it is another user's, or has made itself non-dumpable";
+    return "without perf events, it needs OWNPERF_ATTACH=1 and the same user";
+}
+
 void sources_start(struct source_set *set)
 {
     struct collector *c = set->collector;
@@ -215,6 +266,8 @@ void sources_start(struct source_set *set)
     c->tasks.reported = 0;
     c->tasks.coverage.skips_system_time = false;
     SOURCES_NOTIFY(set, start, c);
+    vec_each (pid, &set->unreached)
+        EMIT(&c->out, EVENT_UNSAMPLED, .unsampled = {*pid, 0, sources_why_unreached(set)});
 
     struct process *process;
     struct thread *thread;
@@ -318,6 +371,7 @@ void sources_close(struct source_set *set)
     vec_free(&set->all);
     vec_free(&set->wake_fds);
     vec_free(&set->unattached);
+    vec_free(&set->unreached);
     vec_free(&set->heap);
 }
 

@@ -18,6 +18,9 @@ int sources_open(struct source_set *set, const struct source_type *const *types,
 /* Open perf events for all the target's threads, if any source has such events. */
 int sources_attach(struct source_set *set);
 
+/* Why the roots in `unreached` are not sampled. */
+const char *sources_why_unreached(const struct source_set *set);
+
 void sources_start(struct source_set *set);
 
 /* Both return how many nanoseconds may pass before the next call. */

@@ -4,7 +4,6 @@
 #include <unistd.h>
 
 #include "base/error.h"
-#include "os/procfs.h"
 
 int target_add_root(struct target *target, pid_t pid)
 {
@@ -12,28 +11,31 @@ int target_add_root(struct target *target, pid_t pid)
     return vec_push(&target->roots, pid);
 }
 
-static int check_process(pid_t pid)
+static int add_new_members(struct target *target)
 {
-    long leader;
-    int shortage = 0;
-    if (pid <= 0 || !try_lookup(&shortage, proc_status(pid, "Tgid", &leader)))
-        return fail_reading(shortage, "/proc") ?: fail(ESRCH, "there is no process %d", pid);
-    if (leader != pid)
-        return fail(EINVAL, "%d is a thread of process %ld. Record that, and use report --thread.",
-                    pid, leader);
-    return 0;
+    const struct process_tree *tree = &target->selection.tree;
+    int err = 0;
+    while (!err && target->roots.count < tree->members.count)
+        err = target_add_root(target, tree->members.at[target->roots.count]);
+    return err;
 }
 
-int target_check(const struct target *target)
+int target_select(struct target *target, const struct ownperf_target *given)
 {
-    if (target->kind != TARGET_PROCESSES)
+    int err = selection_open(&target->selection, given);
+    if (err)
+        return err;
+    target->given = given;
+    target->kind = target->selection.scope.kind == SCOPE_NONE ? TARGET_PROCESSES : TARGET_GROUP;
+    return add_new_members(target);
+}
+
+int target_find_descendants(struct target *target)
+{
+    if (target->kind != TARGET_PROCESSES || target->selection.leaves_out_children)
         return 0;
-    vec_each (pid, &target->roots) {
-        int err = check_process(*pid);
-        if (err)
-            return err;
-    }
-    return 0;
+    process_tree_await_forks(&target->selection.tree);
+    return process_tree_grow(&target->selection.tree) ?: add_new_members(target);
 }
 
 void target_free(struct target *target)
@@ -42,19 +44,7 @@ void target_free(struct target *target)
         free(*allocation);
     vec_free(&target->allocations);
     vec_free(&target->roots);
-}
-
-int target_visit_threads(const struct target *target, int (*visit)(void *context, uint32_t tid),
-                         void *context)
-{
-    if (target->only_thread)
-        return visit(context, target->only_thread);
-    vec_each (pid, &target->roots) {
-        int err = proc_visit_threads(*pid, visit, context);
-        if (err)
-            return err;
-    }
-    return 0;
+    selection_close(&target->selection);
 }
 
 int target_set_environment(struct target *target, char **environment)

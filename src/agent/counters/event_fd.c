@@ -23,8 +23,13 @@ int leave_standard_streams(int number)
 
 int event_fd_open(struct event_fd *fd, struct perf_event_attr *attr, pid_t thread, int leader)
 {
+    return event_fd_take(fd, sys_perf_event_open(attr, thread, -1, leader));
+}
+
+int event_fd_take(struct event_fd *fd, int opened)
+{
     *fd = NO_EVENT_FD;
-    int number = leave_standard_streams(sys_perf_event_open(attr, thread, -1, leader));
+    int number = leave_standard_streams(opened);
     if (number < 0)
         return number;
     if (ioctl(number, PERF_EVENT_IOC_ID, &fd->id) || fcntl(number, F_SETSIG, EVENT_FD_MARK)) {

@@ -37,6 +37,9 @@ int leave_standard_streams(int number);
 /* Open an event that follows `thread`. Returns a negative errno value, and may change errno. */
 int event_fd_open(struct event_fd *fd, struct perf_event_attr *attr, pid_t thread, int leader);
 
+/* The same for an event that has just been opened, given its descriptor or its failure. */
+int event_fd_take(struct event_fd *fd, int opened);
+
 /* Close it, unless the program has done so. */
 void event_fd_close(struct event_fd *fd);
 

@@ -104,6 +104,9 @@ struct opening {
     pid_t thread;
     bool inherit;
     uint32_t left_out;
+    /* For events on a CPU, in place of the thread. */
+    const bool *is_absent; /* NULL if they are a thread's */
+    int cgroup_fd, cpu;
     /* After a failure: */
     const struct plan_member *failed;
     bool failed_to_join; /* it was not the first of its group */
@@ -116,7 +119,8 @@ static struct perf_event_attr member_attr(const struct plan *plan, const struct 
     struct perf_event_attr attr = plan->events[member->event].on[member->encoding].attr;
     if (member->added_slots)
         attr.config = TOPDOWN_SLOTS;
-    if (opening->left_out >> member->event & 1)
+    if (opening->left_out >> member->event & 1 ||
+        (opening->is_absent && opening->is_absent[group - plan->groups]))
         attr = (struct perf_event_attr){.size = sizeof attr,
                                         .type = PERF_TYPE_SOFTWARE,
                                         .config = PERF_COUNT_SW_DUMMY,
@@ -127,7 +131,7 @@ static struct perf_event_attr member_attr(const struct plan *plan, const struct 
     attr.inherit = opening->inherit;
     attr.disabled = index == group->leader;
     /* Also makes arm64 count a stopped leader when it checks that the group fits. */
-    attr.enable_on_exec = attr.disabled;
+    attr.enable_on_exec = attr.disabled && !opening->is_absent;
     return attr;
 }
 
@@ -137,7 +141,11 @@ static int open_members(const struct plan *plan, struct opening *opening, struct
         for (size_t i = g->leader; i < (size_t)g->leader + g->count; i++) {
             struct perf_event_attr attr = member_attr(plan, g, i, opening);
             int leader = i == g->leader ? -1 : fds[g->leader].number;
-            int err = event_fd_open(&fds[i], &attr, opening->thread, leader);
+            int opened =
+                opening->is_absent
+                    ? sys_perf_event_open_on_cpu(&attr, opening->cgroup_fd, opening->cpu, leader)
+                    : sys_perf_event_open(&attr, opening->thread, -1, leader);
+            int err = event_fd_take(&fds[i], opened);
             if (err) {
                 opening->failed = &plan->members[i];
                 opening->failed_to_join = leader >= 0;
@@ -149,9 +157,8 @@ static int open_members(const struct plan *plan, struct opening *opening, struct
     return 0;
 }
 
-int plan_open(const struct plan *plan, pid_t thread, bool inherit, struct event_fd *fds)
+static int open_or_explain(const struct plan *plan, struct opening opening, struct event_fd *fds)
 {
-    struct opening opening = {.thread = thread, .inherit = inherit};
     int err = open_members(plan, &opening, fds);
     if (!err)
         return 0;
@@ -162,6 +169,18 @@ int plan_open(const struct plan *plan, pid_t thread, bool inherit, struct event_
                           "with the events before it, that is too many for the PMU at once. Count "
                           "fewer, or put the rest in a second group, and the two take turns.");
     return event_explain(event, err);
+}
+
+int plan_open(const struct plan *plan, pid_t thread, bool inherit, struct event_fd *fds)
+{
+    return open_or_explain(plan, (struct opening){.thread = thread, .inherit = inherit}, fds);
+}
+
+int plan_open_on_cpu(const struct plan *plan, int cgroup_fd, int cpu, const bool *is_absent,
+                     struct event_fd *fds)
+{
+    return open_or_explain(
+        plan, (struct opening){.is_absent = is_absent, .cgroup_fd = cgroup_fd, .cpu = cpu}, fds);
 }
 
 /* Last to first, while reads go first to last. So the first of an event's groups is enabled for a

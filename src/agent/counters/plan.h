@@ -53,6 +53,12 @@ void plan_make(struct plan *plan, const struct named_event *events, uint32_t cho
 
 /* Open a descriptor per member, or none. The groups wait for plan_start() or the thread's exec. */
 int plan_open(const struct plan *plan, pid_t thread, bool inherit, struct event_fd *fds);
+
+/* The same for all that runs on a CPU, as for sys_perf_event_open_on_cpu(). The groups that are
+ * marked in `is_absent` belong to another kind of core, and get events that count nothing. */
+int plan_open_on_cpu(const struct plan *plan, int cgroup_fd, int cpu, const bool *is_absent,
+                     struct event_fd *fds);
+
 int plan_start(const struct plan *plan, const struct event_fd *fds);
 
 /* Close those that the program has not closed. Signals: safe. */

@@ -1,2 +1,3 @@
 full_sources += files(
-  'chosen_threads.c', 'commands.c', 'pass.c', 'records.c', 'short_tasks.c', 'source.c', 'trigger.c')
+  'cgroup_labels.c', 'chosen_threads.c', 'commands.c', 'group.c',
+  'pass.c', 'records.c', 'short_tasks.c', 'source.c', 'trigger.c')

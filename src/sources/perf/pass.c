@@ -16,12 +16,14 @@ void perf_begin_pass(struct source *self, struct collector *c)
     perf->missed_exits = perf->has_unfollowed = false;
     perf->next_search = c->out.time + NS_PER_S;
 
+    const struct cpu_scope *scope = &self->request->target.selection.scope;
     const struct process *process;
     const struct thread *thread;
     LIST_FOREACH (process, &c->tasks.processes, link) {
         pid_t pid = (pid_t)process->pid;
         perf->has_unfollowed |= process->is_unfollowed;
         bool has_ended = !self->request->target.includes_caller && proc_has_ended(pid);
+        has_ended |= scope->kind == SCOPE_CGROUP && !cpu_scope_holds(scope, pid);
         LIST_FOREACH (thread, &process->threads, link)
             if (has_ended || (tgkill(pid, (pid_t)thread->tid, 0) && errno == ESRCH))
                 output_failed(&c->out, vec_push(&perf->gone, thread->tid));
@@ -71,9 +73,13 @@ uint64_t perf_end_pass(struct source *self, struct collector *c)
 
     if (perf->interval < NS_PER_S)
         perf->interval = 2 * perf->interval + NS_PER_MS;
-    uint64_t own = awaits_command ? COMMAND_RETRY_INTERVAL : perf->interval;
+    group_end_pass(perf, c);
+    uint64_t own =
+        awaits_command && !perf_follows_group(perf) ? COMMAND_RETRY_INTERVAL : perf->interval;
     uint64_t short_tasks = short_tasks_end_pass(perf, c);
     uint64_t holes = stack_holes_end_pass(&perf->holes, c);
+    if (perf_watches_all_day(perf))
+        holes = NEVER;
     time_threads_in_kernel(perf, c);
     if (self->set->thread_names)
         chosen_threads_update(perf, c);

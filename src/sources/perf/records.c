@@ -26,6 +26,17 @@ struct mapping_body {
     uint32_t protection, flags;
 };
 
+struct thread *perf_find_thread(struct perf_source *perf, struct collector *c, uint32_t pid,
+                                uint32_t tid)
+{
+    /* The kernel gives 0 for a task that our PID namespace hides. */
+    if (!pid)
+        return NULL;
+    if (perf_follows_group(perf))
+        group_adopt(c, pid);
+    return perf_thread_of(&perf->source, c, pid, tid);
+}
+
 /* The old program is gone and the new one has not begun, so there are no user frames to miss. */
 static void take_sample_of_exec(struct collector *c, const struct capture *capture)
 {
@@ -35,12 +46,12 @@ static void take_sample_of_exec(struct collector *c, const struct capture *captu
     EMIT(&c->out, EVENT_SAMPLE, .sample = {capture->thread->tid, stack, .weight = capture->weight});
 }
 
-/* Events that are opened for chosen threads are not inherited. */
+/* Events that are opened for chosen threads or for a group are not inherited. */
 static bool is_duplicate(struct perf_source *perf, struct collector *c, const struct record_id *who,
                          int cpu)
 {
     return target_was_running(&perf->source.request->target) && !perf->source.set->thread_names &&
-           perf_is_duplicate(&perf->duplicates, c, who, cpu, 0);
+           !perf_follows_group(perf) && perf_is_duplicate(&perf->duplicates, c, who, cpu, 0);
 }
 
 static void on_sample(struct perf_source *perf, struct collector *c, const struct perf_cpu *from,
@@ -60,6 +71,11 @@ static void on_sample(struct perf_source *perf, struct collector *c, const struc
     capture.kernel = cursor_take(in, capture.kernel_count * sizeof(uint64_t));
     if (!perf_read_user(in, registers, &capture))
         return;
+    if (perf_follows_group(perf)) {
+        uint64_t cgroup = perf->group.samples_name_cgroup ? cursor_read(in, uint64_t) : 0;
+        group_take_sample(perf, c, &who, cpu, cgroup, &capture);
+        return;
+    }
     if (is_of_cgroup && !tasks_find_thread(&c->tasks, who.tid) &&
         short_tasks_take_late_sample(perf, c, who.pid, who.tid, cpu, &capture))
         return;
@@ -88,7 +104,7 @@ static void on_mapping(struct perf_source *perf, struct collector *c, uint16_t m
     } else {
         code.inode = body.inode;
     }
-    struct thread *thread = perf_thread_of(&perf->source, c, body.pid, body.tid);
+    struct thread *thread = perf_find_thread(perf, c, body.pid, body.tid);
     if (thread)
         tasks_map_code(&c->tasks, thread->process, thread, &code);
 }
@@ -97,7 +113,7 @@ static void on_name(struct perf_source *perf, struct collector *c, uint16_t misc
 {
     uint32_t pid = cursor_read(in, uint32_t), tid = cursor_read(in, uint32_t);
     const char *name = cursor_string(in);
-    struct thread *thread = perf_thread_of(&perf->source, c, pid, tid);
+    struct thread *thread = perf_find_thread(perf, c, pid, tid);
     if (!thread)
         return;
     if (!(misc & PERF_RECORD_MISC_COMM_EXEC)) {
@@ -128,12 +144,17 @@ static void on_name(struct perf_source *perf, struct collector *c, uint16_t misc
 static void on_fork(struct perf_source *perf, struct collector *c, struct cursor *in)
 {
     struct task_body body = cursor_read(in, struct task_body);
+    const struct target *target = &perf->source.request->target;
+    bool follows_processes = !perf->attr.inherit_thread && !target->selection.leaves_out_children;
     /* The kernel reports a task that inherits no event, but will never report its end. */
-    if (!perf->attr.inherit || (perf->attr.inherit_thread && body.pid != body.parent_pid))
+    if (target->only_thread || !body.pid || (!follows_processes && body.pid != body.parent_pid))
         return;
+    if (perf_follows_group(perf))
+        perf_find_thread(perf, c, body.parent_pid, body.parent_tid);
     const struct process *known = tasks_process(&c->tasks, body.pid);
     /* A thread with two events reports its child twice. */
-    if (body.pid != body.parent_pid && (!known || known->parent != body.parent_pid))
+    bool is_repeated = known && known->parent == body.parent_pid && !perf_follows_group(perf);
+    if (body.pid != body.parent_pid && !is_repeated)
         tasks_fork(&c->tasks, body.pid, body.parent_pid);
 
     struct thread *thread = perf_thread_of(&perf->source, c, body.pid, body.tid);
@@ -187,7 +208,7 @@ void perf_end_thread(struct perf_source *perf, struct collector *c, int cpu, uin
     uint64_t cpu_time = 0;
     perf->missed_cpu_time |= !proc_own_time(process->pid, &cpu_time);
     commands_settle(&perf->commands, &c->tasks, process->pid);
-    if (cpu >= 0 && cpu_time && keep_if_alive(perf, c, process))
+    if (cpu >= 0 && cpu_time && !perf_follows_group(perf) && keep_if_alive(perf, c, process))
         return;
     tasks_exit(&c->tasks, process, cpu_time);
 }
@@ -225,7 +246,8 @@ static void dispatch(struct perf_source *perf, struct collector *c, const struct
     case PERF_RECORD_MMAP2:
         on_mapping(perf, c, header.misc, &in);
         /* The first sample in a file costs milliseconds, which an empty ring can best afford. */
-        perf->interval = 4 * NS_PER_MS;
+        if (!perf_watches_all_day(perf))
+            perf->interval = 4 * NS_PER_MS;
         break;
     case PERF_RECORD_COMM:
         on_name(perf, c, header.misc, &in);

@@ -1,7 +1,7 @@
 #include <sys/ioctl.h>
 #include <sys/param.h>
-#include <sys/syscall.h>
 
+#include "os/sys.h"
 #include "sources/perf/source.h"
 
 #define REVIEW_INTERVAL_MAX (50 * NS_PER_MS)
@@ -52,8 +52,7 @@ static bool open_cgroup_events(struct perf_source *perf)
             continue;
         attr.config = PERF_COUNT_SW_CPU_CLOCK;
         attr.disabled = 1;
-        int fd = (int)syscall(SYS_perf_event_open, &attr, s->cgroup.fd, cpu->ring->cpu, -1,
-                              PERF_FLAG_PID_CGROUP | PERF_FLAG_FD_CLOEXEC);
+        int fd = sys_perf_event_open_on_cpu(&attr, s->cgroup.fd, cpu->ring->cpu, -1);
         if (fd < 0)
             return false;
         s->samplers.at[s->samplers.count++] = fd;
@@ -144,7 +143,8 @@ bool short_tasks_keep_sample(const struct short_tasks *s, bool is_of_cgroup, uin
     return is_of_cgroup == (time >= s->cgroup_since && time < s->cgroup_until);
 }
 
-static const struct ended_thread *find_ended(const struct short_tasks *s, uint32_t tid, int cpu)
+const struct ended_thread *short_tasks_find_ended(const struct short_tasks *s, uint32_t tid,
+                                                  int cpu)
 {
     for (size_t age = 1; age <= MIN(s->ended_count, ENDED_THREADS_KEPT); age++) {
         const struct ended_thread *ended = &s->ended[(s->ended_count - age) % ENDED_THREADS_KEPT];
@@ -158,7 +158,7 @@ static const struct ended_thread *find_ended(const struct short_tasks *s, uint32
 bool short_tasks_take_late_sample(struct perf_source *perf, struct collector *c, uint32_t pid,
                                   uint32_t tid, int cpu, const struct capture *capture)
 {
-    const struct ended_thread *ended = find_ended(&perf->short_tasks, tid, cpu);
+    const struct ended_thread *ended = short_tasks_find_ended(&perf->short_tasks, tid, cpu);
     if (!ended && tid != UINT32_MAX && proc_thread_lives(pid, tid)) {
         /* No record may come of its code or its end. */
         perf->missed_exits = perf->missed_mappings = true;

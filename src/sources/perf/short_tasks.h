@@ -65,6 +65,10 @@ void short_tasks_time_thread(struct perf_source *perf, struct collector *c, uint
 /* False if the sample comes from a set of events that is not in charge at its time. */
 bool short_tasks_keep_sample(const struct short_tasks *tasks, bool is_of_cgroup, uint64_t time);
 
+/* The thread, if it is among the latest to have ended. */
+const struct ended_thread *short_tasks_find_ended(const struct short_tasks *tasks, uint32_t tid,
+                                                  int cpu);
+
 /* For a sample from the cgroup's events whose thread is not known. False if that thread lives. */
 bool short_tasks_take_late_sample(struct perf_source *perf, struct collector *c, uint32_t pid,
                                   uint32_t tid, int cpu, const struct capture *capture);

@@ -13,7 +13,9 @@ enum {
     RING_MIN = 16 << 10,
     RING_USUAL = 256 << 10,
     RING_MAX = 8 << 20,
-    ALL_RINGS_MAX = 64 << 20,
+    /* An event that is sampled at a frequency starts with a period of 1, and writes up to this many
+     * samples at once before the kernel has found the right period. */
+    STARTING_BURST = 32,
     STACK_MAX = PERF_RECORD_BYTES_MAX,         /* a whole record must be smaller */
     SAMPLE_OVERHEAD = 80 + 8 * REGISTER_COUNT, /* without the call chain, whose length varies */
     CALL_CHAIN_ROOM = 8 << 10,
@@ -42,13 +44,16 @@ static uint64_t largest_ring(const struct ownperf_recording_options *o, int cpus
     return (limit.rlim_cur / cpus + 1024 * free_kib) / 2;
 }
 
-static uint64_t choose_ring_size(const struct ownperf_recording_options *o, int cpus)
+/* A ring lasts some 60 ms. */
+uint64_t perf_choose_ring_size(const struct ownperf_recording_options *o, int cpus, uint64_t budget)
 {
     uint64_t size = RING_USUAL, wanted = (uint64_t)o->rate * STACK_MAX / 16;
     if (o->flags & OWNPERF_RECORDING_METRICS && wanted < RING_MAX / 4)
         wanted = MIN(wanted * 16 * ALWAYS_ON_INTERVAL / NS_PER_S, RING_MAX / 4);
+    if (o->event && o->rate)
+        wanted += (uint64_t)STARTING_BURST * STACK_MAX;
     uint64_t most = largest_ring(o, cpus);
-    while (size < wanted && 2 * size <= most && 2 * size * cpus <= ALL_RINGS_MAX)
+    while (size < wanted && 2 * size <= most && 2 * size * cpus <= budget)
         size *= 2;
     return size;
 }
@@ -70,7 +75,8 @@ static int open_rings(struct perf_source *perf)
 {
     cpu_set_t online;
     cpus_online(&online);
-    uint64_t size = choose_ring_size(&perf->source.request->options, CPU_COUNT(&online));
+    uint64_t size = perf_choose_ring_size(&perf->source.request->options, CPU_COUNT(&online),
+                                          perf_rings_budget(0));
     int err;
     while (((err = try_rings(perf, &online, size)) == -EPERM || err == -ENOMEM) &&
            size > RING_MIN && size > (uint64_t)getpagesize())
@@ -118,7 +124,7 @@ static void choose_attr(struct perf_source *perf)
     attr->mmap = attr->mmap2 = attr->comm_exec = attr->sample_id_all = attr->build_id = 1;
     attr->sample_type = PERF_SAMPLE_FIELDS;
     attr->read_format = PERF_FORMAT_TOTAL_TIME_RUNNING | PERF_READ_LOST;
-    attr->inherit_thread = request->target.only_process != 0;
+    attr->inherit_thread |= request->target.only_process != 0;
     if (!rate)
         return;
 
@@ -178,7 +184,9 @@ static int open_source(struct source *self, struct collector *c)
     begin->begin.period = trigger->is_clock ? perf->attr.sample_period : 0;
     begin->begin.stack_bytes = perf->attr.sample_stack_user;
     begin->begin.samples_system_time |= trigger->with_kernel;
-    return trigger->with_kernel && o->rate ? perf_read_kernel_symbols(self, c) : 0;
+    if (trigger->with_kernel && o->rate)
+        err = perf_read_kernel_symbols(self, c);
+    return err || !perf_follows_group(perf) ? err : group_open(perf);
 }
 
 static bool samples_on(const struct perf_source *perf, int cpu, struct perf_event_attr *attr)
@@ -265,14 +273,17 @@ static int add_running_thread(void *context, uint32_t tid)
     return c->out.error;
 }
 
-/* Records report only what is new, so the rest is read from /proc. */
+void perf_read_running_process(struct collector *c, struct process *process)
+{
+    proc_visit_threads(process->pid, add_running_thread, &(struct listing){c, process});
+    tasks_read_maps(&c->tasks, process, c->out.time);
+}
+
 static void add_running_tasks(struct source_set *set, struct collector *c)
 {
     struct process *process;
-    LIST_FOREACH (process, &c->tasks.processes, link) {
-        proc_visit_threads(process->pid, add_running_thread, &(struct listing){c, process});
-        tasks_read_maps(&c->tasks, process, c->out.time);
-    }
+    LIST_FOREACH (process, &c->tasks.processes, link)
+        perf_read_running_process(c, process);
     c->tasks.coverage.awaits_clocks = false;
 
     vec_each (tid, &set->unattached) {
@@ -294,7 +305,7 @@ static void start(struct source *self, struct collector *c)
     coverage_forget_switches(&c->tasks);
     c->tasks.reported = REPORTS_THREADS | REPORTS_MAPPINGS;
     c->tasks.coverage.skips_system_time = !perf->trigger.with_kernel;
-    if (!self->request->for_profiles && !set->may_count_twice) {
+    if (!self->request->for_profiles && !set->may_count_twice && !perf_follows_group(perf)) {
         perf->stolen_before = machine_stolen_time();
         c->tasks.least_total = running_time;
         c->tasks.least_total_context = perf;
@@ -306,7 +317,9 @@ static void start(struct source *self, struct collector *c)
 
     perf->first_exec_seen = target_was_running(&self->request->target);
     struct process *command = LIST_FIRST(&c->tasks.processes);
-    if (perf->first_exec_seen)
+    if (perf_follows_group(perf))
+        group_start(perf, c);
+    else if (perf->first_exec_seen)
         add_running_tasks(set, c);
     else if (command)
         tasks_thread(&c->tasks, command, command->pid);
@@ -323,6 +336,7 @@ static void forget_duplicates(struct source *self, struct collector *c, struct t
 static void disable(struct source *self)
 {
     struct perf_source *perf = (struct perf_source *)self;
+    perf_events_disable(&perf->group.samplers);
     short_tasks_disable(&perf->short_tasks);
     chosen_threads_close(perf);
 }
@@ -333,8 +347,9 @@ static void stop(struct source *self, struct collector *c)
     commands_poll(&perf->commands, &c->tasks);
 
     /* The kernel writes of a loss only with the next record, which may never have come. */
-    uint64_t lost =
-        perf_events_count_lost(&self->events) + perf_events_count_lost(&perf->short_tasks.samplers);
+    uint64_t lost = perf_events_count_lost(&self->events) +
+                    perf_events_count_lost(&perf->short_tasks.samplers) +
+                    perf_events_count_lost(&perf->group.samplers);
     if (lost > perf->lost)
         perf_report_lost(perf, c, lost - perf->lost);
 }
@@ -344,6 +359,7 @@ static void close_source(struct source *self)
     struct perf_source *perf = (struct perf_source *)self;
     self->set->collector->tasks.least_total = NULL;
     perf_events_free(&perf->doorbell_events);
+    group_close(&perf->group);
     short_tasks_close(&perf->short_tasks);
     chosen_threads_close(perf);
     perf_rings_close(&perf->rings);

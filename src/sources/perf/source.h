@@ -3,6 +3,7 @@
 #pragma once
 
 #include "sources/perf/commands.h"
+#include "sources/perf/group.h"
 #include "sources/perf/short_tasks.h"
 #include "sources/perf/trigger.h"
 #include "sources/perf_events.h"
@@ -21,7 +22,8 @@ struct perf_cpu {
     uint64_t cgroup_event_id; /* 0: it has none */
 };
 
-/* Its source's `events` follow the tasks, and sample them unless `short_tasks` or `chosen` do. */
+/* Its source's `events` follow the tasks, and sample them unless `short_tasks`, `chosen` or
+ * `group` do. */
 struct perf_source {
     struct source source;
     struct trigger trigger;
@@ -39,6 +41,7 @@ struct perf_source {
     VEC(struct chosen_thread *) chosen;
     struct map chosen_by_tid;
 
+    struct group group;
     struct short_tasks short_tasks;
     struct commands commands;
     struct stack_holes holes;
@@ -58,7 +61,29 @@ struct perf_source {
 
 extern const struct source_type perf_source;
 
-/* source.c. For an event that writes only samples. False if nothing is sampled on this CPU. */
+static inline bool perf_follows_group(const struct perf_source *perf)
+{
+    return perf->source.request->target.kind == TARGET_GROUP;
+}
+
+/* On a busy machine new programs start all the time, and waking for each would be most of the cost.
+ */
+static inline bool perf_watches_all_day(const struct perf_source *perf)
+{
+    const struct ownperf_recording_options *options = &perf->source.request->options;
+    return perf_follows_group(perf) && options->flags & OWNPERF_RECORDING_METRICS;
+}
+
+/* source.c */
+
+/* The size that each ring should have, if all together may take `budget`. */
+uint64_t perf_choose_ring_size(const struct ownperf_recording_options *options, int cpus,
+                               uint64_t budget);
+
+/* Add the threads and mappings that a running process has now. Records report only what is new. */
+void perf_read_running_process(struct collector *c, struct process *process);
+
+/* For an event that writes only samples. False if nothing is sampled on this CPU. */
 bool perf_sampler_attr(const struct perf_source *perf, int cpu, struct perf_event_attr *attr);
 
 /* pass.c */
@@ -73,6 +98,9 @@ void chosen_threads_close(struct perf_source *perf);
 
 /* records.c */
 uint64_t perf_take_record(struct record_queue *queue, struct collector *c);
+/* As perf_thread_of(), but a group adopts a process that it does not know. */
+struct thread *perf_find_thread(struct perf_source *perf, struct collector *c, uint32_t pid,
+                                uint32_t tid);
 /* `cpu` is -1 if its end was not seen. */
 void perf_end_thread(struct perf_source *perf, struct collector *c, int cpu, uint32_t tid);
 void perf_report_lost(struct perf_source *perf, struct collector *c, uint64_t count);

@@ -75,8 +75,7 @@ static struct throttling *_Atomic kept_state;
 
 static bool is_wanted(const struct recording_request *request)
 {
-    (void)request;
-    return true;
+    return request->target.selection.scope.kind != SCOPE_MACHINE;
 }
 
 static int open_source(struct source *self, struct collector *c)
@@ -89,9 +88,21 @@ static int open_source(struct source *self, struct collector *c)
     return s->state ? 0 : fail_memory();
 }
 
+/* The process whose limits stand for the target's: its first root, or a cgroup's oldest. */
+static pid_t choose_process(const struct target *target, const struct collector *c)
+{
+    if (target->roots.count)
+        return target->roots.at[0];
+    const struct process *process = LIST_FIRST(&c->tasks.processes);
+    while (process && LIST_NEXT(process, link))
+        process = LIST_NEXT(process, link);
+    return process ? (pid_t)process->pid : 0;
+}
+
 static void report_totals(struct source *self, struct collector *c)
 {
-    throttling_report(((struct throttling_source *)self)->state, &c->out, self->pid);
+    throttling_report(((struct throttling_source *)self)->state, &c->out,
+                      choose_process(&self->request->target, c));
 }
 
 static void close_source(struct source *self)
@@ -102,7 +113,6 @@ static void close_source(struct source *self)
 
 const struct source_type throttling_source = {
     .size = sizeof(struct throttling_source),
-    .per_root = true,
     .is_wanted = is_wanted,
     .open = open_source,
     .start = report_totals,

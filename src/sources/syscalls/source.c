@@ -11,7 +11,6 @@ enum {
     RING_MIN = 64 << 10,
     RING_PLAIN = 4 << 20,        /* some 20,000 calls */
     RING_WITH_STACKS = 32 << 20, /* some 1,000 */
-    ALL_RINGS_MAX = 256 << 20,
     DEFAULT_STACK_BYTES = 32 << 10,
     STACK_BYTES_MAX = 63 << 10,
     /* A record but for its copy of the stack or its call chain, and one of loss before it. */
@@ -73,7 +72,7 @@ static int open_rings(struct syscall_source *s)
     cpus_online(&online);
     uint64_t size =
         request->options.flags & OWNPERF_RECORDING_SYSCALL_STACKS ? RING_WITH_STACKS : RING_PLAIN;
-    while (size * CPU_COUNT(&online) > ALL_RINGS_MAX)
+    while (size * CPU_COUNT(&online) > perf_rings_budget(0))
         size /= 2;
     int err;
     while (((err = perf_rings_open(&s->rings, &online, size, size / 8, true)) == -EPERM ||

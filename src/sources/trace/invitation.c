@@ -78,12 +78,25 @@ static int attach_process(struct invitation *v, pid_t pid)
     return err == -ECONNREFUSED ? attachment_advise(err) : err;
 }
 
+/* Of many roots, only some may have tracepoints. It fails only if none joins, as the first did. */
 static void start(struct source *self, struct collector *c)
 {
     const struct target *target = &self->request->target;
-    if (target->kind == TARGET_PROCESSES)
-        vec_each (pid, &target->roots)
-            output_failed(&c->out, attach_process((struct invitation *)self, *pid));
+    struct output first_failure = {0};
+    size_t joined = 0;
+    for (size_t i = 0; target->kind == TARGET_PROCESSES && i < target->roots.count; i++) {
+        int err = attach_process((struct invitation *)self, target->roots.at[i]);
+        joined += !output_failed(err == -ENOMEM ? &c->out : &first_failure, err);
+        if (!err || (err == -ECONNREFUSED && i >= target_named_count(target)))
+            continue;
+        char reason[96];
+        snprintf(reason, sizeof reason, "the tracepoints of process %d are missing: %s",
+                 target->roots.at[i],
+                 err == -ECONNREFUSED ? "it lacks OWNPERF_ATTACH=1" : strerror(-err));
+        EMIT(&c->out, EVENT_UNSAMPLED, .unsampled = {0, 0, reason});
+    }
+    if (!joined && first_failure.error)
+        output_failed(&c->out, fail(-first_failure.error, "%s", first_failure.message));
 }
 
 static const char *why_not_joined(int error)
