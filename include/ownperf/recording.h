@@ -64,6 +64,10 @@ enum {
     /* Have a thread of the caller write the directory, and start no ownperf-writer. The caller must
      * then keep its user and root, and not end before it has stopped the recording. */
     OWNPERF_RECORDING_NO_WRITER = 32,
+    /* Sample allocations: see <ownperf/heap.h>. */
+    OWNPERF_RECORDING_HEAP = 256,
+    /* Record waits for contended locks, and who held them. Only for ownperf_recording_spawn(). */
+    OWNPERF_RECORDING_LOCKS = 512,
 };
 
 struct ownperf_recording_options {
@@ -120,6 +124,10 @@ struct ownperf_recording_options {
     /* What the metrics count for the process, named as for ownperf_stat_open(). Default:
      * task-clock, context-switches and page-faults. */
     const char *counters;
+
+    /* With OWNPERF_RECORDING_HEAP, the mean number of bytes between sampled allocations; 1 takes
+     * every one. Default: OWNPERF_HEAP_INTERVAL. */
+    uint64_t heap_interval;
 };
 
 /* Record the calling process's tracepoints, and those of the children that it forks, until

@@ -85,7 +85,8 @@ struct record_queue {
 struct source_type {
     size_t size;            /* of its own struct */
     bool edits_environment; /* of a command, so it is opened before that is forked */
-    bool per_root;          /* one is opened for each root of the target */
+    const struct extension_type *extension; /* if it has one in the program: see extensions.h */
+    bool per_root;                          /* one is opened for each root of the target */
 
     /* Before anything is opened, for every type, wanted or not. The first refuses options that make
      * no sense. The second refuses what this user cannot have on this machine. Both may fill in
