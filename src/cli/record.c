@@ -14,7 +14,7 @@
 
 static const char help[] =
     "Usage: ownperf record [OPTIONS] -- COMMAND [ARGUMENTS]\n"
-    "       ownperf record [OPTIONS] (-p PIDS | --cgroup PATH | -a)\n"
+    "       ownperf record [OPTIONS] (-p PID | --cgroup PATH | -a)\n"
     "Samples a program with all its threads and children, and exits with the command's status.\n\n"
     "  -o, --output DIR       the recording (default: " DEFAULT_DIRECTORY
     "); a previous one becomes DIR.old\n"

@@ -18,7 +18,7 @@ enum {
 
 const char serve_help[] =
     "Usage: ownperf serve --listen ADDRESS [OPTIONS] -- COMMAND [ARGUMENTS]\n"
-    "       ownperf serve --listen ADDRESS [OPTIONS] (-p PIDS | --cgroup PATH | -a)\n"
+    "       ownperf serve --listen ADDRESS [OPTIONS] (-p PID | --cgroup PATH | -a)\n"
     "Measures a program for as long as it runs, serves /metrics and /debug/pprof/profile, and\n"
     "exits with the command's status.\n\n" LISTEN_HELP TARGET_HELP
     "  -F, --rate HZ          samples a second of CPU time (default: 99)\n"

@@ -27,7 +27,7 @@
 #define POLL_SHARE 0.01
 
 static const char usage[] =
-    "Usage: ownperf stat [OPTIONS] (-- COMMAND... | -p PIDS | --cgroup PATH | -a | --shared)\n\n"
+    "Usage: ownperf stat [OPTIONS] (-- COMMAND... | -p PID | --cgroup PATH | -a | --shared)\n\n"
     "  -e, --event EVENTS     what to count, joined by commas (see `ownperf list`)\n" TARGET_HELP
     "      --shared           show a leader's totals for the host and its cgroups\n"
     "      --socket PATH      where that leader is (default: $OWNPERF_SOCKET, or " OWNPERF_SOCKET

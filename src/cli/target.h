@@ -20,7 +20,7 @@ enum {
 /* clang-format on */
 
 #define TARGET_HELP                                                                          \
-    "  -p, --pid PIDS         running processes and their descendants: IDs or names, with\n" \
+    "  -p, --pid PID          running processes and their descendants: IDs or names, with\n" \
     "                         commas between\n"                                              \
     "      --no-children      with -p, leave out the descendants\n"                          \
     "      --cgroup PATH      a cgroup, such as a service's or a container's (needs root)\n" \
