@@ -3,7 +3,7 @@ cli_sources += files(
   'decode.c', 'diff.c', 'doctor.c', 'export.c', 'init.c', 'list.c', 'listen.c',
   'main.c', 'peer.c',
   'reading.c', 'record.c', 'record_syscalls.c', 'repair.c', 'report.c', 'serve.c',
-  'share.c', 'stat.c', 'stat_report.c', 'stat_shared.c', 'supervise.c')
+  'share.c', 'stat.c', 'stat_report.c', 'stat_shared.c', 'supervise.c', 'target.c')
 cli_sources += files('self_test.c', 'self_test_cases.c')
 jansson = dependency('jansson')
 cli_deps += [jansson, threads, cc.find_library('m')]
