@@ -78,6 +78,8 @@ static int accept_general(struct ownperf_profile *p, const struct event *e)
     case EVENT_END:
         p->origin.ended = true;
         return 0;
+    case EVENT_TARGET:
+        return profile_keep_text(p, &p->origin.target, e->target.name);
     case EVENT_STATUS:
         p->origin.status = e->status.code;
         return 0;

@@ -26,6 +26,7 @@
 /* Where the events came from, and whether they are all there. */
 struct profile_origin {
     const char *title;   /* or NULL */
+    const char *target;  /* as EVENT_TARGET names it, or NULL */
     const char *missing; /* how it is not whole, apart from a missing end; NULL: it is */
     uint64_t unix_time;  /* of its beginning */
     int status;          /* the command's, as a shell shows it; -1: unknown */

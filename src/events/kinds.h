@@ -28,6 +28,8 @@ KIND(1, EVENT_BEGIN, "begin", begin, (ROLE_PASSES), /* it also defines MEASURE_S
      (U64, unix_time), /* in nanoseconds */
      (RULES, rules))
 KIND_SHARING(2, EVENT_END, "end", none, (ROLE_PASSES))
+/* What is recorded, in words, unless that is the first process with its descendants. */
+KIND(55, EVENT_TARGET, "target", target, (ROLE_STANDS), (STRING, name))
 KIND(3, EVENT_LOST, "lost", lost, (ROLE_PASSES),
      (STRING, cause), (U64, count),
      (U8, what),             /* enum loss_kind */

@@ -82,6 +82,19 @@ static void report_limit(struct output *out, const char *what, const char *limit
         EMIT(out, EVENT_UNSAMPLED, .unsampled = {0, 0, reason});
 }
 
+static void report_target(struct output *out, const struct target *target)
+{
+    const struct cpu_scope *scope = &target->selection.scope;
+    char name[CGROUP_PATH_MAX + 16] = "the machine";
+    if (scope->kind == SCOPE_CGROUP)
+        snprintf(name, sizeof name, "the cgroup %s", scope->name);
+    else if (target_named_count(target) > 1)
+        snprintf(name, sizeof name, "processes %.200s", target->given->processes);
+    else if (scope->kind == SCOPE_NONE)
+        return;
+    EMIT(out, EVENT_TARGET, .target = {name});
+}
+
 /* A writer of pieces is a subscriber instead. */
 static struct consumer *direct_consumer(struct ownperf_recording *r)
 {
@@ -163,6 +176,7 @@ static void begin_output(struct ownperf_recording *r)
     r->fanout.only_pid = r->request.target.only_process;
     collector_begin(c, fanout_begin(&r->fanout, c, direct_consumer(r), is_one_file), begin);
     rotation_start(&r->rotation);
+    report_target(&c->out, &r->request.target);
     report_limit(&c->out, "threads", o->threads);
     report_limit(&c->out, "CPUs", o->cpus);
 }

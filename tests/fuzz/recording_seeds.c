@@ -211,6 +211,7 @@ static void sow_timeline(struct choices choices, const char *unit)
     seed_part(PART_PACKET, "", 0);
     add_accounts();
     EVENT(0, CPU_PRESSURE, .cpu_pressure = {9 * MS});
+    EVENT(0, TARGET, .target = {"the machine"});
     EVENT(0, IDLE, .idle = {9 * MS});
     EVENT(MS, END);
     add_traces();

@@ -60,6 +60,7 @@ EVENTS = [
     (0, "pt_code", 0, KERNEL, 0, len(TEXT), zlib.crc32(TEXT)),
     (0, "pt_code", 1, 0, 0, len(SYMBOLS), zlib.crc32(SYMBOLS)),
     (0, "cpu_pressure", 500 * MS),
+    (0, "target", "the machine"),
     (0, "fork", 100, 0),
     (0, "exec", 100, "app"),
     (0, "command", 100, "app --name 'a b'"),
