@@ -207,6 +207,24 @@ static bool locate_preload(char path[PATH_MAX], int *err)
     return false;
 }
 
+/* Check that each wanted extension is beside the library, and link to it if `needs_links`. */
+static int find_extensions(const struct channel_folder *folder, const char *library,
+                           bool needs_links)
+{
+    for (unsigned i = 0; i < EXTENSIONS; i++) {
+        if (!(folder->control->extensions & 1U << i))
+            continue;
+        char path[PATH_MAX];
+        snprintf(path, sizeof path, "%.*s%s", (int)(basename(library) - library), library,
+                 extension_file(i));
+        if (access(path, R_OK))
+            return fail_errno("cannot read %s", path);
+        if (needs_links && symlinkat(path, folder->fd, extension_file(i)))
+            return fail_errno("cannot link to %s", path);
+    }
+    return 0;
+}
+
 int channel_folder_find_preload(const struct channel_folder *folder, char path[PATH_MAX])
 {
     int err = 0;
@@ -215,8 +233,10 @@ int channel_folder_find_preload(const struct channel_folder *folder, char path[P
             return fail_reading(err, PRELOAD_NAME);
         return fail(ENOENT, "cannot find " PRELOAD_NAME " beside libownperf or in " PRELOAD_DIR);
     }
-    if (!strpbrk(path, " :$"))
-        return 0;
+    bool needs_links = strpbrk(path, " :$");
+    err = find_extensions(folder, path, needs_links);
+    if (err || !needs_links)
+        return err;
     if (symlinkat(path, folder->fd, PRELOAD_NAME))
         return fail_errno("cannot link to %s", path);
     char platforms[PATH_MAX];

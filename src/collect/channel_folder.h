@@ -52,5 +52,5 @@ int channel_folder_scan(struct channel_folder *folder);
 void channel_folder_remove_done(struct channel_folder *folder);
 
 /* Give a path of the preloaded library that LD_PRELOAD can hold, if need be a link in the folder.
- */
+ * The extensions that the control block names are beside it. */
 int channel_folder_find_preload(const struct channel_folder *folder, char path[PATH_MAX]);

@@ -53,6 +53,8 @@ static void take_times(struct tasks *tasks, struct process *process, const struc
 
 void tasks_exit(struct tasks *tasks, struct process *process, uint64_t cpu_time)
 {
+    if (tasks->on_program_end)
+        tasks->on_program_end(tasks->on_program_end_context, process, false);
     cpu_time = coverage_process_ends(tasks, process, cpu_time);
     forget_image(tasks, process);
     take_times(tasks, process, &(struct proc_times){.own.total = cpu_time});
@@ -90,6 +92,8 @@ struct process *tasks_fork(struct tasks *tasks, uint32_t pid, uint32_t parent_pi
 
 void tasks_exec(struct tasks *tasks, struct process *process, const char *name)
 {
+    if (tasks->on_program_end)
+        tasks->on_program_end(tasks->on_program_end_context, process, true);
     coverage_process_execs(tasks, process);
     forget_image(tasks, process);
     set_name(process->name, name);

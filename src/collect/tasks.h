@@ -97,6 +97,9 @@ struct tasks {
     /* NULL, or called just before a thread is freed. */
     void (*on_thread_exit)(void *context, struct thread *thread);
     void *on_thread_exit_context;
+    /* NULL, or called first when a process exits or execs. */
+    void (*on_program_end)(void *context, struct process *process, bool by_exec);
+    void *on_program_end_context;
     /* NULL, or a source's own count for cpu_ledger_at_least(), which may be 0. */
     uint64_t (*least_total)(void *context);
     void *least_total_context;

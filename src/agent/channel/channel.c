@@ -306,6 +306,12 @@ void channel_drop(struct channel *channel)
         atomic_fetch_add_explicit(&channel->rings[0].segment->dropped, 1, memory_order_relaxed);
 }
 
+void channel_drop_message(struct channel *channel, const struct message *message)
+{
+    if (channel->ring_count && is_still_ours(&channel->rings[0]))
+        channel->rings[0].segment->dropped_messages[message->extension][message->kind]++;
+}
+
 void channel_send(struct channel *channel, enum record_type type, const struct task_record *task,
                   const char *command)
 {

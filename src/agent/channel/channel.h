@@ -50,6 +50,7 @@ void channel_release(struct channel_ring *ring);
 
 /* Count a record that could not be written. Signals: safe. */
 void channel_drop(struct channel *channel);
+void channel_drop_message(struct channel *channel, const struct message *message);
 
 /* Write a task record, followed by task->command_size bytes of `command`. Signals: safe. */
 void channel_send(struct channel *channel, enum record_type type, const struct task_record *task,

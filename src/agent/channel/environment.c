@@ -37,14 +37,23 @@ size_t environment_room(char *const envp[], const char *library)
     struct survey found = survey(envp);
     size_t text = sizeof PRELOAD + strlen(found.preloads) + 2 + strlen(library) +
                   sizeof PLATFORMS_FOLDER + PLATFORM_MAX + sizeof PRELOAD_NAME + sizeof FOLDER +
-                  CHANNEL_PATH_MAX;
+                  CHANNEL_PATH_MAX + EXTENSIONS * (strlen(library) + sizeof PRELOAD_NAME);
     return found.count + 3 + text / sizeof(char *) + 1;
+}
+
+static bool names_file(const char *path, size_t length, const char *file)
+{
+    size_t name = strlen(file);
+    return length > name && path[length - name - 1] == '/' &&
+           memcmp(path + length - name, file, name) == 0;
 }
 
 static bool is_our_library(const char *path, size_t length)
 {
-    size_t name = strlen("/" PRELOAD_NAME);
-    return length >= name && memcmp(path + length - name, "/" PRELOAD_NAME, name) == 0;
+    for (unsigned i = 0; i < EXTENSIONS; i++)
+        if (names_file(path, length, extension_file(i)))
+            return true;
+    return names_file(path, length, PRELOAD_NAME);
 }
 
 /* Writes each preload but ours, with a colon after it. Returns the end. */
@@ -58,12 +67,27 @@ static char *copy_other_preloads(char *at, const char *list)
     return at;
 }
 
-/* Writes the library's name for a platform, or its plain name if that is NULL. Returns the end. */
-static char *copy_library(char *at, const char *library, const char *platform)
+/* Writes the folder that all our libraries are in, with its slash. Returns the end. */
+static char *copy_folder(char *at, const char *library)
 {
     const char *platforms = strstr(library, "/" PLATFORMS_FOLDER "/");
     const char *name = platforms ? platforms + 1 : basename(library);
-    at = mempcpy(at, library, name - library);
+    return mempcpy(at, library, name - library);
+}
+
+/* Writes the name of each extension, with a colon after it. Returns the end. */
+static char *copy_extensions(char *at, const char *library, unsigned extensions)
+{
+    for (unsigned i = 0; i < EXTENSIONS; i++)
+        if (extensions & 1U << i)
+            at = stpcpy(stpcpy(copy_folder(at, library), extension_file(i)), ":");
+    return at;
+}
+
+/* Writes the library's name for a platform, or its plain name if that is NULL. Returns the end. */
+static char *copy_library(char *at, const char *library, const char *platform)
+{
+    at = copy_folder(at, library);
     if (platform)
         at = stpcpy(stpcpy(stpcpy(at, PLATFORMS_FOLDER "/"), platform), "/");
     return stpcpy(at, PRELOAD_NAME);
@@ -81,7 +105,7 @@ static bool knows_own_platform(char *scratch, const char *library)
 }
 
 void environment_edit(char **out, char *const envp[], const char *library, const char *folder,
-                      const struct program *program)
+                      const struct program *program, unsigned extensions)
 {
     struct survey found = survey(envp);
     char *text = (char *)(out + found.count + 3);
@@ -89,8 +113,11 @@ void environment_edit(char **out, char *const envp[], const char *library, const
         if (!begins(envp[i], PRELOAD) && !begins(envp[i], FOLDER))
             *out++ = envp[i];
 
-    char *value = stpcpy(text, PRELOAD), *end = copy_other_preloads(value, found.preloads);
+    char *value = stpcpy(text, PRELOAD), *end = value;
     bool lacks_interposers = program->unsampled != SAMPLED;
+    if (!program->harmed && !lacks_interposers)
+        end = copy_extensions(end, library, extensions);
+    end = copy_other_preloads(end, found.preloads);
     bool preloads = !program->harmed && (!lacks_interposers || knows_own_platform(end, library));
     if (preloads)
         end = copy_library(end, library, lacks_interposers ? ANY_PLATFORM : NULL);

@@ -38,6 +38,8 @@ size_t environment_room(char *const envp[], const char *library);
 
 /* Copy `envp` to `out`, with the library preloaded and the channels' `folder` named, or with
  * neither if that would harm the program or its children. Other preloads stay, and come first.
- * `library` may be the name that a loader found in PLATFORMS_FOLDER. */
+ * Only the `extensions`, given as a bit for each, come before them, since they may have to
+ * intercept another preload's functions. `library` may be the name that a loader found in
+ * PLATFORMS_FOLDER. */
 void environment_edit(char **out, char *const envp[], const char *library, const char *folder,
-                      const struct program *program);
+                      const struct program *program, unsigned extensions);

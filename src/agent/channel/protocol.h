@@ -11,13 +11,14 @@
 #include <sched.h>
 #include <signal.h>
 
+#include "agent/channel/extension.h"
 #include "agent/ring/ring.h"
 #include "base/patterns.h"
 #include "os/registers.h"
 
 #define CHANNEL_VARIABLE "OWNPERF_SESSION"
 #define CHANNEL_CONTROL_FILE "session"
-#define CHANNEL_MAGIC UINT64_C(0x343073736e776f) /* changes with any layout below */
+#define CHANNEL_MAGIC UINT64_C(0x353073736e776f) /* changes with any layout below */
 
 enum {
     CHANNEL_PATH_MAX = 256,
@@ -28,6 +29,7 @@ enum {
     COMMAND_MAX = 4096,
     NAME_SIZE = 16, /* of a thread's name, with its NUL */
     RING_BYTES_MAX = 4 << 20,
+    MESSAGE_RING_MIN = 256 << 10, /* in which a message with a stack is sure to fit */
 };
 
 /* What the paced engine sends to a preloaded sampler. The sender cannot rule out that the program
@@ -82,6 +84,9 @@ struct channel_control {
      * fall in the kernel. */
     bool system_time_only;
 
+    uint32_t extensions; /* to load, as a bit for each */
+    uint64_t extension_settings[EXTENSIONS];
+
     bool paced; /* no timer runs: a thread takes a sample when the collector signals it */
     _Atomic uint16_t paced_counts[CHANNEL_PACED_COUNTS];
 };
@@ -110,6 +115,9 @@ struct segment {
     _Atomic uint32_t generation;
     _Atomic uint32_t may_grow; /* set before a process adds a ring; it is then never a spare */
     uint32_t is_vacated;       /* the collector's note that the process has ended */
+
+    /* In the first segment. The collector takes these counts, and leaves 0. */
+    _Atomic uint32_t dropped_messages[EXTENSIONS][MESSAGE_KINDS];
 };
 
 /* Why a process or thread is not sampled. */
@@ -142,6 +150,7 @@ enum record_type {
     RECORD_UNSAMPLED,   /* from now on */
     RECORD_THREAD_EXIT, /* or the process is exiting */
     RECORD_EXIT,
+    RECORD_MESSAGE, /* struct message_record */
 };
 
 struct sample_record {
@@ -154,6 +163,13 @@ struct sample_record {
     char name[NAME_SIZE]; /* of the thread, or "" */
     uint64_t clock;       /* the thread's CPU clock, in a sample of system time only; else 0 */
     uint8_t stack[];
+};
+
+struct message_record {
+    struct record header;
+    uint32_t tid;
+    struct message message;
+    /* Then, if it has a stack, a struct sample_record whose header means nothing. */
 };
 
 struct code_range {

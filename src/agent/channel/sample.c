@@ -20,10 +20,9 @@ size_t sample_shorten(struct sample *sample)
     return room_needed(sample);
 }
 
-size_t sample_prepare(struct sample *sample, const ucontext_t *context,
-                      const struct stack_bounds *bounds, size_t stack_limit)
+static size_t measure_stack(struct sample *sample, const struct stack_bounds *bounds,
+                            size_t stack_limit)
 {
-    registers_from_context(sample->registers, context);
     uintptr_t sp = sample->registers[REGISTER_SP];
     sample->stack_bytes = stack_limit;
     sample->in_bounds = sp >= bounds->bottom + sample->red_zone && sp < bounds->top;
@@ -32,6 +31,24 @@ size_t sample_prepare(struct sample *sample, const ucontext_t *context,
     if (bounds->top - sp < stack_limit)
         sample->stack_bytes = bounds->top - sp;
     return room_needed(sample);
+}
+
+size_t sample_prepare(struct sample *sample, const ucontext_t *context,
+                      const struct stack_bounds *bounds, size_t stack_limit)
+{
+    registers_from_context(sample->registers, context);
+    return measure_stack(sample, bounds, stack_limit);
+}
+
+size_t sample_prepare_call(struct sample *sample, const struct call_site *site,
+                           const struct stack_bounds *bounds, size_t stack_limit)
+{
+    /* An address within the call instruction. On arm64 it must be that of its start. */
+    unsigned back = ELF_MACHINE == EM_AARCH64 ? 4 : 1;
+    sample->registers[REGISTER_PC] = code_address(site->return_address) - back;
+    sample->registers[REGISTER_SP] = site->stack_pointer;
+    sample->registers[REGISTER_FP] = site->frame_pointer;
+    return measure_stack(sample, bounds, stack_limit);
 }
 
 /* A fiber's stack may end anywhere. The kernel copies up to the first page that it cannot read. */
@@ -60,12 +77,8 @@ __attribute__((no_sanitize_address)) static void copy_bounded(void *out, const v
 #endif
 }
 
-bool sample_write(const struct sample *sample, const struct ring *ring)
+size_t sample_fill(const struct sample *sample, struct sample_record *record)
 {
-    struct sample_record *record = ring_reserve(ring, room_needed(sample));
-    if (!record)
-        return false;
-
     size_t red_zone = sample->red_zone, size = red_zone + sample->stack_bytes;
     if (sample->in_bounds)
         copy_bounded(record->stack, (void *)(sample->registers[REGISTER_SP] - red_zone), size);
@@ -82,7 +95,16 @@ bool sample_write(const struct sample *sample, const struct ring *ring)
     record->periods = sample->periods;
     record->stack_bytes = size;
     memcpy(record->registers, sample->registers, sizeof record->registers);
-    ring_commit(ring, &record->header, RECORD_SAMPLE, clock_now(), sizeof *record + size);
+    return sizeof *record + size;
+}
+
+bool sample_write(const struct sample *sample, const struct ring *ring)
+{
+    struct sample_record *record = ring_reserve(ring, room_needed(sample));
+    if (!record)
+        return false;
+    size_t size = sample_fill(sample, record);
+    ring_commit(ring, &record->header, RECORD_SAMPLE, clock_now(), size);
     return true;
 }
 

@@ -38,8 +38,15 @@ struct sample {
 size_t sample_prepare(struct sample *sample, const ucontext_t *context,
                       const struct stack_bounds *bounds, size_t stack_limit);
 
+/* The same, for the stack of a function's caller. Signals: safe. */
+size_t sample_prepare_call(struct sample *sample, const struct call_site *site,
+                           const struct stack_bounds *bounds, size_t stack_limit);
+
 /* Settle for SAMPLE_STACK_SHORT bytes at most. Returns the room needed now. Signals: safe. */
 size_t sample_shorten(struct sample *sample);
+
+/* Fill in all of a record but its header. Returns its size. Signals: safe. */
+size_t sample_fill(const struct sample *sample, struct sample_record *record);
 
 /* False if the ring is too full. Signals: safe. */
 bool sample_write(const struct sample *sample, const struct ring *ring);

@@ -120,7 +120,8 @@ static int run(const struct launch *launch)
 
     struct program program = inspect_safely(launch);
     char *envp[environment_room(launch->envp, process.library)];
-    environment_edit(envp, launch->envp, process.library, sampler.channel.folder, &program);
+    environment_edit(envp, launch->envp, process.library, sampler.channel.folder, &program,
+                     process.extensions);
 
     /* A program that will not load us cannot say why it has no samples, so we do. */
     bool silent = program.unsampled && !program.loads;

@@ -37,8 +37,9 @@ static void scan(enum library_scan kind)
 {
     KEEP_ERRNO;
     /* If we sample only system time, perf events follow the mappings. */
-    bool is_needed = (process.sampling || takes_own_samples) && !sampler.system_time_only;
-    if (!is_needed || sampler.channel.control->stopped || seccomp_confines())
+    bool is_needed = process.sampling || takes_own_samples || process.extensions;
+    if (!is_needed || sampler.system_time_only || sampler.channel.control->stopped ||
+        seccomp_confines())
         return;
     /* Announcing is not left to the handlers alone. The tick starts them on all CPUs at once, and
      * all but one would find the table locked and lose their sample. */

@@ -74,7 +74,8 @@ static void copy_library(void *argument)
 
 static bool may_copy(void)
 {
-    return process.sampling && !sampler.channel.control->stopped && !seccomp_confines();
+    return (process.sampling || process.extensions) && !sampler.channel.control->stopped &&
+           !seccomp_confines();
 }
 
 static bool starts_with(const char *text, const char *start)

@@ -21,6 +21,7 @@ extern struct process {
     const char *library;      /* this library's path; NULL until process_start() has run */
     enum unsampled unsampled; /* why this program must not be sampled at all */
     _Atomic bool sampling;
+    unsigned extensions; /* that the collector wants, as a bit for each */
 } process;
 
 /* Does nothing the second time. */
@@ -44,6 +45,11 @@ void process_stop_sampling(enum unsampled reason);
 
 /* Whether the collector has stopped, or has found a tracer attached to us. Signals: safe. */
 bool process_must_stop(void);
+
+/* extensions.c */
+
+/* Once the program has a channel, and in each forked child. */
+void extensions_start(void);
 
 /* descriptors.c */
 
@@ -90,6 +96,9 @@ void threads_change_signal(void);
 void threads_report_exit(void);
 
 bool threads_only_one(void);
+
+/* Returns the calling thread's ID. The bounds are zeroes if they are unknown. Signals: safe. */
+uint32_t threads_describe_self(struct stack_bounds *bounds);
 
 /* Call after changing a thread's name or CPUs, which decide whether it is sampled. A `tid` of 0 is
  * the caller. */

@@ -140,6 +140,7 @@ static void restart_in_child(void)
     if (seccomp_confines_now()) {
         process.sampling = false;
         sampler.channel.ring_count = 0; /* the rings are the parent's */
+        extensions_start();
         return;
     }
 
@@ -155,6 +156,7 @@ static void restart_in_child(void)
         process.sampling = false;
     signals_change_mask(SIG_SETMASK, mask);
     threads_restart_in_child();
+    extensions_start();
 }
 
 static bool is_in_memory(const struct dl_phdr_info *info, const ElfW(Phdr) * part)
@@ -232,6 +234,7 @@ static bool join_collector(void)
 
     sampler_configure(&sampler, sampler.channel.control); /* the recorder has checked the names */
     sampler.signal_value = &sampler;
+    process.extensions = sampler.channel.control->extensions;
     sampler.room_after_sample = RING_RESERVE;
     sampler.room_after_deep_stack = (size_t)4 * SAMPLE_STACK_SHORT;
     process.unsampled = take_signals(is_traced);
@@ -257,4 +260,5 @@ __attribute__((constructor)) void process_start(void)
     /* Unlike atexit() in a library, this runs after every library's destructors. */
     on_exit(at_exit, NULL);
     threads_start();
+    extensions_start();
 }

@@ -35,7 +35,7 @@ struct thread {
     bool is_suspended, is_paced_on_resuming;
     struct itimerspec times_on_resuming;
 
-    bool has_samples;
+    bool has_samples, has_signal_stack;
     int exit_rounds;
     _Atomic bool is_ending; /* a sample now would follow the record of its exit */
 };
@@ -100,6 +100,19 @@ static void thread_free(struct thread *thread)
 bool threads_only_one(void)
 {
     return self && thread_count == 1;
+}
+
+uint32_t threads_describe_self(struct stack_bounds *bounds)
+{
+    struct thread *thread = self;
+    *bounds = thread ? thread->bounds : (struct stack_bounds){0};
+    return thread && thread->entry.tid ? thread->entry.tid : (uint32_t)gettid();
+}
+
+/* Extensions need the bounds of each thread's stack, even where no timer runs. */
+static bool follows_threads(void)
+{
+    return process.sampling || (process.extensions && sampler.channel.ring_count);
 }
 
 /* Returns whether that is a change. */
@@ -264,11 +277,13 @@ static void add_self_to_table(void)
 
     pthread_mutex_lock(&sampler.threads.lock);
     thread_table_add(&sampler.threads, &self->entry, gettid());
-    if (process.sampling) {
-        if (thread_count > channel->ring_count && channel->ring_count < channel->control->rings_max)
-            channel_grow(channel, channel->control->ring_bytes);
+    /* A sample may interrupt a message, which has a ring claimed. */
+    unsigned writers = thread_count + (process.sampling && process.extensions);
+    if (follows_threads() && writers > channel->ring_count &&
+        channel->ring_count < channel->control->rings_max)
+        channel_grow(channel, channel->control->ring_bytes);
+    if (process.sampling)
         review(self);
-    }
     pthread_mutex_unlock(&sampler.threads.lock);
 }
 
@@ -276,7 +291,9 @@ static void thread_begin(struct thread *thread)
 {
     self = thread;
     pthread_setspecific(exit_key, thread);
-    signal_stack_adopt((char *)thread - signal_stack_size());
+    thread->has_signal_stack = process.sampling;
+    if (thread->has_signal_stack)
+        signal_stack_adopt((char *)thread - signal_stack_size());
     signals_unblock();
     add_self_to_table();
 }
@@ -334,7 +351,8 @@ static void thread_end(void *argument)
     stop_timing(thread);
     thread_table_remove(&sampler.threads, &thread->entry);
     pthread_mutex_unlock(&sampler.threads.lock);
-    signal_stack_abandon();
+    if (thread->has_signal_stack)
+        signal_stack_abandon();
     thread_free(thread);
 }
 
@@ -351,7 +369,7 @@ static void begin_only_thread(struct stack_bounds bounds)
 
 void threads_start(void)
 {
-    if (!process.sampling || pthread_key_create(&exit_key, thread_end))
+    if (!follows_threads() || pthread_key_create(&exit_key, thread_end))
         return;
     bool is_first_thread = (uint32_t)gettid() == sampler.pid;
     begin_only_thread(is_first_thread ? sampler_first_thread_bounds() : (struct stack_bounds){0});
@@ -368,7 +386,7 @@ void threads_restart_in_child(void)
     if (self) {
         self->run = NULL;
         add_self_to_table();
-    } else if (process.sampling) {
+    } else if (follows_threads()) {
         begin_only_thread((struct stack_bounds){0});
     }
 }
@@ -410,7 +428,7 @@ INTERPOSER int pthread_create(pthread_t *id, const pthread_attr_t *attributes, v
 {
     KEEP_ERRNO;
     descriptors_note_only_thread(false);
-    bool is_wanted = process.sampling && !process_must_stop() && process_may_work();
+    bool is_wanted = follows_threads() && !process_must_stop() && process_may_work();
     struct thread *thread = is_wanted ? thread_new() : NULL;
     if (is_wanted && !thread)
         process_report_unsampled(0, UNSAMPLED_NO_MEMORY);

@@ -1,5 +1,6 @@
 #include "agent/sampler/sampler.h"
 
+#include <linux/futex.h>
 #include <sys/auxv.h>
 #include <sys/param.h>
 #include <sys/prctl.h>
@@ -10,6 +11,16 @@
 #include "base/scope.h"
 #include "os/clock.h"
 #include "os/procfs.h"
+
+#define MESSAGE_WAIT_MAX (2 * NS_PER_S)
+
+enum {
+    /* What messages leave free in a ring, for samples. */
+    ROOM_AFTER_MESSAGE = 40 << 10,
+    /* The rings are often just claimed for a moment, so even a message that may not wait tries
+     * again. */
+    MESSAGE_TRIES = 3,
+};
 
 int sampler_configure(struct sampler *sampler, const struct channel_control *control)
 {
@@ -167,4 +178,75 @@ bool sampler_write(struct sampler *sampler, struct sample *sample, const ucontex
     if (!is_written)
         channel_drop(&sampler->channel);
     return is_written;
+}
+
+/* `sample` is NULL for a message without a stack, and else needs `sample_size` bytes. */
+static bool try_to_send(struct sampler *sampler, const struct message *message, uint32_t tid,
+                        const struct sample *sample, size_t sample_size)
+{
+    size_t size = sizeof(struct message_record);
+    size_t room = sample ? sample_size + ROOM_AFTER_MESSAGE : sampler->room_after_sample;
+    struct channel_ring *ring = channel_claim(&sampler->channel, tid, size + room);
+    if (!ring)
+        return false;
+
+    struct message_record *record = NULL;
+    if (!sample || !sampler->libraries || library_table_announce(sampler->libraries, &ring->ring))
+        record = ring_reserve(&ring->ring, size + sample_size);
+    if (record) {
+        record->tid = tid;
+        record->message = *message;
+        if (sample)
+            size += sample_fill(sample, (struct sample_record *)(record + 1));
+        ring_commit(&ring->ring, &record->header, RECORD_MESSAGE, clock_now(), size);
+    }
+    channel_release(ring);
+    return record;
+}
+
+/* Sleep a little, unless it is time to give up. A futex does it, since seccomp filters allow those,
+ * and it is no cancellation point. */
+static bool wait_for_room(struct sampler *sampler, uint64_t *deadline)
+{
+    uint64_t now = clock_now();
+    *deadline = *deadline ?: now + MESSAGE_WAIT_MAX;
+    if (now > *deadline)
+        sampler->is_stalled = true;
+    if (sampler->is_stalled)
+        return false;
+    uint32_t never_woken = 0;
+    syscall(SYS_futex, &never_woken, FUTEX_WAIT_PRIVATE, 0, &(struct timespec){.tv_nsec = 200000});
+    return true;
+}
+
+bool sampler_send(struct sampler *sampler, const struct message *message,
+                  const struct call_site *site, uint32_t tid, const struct stack_bounds *bounds,
+                  bool may_wait)
+{
+    struct sample sample = {.tid = tid};
+    size_t size = site ? sample_prepare_call(&sample, site, bounds, sampler->stack_bytes) : 0;
+    if (site && !sampler->system_time_only)
+        syscall(SYS_prctl, PR_GET_NAME, sample.name);
+
+    uint64_t deadline = 0;
+    for (unsigned tries = 1; !sampler->channel.control->stopped; tries++) {
+        if (try_to_send(sampler, message, tid, site ? &sample : NULL, size)) {
+            if (sampler->is_stalled)
+                sampler->is_stalled = false;
+            return true;
+        }
+        if (tries == MESSAGE_TRIES - 1)
+            add_large_ring(sampler);
+        if (tries < MESSAGE_TRIES)
+            continue;
+        /* A deep stack may be too much for any ring, however long we wait. */
+        bool has_waited_long = !may_wait || tries > 256;
+        if (sample.stack_bytes > SAMPLE_STACK_SHORT && has_waited_long)
+            size = sample_shorten(&sample);
+        else if (!may_wait || !wait_for_room(sampler, &deadline))
+            break;
+    }
+    if (!sampler->channel.control->stopped)
+        channel_drop_message(&sampler->channel, message);
+    return false;
 }

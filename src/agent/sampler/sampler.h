@@ -30,6 +30,8 @@ struct sampler {
     size_t room_after_sample, room_after_deep_stack;
     /* Whether to grow the channel at the first deep stack. Most programs never have one. */
     _Atomic bool may_add_large_ring;
+    /* A message has waited for room in vain, so none waits until another has been sent. */
+    _Atomic bool is_stalled;
 
     struct library_table *libraries; /* whose changes precede each sample in its ring, or NULL */
     struct thread_table threads;     /* its lock also covers channel_grow() */
@@ -73,3 +75,9 @@ bool sampler_weigh(const struct sampler *sampler, struct sample *sample, const s
  * Signals: safe. */
 bool sampler_write(struct sampler *sampler, struct sample *sample, const ucontext_t *context,
                    const struct stack_bounds *bounds, unsigned ring_hint);
+
+/* Do as a host's `send` (agent/channel/extension.h), for the calling thread, whose ID and bounds
+ * these are. It may change errno. Signals: safe. */
+bool sampler_send(struct sampler *sampler, const struct message *message,
+                  const struct call_site *site, uint32_t tid, const struct stack_bounds *bounds,
+                  bool may_wait);

@@ -44,6 +44,7 @@ static bool empty_channel(struct channel_reader *reader)
     segment->control.head = 0;
     segment->control.tail = 0;
     segment->dropped = 0;
+    memset(segment->dropped_messages, 0, sizeof segment->dropped_messages);
     segment->signalled_tid = 0;
     segment->traced = false;
     segment->is_vacated = false;

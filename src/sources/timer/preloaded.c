@@ -14,9 +14,13 @@ enum {
     AMPLE_BYTES = 16 << 20,
 };
 
+/* Messages come in bursts, which no rate foretells. */
+#define MESSAGE_INTERVAL_MAX (20 * NS_PER_MS)
+
 struct preloaded_source {
     struct timer_source timer;
     uint32_t ring_bytes;              /* while memory is plentiful */
+    uint32_t small_ring_bytes;        /* once it is not */
     enum unsampled command_unsampled; /* the reason, if the command will not give it itself */
     struct channel_pool pool;
     uint32_t failures_seen;
@@ -136,7 +140,11 @@ static void begin_pass(struct source *self, struct collector *c)
 
 static void gather(struct source *self, struct collector *c)
 {
-    output_failed(&c->out, channel_folder_scan(&((struct timer_source *)self)->folder));
+    struct channel_folder *folder = &((struct timer_source *)self)->folder;
+    output_failed(&c->out, channel_folder_scan(folder));
+    vec_each (reader, &folder->readers)
+        if ((*reader)->pid && !(*reader)->done)
+            extensions_count_drops(self->set, (*reader)->pid, (*reader)->first);
     timer_gather(self, c);
 }
 
@@ -156,7 +164,7 @@ static uint64_t end_pass(struct source *self, struct collector *c)
     uint64_t pooled_bytes = channel_pool_renew(&s->pool, folder, self->set->horizon);
     channel_folder_remove_done(folder);
     folder->control->ring_bytes =
-        folder->bytes - pooled_bytes < AMPLE_BYTES ? s->ring_bytes : TIMER_RING_MIN;
+        folder->bytes - pooled_bytes < AMPLE_BYTES ? s->ring_bytes : s->small_ring_bytes;
     return MIN(wait, s->timer.interval);
 }
 
@@ -170,7 +178,27 @@ static void request_sample(struct source *self, uint32_t pid, uint32_t tid)
 
 static bool is_wanted(const struct recording_request *request)
 {
-    return request->target.kind == TARGET_COMMAND && timer_is_wanted(request);
+    return request->target.kind == TARGET_COMMAND &&
+           (timer_is_wanted(request) || extensions_wanted(&request->options));
+}
+
+static void configure(struct preloaded_source *s)
+{
+    struct timer_source *timer = &s->timer;
+    struct channel_control *control = timer->folder.control;
+    timer_configure(timer);
+    control->harmless_filters = own_harmless_filters();
+    control->extensions = extensions_wanted(&timer->source.request->options);
+    s->small_ring_bytes = TIMER_RING_MIN;
+    if (control->extensions) {
+        s->small_ring_bytes = MESSAGE_RING_MIN;
+        control->ring_bytes = MAX(control->ring_bytes, 2 * MESSAGE_RING_MIN);
+        timer->longest = MESSAGE_INTERVAL_MAX;
+        timer->interval = timer->longest / 4;
+        if (!timer_is_wanted(timer->source.request))
+            control->period = timer->period = 0;
+    }
+    s->ring_bytes = control->ring_bytes;
 }
 
 static int set_up(struct preloaded_source *s, const struct program *program)
@@ -179,18 +207,19 @@ static int set_up(struct preloaded_source *s, const struct program *program)
     struct target *target = &timer->source.request->target;
     char library[PATH_MAX];
     int err = channel_folder_open(&timer->folder);
-    err = err ?: channel_folder_find_preload(&timer->folder, library);
+    if (err)
+        return err;
+    configure(s);
+    err = channel_folder_find_preload(&timer->folder, library);
     err = err ?: vec_push(&timer->pid_namespaces, proc_own_pid_namespace());
     if (err)
         return err;
-    timer_configure(timer);
-    timer->folder.control->harmless_filters = own_harmless_filters();
-    s->ring_bytes = timer->folder.control->ring_bytes;
     s->command_unsampled = program->loads ? SAMPLED : program->unsampled;
 
     char **environment = calloc(environment_room(target->environment, library), sizeof(char *));
     if (environment)
-        environment_edit(environment, target->environment, library, timer->folder.path, program);
+        environment_edit(environment, target->environment, library, timer->folder.path, program,
+                         timer->folder.control->extensions);
     return target_set_environment(target, environment);
 }
 
@@ -201,6 +230,11 @@ static int open_source(struct source *self, struct collector *c)
     struct program program = program_inspect(self->request->target.path);
     s->timer.is_secondary = self->request->engine != ENGINE_TIMER;
     s->timer.folder.fd = s->timer.folder.lock = -1;
+    if (extensions_wanted(&self->request->options)) {
+        int err = set_up(s, &program);
+        bool samples = !s->timer.is_secondary || (s->timer.period && program.unsampled == SAMPLED);
+        return err || !samples ? err : timer_finish_opening(&s->timer, 0);
+    }
     /* A command that cannot load the library then keeps its environment as it is. */
     if (s->timer.is_secondary && program.unsampled != SAMPLED)
         return SOURCE_DECLINES;
@@ -213,6 +247,8 @@ static void start(struct source *self, struct collector *c)
     uint32_t command = self->request->target.roots.at[0];
     s->timer.command = s->command_unsampled == SAMPLED ? command : 0;
     snprintf(c->frames.modules.copies, sizeof c->frames.modules.copies, "%s", s->timer.folder.path);
+    if (s->timer.folder.control->extensions)
+        extensions_begin(self->set, s->timer.folder.control);
     if (!s->timer.is_secondary)
         timer_report_unsampled(c, command, 0, s->command_unsampled);
 }

@@ -166,7 +166,8 @@ static void read_task(struct timer_source *timer, struct collector *c,
     if (!t->pid || t->command_size > from->header.size - fixed)
         return;
 
-    if (!reader->pid)
+    bool is_first = !reader->pid;
+    if (is_first)
         reader->pid_base = pid_base(timer, c, reader->first->pid_namespace);
     t->pid = global_id(reader, t->pid);
     t->parent = global_id(reader, t->parent);
@@ -176,6 +177,8 @@ static void read_task(struct timer_source *timer, struct collector *c,
         on_task_as_secondary(timer, c, from, t);
     else
         on_task(timer, c, from, &task);
+    if (is_first && reader->pid && reader->first)
+        extensions_count_drops(timer->source.set, reader->pid, reader->first);
 }
 
 static void on_map(struct collector *c, struct process *process, const struct timer_queue *from)
@@ -267,7 +270,8 @@ void timer_take_record(struct timer_source *timer, struct collector *c,
                        const struct timer_queue *from)
 {
     uint32_t type = from->header.type;
-    if (type != RECORD_SAMPLE && type != RECORD_MAP && type != RECORD_UNMAP) {
+    if (type != RECORD_SAMPLE && type != RECORD_MAP && type != RECORD_UNMAP &&
+        type != RECORD_MESSAGE) {
         read_task(timer, c, from);
         return;
     }
@@ -275,6 +279,12 @@ void timer_take_record(struct timer_source *timer, struct collector *c,
     /* Another thread can be in its handler while the process exits. */
     struct process *process =
         from->reader->done ? NULL : tasks_process(&c->tasks, from->reader->pid);
+    if (type == RECORD_MESSAGE) {
+        if (process)
+            extensions_take(timer->source.set, process, from->record, from->header.size,
+                            !timer->is_secondary);
+        return;
+    }
     if (timer->is_secondary && (!process || type != RECORD_SAMPLE))
         return;
     if (!process && type == RECORD_SAMPLE)

@@ -9,11 +9,14 @@
  * Either may also run as a "secondary" beside the perf engine, for a user who may not sample the
  * kernel. Perf then drops each sample that falls there. So the timer takes a sample only after a
  * tick that found its thread in the kernel. The signal comes as the thread returns to user mode,
- * where the stack is still that of the call or the fault. */
+ * where the stack is still that of the call or the fault.
+ *
+ * A command's channels also carry the messages of extensions (sources/extensions.h). Where only
+ * those need them, it runs as a secondary that takes no samples. */
 #pragma once
 
 #include "collect/channel_folder.h"
-#include "sources/source.h"
+#include "sources/extensions.h"
 #include "sources/timer/lockstep.h"
 
 enum {
