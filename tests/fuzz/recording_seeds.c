@@ -106,6 +106,8 @@ static void add_accounts(void)
     EVENT(0, EXEC, .exec = {200, "cat"});
     EVENT(0, UNSAMPLED, .unsampled = {200, 0, "static"});
     EVENT(MS, EXIT, .exit = {200});
+    EVENT(0, LOCK_WAIT,
+          .lock_wait = {MAIN, IN_PARSE, MS, 0, WORKER, IN_PARSE, "table", 0, "", 2, 2 * MS, MS});
     EVENT(0, THROTTLING, .throttling = {"/app", 50 * MS, 100 * MS, 3, 1, 5 * MS});
     EVENT(0, CPU_TIME, .cpu_time = {MAIN, 6 * MS, MS});
     EVENT(0, CPU_TIME, .cpu_time = {0, 7 * MS, MS});

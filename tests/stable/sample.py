@@ -104,6 +104,7 @@ EVENTS = [
     (15 * MS, "switch", 100, 1, 2),
     (17 * MS, "preemption", 100, 2, 2 * MS, 0, "", 2 * MS, 0),
     (17 * MS, "measured_sample", 100, 3, 4096, 0, "", 0, 0, 3, 0),
+    (17 * MS, "lock_wait", 100, 3, 4 * MS, 3 * MS, 101, 4, "table_lock", 0, "", 1, 4 * MS, 4 * MS),
     (17 * MS, "switch", 100, 1, 1),
     (20 * MS + 50 * US, "syscall", 100, 1, 0, 5, 50 * US, 0, 3, "1,4096,5"),
     (23 * MS, "kernel_sample", 100 * US, 7, 200 * US, 0),
