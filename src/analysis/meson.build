@@ -10,6 +10,7 @@ full_sources += files(
   'diff_tree.c',
   'durations.c',
   'labels.c',
+  'locks.c',
   'measures.c',
   'namesakes.c',
   'naming.c',

@@ -15,6 +15,7 @@ full_sources += files(
   'report.c',
   'report_functions.c',
   'report_labels.c',
+  'report_locks.c',
   'report_names.c',
   'report_overview.c',
   'report_pt.c',

@@ -30,6 +30,7 @@ static const struct section text_sections[] = {
     {report_sites, OWNPERF_REPORT_SITES},
     {report_syscalls, OWNPERF_REPORT_SYSCALLS},
     {report_programs, OWNPERF_REPORT_PROGRAMS},
+    {report_locks, OWNPERF_REPORT_FUNCTIONS},
     {report_waits, OWNPERF_REPORT_FUNCTIONS},
     {report_functions, OWNPERF_REPORT_FUNCTIONS},
     {report_focus},
@@ -42,12 +43,25 @@ static const struct section text_sections[] = {
 
 /* The warnings, throttling and Intel PT are sentences of the overview in text. */
 static const struct section json_sections[] = {
-    {report_overview},    {report_functions}, {report_programs},
-    {report_processes},   {report_threads},   {report_warnings},
-    {report_tracepoints}, {report_spans},     {report_sites},
-    {report_labels},      {report_syscalls},  {report_pt},
-    {report_throttling},  {report_waits},     {report_tree, OWNPERF_REPORT_TREE},
-    {report_focus},       {report_slow},      {0},
+    {report_overview},
+    {report_functions},
+    {report_programs},
+    {report_processes},
+    {report_threads},
+    {report_warnings},
+    {report_tracepoints},
+    {report_spans},
+    {report_sites},
+    {report_labels},
+    {report_syscalls},
+    {report_pt},
+    {report_throttling},
+    {report_waits},
+    {report_locks},
+    {report_tree, OWNPERF_REPORT_TREE},
+    {report_focus},
+    {report_slow},
+    {0},
 };
 
 void report_end_table(const struct report *r, struct table *t, size_t count)

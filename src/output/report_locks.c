@@ -1,0 +1,161 @@
+/* The section on locks: a table of them, and for the worst who waited, who held them, and what the
+ * holders were doing. */
+#include "analysis/locks.h"
+#include "base/scope.h"
+#include "output/report.h"
+
+enum {
+    LOCKS_EXPLAINED = 3,
+    SHARES_SHOWN = 3,
+    FUNCTIONS_SHOWN = 4,
+    LEAST_PERCENT = 2,
+};
+
+static const char *const kind_names[LOCK_KINDS] = {"mutex", "rwlock", "semaphore"};
+
+static const struct {
+    const char *key, *heading;
+} aspects[LOCK_ASPECTS] = {
+    [LOCK_WAITERS] = {"waiters", "waited for in"},
+    [LOCK_HOLDERS] = {"holders", "held by"},
+    [LOCK_ACTIVITY] = {"activity", "holder was in"},
+};
+
+/* The locking code of C++'s library, inlined or not, says nothing about the program. */
+static bool is_library_wrapper(const char *name)
+{
+    return !strncmp(name, "std::", 5) || !strncmp(name, "__gthread_", 10) ||
+           !strncmp(name, "__glibcxx_", 10);
+}
+
+static bool is_in_libc(const struct ownperf_profile *p, uint32_t function)
+{
+    return !strncmp(profile_module_name(p, function), "libc.so", 7);
+}
+
+static const char *name_of(const struct ownperf_profile *p, const struct profile_line *line)
+{
+    return p->code.functions.at[line->function].name;
+}
+
+/* From the innermost function of interest outwards. Of libc, that is the one that was called. */
+static void print_stack(const struct ownperf_profile *p, uint32_t stack, FILE *out)
+{
+    struct line_walk walk = {&p->code, stack};
+    const struct profile_line *line = line_walk_next(&walk), *next = line_walk_next(&walk);
+    if (line && p->code.stacks.at[stack].state != RUN_ON_CPU && next &&
+        p->code.stacks.at[stack].state != RUN_UNKNOWN) {
+        fprintf(out, "%s ", name_of(p, line));
+        line = next;
+        next = line_walk_next(&walk);
+    }
+    while (next && (is_library_wrapper(name_of(p, line)) ||
+                    (is_in_libc(p, line->function) && is_in_libc(p, next->function)))) {
+        line = next;
+        next = line_walk_next(&walk);
+    }
+    for (int shown = 0; line && shown < FUNCTIONS_SHOWN; shown++) {
+        fprintf(out, "%s%s", shown ? " < " : "", name_of(p, line));
+        line = next;
+        next = line_walk_next(&walk);
+    }
+    fputs(line ? " < ...\n" : "\n", out);
+}
+
+static uint64_t sum_of_shares(const struct lock_summary *lock, enum lock_aspect aspect)
+{
+    uint64_t sum = 0;
+    vec_each (share, &lock->shares[aspect])
+        sum += share->weight;
+    return sum;
+}
+
+/* The samples of holders may come to a little more than the time held. */
+static uint64_t whole_of(const struct lock_summary *lock, enum lock_aspect aspect)
+{
+    uint64_t sum = sum_of_shares(lock, aspect);
+    return aspect == LOCK_ACTIVITY && lock->held > sum ? lock->held : sum;
+}
+
+static void print_aspect(const struct ownperf_profile *p, const struct lock_summary *lock,
+                         enum lock_aspect aspect, FILE *out)
+{
+    const char *heading = aspects[aspect].heading;
+    uint64_t whole = whole_of(lock, aspect);
+    vec_each (share, &lock->shares[aspect]) {
+        double percent = percent_of(share->weight, whole);
+        size_t rank = share - lock->shares[aspect].at;
+        if (rank == SHARES_SHOWN || (rank && percent < LEAST_PERCENT))
+            break;
+        fprintf(out, "  %-14s%4.0f%%  ", heading, percent);
+        print_stack(p, share->stack, out);
+        heading = "";
+    }
+    double unseen = percent_of(whole - sum_of_shares(lock, aspect), whole);
+    if (unseen >= 25 && !p->waits.is_sampled && p->sampler.rate && p->sampler.is_clock)
+        fprintf(out, "  %-14s%4.0f%%  no sample: record with --wall to see where it was blocked\n",
+                heading, unseen);
+}
+
+static void put_shares(const struct report *r, struct table *t, const struct lock_summary *lock,
+                       enum lock_aspect aspect)
+{
+    table_begin(t, aspects[aspect].key, NULL);
+    for (size_t i = 0; i < report_rows(r, lock->shares[aspect].count); i++) {
+        const struct lock_share *share = &lock->shares[aspect].at[i];
+        struct line_walk walk = {&r->profile->code, share->stack};
+        table_begin_row(t, NULL);
+        table_number(t, share->weight, "time_ns");
+        json_open_array(t->json, "stack");
+        for (const struct profile_line *line; (line = line_walk_next(&walk));)
+            json_put_string(t->json, NULL, name_of(r->profile, line));
+        json_close(t->json);
+        table_end_row(t);
+    }
+    table_end(t);
+}
+
+static void put_lock(const struct report *r, struct table *t, const struct lock_summary *lock)
+{
+    table_begin_row(t, NULL);
+    table_string(t, lock->name, "name");
+    table_number(t, lock->total, "total_ns", "waited", 10, CELL_DURATION);
+    table_number(t, lock->count, "waits", "waits", 10);
+    table_number(t, lock->worst, "worst_ns", "worst", 11, CELL_DURATION);
+    table_string(t, kind_names[lock->kind], "kind", "kind", 11);
+    table_number(t, lock->held, "held_ns");
+    for (int aspect = 0; t->json && aspect < LOCK_ASPECTS; aspect++)
+        put_shares(r, t, lock, aspect);
+    table_end_labelled_row(t, lock->name);
+}
+
+int report_locks(const struct report *r, struct table *t)
+{
+    const struct ownperf_profile *p = r->profile;
+    if (!locks_were_recorded(p))
+        return 0;
+    scoped(lock_summaries_free) struct lock_summaries locks = {0};
+    int err = locks_summarize(p, &locks);
+    if (err)
+        return err;
+    /* With a filter on threads, a lock may have holders and no waits. Such ones come last. */
+    size_t count = locks.all.count;
+    while (count && !locks.all.at[count - 1].count)
+        count--;
+    if (!t->json && !count)
+        fputs("\nNo wait for a pthread mutex, a read-write lock or a semaphore was seen.\n",
+              t->out);
+
+    table_begin(t, "locks", "lock");
+    for (size_t i = 0; i < report_rows(r, count); i++)
+        put_lock(r, t, &locks.all.at[i]);
+    report_end_table(r, t, count);
+
+    size_t explained = report_is_short(r) ? 1 : LOCKS_EXPLAINED;
+    for (size_t i = 0; !t->json && i < report_rows(r, count) && i < explained; i++) {
+        fprintf(t->out, "\n%s\n", locks.all.at[i].name);
+        for (int aspect = 0; aspect < LOCK_ASPECTS; aspect++)
+            print_aspect(p, &locks.all.at[i], aspect, t->out);
+    }
+    return 0;
+}
