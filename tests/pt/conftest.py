@@ -20,7 +20,8 @@ class Call:
 def rig(built):
     if not (built / "tests/pt/replay").exists():
         pytest.skip("the Intel PT tests need x86-64, libipt and Zydis")
-    (built / "tests/pt/ownperf-writer").symlink_to(built / "ownperf-writer")
+    if not (writer := built / "tests/pt/ownperf-writer").exists():
+        writer.symlink_to(built / "ownperf-writer")
     return built / "tests/pt"
 
 

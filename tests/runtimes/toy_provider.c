@@ -107,7 +107,8 @@ static size_t read_memory(const struct system *self, uint32_t tid, uint64_t addr
 {
     static const char names[] = "outer\0\0\0inner\0\0";
     (void)self, (void)tid;
-    CHECK(address >= NAME && address + size <= NAME + sizeof names);
+    if (address < NAME || address + size > NAME + sizeof names)
+        return 0; /* the unwinder also asks for code that has no rules */
     memcpy(out, names + (address - NAME), size);
     return size;
 }

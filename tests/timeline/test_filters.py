@@ -61,11 +61,12 @@ def test_a_wait_that_is_written_late_does_not_label_the_next_span(tool, built):
         10, 30, 50, 70, 90]
 
 
-def test_the_page_does_not_guess_at_a_span_that_its_range_cuts(open_page, built):
+def test_the_page_measures_a_span_that_its_range_cuts_whole(open_page, built):
     three_faults(counter=False).write(built)
     page = open_page("--from", "1.05", "--to", "1.5")
     page.script("goToSpan(0)")
-    assert "on a CPU ? 4.00 ms" in page["account"].text and "outside" in page["account"].text
+    text = page["breakdown"].text
+    assert "on a CPU 44.0 ms 4.00 ms" in text and "outside" in text
 
 
 def test_diff_measures_a_cut_span_whole_and_names_its_assumption(tool, built):
