@@ -16,7 +16,7 @@
 /* What a killed recorder can lose. */
 #define FLUSH_INTERVAL (250 * NS_PER_MS)
 #define METRICS_INTERVAL NS_PER_S /* in its place, where nothing is written */
-/* The writer process cuts pieces at the time that it was last sent. */
+/* How often to see whether the writer process is waiting to end a piece. */
 #define PIECES_INTERVAL (20 * NS_PER_MS)
 #define UNWATCHED_INTERVAL (10 * NS_PER_MS)
 
@@ -394,7 +394,12 @@ static uint64_t flush_interval(const struct ownperf_recording *r)
 static uint64_t update_writer(struct ownperf_recording *r)
 {
     const struct ownperf_recording_options *o = &r->request.options;
+    bool cuts = writer_link_awaits_cut(r->link_to_writer);
+    if (cuts)
+        recorder_catch_up(r);
     output_failed(&r->collector->out, writer_link_send(r->link_to_writer));
+    if (cuts)
+        output_failed(&r->collector->out, writer_link_cut(r->link_to_writer));
     return o->disk_bytes || o->piece_duration ? PIECES_INTERVAL : UINT64_MAX;
 }
 

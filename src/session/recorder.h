@@ -154,6 +154,9 @@ void recorder_admit(struct ownperf_recording *recording, struct subscriber *subs
 /* Fails if the recording has ended. */
 int recorder_join(struct ownperf_recording *recording, struct subscriber *subscriber);
 
+/* Emit all that is pending: samples, open intervals, CPU times and what no sample covers. */
+void recorder_catch_up(struct ownperf_recording *recording);
+
 /* Give the subscriber every pending sample, and end its stream. */
 void recorder_leave(struct ownperf_recording *recording, struct subscriber *subscriber);
 

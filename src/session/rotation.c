@@ -104,6 +104,12 @@ static uint64_t time_left(const struct rotation *rotation)
     return elapsed < duration && !has_filled(rotation, 1) ? duration - elapsed : 0;
 }
 
+bool rotation_is_due(const struct rotation *rotation)
+{
+    const struct ownperf_recording *r = rotation->recording;
+    return r && writer_piece_bytes(r->request.writer) && !time_left(rotation);
+}
+
 uint64_t rotation_check(struct rotation *rotation)
 {
     struct ownperf_recording *r = rotation->recording;

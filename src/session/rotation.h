@@ -21,5 +21,7 @@ int rotation_open(struct ownperf_recording *recording, const char *directory);
 /* Called once the output has begun. */
 void rotation_start(struct rotation *rotation);
 
+bool rotation_is_due(const struct rotation *rotation);
+
 /* Between two passes: begin a new piece if one is due. Returns the nanoseconds until the next. */
 uint64_t rotation_check(struct rotation *rotation);

@@ -80,13 +80,18 @@ int recorder_join(struct ownperf_recording *r, struct subscriber *subscriber)
     return 0;
 }
 
+void recorder_catch_up(struct ownperf_recording *r)
+{
+    if (!r->fanout.is_relay)
+        sources_pass(&r->sources);
+    settle(r);
+}
+
 void recorder_leave(struct ownperf_recording *r, struct subscriber *subscriber)
 {
     if (!subscriber->joined)
         return;
-    if (!r->fanout.is_relay)
-        sources_pass(&r->sources);
-    settle(r);
+    recorder_catch_up(r);
     fanout_leave(&r->fanout, subscriber);
 }
 

@@ -21,6 +21,7 @@ struct writer_link {
     struct consumer consumer;
     const struct fanout *fanout;
     uint32_t resets; /* of the fan-out's, those that the writer knows of */
+    uint32_t cuts;   /* of the writer's `cuts_due`, those that were answered */
     struct event_log batch;
 
     struct checked_fd socket, pt_folder;
@@ -130,6 +131,17 @@ static int forward_pt(void *context, const char *name, const void *bytes, size_t
         err = err ?: send_all(link, (const char *)bytes + done, part);
     }
     return err;
+}
+
+bool writer_link_awaits_cut(const struct writer_link *link)
+{
+    return link->control->cuts_due != link->cuts;
+}
+
+int writer_link_cut(struct writer_link *link)
+{
+    link->cuts = link->control->cuts_due;
+    return send_header(link, MESSAGE_CUT, 0);
 }
 
 int writer_link_commit(struct writer_link *link)

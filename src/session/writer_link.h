@@ -25,6 +25,10 @@ struct consumer *writer_link_consumer(struct writer_link *link);
 /* Send the events that wait, and the time that the collector has reached. */
 int writer_link_send(struct writer_link *link);
 
+/* Whether a piece is due to end. Send all that belongs in it, and then have it cut. */
+bool writer_link_awaits_cut(const struct writer_link *link);
+int writer_link_cut(struct writer_link *link);
+
 /* As writer_commit(). */
 int writer_link_commit(struct writer_link *link);
 

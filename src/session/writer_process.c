@@ -37,6 +37,7 @@ struct writer_process {
     int socket, listener, control_fd;
     struct writer_control *control;
     bool is_committed, has_hung_up, has_sent_end, has_reported_sampling, has_reported_time;
+    bool awaits_cut;
     uint32_t answered;
     uint64_t end, next_flush, next_review;
 };
@@ -91,6 +92,19 @@ static void keep_tasks(struct tasks *tasks, const struct event *e)
         snprintf(thread->name, sizeof thread->name, "%s", e->thread.name);
 }
 
+/* Each new piece is also told which threads are running or waiting. */
+static int keep_run_state(struct tasks *tasks, const struct event *e)
+{
+    uint32_t tid = e->run_state.tid;
+    if (!tid)
+        map_clear(&tasks->run_states);
+    else if (e->run_state.state == RUN_ENDED)
+        map_remove(&tasks->run_states, tid);
+    else if (e->run_state.state && tasks_find_thread(tasks, tid))
+        return map_put(&tasks->run_states, tid, map_pair(e->run_state.cpu, e->run_state.state));
+    return 0;
+}
+
 /* No event reports a thread's end. One is dropped at the second review that misses it, by when
  * its last samples have come. */
 static void review_threads(struct tasks *tasks)
@@ -131,7 +145,7 @@ static int accept_event(struct consumer *self, const struct event *event)
     keep_tasks(&w->recording->collector->tasks, event);
     advance_time(w, event->time);
     output_emit(output_of(w), &copy);
-    return 0;
+    return event->kind == EVENT_SWITCH ? keep_run_state(&w->recording->collector->tasks, event) : 0;
 }
 
 static struct writer_reply reply_for(int error, const char *text)
@@ -234,6 +248,11 @@ static int take_message(struct writer_process *w)
         fanout_forget_definitions(&w->recording->fanout);
         return 0;
     }
+    if (message.kind == MESSAGE_CUT && w->is_committed) {
+        w->awaits_cut = false;
+        rotation_check(&w->recording->rotation);
+        return 0;
+    }
     if (message.kind == MESSAGE_TOTALS && w->is_committed) {
         sources_poll(&w->recording->sources, true);
         return writer_totals_send(&w->totals, w->socket);
@@ -328,7 +347,13 @@ static uint64_t write_events(struct writer_process *w, uint32_t asked)
     if (is_asked)
         sources_poll(&r->sources, true);
     uint64_t wait = sources_poll(&r->sources, false), now = clock_now();
-    rotation_check(&r->rotation);
+    /* Only the starter can bring a piece's CPU times and waits up to its end. */
+    if (w->has_hung_up) {
+        rotation_check(&r->rotation);
+    } else if (!w->awaits_cut && rotation_is_due(&r->rotation)) {
+        w->awaits_cut = true;
+        w->control->cuts_due++;
+    }
     if (now >= w->next_review) {
         review_threads(&r->collector->tasks);
         w->next_review = now + THREAD_REVIEW_INTERVAL;

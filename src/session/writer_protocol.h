@@ -11,6 +11,7 @@
  *   MESSAGE_COMMIT            answered likewise
  *   MESSAGE_EVENTS ...        up to EVENT_END
  *   MESSAGE_TOTALS            among those, answered with a struct writer_totals_reply
+ *   MESSAGE_CUT               among those, once the piece that is due to end has all its events
  *   MESSAGE_PT                among any of the events, before the one that describes its bytes
  *
  * That process and all that it forks are the recording's members. Each has two mappings of
@@ -51,6 +52,7 @@ struct writer_message {
         MESSAGE_COMMIT,
         MESSAGE_FORGET, /* no earlier definition will be referred to again */
         MESSAGE_TOTALS,
+        MESSAGE_CUT,
         MESSAGE_PT, /* a file's name in PT_FILE_NAME_MAX bytes, and then bytes to add to it */
     } kind;
     uint32_t size;
@@ -75,6 +77,7 @@ struct writer_control {
 
     /* From the writer. */
     _Atomic uint32_t starter_has_left;
+    _Atomic uint32_t cuts_due; /* counts requests for a MESSAGE_CUT */
     _Atomic uint32_t answered; /* a futex */
     _Atomic uint32_t finished; /* the directory is whole and unlocked, and `outcome` is set */
     struct writer_reply outcome;

@@ -6,6 +6,7 @@ executable('service', 'service.c', include_directories: test_include,
            dependencies: [ownperf_core_dep, threads])
 executable('service-self', 'service.c', include_directories: test_include, c_args: '-DSELF',
            dependencies: [ownperf_dep, threads])
+executable('in-pieces', 'in_pieces.c', include_directories: test_include, dependencies: ownperf_dep)
 
 internal = {'include_directories': test_include, 'link_with': [full_internal, core_internal],
             'dependencies': full_deps}

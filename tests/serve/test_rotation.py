@@ -240,11 +240,29 @@ os._exit(0)
 """
 
 
-def test_the_time_of_a_child_that_is_reaped_late_is_in_the_pieces_once(ownperf, report, scratch):
-    used = float(run(ownperf, "record", "-q", "--rotate", "100ms", "--", "/usr/bin/python3", "-c",
-                     REAPS_LATE).stdout)
+@pytest.fixture(params=["command", "api"])
+def in_pieces(request, built, ownperf, scratch):
+    """The words that record a command in pieces. The API has the writer process cut them."""
+    return {"command": [ownperf, "record", "-q", "--rotate", "100ms", "--"],
+            "api": [built / "tests/serve/in-pieces"]}[request.param]
+
+
+def test_the_time_of_a_child_that_is_reaped_late_is_in_the_pieces_once(in_pieces, report):
+    used = float(run(*in_pieces, "/usr/bin/python3", "-c", REAPS_LATE).stdout)
     alone = [piece.rename(piece.name) for piece in pieces()]
     assert sum(report(piece)["cpu_seconds"] for piece in alone) == pytest.approx(used, rel=0.3)
+
+
+def test_the_writer_process_gives_each_piece_its_part_of_a_wait(built, scratch, start, report):
+    def has_whole_wait(piece):
+        rows = report(piece)
+        return [row["exact"]["blocked_seconds"] for row in rows["threads"] if row["exact"]] == [
+            pytest.approx(rows["elapsed_seconds"], rel=0.01)] and rows["weight"] > 0
+
+    running = start("env", "WALL=1", built / "tests/serve/in-pieces", "cat")
+    wait_until(lambda: len(pieces()) > 3 and has_whole_wait(pieces()[-2]))
+    running.process.stdin.close()
+    assert running.process.wait() == 0
 
 
 LEAVES_AN_ORPHAN = """
