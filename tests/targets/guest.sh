@@ -1,0 +1,86 @@
+#!/bin/sh
+# Usage: guest.sh machine | version1    What reads every process, or changes the whole machine.
+set -eu
+split=/build/tests/programs/split
+fail() {
+    echo "$1"
+    cat report.txt
+    exit 1
+}
+
+# Usage: figure KEY    A number of the JSON report.
+figure() {
+    sed -n "s/^ *\"$1\": \([0-9.e+-]*\),\{0,1\}\$/\1/p" report.json | head -n 1
+}
+
+holds() {
+    awk "BEGIN { exit !($1) }" || fail "not true: $1"
+}
+
+has_stack() {
+    grep -q "$1" out.folded || fail "no stack matches $1"
+}
+
+read_recording() {
+    ownperf report --no-debug-info -n 15 >report.txt
+    ownperf report --no-debug-info --json >report.json
+    ownperf export --no-debug-info -o out.folded 2>/dev/null
+    head -n 24 report.txt
+}
+
+# Usage: start_in FOLDER    Starts a busy process in a new cgroup.
+start_in() {
+    mkdir -p "$1"
+    sh -c "echo \$\$ >$1/cgroup.procs; exec $split 1000000" &
+    busy=$!
+    until grep -q split "/proc/$busy/comm"; do sleep 0.1; done
+}
+
+case $1 in
+machine)
+    mkdir cgroups
+    mount -t cgroup2 none cgroups
+    start_in cgroups/work.service
+    # Clearing network namespaces away keeps kernel threads busy.
+    while [ ! -e stop ]; do unshare -n true; done &
+    ownperf record -q -a -F 499 --stack-size 8K -d 4
+    touch stop
+    wait $!
+    read_recording
+    has_stack '_start;.*;main;sixty'
+    has_stack 'ret_from_fork;kthread;'
+    grep -q '"name": "ownperf"' report.json || fail "ownperf has no row"
+    grep -q '"value": "work.service"' report.json || fail "the unit is no label"
+    ! grep -q 'do_idle;.*default_idle[a-z_]* [0-9]*$' out.folded || fail "idle time has stacks"
+    holds "$(figure weight) / 1e9 > 0.9 * $(figure cpu_seconds)"
+
+    kill "$busy"
+    ownperf record -q -a -F 99 -d 3
+    read_recording
+    capacity="$(figure elapsed_seconds) * $(grep -c '^cpu[0-9]' /proc/stat)"
+    holds "$(figure idle_seconds) > 0.3 * $capacity"
+    holds "$(figure idle_seconds) + $(figure cpu_seconds) < 1.03 * $capacity"
+    holds "$(figure idle_seconds) + $(figure cpu_seconds) > 0.6 * $capacity"
+
+    ownperf stat -a -d 1 -e task-clock,context-switches | tee report.txt
+    holds "$(awk '/task-clock/ { print $(NF - 1) }' report.txt) < 1"
+    su nobody -c "/build/ownperf record -a" >report.txt 2>&1 && fail "anyone may record all"
+    grep -q 'whole machine needs root, CAP_PERFMON' report.txt || fail "the cause is not named"
+    rmdir cgroups/work.service
+    umount cgroups
+    ;;
+version1)
+    mkdir cgroups
+    # The controller is free only once the kernel has let go of the cgroups of version 2.
+    timeout 30 sh -c 'until mount -t cgroup -o perf_event none cgroups; do sleep 0.2; done'
+    start_in cgroups/outer/inner
+    ownperf record -q --cgroup /outer -F 199 --stack-size 8K -d 2
+    ownperf stat --cgroup cgroups/outer -d 1 -e task-clock | tee stat.txt
+    kill "$busy"
+    read_recording
+    has_stack '_start;.*;main;sixty'
+    grep -q '"value": "/outer/inner"' report.json || fail "the cgroup is no label"
+    holds "$(figure samples) > 20 && $(figure weight) / 1e9 > 0.9 * $(figure cpu_seconds)"
+    holds "$(awk '/task-clock/ { print $(NF - 1) }' stat.txt) > 0.05"
+    ;;
+esac
