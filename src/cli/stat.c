@@ -127,7 +127,7 @@ static int parse(struct job *job, int argc, char **argv)
         return cli_fail(EXIT_OWN_FAILURE, "--socket goes with --shared.");
     if (!job->shared && !job->command == !is_running)
         return cli_fail(EXIT_OWN_FAILURE,
-                        "give a command or -p PID, --cgroup PATH or -a, but only one. See `ownperf "
+                        "give a command or -p PID, --cgroup PATH or -a, but not both. See `ownperf "
                         "stat --help`.");
     if (job->command && isfinite(job->duration))
         return cli_fail(EXIT_OWN_FAILURE,

@@ -105,7 +105,7 @@ def test_the_command_is_left_alone(ownperf):
     ([], 125, "give a command or -p"),
     (["-p", "1", "true"], 125, "not both"),
     (["-p", "2147483647"], 125, "no process 2147483647"),
-    (["-p", "x"], 125, "whole number"),
+    (["-p", "absent-7f3a9c"], 125, "no process named"),
     (["-I", "1", "echo"], 125, "10 ms or more"),
     (["-d", "1", "echo"], 125, "goes with -p"),
     (["--jsn", "echo"], 125, "not an option"),

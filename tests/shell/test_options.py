@@ -7,8 +7,8 @@ import pytest
 from support import run
 
 LISTS = {"--thread", "--process", "--label", "--threads", "--cpus", "--trace", "--syscalls",
-         "--counters", "--cgroup"}
-LISTS_OF = {"stat": {"--event"}, "share": {"--event"}, "diff": {"--output"},
+         "--counters", "--pid"}
+LISTS_OF = {"stat": {"--event"}, "share": {"--event", "--cgroup"}, "diff": {"--output"},
             "compare": {"--output"}}
 # Two good values for each kind that --help names.
 VALUES = {"TIME": ("1", "2"), "SIZE": ("16384", "32768"), "MS": ("10", "20"),
@@ -38,13 +38,6 @@ def test_no_repeated_option_drops_a_value(ownperf, scratch):
             assert result.returncode in (2, 125), (subcommand, option)
             assert re.search(f'{option}\\)? is given twice, as "{first}" and "{second}"',
                              result.stderr), (subcommand, option, result.stderr)
-
-
-@pytest.mark.parametrize("subcommand", ["record", "stat", "serve"])
-def test_two_processes_are_refused(user, subcommand):
-    said = user(subcommand, "-p", 4194305, "--pi", 4194306, status=125).stderr
-    assert "-p (--pid) is given twice" in said and "an ownperf for each" in said
-    assert not os.listdir()
 
 
 @pytest.mark.parametrize("words", [["--slow", "a", "--slow", "b"], ["--slow=a", "--slow"]])

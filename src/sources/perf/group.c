@@ -103,7 +103,9 @@ void group_adopt(struct collector *c, uint32_t pid)
     char name[PROC_NAME_SIZE], arguments[COMMAND_MAX + 1];
     if (tasks_process(&c->tasks, pid))
         return;
-    struct process *process = tasks_fork(&c->tasks, pid, 0);
+    struct proc_stat stat = {0};
+    proc_read_stat(pid, PROC_WHOLE, &stat);
+    struct process *process = tasks_fork(&c->tasks, pid, stat.parent);
     if (!process)
         return;
     tasks_count_from_now(process);
