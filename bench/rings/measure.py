@@ -33,8 +33,8 @@ def main() -> None:
     results = interleave(ROUNDS, {str(rate): partial(replay, rate) for rate in (999, 99)})
     for rate, runs in results.items():
         what = f"replayed rings of {CPUS} CPUs at {rate} Hz"
-        row(f"{what}: samples lost",
-            f"of {runs[0].written + runs[0].lost:,.0f}; {runs[0].ring_bytes / 1024:,.0f} KiB a ring",
+        played, kibibytes = runs[0].written + runs[0].lost, runs[0].ring_bytes / 1024
+        row(f"{what}: samples lost", f"of {played:,.0f}; {kibibytes:,.0f} KiB a ring",
             [run.lost + run.written - run.recorded for run in runs], at_most=0)
         cost = median(run.load * SECONDS / run.recorded for run in runs)
         row(f"{what}: the collector's share of a core", f"{cost * 1e6:.2f} µs a sample",

@@ -53,7 +53,7 @@ int proc_read_stat(uint32_t pid, uint32_t tid, struct proc_stat *stat)
         START_TIME = 22,
         IGNORED_SIGNALS = 33,
     };
-    const uint64_t pf_exiting = 0x4, pf_forknoexec = 0x40;
+    const uint64_t pf_exiting = 0x4, pf_forknoexec = 0x40, pf_kthread = 0x200000;
 
     char text[1024];
     ssize_t length = proc_read(pid, tid, "stat", text, sizeof text);
@@ -73,6 +73,7 @@ int proc_read_stat(uint32_t pid, uint32_t tid, struct proc_stat *stat)
         .state = state,
         .is_exiting = field[FLAGS] & pf_exiting,
         .is_bare_fork = field[FLAGS] & pf_forknoexec,
+        .is_kernel_thread = field[FLAGS] & pf_kthread,
         .parent = field[PARENT],
         .threads = field[THREADS],
         .minor_faults = field[MINOR_FAULTS],

@@ -91,7 +91,7 @@ bool proc_own_resident_bytes(uint64_t *bytes);
  * are those that the process has waited for. */
 struct proc_stat {
     char state; /* such as R for runnable, or Z for a zombie */
-    bool is_exiting, is_bare_fork;
+    bool is_exiting, is_bare_fork, is_kernel_thread;
     uint32_t parent, threads;
     uint64_t minor_faults, major_faults, children_minor_faults, children_major_faults;
     uint64_t system_time, children_user_time, children_system_time;

@@ -2,10 +2,11 @@
 # Usage: guest.sh machine | version1    What reads every process, or changes the whole machine.
 set -eu
 split=/build/tests/programs/split
+status=0
+
 fail() {
-    echo "$1"
-    cat report.txt
-    exit 1
+    echo "FAILED: $1"
+    status=1
 }
 
 # Usage: figure KEY    A number of the JSON report.
@@ -25,7 +26,7 @@ read_recording() {
     ownperf report --no-debug-info -n 15 >report.txt
     ownperf report --no-debug-info --json >report.json
     ownperf export --no-debug-info -o out.folded 2>/dev/null
-    head -n 24 report.txt
+    head -n 30 report.txt
 }
 
 # Usage: start_in FOLDER    Starts a busy process in a new cgroup.
@@ -51,7 +52,7 @@ machine)
     has_stack 'ret_from_fork;kthread;'
     grep -q '"name": "ownperf"' report.json || fail "ownperf has no row"
     grep -q '"value": "work.service"' report.json || fail "the unit is no label"
-    ! grep -q 'do_idle;.*default_idle[a-z_]* [0-9]*$' out.folded || fail "idle time has stacks"
+    ! grep ';do_idle' out.folded | grep -v 'irq;\|softirq\|flush_smp_call' || fail "idle time has stacks"
     holds "$(figure weight) / 1e9 > 0.9 * $(figure cpu_seconds)"
 
     kill "$busy"
@@ -84,3 +85,4 @@ version1)
     holds "$(awk '/task-clock/ { print $(NF - 1) }' stat.txt) > 0.05"
     ;;
 esac
+exit $status

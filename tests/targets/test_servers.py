@@ -72,7 +72,7 @@ def test_postgresql(perf, serving, recording, start, scratch):
                              "-k", "", "-c", "jit=off", "-c", "fsync=off", "-c", "lc_messages=C")
     server.hear("ready to accept connections")
     psql = [POSTGRES / "psql", "-XAtq", "-h", "127.0.0.1", "-p", port, "-U", "tester", "postgres"]
-    query = "select pg_backend_pid() from generate_series(1, 300000) n having max(md5(n::text)) > ''"
+    query = "select pg_backend_pid() from generate_series(1, 300000) n having max(md5(n||''))>''"
     session = start(*psql)
     early = session.ask("select pg_backend_pid();")
 
@@ -82,6 +82,7 @@ def test_postgresql(perf, serving, recording, start, scratch):
     rows = {row["pid"]: row for row in processes_in(perf.report())}
     assert rows[early]["title"].startswith("postgres: tester postgres 127.0.0.1")
     for pid in early, late:
-        assert perf.stacks("--process", pid).share("main", "PostgresMain", "standard_ExecutorRun") > 70
+        stacks = perf.stacks("--process", pid)
+        assert stacks.share("main", "PostgresMain", "standard_ExecutorRun") > 70
     check_whole(perf)
     session.close()

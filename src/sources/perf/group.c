@@ -6,6 +6,7 @@
 #include "sources/perf/source.h"
 
 #define SEARCH_INTERVAL (30 * NS_PER_S)
+#define READ_AHEAD_TIME (2 * NS_PER_MS)
 
 /* Samples that belong to no process that we can name come under these. */
 #define INTERRUPTS_NAME "[interrupts]"
@@ -115,17 +116,14 @@ void group_adopt(struct collector *c, uint32_t pid)
     perf_read_running_process(c, process);
 }
 
-static int adopt_listed(void *collector, uint32_t pid)
+static int note_listed(void *group, uint32_t pid)
 {
-    struct collector *c = collector;
-    group_adopt(c, pid);
-    return c->out.error;
+    return vec_push(&((struct group *)group)->unread, pid);
 }
 
-/* Reading thousands of processes takes longer than a ring of samples lasts, so it comes first. */
 void group_start(struct perf_source *perf, struct collector *c)
 {
-    int err = cpu_scope_visit_processes(scope_of(perf), adopt_listed, c);
+    int err = cpu_scope_visit_processes(scope_of(perf), note_listed, &perf->group);
     output_failed(&c->out, fail_reading(err, "the list of processes"));
     vec_each (fd, &perf->group.samplers)
         if (ioctl(*fd, PERF_EVENT_IOC_ENABLE, 0))
@@ -133,12 +131,31 @@ void group_start(struct perf_source *perf, struct collector *c)
     perf->group.next_search = c->out.time + SEARCH_INTERVAL;
 }
 
-void group_end_pass(struct perf_source *perf, const struct collector *c)
+/* A process that wakes, works and ends between two passes has no maps left to read by its first
+ * record. So those that were there at the start are read ahead. Thousands take longer than a ring
+ * lasts, hence a few in each pass. Kernel threads have no maps, and most of them never run. */
+static void read_ahead(struct group *group, struct collector *c)
 {
-    if (scope_of(perf)->kind != SCOPE_CGROUP || c->out.time < perf->group.next_search)
-        return;
-    perf->group.next_search = c->out.time + SEARCH_INTERVAL;
-    perf->missed_exits = true;
+    for (uint64_t end = clock_now() + READ_AHEAD_TIME;
+         group->next_unread < group->unread.count && clock_now() < end;) {
+        uint32_t pid = group->unread.at[group->next_unread++];
+        struct proc_stat stat;
+        if (!proc_read_stat(pid, PROC_WHOLE, &stat) && !stat.is_exiting && !stat.is_kernel_thread)
+            group_adopt(c, pid);
+    }
+}
+
+uint64_t group_end_pass(struct perf_source *perf, struct collector *c)
+{
+    struct group *group = &perf->group;
+    if (scope_of(perf)->kind == SCOPE_CGROUP && c->out.time >= group->next_search) {
+        group->next_search = c->out.time + SEARCH_INTERVAL;
+        perf->missed_exits = true;
+    }
+    if (group->next_unread == group->unread.count)
+        return NEVER;
+    read_ahead(group, c);
+    return 0;
 }
 
 /* Samples */
@@ -168,6 +185,8 @@ static bool serves_interrupt(struct group *group, struct collector *c,
 
     doing = CHAIN_IDLES;
     for (size_t i = 0; i < capture->kernel_count; i++) {
+        if (capture->kernel[i] >= PERF_CONTEXT_MAX)
+            continue;
         const struct symbol *symbol = symtab_find(&c->frames.kernel.table, capture->kernel[i], 0);
         if (symbol && is_interrupt_code(symbol->name))
             doing = CHAIN_SERVES_INTERRUPT;
@@ -263,4 +282,5 @@ void group_close(struct group *group)
     perf_events_free(&group->samplers);
     cgroup_labels_free(&group->labels);
     map_free(&group->idle_chains);
+    vec_free(&group->unread);
 }

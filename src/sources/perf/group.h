@@ -4,8 +4,9 @@
  * processes, threads and mappings. The other samples, and its period runs on from task to task, so
  * short tasks get their fair share.
  *
- * No record says that a process has moved into or out of a cgroup. One that has come is "adopted",
- * from /proc, at its first record. Those that have left are looked for now and then. */
+ * A process whose fork was not seen is "adopted" at its first record, which is to read it from
+ * /proc. It may have been there from the start, or have moved into the cgroup. No record tells of
+ * one that moves out, so those are looked for now and then. */
 #pragma once
 
 #include "collect/collector.h"
@@ -21,6 +22,8 @@ struct group {
     struct cgroup_labels labels;
     struct map idle_chains; /* by the hash of an idle task's call chain: what it was doing */
     uint64_t next_search;   /* for processes that have left */
+    VEC(uint32_t) unread;   /* the processes that were there at the start */
+    size_t next_unread;
 };
 
 /* Once the rings are open. Sampling waits for group_start(). */
@@ -34,5 +37,7 @@ void group_adopt(struct collector *c, uint32_t pid);
 void group_take_sample(struct perf_source *perf, struct collector *c, const struct record_id *who,
                        int cpu, uint64_t cgroup, struct capture *capture);
 
-void group_end_pass(struct perf_source *perf, const struct collector *c);
+/* Returns how many nanoseconds may go by before the next pass. */
+uint64_t group_end_pass(struct perf_source *perf, struct collector *c);
+
 void group_close(struct group *group);

@@ -73,7 +73,7 @@ uint64_t perf_end_pass(struct source *self, struct collector *c)
 
     if (perf->interval < NS_PER_S)
         perf->interval = 2 * perf->interval + NS_PER_MS;
-    group_end_pass(perf, c);
+    uint64_t group = group_end_pass(perf, c);
     uint64_t own =
         awaits_command && !perf_follows_group(perf) ? COMMAND_RETRY_INTERVAL : perf->interval;
     uint64_t short_tasks = short_tasks_end_pass(perf, c);
@@ -83,5 +83,5 @@ uint64_t perf_end_pass(struct source *self, struct collector *c)
     time_threads_in_kernel(perf, c);
     if (self->set->thread_names)
         chosen_threads_update(perf, c);
-    return MIN(own, MIN(holes, short_tasks));
+    return MIN(MIN(own, group), MIN(holes, short_tasks));
 }
