@@ -99,11 +99,19 @@ static struct change judge_one_pair(const struct diff *d, const struct moments p
 {
     const struct moments *all = d->functions.at[0].below;
     struct change c = {{part[OLD].sum, part[NEW].sum}};
-    double drift = machine_drift(d, part, change_amount(&c) > 0);
+    bool rose = change_amount(&c) > 0;
+    double drift = machine_drift(d, part, rose);
     /* What has no rest to be held against is allowed the machine's drift alone. */
     bool is_all = part[OLD].sum >= 0.95 * all[OLD].sum && part[NEW].sum >= 0.95 * all[NEW].sum;
     diff_judge(&c, drift, hypot(is_all ? 0 : d->options.noise / 100, d->scatter),
                sampling_error(d, part));
+
+    /* A busy machine stretches waits, as it does spans: those for a CPU, and those for a thread
+     * that has none. */
+    if (d->runs[NEW]->measure.has_waits)
+        c.noise += diff_busy_delay(d, d->runs[rose], fmin(c.value[OLD], c.value[NEW]));
+    if (fabs(change_amount(&c)) <= c.noise)
+        c.verdict = VERDICT_SAME;
     return c;
 }
 

@@ -29,6 +29,21 @@ static bool makes_sense(const struct ownperf_profile *p, const struct event *e)
     return s->stack && s->measure != MEASURE_OFF_CPU;
 }
 
+/* The weight of so many nanoseconds of a sample's interval. */
+static uint64_t weight_of_part(const struct event_sample *s, uint64_t duration)
+{
+    return (uint64_t)((unsigned __int128)s->weight * duration / s->duration);
+}
+
+/* An interval may have begun before the profile did. That part counts for nothing. */
+static uint64_t weight_since_beginning(const struct ownperf_profile *p, const struct event *e)
+{
+    const struct event_sample *s = &e->sample;
+    if (!s->duration)
+        return s->weight;
+    return weight_of_part(s, MIN(s->duration, profile_elapsed(p, e->time - s->ended_ago)));
+}
+
 /* Set the time, the duration and the weight of what lies within the filter's range of time. */
 static bool clip(const struct ownperf_profile *p, const struct event *e, struct timed_sample *kept)
 {
@@ -43,7 +58,7 @@ static bool clip(const struct ownperf_profile *p, const struct event *e, struct 
     if (!kept->duration)
         return false;
     kept->time = MAX(profile_elapsed(p, start), p->filter.from) + kept->duration;
-    kept->weight = (uint64_t)((unsigned __int128)s->weight * kept->duration / s->duration);
+    kept->weight = weight_of_part(s, kept->duration);
     return kept->weight != 0;
 }
 
@@ -97,10 +112,10 @@ static void count_sampled(struct ownperf_profile *p, const struct event_sample *
     p->tasks.processes.at[thread->process].all_weight += s->weight;
 }
 
-static void count_off_cpu(struct ownperf_profile *p, const struct event_sample *s)
+static void count_off_cpu(struct ownperf_profile *p, const struct event_sample *s, uint64_t weight)
 {
     p->waits.samples++;
-    p->waits.weight += s->weight;
+    p->waits.weight += weight;
     p->waits.inferred += s->inferred != 0;
     p->totals.truncated += p->code.stacks.at[s->stack].truncated;
 }
@@ -132,12 +147,13 @@ int samples_accept(struct ownperf_profile *p, const struct event *e)
     struct measure *measure = measures_find(&p->measures, s->measure);
     struct profile_thread *thread = &p->tasks.threads.at[tally.thread];
     tally.amount.samples = is_wait(s) || !p->code.stacks.at[s->stack].uncovered;
-    amount_add(&measure->all, (struct amount){tally.amount.samples, s->weight});
+    uint64_t weight = weight_since_beginning(p, e);
+    amount_add(&measure->all, (struct amount){tally.amount.samples, weight});
     measure->has_waits |= is_wait(s);
     if (s->measure == MEASURE_SAMPLED)
         count_sampled(p, s, thread);
     if (s->measure == MEASURE_OFF_CPU)
-        count_off_cpu(p, s);
+        count_off_cpu(p, s, weight);
 
     if (!is_wait(s))
         thread->history.samples += tally.amount.samples;

@@ -27,7 +27,7 @@ int ownperf_profile_describe(const struct ownperf_profile *p, struct ownperf_pro
         .rate_requested = p->sampler.rate,
         .rate_achieved = summary_rate(p),
         .off_cpu_samples = p->waits.samples,
-        .off_cpu_weight = p->waits.kept[RUN_BLOCKED] + p->waits.kept[RUN_PREEMPTED],
+        .off_cpu_weight = p->waits.weight,
         .missing = profile_incompleteness(p),
         .measure = p->measure->name,
         .idle_time = p->totals.idle_time,

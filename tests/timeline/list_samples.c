@@ -1,4 +1,5 @@
-/* Usage: list-samples DIR [MEASURE [FROM_NS]]    Prints each sample that the public API visits. */
+/* Usage: list-samples DIR [MEASURE [FROM_NS]]    Prints each sample that the public API visits, and
+ * on standard error the profile's time off the CPU. */
 #include <errno.h>
 #include <inttypes.h>
 #include <ownperf/ownperf.h>
@@ -34,6 +35,7 @@ int main(int argc, char **argv)
     struct ownperf_profile_info info = {.size = sizeof info};
     CHECK_EQ(ownperf_profile_load(argv[1], &options, &profile), 0);
     CHECK_EQ(ownperf_profile_describe(profile, &info), 0);
+    fprintf(stderr, "%" PRIu64 "\n", info.off_cpu_weight);
     CHECK_EQ(ownperf_profile_visit_samples(profile, print_sample, &info.start), 0);
 
     int visits = 0;

@@ -115,15 +115,39 @@ def test_a_comparison(tool, built):
         "bytes", {"main", "grow", "copy"})
 
 
-def test_one_long_wait_is_not_taken_for_one_noisy_sample(tool, built):
+def compare_naps(tool, built, pressure, status):
+    """The verdicts on a wait that grew fourfold, and on work that did not."""
     for directory, length in [("old", 500), ("new", 2000)]:
         c = Composition(wall=True)
         c.work(0, 100, "main;parse")
         c.wait(100, length, "main;nap")
+        c.pressure(pressure)
         c.write(built, directory)
-    printed = tool("diff", "old", "new", "--json", "--measure", "wall", status=None).stdout
+    printed = tool("diff", "old", "new", "--json", "--measure", "wall", "--threshold", "10",
+                   status=status).stdout
     verdicts = {f["name"]: f["total"]["verdict"] for f in json.loads(printed)["functions"]}
-    assert (verdicts["nap"], verdicts["parse"]) == ("slower", "same")
+    return verdicts["nap"], verdicts["parse"]
+
+
+def test_one_long_wait_is_not_taken_for_one_noisy_sample(tool, built):
+    assert compare_naps(tool, built, pressure=0, status=1) == ("slower", "same")
+
+
+def test_a_wait_that_a_busy_machine_may_have_stretched_is_no_regression(tool, built):
+    assert compare_naps(tool, built, pressure=0.5, status=3) == ("unclear", "same")
+
+
+def test_totals_leave_out_what_came_before_the_recording_whatever_the_filters(tool, built):
+    c = Composition(wall=True)
+    c.wait(-30, 40, "main;nap")
+    c.wait(10, 2, "main;nap")
+    recording = c.write(built)
+    report = tool.report()
+    assert report["weight"] == 12 * MS
+    assert {m["name"]: m["total"] for m in report["measures"]} == {
+        "cpu": 0, "off_cpu": 12 * MS, "wall": 12 * MS}
+    described = run(built / "tests/timeline/list-samples", recording, "wall", 11 * MS).stderr
+    assert int(described) == 12 * MS
 
 
 def test_the_pieces_of_a_recording_share_their_measures(tool, built):
