@@ -156,7 +156,7 @@ static bool open_target(struct ownperf_output *output)
 {
     struct stat old;
     if (stat(output->path, &old))
-        return errno == ENOENT && open_absent(output);
+        return errno == ENOENT && *output->path && open_absent(output);
     if (!S_ISREG(old.st_mode))
         return open_stream(output, open(output->path, O_WRONLY | O_CREAT | O_CLOEXEC, 0666));
     int standard = standard_stream_on(&old);

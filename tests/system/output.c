@@ -50,6 +50,7 @@ int main(void)
     CHECK_EQ(ownperf_output_open("file", 0, &output, &stream), -EACCES);
     CHECK_CONTAINS(ownperf_error(), "file, which is read-only");
     CHECK_EQ(ownperf_output_open("file", 1 << 20, &output, &stream), -EINVAL);
+    CHECK_EQ(ownperf_output_open("", 0, &output, &stream), -ENOENT);
     CHECK(!output && !stream);
     CHECK_EQ(ownperf_output_open("/dev/full", 0, &output, &stream), 0);
     fputs("lost", stream);
