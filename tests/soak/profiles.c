@@ -1,9 +1,14 @@
 /* The program's profiles of itself. */
+#include <string.h>
+
 #include "busy.h"
 
+/* Of the samples, and so without the rows for time that none covers. */
 static int add_self(void *sum, const struct ownperf_call *call)
 {
-    *(uint64_t *)sum += call->self;
+    if (strcmp(call->function, "[not sampled]") != 0 &&
+        strcmp(call->function, "[system time]") != 0)
+        *(uint64_t *)sum += call->self;
     return 0;
 }
 
