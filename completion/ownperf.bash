@@ -41,6 +41,9 @@ _ownperf_output() {
 
 _ownperf_value() { # LONG-OPTION KIND
     case "$1 $2" in
+    '--by '*)
+        _ownperf_offer "function program $([[ $subcommand != top ]] || echo process thread unit)"
+        ;;
     '--engine '*) _ownperf_offer 'auto perf timer paced' ;;
     '--measure '*) _ownperf_offer 'cpu off_cpu wall' ;;
     '--kernel-trace '*) _ownperf_offer 'pt samples' ;;
@@ -93,12 +96,12 @@ _ownperf() {
     options=$(_ownperf_options)
     for ((i = 2; i <= cword; i++)); do
         if [[ ${words[i]} != -* ]]; then
-            [[ $subcommand == @(record|serve|stat) ]] || continue
+            [[ $subcommand == @(record|serve|stat|top) ]] || continue
             _ownperf_command "$i"
             return 0
         fi
         ((i < cword)) || break
-        if [[ ${words[i]} == -- && $subcommand == @(record|serve|stat) ]]; then
+        if [[ ${words[i]} == -- && $subcommand == @(record|serve|stat|top) ]]; then
             _ownperf_command $((i + 1))
             return 0
         fi

@@ -30,6 +30,9 @@ end
 
 function __ownperf_value -a subcommand long kind typed
     switch "$long $kind"
+        case '--by *'
+            string join \n function program
+            contains top (commandline -opc); and string join \n process thread unit
         case '--measure *'
             string join \n cpu off_cpu wall
         case '--engine *'
@@ -81,7 +84,7 @@ function __ownperf_complete
         if set -q option[1]
             set option
         else if test "$words[1]" = --; or not string match -q -- '-*' $words[1]
-            contains $subcommand record serve stat; and break
+            contains $subcommand record serve stat top; and break
         else
             set -l name (string escape --style regex -- $words[1])
             set option (string match -re -- "^(|.*\t)$name\t(\S*\t)?[A-Z]+\t" $options |
@@ -93,7 +96,7 @@ function __ownperf_complete
     if set -q option[1]
         __ownperf_value $subcommand $option[2..3] $typed
     else if set -q words[1]; or begin
-            contains $subcommand record serve stat; and not string match -q -- '-*' $typed
+            contains $subcommand record serve stat top; and not string match -q -- '-*' $typed
         end
         test "$words[1]" = --; and set -e words[1]
         complete -C (string join ' ' -- (string escape -- $words) $typed)

@@ -12,6 +12,7 @@ static const struct subcommand {
     const char *summary;
 } subcommands[] = {
     {"record", cli_record, "profile a command or a running process"},
+    {"top", cli_top, "show where the time goes, as it happens"},
     {"report", cli_report, "show where the time went"},
     {"export", cli_export, "write an HTML report, pprof or another format"},
     {"diff", cli_diff, "compare two recordings, and tell real changes from noise"},

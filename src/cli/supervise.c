@@ -271,15 +271,22 @@ int supervise_finish(int status)
     return status;
 }
 
+void supervise_say_waiting(const char *done)
+{
+    siginfo_t info = {0};
+    struct pollfd stop = {.fd = stop_fd, .events = POLLIN};
+    if (waitid(P_PID, child, &info, WEXITED | WNOWAIT | WNOHANG) == 0 && !info.si_pid &&
+        !poll(&stop, 1, 0))
+        cli_fail(0, "%s, and the program runs on. Waiting for it; Ctrl-C interrupts it.", done);
+}
+
 int supervise_reap(const char *done)
 {
     /* Not reaped until signals are no longer passed on, since its ID could then be another's. */
     siginfo_t info = {0};
     pid_t pid = child;
-    struct pollfd stop = {.fd = stop_fd, .events = POLLIN};
-    if (done && waitid(P_PID, pid, &info, WEXITED | WNOWAIT | WNOHANG) == 0 && !info.si_pid &&
-        !poll(&stop, 1, 0))
-        cli_fail(0, "%s, and the program runs on. Waiting for it; Ctrl-C interrupts it.", done);
+    if (done)
+        supervise_say_waiting(done);
     if (TEMP_FAILURE_RETRY(waitid(P_PID, pid, &info, WEXITED | WNOWAIT)))
         return cli_fail(EXIT_OWN_FAILURE, "cannot learn the command's status: %m");
     int status = supervise_status(info.si_code == CLD_EXITED ? W_EXITCODE(info.si_status, 0)

@@ -33,8 +33,11 @@ int supervise_stop_fd(void);
 /* From now on Ctrl-C ends us at once, unless the command still runs. A summary can take long. */
 void supervise_work_is_saved(void);
 
-/* Wait for the child and return the status to exit with. If it is not about to end, say so, after
- * the words `done`, unless that is NULL. */
+/* Unless the child is about to end, say that we wait for it, after the words `done`. */
+void supervise_say_waiting(const char *done);
+
+/* Wait for the child and return the status to exit with. Unless `done` is NULL, say so first, as
+ * above. */
 int supervise_reap(const char *done);
 
 /* For a caller that reaps the command itself: the status to exit with, from that of waitpid(). */

@@ -120,9 +120,11 @@ static bool is_minor(const struct report *r, struct process_row row)
 {
     const struct ownperf_profile *p = r->profile;
     double least = r->options.min_percent / 100;
-    return (double)row.cpu_with_children < least * (double)p->totals.cpu_time &&
-           (double)elapsed(p, &p->tasks.processes.at[row.process]) <
-               least * (double)(p->end - p->begin);
+    if ((double)row.cpu_with_children >= least * (double)p->totals.cpu_time)
+        return false;
+    /* A command may be waiting for a process that lives long. On a machine most do, and sleep. */
+    return p->origin.target || (double)elapsed(p, &p->tasks.processes.at[row.process]) <
+                                   least * (double)(p->end - p->begin);
 }
 
 int report_processes(const struct report *r, struct table *t)

@@ -26,7 +26,7 @@ uint64_t summary_uncovered(const struct ownperf_profile *p)
 
 bool summary_mostly_waited(const struct ownperf_profile *p)
 {
-    return !p->totals.has_idle_time && p->end - p->begin > 100 * NS_PER_MS &&
+    return !p->origin.target && p->end - p->begin > 100 * NS_PER_MS &&
            p->totals.cpu_time < (p->end - p->begin) / 2;
 }
 
@@ -38,7 +38,7 @@ const char *summary_title(const struct ownperf_profile *p)
 const char *summary_command(const struct ownperf_profile *p)
 {
     const struct profile_process *first = &p->tasks.processes.at[p->tasks.processes.count > 1];
-    return *first->command ? first->command : first->name;
+    return p->origin.target ?: (*first->command ? first->command : first->name);
 }
 
 static void print_rate(const struct ownperf_profile *p, FILE *out)
@@ -189,7 +189,7 @@ static void print_still_running(const struct ownperf_profile *p, FILE *out)
         count += !x->end;
         last = x->end ? last : x;
     }
-    if (last && p->origin.ended)
+    if (last && p->origin.ended && !p->origin.target)
         fprintf(out,
                 "The recording ended with the command, while %zu of its processes ran on. To "
                 "follow one, such as %s: ownperf record -p %u\n",

@@ -307,6 +307,11 @@ int writer_open_pieces(const char *path, uint64_t budget, struct writer **writer
     return err;
 }
 
+void writer_allow_past(struct writer *writer)
+{
+    writer->last = 0;
+}
+
 struct consumer *writer_consumer(struct writer *writer)
 {
     return &writer->consumer;

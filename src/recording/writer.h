@@ -13,6 +13,9 @@ int writer_open(const char *path, struct writer **writer);
 /* One that writes pieces under `path`, within `budget` bytes unless that is 0. */
 int writer_open_pieces(const char *path, uint64_t budget, struct writer **writer);
 
+/* Before the first event: let it be older than the writer. Otherwise no time is. */
+void writer_allow_past(struct writer *writer);
+
 struct consumer *writer_consumer(struct writer *writer);
 
 /* The descriptor of the one directory that the whole recording is in, or -1. */

@@ -60,4 +60,4 @@ def test_each_header_compiles_alone(compiler, language, standard):
 
 
 def test_the_command_starts_without_the_web_server_and_tls():
-    assert not re.search("microhttpd|gnutls", run("ldd", BUILD / "ownperf").stdout)
+    assert not re.search("microhttpd|gnutls|curses|tinfo", run("ldd", BUILD / "ownperf").stdout)

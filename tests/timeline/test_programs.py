@@ -125,9 +125,11 @@ def test_idle_time_is_one_figure(tool, built):
     c = build()
     c.write(built)
     assert tool.report()["idle_seconds"] is None
+    c.define("target", "the machine")
     c.add(50, "idle", 100_000_000)
     c.add(1000, "idle", 200_000_000)
     c.write(built)
     assert tool.report()["idle_seconds"] == 0.3
     text = tool("report").stdout
+    assert text.startswith("the machine\n")
     assert "idle for 0.30 s, 75.0 % of their time" in text and "mostly waited" not in text

@@ -60,6 +60,9 @@ static int add_event(struct metrics *m, const struct event *e)
         m->rate = e->begin.rate;
         m->samples_cpu_time = !strcmp(e->begin.unit, UNIT_NANOSECONDS);
         return keep_text(&m->engine, e->begin.engine) ?: keep_text(&m->trigger, e->begin.trigger);
+    case EVENT_TARGET:
+        m->pid = UINT32_MAX; /* no one process names it */
+        return keep_text(&m->program, e->target.name);
     case EVENT_EXEC:
         m->pid = m->pid ?: e->exec.pid;
         return e->exec.pid == m->pid ? keep_text(&m->program, e->exec.name) : 0;
@@ -125,15 +128,6 @@ int metrics_open_with(struct ownperf_stat *stat, struct metrics **metrics)
                           .stat = stat};
     spans_begin(&m->spans);
     return 0;
-}
-
-int metrics_open(pid_t process, const char *events, bool from_exec, struct metrics **metrics)
-{
-    int err = metrics_open_with(NULL, metrics);
-    struct ownperf_stat_options options = {sizeof options, from_exec ? OWNPERF_STAT_FROM_EXEC : 0};
-    return err
-               ?: ownperf_stat_open(process, events ?: METRICS_DEFAULT_EVENTS, &options,
-                                    &(*metrics)->stat);
 }
 
 void metrics_free(struct metrics *m)

@@ -14,12 +14,9 @@
 
 struct metrics;
 
-/* Metrics that give the counters of `stat`, which they take over even if this fails. */
+/* Metrics that give the counters of `stat`, which they take over even if this fails. Call
+ * metrics_free() either way. */
 int metrics_open_with(struct ownperf_stat *stat, struct metrics **metrics);
-
-/* Metrics that count `events` for a process, as ownperf_stat_open() does; NULL for the usual
- * software events. Call metrics_free() whether or not this succeeds. */
-int metrics_open(pid_t process, const char *events, bool from_exec, struct metrics **metrics);
 void metrics_free(struct metrics *metrics);
 
 /* Watch the writer's traced events. Returns the consumer for all other events, which passes them on

@@ -67,6 +67,7 @@ int history_save(struct history *h, const char *directory)
     int err = writer_open(directory, &writer);
     if (err)
         return err;
+    writer_allow_past(writer);
     pthread_mutex_lock(&h->lock);
     err = write_periods(h, writer);
     pthread_mutex_unlock(&h->lock);
