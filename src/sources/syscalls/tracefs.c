@@ -1,76 +1,13 @@
 #include "sources/syscalls/tracefs.h"
 
-#include <mntent.h>
 #include <string.h>
-#include <sys/syscall.h>
 
 #include "base/error.h"
 #include "base/scope.h"
 #include "os/perf_access.h"
-#include "os/procfs.h"
 #include "os/sys.h"
 
 #define MOUNT_COMMAND "sudo mount -t tracefs nodev /sys/kernel/tracing"
-
-static int read_id(const struct tracefs *tracefs, const char *event, uint64_t *id)
-{
-    char path[512];
-    long value = 0;
-    snprintf(path, sizeof path, "%s/events/raw_syscalls/%s/id", tracefs->path, event);
-    int err = sys_read_long(path, &value);
-    *id = value;
-    return err;
-}
-
-static int read_ids(struct tracefs *tracefs)
-{
-    int err = read_id(tracefs, "sys_enter", &tracefs->enter_id);
-    return err ?: read_id(tracefs, "sys_exit", &tracefs->exit_id);
-}
-
-/* Returns -ENODEV if it is mounted nowhere, and else how the most promising mount fared. */
-static int search_mounts(struct tracefs *tracefs)
-{
-    scoped_file FILE *mounts = file_from_fd(proc_open(PROC_SELF, PROC_WHOLE, "mounts"), "r");
-    struct mntent entry;
-    char line[4096];
-    if (!mounts)
-        return is_shortage(errno) ? -errno : -ENODEV;
-    int result = -ENODEV;
-    while (result && getmntent_r(mounts, &entry, line, sizeof line)) {
-        if (strcmp(entry.mnt_type, "tracefs") != 0)
-            continue;
-        struct tracefs found = {0};
-        snprintf(found.path, sizeof found.path, "%s", entry.mnt_dir);
-        int err = read_ids(&found);
-        if (!err || result != -EACCES) {
-            *tracefs = found;
-            result = err;
-        }
-    }
-    return result && ferror(mounts) ? -errno : result;
-}
-
-/* A mount that is attached to no directory, and so shows in no process's list. It ends with its
- * descriptor. Returns -ENODEV if it cannot be had, which takes CAP_SYS_ADMIN and Linux 5.2. */
-static int mount_privately(struct tracefs *tracefs)
-{
-    /* <linux/mount.h> has these, but clashes with the <sys/mount.h> of some libcs. */
-    enum {
-        CLOSE_ON_EXEC = 1,
-        CREATE = 6,
-        READ_ONLY = 1
-    };
-    scoped_fd int context = (int)syscall(SYS_fsopen, "tracefs", CLOSE_ON_EXEC);
-    if (context < 0 || syscall(SYS_fsconfig, context, CREATE, NULL, NULL, 0))
-        return is_shortage(errno) ? -errno : -ENODEV;
-    tracefs->mount = (int)syscall(SYS_fsmount, context, CLOSE_ON_EXEC, READ_ONLY);
-    if (tracefs->mount < 0)
-        return is_shortage(errno) ? -errno : -ENODEV;
-    tracefs->is_private = true;
-    proc_descriptor_path(tracefs->path, PROC_THREAD_SELF, tracefs->mount);
-    return read_ids(tracefs);
-}
 
 static int check_privilege(bool mounted)
 {
@@ -96,13 +33,13 @@ static int check_privilege(bool mounted)
 int tracefs_open(struct tracefs *tracefs)
 {
     *tracefs = (struct tracefs){0};
-    int code = search_mounts(tracefs);
-    if (code == -ENODEV)
-        code = mount_privately(tracefs);
+    int code = tracefs_mount_open(&tracefs->mount, "raw_syscalls/sys_enter", &tracefs->enter_id);
+    if (!code)
+        code = tracefs_read_id(&tracefs->mount, "raw_syscalls/sys_exit", &tracefs->exit_id);
     int err = check_privilege(code != -ENODEV);
     if (err || !code)
         return err;
-    if (is_shortage(-code) || (!*tracefs->path && code != -ENODEV))
+    if (is_shortage(-code) || (!*tracefs->mount.path && code != -ENODEV))
         return fail(-code, "cannot look for tracefs: %s", strerror(-code));
     if (code == -ENODEV)
         return fail(ENODEV, "tracing system calls needs tracefs, which is not mounted, and which "
@@ -111,18 +48,16 @@ int tracefs_open(struct tracefs *tracefs)
         return fail(EPERM,
                     "tracing system calls needs to read %s/events, which this user may not. Run as "
                     "root, or open it to your group: sudo mount -o remount,gid=%d,mode=750 %s",
-                    tracefs->path, getgid(), tracefs->path);
+                    tracefs->mount.path, getgid(), tracefs->mount.path);
     return fail(ENOTSUP,
                 "this kernel has no tracepoints for system calls (%s/events/raw_syscalls: %s). Use "
                 "one with CONFIG_EVENT_TRACING=y that is not locked down.",
-                tracefs->is_private ? "tracefs" : tracefs->path, strerror(-code));
+                tracefs->mount.is_private ? "tracefs" : tracefs->mount.path, strerror(-code));
 }
 
 void tracefs_close(struct tracefs *tracefs)
 {
-    if (tracefs->is_private)
-        close(tracefs->mount);
-    tracefs->is_private = false;
+    tracefs_mount_close(&tracefs->mount);
 }
 
 int tracefs_check(void)
@@ -188,7 +123,7 @@ void tracefs_parameters(const struct tracefs *tracefs, const char *name,
 {
     char path[512], format[2048];
     const char *number = NULL;
-    snprintf(path, sizeof path, "%s/events/syscalls/sys_enter_%s/format", tracefs->path,
+    snprintf(path, sizeof path, "%s/events/syscalls/sys_enter_%s/format", tracefs->mount.path,
              inner_name(name ?: ""));
     if (name && sys_read_file(path, format, sizeof format) > 0)
         number = strstr(format, "__syscall_nr;");

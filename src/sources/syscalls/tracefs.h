@@ -1,19 +1,16 @@
 /* What only tracefs tells: the IDs of the kernel's tracepoints, and the parameters of its calls. */
 #pragma once
 
-#include <stdbool.h>
-
 #include "events/syscall.h"
+#include "sources/tracefs_mount.h"
 
 enum {
     SYSCALL_PARAMETERS_MAX = SYSCALL_ARGUMENTS * (SYSCALL_NAME_MAX + 3)
 };
 
 struct tracefs {
-    char path[256];
+    struct tracefs_mount mount;
     uint64_t enter_id, exit_id; /* of raw_syscalls */
-    bool is_private;
-    int mount; /* the descriptor of a private one */
 };
 
 /* Fails, with the cause and the remedy, unless this user may trace system calls. Where tracefs is
