@@ -10,9 +10,11 @@
  *
  * @typedef {object} Breakdown
  * @property {string | null} [why] of a slow span
+ * @property {string[]} [chain] whom it waited for, and whom that thread did
  * @property {Figure} onCpu
  * @property {Figure} offCpu
  * @property {Figure} preempted
+ * @property {Figure} [queued] of a span that was handed over
  * @property {Figure} inCalls
  * @property {(Figure & {name: string, typical?: number})[]} calls the longest
  *
@@ -44,7 +46,12 @@ function addUpSelection() {
   const calls = timeline.callNames.map(() => 0);
   let longest = 0;
   visitKeptLanes((lane, stretches, range) => {
-    if (lane.traced || (lane.sampled && !timeMeasures.includes(lane.measure))) return;
+    if (
+      lane.traced ||
+      lane.kind === "wakeups" ||
+      (lane.sampled && !timeMeasures.includes(lane.measure))
+    )
+      return;
     let kept = 0;
     for (let at = 0; at < stretches.length; at += 2) {
       const from = Math.max(stretches[at], range.from, timeline.from);
@@ -106,6 +113,13 @@ function timeRows(own, typical, lacksCalls) {
     row("on a CPU", own.onCpu, typical?.onCpu),
     row("off the CPU", own.offCpu, typical?.offCpu),
     row("of which preempted", own.preempted, typical?.preempted, { isPart: true }),
+    ...(own.queued
+      ? [
+          row("of which queued", own.queued, typical && (typical.queued ?? { time: 0 }), {
+            isPart: true,
+          }),
+        ]
+      : []),
     row("in system calls", own.inCalls, typical?.inCalls, { atLeast: lacksCalls }),
     ...own.calls.map((call) => {
       const usual = typical && { time: call.typical ?? null };
@@ -152,7 +166,11 @@ function examinedSpanParts(span) {
     ...timeRows(own, typical, timeline.sources.calls === "some"),
     ...counterRowsOf(span, typical),
   ];
-  return [...(own.why ? [make("p", "why", `why: ${own.why}`)] : []), make("table", "", ...rows)];
+  return [
+    ...(own.why ? [make("p", "why", `why: ${own.why}`)] : []),
+    ...(own.chain ?? []).map((link) => make("p", "chain", link)),
+    make("table", "", ...rows),
+  ];
 }
 
 /** @param {Item} span one that has none @returns {HTMLElement[]} */
@@ -192,7 +210,7 @@ function showBreakdown() {
   const panel = element("breakdown");
   if (span) {
     const parts = shapeOf(span).examined ? examinedSpanParts(span) : unexaminedSpanParts(span);
-    panel.replaceChildren(make("h2", "", `${shapeOf(span).name} ${textOf(span)}`), ...parts);
+    panel.replaceChildren(make("h2", "", spanLabel(span)), ...parts);
   } else {
     const whole = !range && !spans && thread === undefined;
     const title = whole ? "All threads' time" : "Threads' time in the selection";

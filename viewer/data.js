@@ -8,6 +8,7 @@
 //
 //   a borrowed stack   when it was taken, and the node of the same wait without it
 //   a traced event     its counters, then the line of its breakdown if it has one
+//   a span with legs   then their number, and each one's kind, thread, start in the span and duration
 //
 // "texts" holds a line for each span, tracepoint and system call, in the same order.
 // "breakdowns" holds lines of JSON, which breakdown.js describes.
@@ -43,6 +44,7 @@
  * @property {[string, string][][]} labels each set, as keys and values
  * @property {Loss[]} losses
  * @property {number} lossCount
+ * @property {ValueTrack[]} values
  * @property {Thinning[]} thinned
  * @property {Sources} sources
  *
@@ -66,9 +68,10 @@
  * @property {boolean} unfinished
  * @property {boolean} examined it has a breakdown
  *
- * @typedef {{kind: Kind, measure: number, seen: number, kept: number, threshold: number}} Thinning
+ * @typedef {{kind: Kind | "flows", measure: number, seen: number, kept: number, threshold: number}} Thinning
  * @typedef {{time: number, thread: number, count: number, what: string, cause: string}} Loss
  * @typedef {{lane: Lane, index: number}} Item
+ * @typedef {{span: Item, thread: number, from: number, to: number}} Leg a span's time on one thread
  */
 
 /** @type {Data} */
@@ -118,6 +121,24 @@ function threadName(thread) {
 /** @param {Item} item a span or a tracepoint @returns {Shape} */
 function shapeOf({ lane, index }) {
   return timeline.shapes[lane.what[index]];
+}
+
+const LEG_NUMBERS = 4;
+const LEG_ON_THREAD = 0;
+
+/** Most spans have one, which is all of them. @param {Item} span @returns {Leg[]} */
+function legsOf(span) {
+  const { lane, index } = span;
+  const start = lane.starts[index];
+  if (!lane.hasLegs) return [{ span, thread: lane.thread, from: start, to: lane.end(index) }];
+  const legs = [];
+  let at = lane.firstValues[index] + Number(shapeOf(span).examined);
+  for (let left = lane.values[at++]; left; left--, at += LEG_NUMBERS) {
+    const [kind, thread, offset, duration] = lane.values.slice(at, at + LEG_NUMBERS);
+    if (kind === LEG_ON_THREAD)
+      legs.push({ span, thread, from: start + offset, to: start + offset + duration });
+  }
+  return legs;
 }
 
 /** @param {number} thread @param {Kind} kind @returns {Lane[]} */
@@ -200,6 +221,10 @@ function readLane(numbers, lane) {
     const count = lane.traced ? shape.counters.length + Number(shape.examined) : 2;
     lane.firstValues[i] = lane.values.length;
     for (let left = count; left; left--) lane.values.push(numbers.next());
+    if (!lane.hasLegs) continue;
+    const legs = numbers.next();
+    lane.values.push(legs);
+    for (let left = legs * LEG_NUMBERS; left; left--) lane.values.push(numbers.next());
   }
 }
 

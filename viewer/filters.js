@@ -13,7 +13,7 @@
  * @typedef {object} Filters
  * @property {TimeRange} [range]
  * @property {number} [thread]
- * @property {Item} [span] keeps its own thread alone, and sets the range
+ * @property {Item} [span] keeps its own time on its own threads, and sets the range
  * @property {SpanSet} [spans]
  * @property {string} [label]
  */
@@ -62,7 +62,8 @@ function chosenThread() {
 /** A span goes on when its thread is renamed. @param {number} thread @returns {boolean} */
 function keepsThread(thread) {
   const { threads } = timeline;
-  if (filters.span) return threads[thread].first === threads[filters.span.lane.thread].first;
+  if (filters.span)
+    return legsOf(filters.span).some((leg) => threads[leg.thread].first === threads[thread].first);
   return filters.thread === undefined || filters.thread === thread;
 }
 
@@ -83,19 +84,41 @@ function uniteStretches(a, b) {
   return united;
 }
 
+/** @param {Leg[]} legs @param {Map<number, number[]>} [byThread] to add them to
+ * @returns {Map<number, number[]>} the stretches that they cover, by the first entry of their thread */
+function stretchesOfLegs(legs, byThread = new Map()) {
+  /** @type {Map<number, number[]>} */
+  const added = new Map();
+  for (const { thread, from, to } of legs.sort((a, b) => a.from - b.from)) {
+    const { first } = timeline.threads[thread];
+    const own = added.get(first) ?? [];
+    added.set(first, own);
+    if (from < own[own.length - 1]) own[own.length - 1] = Math.max(own[own.length - 1], to);
+    else own.push(from, to);
+  }
+  for (const [first, own] of added)
+    byThread.set(first, uniteStretches(byThread.get(first) ?? [], own));
+  return byThread;
+}
+
 /** The stretches that a set's spans cover, by the first entry of their thread.
  * @param {SpanSet} spans @param {TimeRange} range which they must reach into
  * @returns {Map<number, number[]>} */
 function stretchesOfSpans(spans, { from, to }) {
   const byThread = new Map();
+  /** @type {Leg[]} */
+  const legs = [];
   for (const lane of lanes.filter(({ kind }) => kind === "spans")) {
     const own = [];
-    for (let i = lane.firstAt(from); i < lane.count && lane.starts[i] < to; i++)
-      if (spans.has(lane, i)) own.push(lane.starts[i], lane.end(i));
+    for (let i = lane.firstAt(from); i < lane.count && lane.starts[i] < to; i++) {
+      if (!spans.has(lane, i)) continue;
+      if (lane.hasLegs) for (const leg of legsOf({ lane, index: i })) legs.push(leg);
+      else own.push(lane.starts[i], lane.end(i));
+    }
     const { first } = timeline.threads[lane.thread];
     byThread.set(first, uniteStretches(byThread.get(first) ?? [], own));
   }
-  return byThread;
+  return stretchesOfLegs(legs, byThread);
 }
 
 /** Calls `visit` for each lane that the filters keep, with the range and the stretches of spans in
@@ -103,12 +126,13 @@ function stretchesOfSpans(spans, { from, to }) {
  * @param {(lane: Lane, stretches: number[], range: TimeRange) => void} visit @returns {void} */
 function visitKeptLanes(visit) {
   const range = filters.range ?? { from: 0, to: Infinity };
-  const ofSpans = filters.spans && stretchesOfSpans(filters.spans, range);
-  const otherwise = filters.span ? [range.from, range.to] : [0, Infinity];
+  const ofSpans = filters.span
+    ? stretchesOfLegs(legsOf(filters.span))
+    : filters.spans && stretchesOfSpans(filters.spans, range);
   for (const lane of lanes) {
-    if (!keepsThread(lane.thread) || (lane.unplaced && (filters.span || ofSpans))) continue;
+    if (!keepsThread(lane.thread) || (lane.unplaced && ofSpans)) continue;
     const { first } = timeline.threads[lane.thread];
-    visit(lane, ofSpans ? (ofSpans.get(first) ?? []) : otherwise, range);
+    visit(lane, ofSpans ? (ofSpans.get(first) ?? []) : [0, Infinity], range);
   }
 }
 

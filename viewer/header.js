@@ -11,6 +11,8 @@ function describeThinning({ kind, measure, seen, kept, threshold }) {
     waits: `waits of ${name}, ${weighted}`,
     states: `changes of state, ${longest}`,
     spans: `spans, ${longest}`,
+    flows: `spans that pass between threads, ${longest}`,
+    wakeups: `waits for other threads, ${longest}`,
     points: "tracepoint events, at random",
     calls: `system calls, ${longest}`,
   };

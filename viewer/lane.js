@@ -3,14 +3,15 @@
 "use strict";
 
 /**
- * @typedef {"samples" | "waits" | "states" | "spans" | "points" | "calls"} Kind
+ * @typedef {"samples" | "waits" | "states" | "spans" | "points" | "calls" | "wakeups"} Kind
  *
  * @typedef {object} LaneData
  * @property {Kind} kind
  * @property {number} thread
  * @property {number} count
  * @property {number} [level] for spans, the depth
- * @property {number} [state] of samples, waits and states
+ * @property {number} [state] of samples, waits and states; of wake-ups, their cause
+ * @property {boolean} [hasLegs] its spans were begun on its thread, and may have gone on to others
  * @property {number} [measure] of samples and waits
  * @property {boolean} [unplaced] its samples are of time that was spent at some moment before
  *   theirs, and so belong to no span
@@ -36,6 +37,7 @@ class Lane {
     this.measure = lane.measure ?? -1;
     this.unplaced = lane.unplaced ?? false;
     this.borrowsStacks = lane.borrowsStacks ?? false;
+    this.hasLegs = lane.hasLegs ?? false;
     this.leastWeight = lane.leastWeight ?? 0;
     this.sampled = kind === "samples" || kind === "waits";
     this.traced = kind === "spans" || kind === "points";
@@ -44,7 +46,7 @@ class Lane {
     this.durations = new Float64Array(count);
     /** A short wait weighs more than it lasts, since it stands for those that no tick saw. */
     this.weights = this.sampled ? new Float64Array(count) : this.durations;
-    /** A node of the call tree, a shape or a system call's name. */
+    /** A node of the call tree, a shape, a system call's name or the thread that ended a wait. */
     this.what = new Uint32Array(count);
     /** A sample's set of labels. */
     this.labels = new Uint32Array(this.sampled ? count : 0);

@@ -15,7 +15,8 @@
  * @property {number} height
  * @property {(brush: Brush) => void} paint
  * @property {(from: number, to: number) => string} describe what is in that short time
- * @property {Lane} [spans]
+ * @property {(from: number, to: number) => Item | undefined} [spanAt] the one that a click selects
+ * @property {Lane[]} [wakeups] whose arrows end in it
  */
 
 /** By state. The style sheet has a colour of each name. */
@@ -166,19 +167,32 @@ function itemRow(lane, title, height, colourOf, labelOf, describe) {
   };
 }
 
+/** @param {Brush} brush @param {number} shape @returns {string} */
+function spanColour(brush, shape) {
+  const rank = spanRanks.get(timeline.shapes[shape].name) ?? 0;
+  return `hsl(${[215, 28, 175, 330, 55, 255, 95, 5][rank % 8]} ${brush.colour("fill")})`;
+}
+
+/** @param {Item} span @returns {string} */
+function spanLabel(span) {
+  return `${shapeOf(span).name} ${textOf(span)}`;
+}
+
 /** @param {Lane} lane @returns {Row} */
 function spanRow(lane) {
-  /** @type {(brush: Brush, what: number) => string} */
-  const colourOf = (brush, what) => {
-    const rank = spanRanks.get(timeline.shapes[what].name) ?? 0;
-    return `hsl(${[215, 28, 175, 330, 55, 255, 95, 5][rank % 8]} ${brush.colour("fill")})`;
-  };
-  /** @type {(item: Item) => string} */
-  const labelOf = (item) => `${shapeOf(item).name} ${textOf(item)}`;
+  const title = lane.hasLegs ? "begun here" : "spans";
   return {
-    ...itemRow(lane, lane.level ? "" : "spans", 15, colourOf, labelOf, describeTraced),
-    spans: lane,
+    ...itemRow(lane, lane.level ? "" : title, 15, spanColour, spanLabel, describeTraced),
+    spanAt: (from, to) => mainItem([lane], from, to),
   };
+}
+
+/** @param {Lane[]} spans of one sort, by level @returns {Row[]} */
+function spanRows(spans) {
+  const rows = spans.slice(0, SPAN_ROWS_MAX).map(spanRow);
+  if (spans.length > SPAN_ROWS_MAX)
+    rows[SPAN_ROWS_MAX - 1].title = `and ${spans.length - SPAN_ROWS_MAX} deeper`;
+  return rows;
 }
 
 /** @param {Lane} lane @returns {Row} */
@@ -279,18 +293,18 @@ function lossRow(losses) {
 /** @param {number} thread 0 for the losses of no one thread @returns {Row[]} */
 function rowsOf(thread) {
   /** @type {Kind[]} */
-  const kinds = ["states", "samples", "waits", "spans", "points", "calls"];
-  const [states, samples, waits, spans, points, calls] = kinds.map((kind) =>
+  const kinds = ["states", "samples", "waits", "spans", "points", "calls", "wakeups"];
+  const [states, samples, waits, spans, points, calls, wakeups] = kinds.map((kind) =>
     lanesOf(thread, kind).filter((lane) => !lane.unplaced && (!lane.sampled || isMeasured(lane))),
   );
   const losses = timeline.losses.filter((loss) => loss.thread === thread);
-  const spanRows = spans.slice(0, SPAN_ROWS_MAX).map(spanRow);
-  if (spans.length > SPAN_ROWS_MAX)
-    spanRows[SPAN_ROWS_MAX - 1].title = `and ${spans.length - SPAN_ROWS_MAX} deeper`;
   return [
     ...(states.length ? [stateRow(states)] : []),
     ...(samples.length || waits.length ? [sampleRow(samples, waits, states.length ? 10 : 14)] : []),
-    ...spanRows,
+    ...(wakeups.length ? [wakeupRow(wakeups)] : []),
+    ...legRows(thread),
+    ...spanRows(spans.filter((lane) => !lane.hasLegs)),
+    ...spanRows(spans.filter((lane) => lane.hasLegs)),
     ...points.map((lane) =>
       itemRow(
         lane,

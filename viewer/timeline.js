@@ -66,7 +66,7 @@ function hoverTimeline(event) {
   const { track, row } = placeAt(event.offsetY);
   const { from, to } = timeNear(event);
   const inGutter = event.offsetX < GUTTER;
-  const onSpan = !inGutter && row?.spans && row.spans.heaviest(from, to) >= 0;
+  const onSpan = !inGutter && row?.spanAt?.(from, to);
   canvas.style.cursor = inGutter || onSpan ? "pointer" : "";
   if (inGutter) showDetail(track?.thread ? threadName(track.thread) : "");
   else
@@ -79,12 +79,12 @@ function hoverTimeline(event) {
 function clickTimeline(event) {
   const { track, row } = placeAt(event.offsetY);
   const { from, to } = timeNear(event);
-  const index = row?.spans?.heaviest(from, to) ?? -1;
+  const span = row?.spanAt?.(from, to);
   if (event.offsetX < GUTTER)
     setFilters({
       thread: track?.thread === filters.thread ? undefined : track?.thread || undefined,
     });
-  else if (row?.spans && index >= 0) selectSpan({ lane: row.spans, index });
+  else if (span) selectSpan(span);
   else setFilters({ range: undefined });
 }
 
@@ -152,6 +152,7 @@ function showLegend() {
     ["preempted", "preempted", switches || has("waits")],
     ["waiting", switches ? "waiting" : "sampled waiting", switches || has("waits")],
     ["call", "system call", has("calls")],
+    ["arrow", "waited for another thread", has("wakeups")],
     ["loss", "lost", timeline.losses.length > 0],
   ];
   for (const [colour, text] of entries.filter(([, , shown]) => shown)) {
@@ -168,7 +169,8 @@ function hasTimeline() {
 
 /** @returns {void} */
 function startTimeline() {
-  if (lanes.every((lane) => lane.unplaced) && !timeline.losses.length) return;
+  if (lanes.every((lane) => lane.unplaced) && !timeline.losses.length && !timeline.values.length)
+    return;
   element("timeline").hidden = false;
   element("thread-search").hidden = lanesOfThread.size < 2;
   element("thread-search").addEventListener("input", layOutTracks);

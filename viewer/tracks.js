@@ -7,6 +7,7 @@
  * @property {number} top below the axis
  * @property {number} height
  * @property {{row: Row, top: number}[]} rows
+ * @property {number} [pid] of the process whose values it shows
  * @property {string} [heading] in place of rows, above the threads of a process
  */
 
@@ -59,8 +60,8 @@ function tracksHeight() {
   return last ? last.top + last.height : 0;
 }
 
-/** @param {number} thread @param {Row[]} rows @returns {void} */
-function addTrack(thread, rows) {
+/** @param {number} thread @param {Row[]} rows @param {number} [pid] @returns {void} */
+function addTrack(thread, rows, pid) {
   if (!rows.length) return;
   let height = TRACK_PADDING;
   const placed = [];
@@ -69,7 +70,7 @@ function addTrack(thread, rows) {
     height += row.height + ROW_GAP;
   }
   height += TRACK_PADDING - ROW_GAP;
-  tracks.push({ thread, top: tracksHeight(), height, rows: placed });
+  tracks.push({ thread, top: tracksHeight(), height, rows: placed, pid });
 }
 
 /** @returns {void} */
@@ -77,6 +78,7 @@ function layOutTracks() {
   const groups = threadsByProcess();
   tracks.length = 0;
   addTrack(0, rowsOf(0));
+  const withValues = new Set(timeline.values.map(({ pid }) => pid));
   for (const [process, threads] of groups) {
     const rows = threads.map(rowsOf);
     if (groups.size > 1 && rows.some((each) => each.length)) {
@@ -84,8 +86,12 @@ function layOutTracks() {
       const heading = `${name} (process ${id})`;
       tracks.push({ thread: 0, top: tracksHeight(), height: HEADING_HEIGHT, rows: [], heading });
     }
+    const pid = timeline.processes[process].id;
+    if (threads.length && withValues.delete(pid)) addTrack(0, valueRows(pid), pid);
     threads.forEach((thread, i) => addTrack(thread, rows[i]));
   }
+  if (!control("thread-search").value.trim())
+    for (const pid of withValues) addTrack(0, valueRows(pid), pid);
   element("extent").style.height = `${AXIS_HEIGHT + tracksHeight()}px`;
   element("no-threads").hidden = tracks.length > 0;
   repaint();
@@ -137,7 +143,7 @@ function paintGutter({ context, colour, width }, track) {
   context.textAlign = "left";
   const { name, id } = track.thread
     ? timeline.threads[track.thread]
-    : { name: "any thread", id: "" };
+    : { name: track.pid === undefined ? "any thread" : "process", id: track.pid ?? "" };
   const apart = track.height >= 34;
   if (apart) context.fillText(String(id), 12 - GUTTER, 26);
   context.font = "600 12px system-ui, sans-serif";
@@ -174,7 +180,7 @@ function paintTrack(brush, track) {
 /** @param {Brush} brush @param {Track} track @returns {void} */
 function fadeExcluded({ context, colour, width, from, step }, track) {
   const range = view.dragged ?? filters.range ?? { from: -Infinity, to: Infinity };
-  const kept = view.dragged || keepsThread(track.thread);
+  const kept = view.dragged || track.pid !== undefined || keepsThread(track.thread);
   const [left, right] = [range.from, range.to].map((time) => clamp((time - from) / step, 0, width));
   context.fillStyle = colour("paper");
   // What other threads did meanwhile may be why this one waited, so it stays readable.
@@ -257,6 +263,8 @@ function paintTimeline() {
     if (track.heading) paintHeading(brush, track.heading);
     else paintTrack(brush, track);
   }
+  moveTo(AXIS_HEIGHT - scrollTop);
+  paintArrows(brush);
   moveTo(0);
   paintAxis(brush, height);
 }

@@ -13,6 +13,7 @@
 #define OWNPERF_TRACE_H
 
 #include <ownperf/counters.h>
+#include <ownperf/runtime.h>
 
 enum {
     OWNPERF_TRACE_NAME_MAX = 255,
@@ -38,6 +39,36 @@ enum {
  * counters moved. The handle must stay open until then. */
 #define OWNPERF_SPAN_COUNTERS(name, ...) \
     OWNPERF_COUNTED_SPAN_(OWNPERF_UNIQUE_, #__VA_ARGS__, name, __VA_ARGS__)
+
+/* A span that is named after the enclosing function. */
+#define OWNPERF_FUNCTION_SPAN() OWNPERF_FUNCTION_SPAN_(OWNPERF_UNIQUE_)
+
+/* The present value of a number, such as a queue's depth. Timelines draw a track for each name. */
+#define OWNPERF_VALUE(name, value) OWNPERF_VALUE_(name, value)
+
+/* A span that may pass from thread to thread of a process, such as a request. Its name and its `id`
+ * tell it from all others that are open. The ID is an integer or a pointer, and becomes the field
+ * "id". OWNPERF_SPAN_BEGIN(name, id, fields...) begins it on the calling thread. */
+#define OWNPERF_SPAN_BEGIN(name, ...) OWNPERF_SPAN_BEGIN_(#__VA_ARGS__, name, __VA_ARGS__)
+
+/* The calling thread hands the span over, and it is queued until a thread takes it over.
+ *
+ * `labels` is NULL, or a struct ownperf_labels that goes with the work. The first macro copies the
+ * thread's labels to it. The second gives them to the calling thread in place of its own, which
+ * come back when it hands that span over or ends it.
+ *
+ * Labels follow whether or not anything is traced. So these two, and OWNPERF_SPAN_END, always
+ * evaluate their arguments. Signals: safe only on a thread that has no labels. */
+#define OWNPERF_HAND_OVER(name, id, labels) OWNPERF_HAND_OVER_(name, id, labels)
+#define OWNPERF_TAKE_OVER(name, id, labels) OWNPERF_TAKE_OVER_(name, id, labels)
+
+#define OWNPERF_SPAN_END(name, id) OWNPERF_SPAN_END_(name, id)
+
+/* Labels on their way to another thread. It may be copied, and needs no setting up or freeing. */
+struct ownperf_labels {
+    uint32_t size;
+    char text[OWNPERF_LABEL_BYTES_MAX];
+};
 
 /* A field with a name of your choice. */
 #define OWNPERF_NAMED(name, value) ((void)"OWNPERF_NAMED(" #name, (value))

@@ -23,7 +23,13 @@ enum {
 
 enum {
     OWNPERF_INLINE_SPAN = 1,
-    OWNPERF_INLINE_COUNTED = 2
+    OWNPERF_INLINE_COUNTED = 2,
+    /* These four come with OWNPERF_INLINE_SPAN. The span's ID follows their fields, in 8 bytes. */
+    OWNPERF_INLINE_SPAN_BEGIN = 4,
+    OWNPERF_INLINE_HAND_OVER = 8,
+    OWNPERF_INLINE_TAKE_OVER = 16,
+    OWNPERF_INLINE_SPAN_END = 32,
+    OWNPERF_INLINE_VALUE = 64
 };
 
 /* What the library keeps for one use of a macro. */
@@ -278,6 +284,12 @@ OWNPERF_INLINE void ownperf_inline_span_end(const struct ownperf_inline_span *sp
         ownperf_inline_commit(&event);
     }
 }
+
+/* The thread starts or stops working for the span that has this name and ID. */
+OWNPERF_API void ownperf_inline_take_labels(const char *name, uint64_t id,
+                                            const struct ownperf_labels *given) OWNPERF_BOUND_EARLY;
+OWNPERF_API void ownperf_inline_give_labels(const char *name, uint64_t id,
+                                            struct ownperf_labels *copy) OWNPERF_BOUND_EARLY;
 
 struct ownperf_inline_counted_span {
     struct ownperf_inline_span span;

@@ -44,6 +44,12 @@
 #define OWNPERF_COUNTED_POINT_(text, name, ...) OWNPERF_POINT_(, __VA_ARGS__)
 #define OWNPERF_SPAN_(span, text, ...) OWNPERF_POINT_(, __VA_ARGS__)
 #define OWNPERF_COUNTED_SPAN_(span, text, name, ...) OWNPERF_POINT_(, __VA_ARGS__)
+#define OWNPERF_FUNCTION_SPAN_(span) OWNPERF_POINT_(, 0)
+#define OWNPERF_VALUE_(name, value) OWNPERF_POINT_(, name, value)
+#define OWNPERF_SPAN_BEGIN_(text, name, ...) OWNPERF_POINT_(, __VA_ARGS__)
+#define OWNPERF_HAND_OVER_(name, id, labels) OWNPERF_POINT_(, name, id, labels)
+#define OWNPERF_TAKE_OVER_(name, id, labels) OWNPERF_POINT_(, name, id, labels)
+#define OWNPERF_SPAN_END_(name, id) OWNPERF_POINT_(, name, id)
 
 #else
 
@@ -75,12 +81,14 @@ static __inline void ownperf_inline_unload_all(void)
 #define OWNPERF_KEPT_ used
 #endif
 
+#define OWNPERF_KEEP_FUNCTION_ (void)0
+#define OWNPERF_FUNCTION_ __func__
 #define OWNPERF_SITE_ ownperf_site_
 #define OWNPERF_DECLARE_SITE_ static struct ownperf_inline_site ownperf_site_
 #define OWNPERF_DESCRIBE_(name, text, types, flags) \
-    _Static_assert(sizeof name <= OWNPERF_TRACE_NAME_MAX + 1, "the name is too long"); \
+    _Static_assert(sizeof(name) <= OWNPERF_TRACE_NAME_MAX + 1, "the name is too long"); \
     static const struct ownperf_inline_about ownperf_about_ = \
-        {&ownperf_site_, "" name, __FILE__, text, types, __LINE__, flags}; \
+        {&ownperf_site_, name, __FILE__, text, types, __LINE__, flags}; \
     static const struct ownperf_inline_about *ownperf_entry_ \
         __attribute__((section("ownperf_sites"), OWNPERF_KEPT_)) = &ownperf_about_; \
     static void (*ownperf_load_)(void) \
@@ -141,13 +149,16 @@ template <class Tag> struct __attribute__((visibility("hidden"))) ownperf_inline
 template <class Tag> ownperf_inline_loader ownperf_inline_loaded<Tag>::loader
     __attribute__((init_priority(101))) = {Tag::about()};
 
+/* Inside about(), __func__ would be its own. The plus reads the constant without referring to it. */
+#define OWNPERF_KEEP_FUNCTION_ constexpr const char *ownperf_function_ = __func__
+#define OWNPERF_FUNCTION_ +ownperf_function_
 #define OWNPERF_SITE_ ownperf_inline_home<ownperf_tag_>::site
 #define OWNPERF_DECLARE_SITE_ struct ownperf_tag_ {}
 #define OWNPERF_DESCRIBE_(name, text, types, flags) \
-    static_assert(sizeof name <= OWNPERF_TRACE_NAME_MAX + 1, "the name is too long"); \
+    static_assert(sizeof(name) <= OWNPERF_TRACE_NAME_MAX + 1, "the name is too long"); \
     struct ownperf_about_ { \
         static ownperf_inline_about about() \
-        { return {&OWNPERF_SITE_, "" name, __FILE__, text, types, __LINE__, flags}; } \
+        { return {&OWNPERF_SITE_, name, __FILE__, text, types, __LINE__, flags}; } \
     }; \
     (void)&ownperf_inline_loaded<ownperf_about_>::loader
 
@@ -237,10 +248,10 @@ inline __attribute__((always_inline)) ownperf_inline_held<Field> ownperf_inline_
     } while (0)
 
 #define OWNPERF_POINT_(text, ...) \
-    OWNPERF_EMIT_(OWNPERF_FIRST_(__VA_ARGS__, ), text, 0, , 0U, 0, , , __VA_ARGS__)
+    OWNPERF_EMIT_("" OWNPERF_FIRST_(__VA_ARGS__, ), text, 0, , 0U, 0, , , __VA_ARGS__)
 
 #define OWNPERF_COUNTED_POINT_(text, name, ...) \
-    OWNPERF_EMIT_(name, text, OWNPERF_INLINE_COUNTED, \
+    OWNPERF_EMIT_("" name, text, OWNPERF_INLINE_COUNTED, \
         struct ownperf_counters *ownperf_counters_ = OWNPERF_FIRST_(__VA_ARGS__, ); \
         struct ownperf_inline_list ownperf_list_ = \
             ownperf_inline_list_of(ownperf_counters_, &OWNPERF_SITE_), \
@@ -254,16 +265,50 @@ inline __attribute__((always_inline)) ownperf_inline_held<Field> ownperf_inline_
 
 #define OWNPERF_SPAN_(span, text, ...) \
     struct ownperf_inline_span span __attribute__((cleanup(ownperf_inline_span_end))) = {NULL, 0}; \
-    OWNPERF_EMIT_(OWNPERF_FIRST_(__VA_ARGS__, ), text, OWNPERF_INLINE_SPAN, , 0U, 0, , \
+    OWNPERF_EMIT_("" OWNPERF_FIRST_(__VA_ARGS__, ), text, OWNPERF_INLINE_SPAN, , 0U, 0, , \
         OWNPERF_OPEN_(span), __VA_ARGS__)
 
 #define OWNPERF_COUNTED_SPAN_(counted, text, name, ...) \
     struct ownperf_inline_counted_span counted \
         __attribute__((cleanup(ownperf_inline_counted_span_end))); \
     counted.span.site = NULL; \
-    OWNPERF_EMIT_(name, text, OWNPERF_INLINE_SPAN | OWNPERF_INLINE_COUNTED, \
+    OWNPERF_EMIT_("" name, text, OWNPERF_INLINE_SPAN | OWNPERF_INLINE_COUNTED, \
         counted.counters = OWNPERF_FIRST_(__VA_ARGS__, ), 0U, 0, , OWNPERF_OPEN_(counted.span); \
         ownperf_inline_count(counted.counters, &counted.counts), __VA_ARGS__)
+
+#define OWNPERF_FUNCTION_SPAN_(span) \
+    struct ownperf_inline_span span __attribute__((cleanup(ownperf_inline_span_end))) = {NULL, 0}; \
+    do { \
+        OWNPERF_KEEP_FUNCTION_; \
+        OWNPERF_EMIT_(OWNPERF_FUNCTION_, "name", OWNPERF_INLINE_SPAN, , 0U, 0, , \
+            OWNPERF_OPEN_(span), 0); \
+    } while (0)
+
+#define OWNPERF_VALUE_(name, value) \
+    OWNPERF_EMIT_("" name, "name, value", OWNPERF_INLINE_VALUE, , 0U, 0, , , 0, (double)(value))
+
+/* An event of a span that has an ID. The first of the further arguments is the ID. */
+#define OWNPERF_STEP_(name, text, step, ...) \
+    OWNPERF_EMIT_("" name, text, OWNPERF_INLINE_SPAN | step, \
+        uint64_t ownperf_step_id_ = (uint64_t)(OWNPERF_FIRST_(__VA_ARGS__, )), 8U, 0, \
+        __builtin_memcpy(ownperf_event_.at, &ownperf_step_id_, 8), , __VA_ARGS__)
+
+#define OWNPERF_SPAN_BEGIN_(text, name, ...) \
+    OWNPERF_STEP_(name, text, OWNPERF_INLINE_SPAN_BEGIN, __VA_ARGS__)
+
+#define OWNPERF_PASS_(name, id, step, move_labels, labels) \
+    do { \
+        uint64_t ownperf_id_ = (uint64_t)(id); \
+        OWNPERF_STEP_(name, "id", step, ownperf_id_); \
+        move_labels(name, ownperf_id_, labels); \
+    } while (0)
+
+#define OWNPERF_HAND_OVER_(name, id, labels) \
+    OWNPERF_PASS_(name, id, OWNPERF_INLINE_HAND_OVER, ownperf_inline_give_labels, labels)
+#define OWNPERF_TAKE_OVER_(name, id, labels) \
+    OWNPERF_PASS_(name, id, OWNPERF_INLINE_TAKE_OVER, ownperf_inline_take_labels, labels)
+#define OWNPERF_SPAN_END_(name, id) \
+    OWNPERF_PASS_(name, id, OWNPERF_INLINE_SPAN_END, ownperf_inline_give_labels, NULL)
 
 #endif
 // NOLINTEND(bugprone-macro-parentheses)

@@ -57,19 +57,37 @@ static void add_value(struct moments *m, uint64_t value)
     m->squares += (double)value * (double)value;
 }
 
+static uint64_t weight_within(const struct measuring *m, uint32_t thread, uint64_t start,
+                              uint64_t duration)
+{
+    const struct running_sums *sums = &m->threads[thread];
+    return weight_before(sums, start + duration) - weight_before(sums, start);
+}
+
+static uint64_t weight_of_span(const struct measuring *m, const struct timed_span *span)
+{
+    if (!span->flow)
+        return weight_within(m, span->thread, span->start, span->duration);
+    uint64_t weight = 0;
+    for (size_t i = 0; i < span->flow->leg_count; i++) {
+        const struct flow_leg *leg = &span->flow->legs[i];
+        if (leg->kind == LEG_ON_THREAD)
+            weight += weight_within(m, leg->thread, leg->start, leg->duration);
+    }
+    return weight;
+}
+
 static int on_span(struct timeline_consumer *self, const struct timed_span *span)
 {
     struct measuring *m = (struct measuring *)self;
     struct span_cpu *cpu = &m->cpu[intern_number(span->name)];
-    const struct running_sums *sums = &m->threads[span->thread];
     if (!span->end)
         return 0;
     int counter = timeline_cpu_counter(span->end);
     cpu->spans++;
     cpu->counted_spans += counter >= 0;
     add_value(&cpu->counted, counter >= 0 ? traced_counter(span->end, counter) : 0);
-    add_value(&cpu->sampled,
-              weight_before(sums, span->start + span->duration) - weight_before(sums, span->start));
+    add_value(&cpu->sampled, weight_of_span(m, span));
     return 0;
 }
 

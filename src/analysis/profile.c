@@ -115,7 +115,11 @@ static int accept_general(struct ownperf_profile *p, const struct event *e)
     case EVENT_SWITCH:
     case EVENT_TICKS:
         return waits_accept(p, e);
+    case EVENT_INSTRUMENTED:
+        return traces_accept(p, e);
     case EVENT_LOCK_WAIT: /* whoever needs these plays the recording again */
+    case EVENT_VALUE:
+    case EVENT_WAKEUP:
         return 0;
     case EVENT_THROTTLING:
         return profile_keeps_time(p, e->time) ? throttled_add(&p->throttling, e) : 0;

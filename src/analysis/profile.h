@@ -218,10 +218,11 @@ static inline struct ownperf_profile profile_widened(const struct ownperf_profil
     return view;
 }
 
-/* Whether a span that is kept may have samples that are not. */
+/* Whether a span that is kept may be explained by samples that are not, such as another thread's.
+ */
 static inline bool profile_cuts_spans(const struct ownperf_profile *p)
 {
-    return p->traces.spans.count && (p->filter.from || p->filter.to || p->labels.filtered);
+    return p->traces.spans.count && p->filter.is_active;
 }
 
 /* Comparisons and Chrome's trace format leave waits out, unless the user names a measure. */

@@ -4,8 +4,6 @@
 #include "base/error.h"
 #include "base/scope.h"
 
-#define GOOD_PART 0.3
-
 /* Time by the function that slow_own_node() gives. Both tables are zero between uses. */
 struct function_times {
     double (*typical)[RUN_STATES]; /* of the group in hand */
@@ -61,7 +59,7 @@ bool slow_stands_out(const struct slow_span *span, uint64_t time,
                      const struct span_breakdown *typical, uint64_t usual)
 {
     double in_all = excess(span->breakdown.duration, typical, typical->duration);
-    return span->is_slow && excess(time, typical, usual) > GOOD_PART * in_all;
+    return span->is_slow && excess(time, typical, usual) > SLOW_GOOD_PART * in_all;
 }
 
 /* Name the function with the greatest excess, if that is above `least`. */
@@ -117,7 +115,7 @@ static const char *blame_part(const struct span_breakdown *typical, const struct
 
 static uint64_t time_blocked(const struct span_breakdown *breakdown)
 {
-    return breakdown->duration - breakdown->on_cpu - breakdown->preempted;
+    return breakdown_on_threads(breakdown) - breakdown->on_cpu - breakdown->preempted;
 }
 
 /* Set the cause's state, and return the excess in it. */
@@ -125,7 +123,7 @@ static double blame_state(const struct span_breakdown *typical, struct slow_span
 {
     const struct span_breakdown *own = &span->breakdown;
     if (own->source == SOURCE_NONE)
-        return excess(own->duration, typical, typical->duration);
+        return excess(own->duration - own->queued, typical, typical->duration - typical->queued);
     double more[RUN_STATES] = {
         [RUN_ON_CPU] = excess(own->on_cpu, typical, typical->on_cpu),
         [RUN_PREEMPTED] = excess(own->preempted, typical, typical->preempted),
@@ -145,7 +143,13 @@ static void explain_span(const struct slow_spans *slow, const struct span_breakd
                          struct function_times *times, struct slow_span *span)
 {
     struct span_cause *cause = &span->cause;
-    double least = GOOD_PART * blame_state(typical, span);
+    double in_state = blame_state(typical, span), least = SLOW_GOOD_PART * in_state;
+    double in_queues = excess(span->breakdown.queued, typical, typical->queued);
+    if (span->breakdown.queued && in_queues > in_state) {
+        double preempted = excess(span->breakdown.preempted, typical, typical->preempted);
+        *cause = (struct span_cause){RUN_BLOCKED, preempted > in_queues, .is_queued = true};
+        return;
+    }
     if (cause->state == RUN_PREEMPTED)
         return;
     /* Weights that are not time cannot be held against a time. */
@@ -174,20 +178,41 @@ static void explain_group(const struct slow_spans *slow, struct slow_group *g,
             times->typical[own_function(slow, part, &through)][part->state] = 0;
 }
 
-int slow_spans_explain(struct slow_spans *slow)
+static int function_times_init(struct function_times *times, const struct slow_spans *slow)
 {
     size_t functions = slow->profile->code.functions.count;
-    scoped(function_times_free) struct function_times times = {
-        calloc(functions, sizeof *times.typical), calloc(functions, sizeof *times.own)};
-    if (!times.typical || !times.own)
-        return fail_memory();
+    times->typical = calloc(functions, sizeof *times->typical);
+    times->own = calloc(functions, sizeof *times->own);
+    return times->typical && times->own ? 0 : fail_memory();
+}
+
+int slow_spans_explain(struct slow_spans *slow)
+{
+    scoped(function_times_free) struct function_times times = {0};
+    if (function_times_init(&times, slow))
+        return -ENOMEM;
     vec_each (g, &slow->groups)
         explain_group(slow, g, &times);
     return 0;
 }
 
+int slow_intervals_explain(struct slow_spans *slow, const struct span_list *intervals)
+{
+    scoped(function_times_free) struct function_times times = {0};
+    if (function_times_init(&times, slow))
+        return -ENOMEM;
+    vec_each (interval, intervals) {
+        explain_span(slow, &(struct span_breakdown){0}, &times, *interval);
+        if ((*interval)->cause.preempted_longer)
+            (*interval)->cause = (struct span_cause){RUN_PREEMPTED};
+    }
+    return 0;
+}
+
 static const char *state_words(const struct slow_span *span)
 {
+    if (span->cause.is_queued)
+        return "queued: waiting for a thread to take it over";
     switch (span->cause.state) {
     case RUN_UNKNOWN:
         return "not known";

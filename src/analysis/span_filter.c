@@ -53,9 +53,14 @@ static uint32_t thread_of(const struct ownperf_profile *p, const struct traced *
 
 bool span_filter_keeps_point(const struct ownperf_profile *p, const struct traced *e)
 {
-    return !p->filter.is_active ||
-           profile_keeps(p, &p->tasks.threads.at[threads_named_at(p, thread_of(p, e), e->time)],
-                         e->time);
+    if (!p->filter.is_active)
+        return true;
+    const struct profile_thread *thread =
+        &p->tasks.threads.at[threads_named_at(p, thread_of(p, e), e->time)];
+    /* A value is its process's, whichever thread set it. */
+    if (e->shape->phase == PHASE_VALUE)
+        return p->tasks.processes.at[thread->process].selected && profile_keeps_time(p, e->time);
+    return profile_keeps(p, thread, e->time);
 }
 
 bool span_filter_keeps(const struct ownperf_profile *p, const struct traced *e, uint64_t start,

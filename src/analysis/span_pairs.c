@@ -102,6 +102,8 @@ static int on_traced(struct trace_consumer *self, const struct traced *e)
         return open_span(t, e);
     if (e->shape->phase == PHASE_END)
         return close_span(t, e);
+    if (phase_is_of_flow(e->shape->phase))
+        return 0;
     return span_filter_keeps_point(t->profile, e) ? t->to->point(t->to, e) : 0;
 }
 

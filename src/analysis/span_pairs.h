@@ -1,5 +1,5 @@
 /* Playing the traced events that the filters keep. A span is recorded as two events, its beginning
- * and its end, which are paired here. */
+ * and its end, which are paired here. Flows are left to flows_play(), and values come as points. */
 #pragma once
 
 #include "analysis/profile.h"

@@ -5,6 +5,7 @@
 #include "analysis/span_pairs.h"
 #include "base/error.h"
 #include "base/scope.h"
+#include "events/lock.h"
 
 struct player {
     struct consumer consumer;
@@ -97,6 +98,63 @@ static int on_loss(struct player *t, const struct event *e)
     return t->to->loss(t->to, &loss);
 }
 
+/* Play as much of it as the filters keep, if they keep its end. */
+static int play_wakeup(struct player *t, struct timed_wakeup wakeup, uint64_t end)
+{
+    const struct ownperf_profile *p = t->profile;
+    if (!wakeup.thread || !profile_keeps(p, &p->tasks.threads.at[wakeup.thread], end))
+        return 0;
+    wakeup.duration = profile_clip(p, end - MIN(wakeup.duration, end), end);
+    wakeup.start = profile_elapsed(p, end) - wakeup.duration;
+    return t->to->wakeup(t->to, &wakeup);
+}
+
+/* 0 for a thread that is not known. */
+static uint32_t thread_now(const struct player *t, uint32_t tid)
+{
+    return tid ? map_get(&t->threads.by_tid, tid) : 0;
+}
+
+static int on_wakeup(struct player *t, const struct event *e)
+{
+    const struct event_wakeup *w = &e->wakeup;
+    struct timed_wakeup wakeup = {thread_now(t, w->tid), .cause = WAKE_INTERRUPT,
+                                  .duration = w->duration};
+    if (!w->by_interrupt) {
+        wakeup.cause = WAKE_THREAD;
+        wakeup.waker = thread_now(t, w->waker);
+    }
+    return play_wakeup(t, wakeup, e->time);
+}
+
+static int on_lock_wait(struct player *t, const struct event *e)
+{
+    const struct event_lock_wait *w = &e->lock_wait;
+    size_t stacks = t->profile->code.stacks.count;
+    struct timed_wakeup wakeup = {thread_now(t, w->tid), thread_now(t, w->holder), WAKE_SEMAPHORE,
+                                  .duration = w->duration};
+    if (w->kind != LOCK_SIGNAL) {
+        wakeup.cause = WAKE_LOCK;
+        wakeup.lock = w->name;
+        wakeup.stack = w->stack < stacks ? w->stack : 0;
+        wakeup.waker_stack = w->holder_stack < stacks ? w->holder_stack : 0;
+    }
+    /* With no duration it is a sum of waits that were only counted. */
+    return w->duration ? play_wakeup(t, wakeup, e->time - MIN(w->ended_ago, e->time)) : 0;
+}
+
+static int on_value(struct player *t, const struct event *e)
+{
+    const struct ownperf_profile *p = t->profile;
+    const struct event_value *v = &e->value;
+    struct timed_value value = {v->pid, v->name, v->unit, profile_elapsed(p, e->time),
+                                (double)v->amount};
+    uint32_t process = map_get(&p->tasks.process_by_pid, v->pid);
+    if ((process && !p->tasks.processes.at[process].selected) || !profile_keeps_time(p, e->time))
+        return 0;
+    return t->to->value(t->to, &value);
+}
+
 static int on_event(struct consumer *self, const struct event *e)
 {
     struct player *t = (struct player *)self;
@@ -109,6 +167,12 @@ static int on_event(struct consumer *self, const struct event *e)
         return t->to->state ? on_switch(t, e) : 0;
     case EVENT_LOST:
         return t->to->loss ? on_loss(t, e) : 0;
+    case EVENT_WAKEUP:
+        return t->to->wakeup ? on_wakeup(t, e) : 0;
+    case EVENT_LOCK_WAIT:
+        return t->to->wakeup ? on_lock_wait(t, e) : 0;
+    case EVENT_VALUE:
+        return t->to->value ? on_value(t, e) : 0;
     default:
         return 0;
     }
@@ -141,7 +205,8 @@ static int play_span(struct player *t, struct timed_span span,
         return 0;
     uint32_t thread = map_get(&t->profile->traces.thread_by_ids, map_pair(e->pid, e->tid));
     uint64_t middle = t->profile->begin + span.start + span.duration / 2;
-    span.thread = threads_named_at(t->profile, thread, middle);
+    span.thread =
+        span.flow ? span.flow->legs->thread : threads_named_at(t->profile, thread, middle);
     span.name = traces_name(t->profile, e->shape);
     return to(t->to, &span);
 }
@@ -150,7 +215,10 @@ static int on_point(struct span_consumer *self, const struct traced *e)
 {
     struct player *t = player_of(self);
     struct timed_span point = {.start = profile_elapsed(t->profile, e->time), .begin = e, .end = e};
-    return play_span(t, point, t->to->point);
+    if (e->shape->phase != PHASE_VALUE)
+        return play_span(t, point, t->to->point);
+    struct timed_value value = {e->pid, e->shape->name, UNIT_COUNT, point.start, traced_value(e)};
+    return t->to->value ? t->to->value(t->to, &value) : 0;
 }
 
 static int on_span(struct span_consumer *self, const struct traced *begin, const struct traced *end)
@@ -173,6 +241,27 @@ static int on_unfinished(struct span_consumer *self, const struct traced *begin,
     return surely_open ? play_span(t, span, t->to->span) : 0;
 }
 
+static int on_flow(void *context, const struct flow *flow)
+{
+    struct player *t = context;
+    const struct flow_leg *first = flow->legs, *last = &flow->legs[flow->leg_count - 1];
+    for (const struct flow_leg *leg = first; t->to->wakeup && leg < last; leg++) {
+        if (leg[1].kind == LEG_QUEUED)
+            continue;
+        struct timed_wakeup taken = {leg[1].thread, leg->thread, WAKE_QUEUE,
+                                     .duration = leg->kind == LEG_QUEUED ? leg->duration : 0};
+        int err = play_wakeup(t, taken, t->profile->begin + leg[1].start);
+        if (err)
+            return err;
+    }
+    struct timed_span span = {.start = first->start,
+                              .duration = last->start + last->duration - first->start,
+                              .begin = &flow->begin,
+                              .end = flow->end.shape ? &flow->end : NULL,
+                              .flow = flow};
+    return span.end || flow->is_surely_open ? play_span(t, span, t->to->span) : 0;
+}
+
 static int on_call(void *context, const struct profile_syscall *call)
 {
     struct player *t = context;
@@ -185,9 +274,11 @@ int timeline_play(const struct ownperf_profile *p, struct timeline_consumer *to)
 {
     scoped(player_free) struct player t = {
         {on_event}, {on_point, on_span, on_unfinished}, p, .to = to};
-    int err = to->sample || to->state || to->loss ? play_events(&t) : 0;
-    if (!err && (to->span || to->point))
+    int err = to->sample || to->state || to->loss || to->wakeup || to->value ? play_events(&t) : 0;
+    if (!err && (to->span || to->point || (to->value && p->traces.has_values)))
         err = span_pairs_play(p, &t.span_consumer);
+    if (!err && (to->span || to->wakeup))
+        err = flows_play(p, on_flow, &t);
     if (!err && to->call && p->syscalls.patterns)
         err = syscalls_play(p, on_call, &t);
     return err;

@@ -19,6 +19,34 @@ struct timed_span {
     uint64_t start, duration;
     /* `begin` is NULL if it was lost. `end` is NULL if the span outlasted the recording. */
     const struct traced *begin, *end;
+    const struct flow *flow; /* NULL unless it is one. `thread` is then the one that began it. */
+};
+
+enum wake_cause {
+    WAKE_THREAD, /* these two are the scheduler's word */
+    WAKE_INTERRUPT,
+    WAKE_LOCK, /* these two are the lock source's */
+    WAKE_SEMAPHORE,
+    WAKE_QUEUE, /* a flow waited, which `waker` had handed over and `thread` took over */
+    WAKE_CAUSES
+};
+
+/* A thread's wait, and who ended it. Of a lock, that is who held it for the longest meanwhile. */
+struct timed_wakeup {
+    uint32_t thread, waker; /* the second is 0 if it is no thread of the recording */
+    enum wake_cause cause;
+    uint64_t start, duration;
+    /* Only of a lock: its name, in any bytes, and where it was asked for and released, or 0. */
+    const char *lock;
+    uint32_t stack, waker_stack;
+};
+
+/* It holds until the next of its process and name. */
+struct timed_value {
+    uint32_t pid;
+    const char *name, *unit; /* any bytes */
+    uint64_t time;
+    double amount;
 };
 
 struct timed_call {
@@ -36,7 +64,7 @@ struct timed_loss {
 };
 
 /* Embed one in a consumer. Leave NULL what is not wanted. Each kind comes, for one thread, in the
- * order of its ends. */
+ * order of its ends. Flows, wake-ups and values come in no order. */
 struct timeline_consumer {
     int (*sample)(struct timeline_consumer *self, const struct timed_sample *sample);
     int (*state)(struct timeline_consumer *self, const struct timed_state *state);
@@ -44,6 +72,8 @@ struct timeline_consumer {
     int (*point)(struct timeline_consumer *self, const struct timed_span *point);
     int (*call)(struct timeline_consumer *self, const struct timed_call *call);
     int (*loss)(struct timeline_consumer *self, const struct timed_loss *loss);
+    int (*wakeup)(struct timeline_consumer *self, const struct timed_wakeup *wakeup);
+    int (*value)(struct timeline_consumer *self, const struct timed_value *value);
 };
 
 int timeline_play(const struct ownperf_profile *profile, struct timeline_consumer *consumer);

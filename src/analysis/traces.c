@@ -49,6 +49,10 @@ int traces_accept(struct ownperf_profile *p, const struct event *e)
         return on_thread(p, e);
     case EVENT_LOST:
         return on_loss(p, &e->lost);
+    case EVENT_INSTRUMENTED:
+        if (p->traces.instrumented)
+            return 0;
+        return profile_keep_text(p, &p->traces.instrumented, e->instrumented.path);
     case EVENT_SNAPSHOT:
         p->traces.snapshots++;
         return 0;
@@ -124,6 +128,8 @@ static int on_traced(struct trace_consumer *self, const struct traced *e)
 {
     struct adding *adding = (struct adding *)self;
     adding->profile->traces.events++;
+    if (phase_is_of_flow(e->shape->phase))
+        return flows_add(adding->profile, e);
     return adding->profile->filter.is_active ? 0 : add_event(adding, e);
 }
 
@@ -144,6 +150,14 @@ static int on_kept_unfinished(struct span_consumer *self, const struct traced *b
 {
     (void)surely_open;
     return on_kept_point(self, begin);
+}
+
+static int on_kept_flow(void *context, const struct flow *flow)
+{
+    struct adding *adding = context;
+    adding->profile->traces.kept += flow->leg_count - 1; /* the steps between its ends */
+    int err = add_event(adding, &flow->begin);
+    return !err && flow->end.shape ? add_event(adding, &flow->end) : err;
 }
 
 static uint64_t row_key(const char *name, bool is_span)
@@ -181,7 +195,7 @@ const char *traces_counter_name(const struct ownperf_profile *p, const struct sh
 static int find_row(struct adding *adding, const struct shape *shape)
 {
     struct traces *t = &adding->profile->traces;
-    __typeof__(t->points) *rows = shape->phase == PHASE_POINT ? &t->points : &t->spans;
+    __typeof__(t->points) *rows = phase_is_of_span(shape->phase) ? &t->spans : &t->points;
     struct trace_row row = {traces_name(adding->profile, shape)};
     int err = 0;
     uint64_t key = row_key(row.name, rows == &t->spans);
@@ -211,11 +225,11 @@ static int add_counter(struct trace_row *row, struct trace_counter more)
 static int add_tally(struct ownperf_profile *p, const struct shape *shape,
                      const struct shape_tally *tally)
 {
-    struct trace_row *row = row_at(&p->traces, shape->phase != PHASE_POINT, tally->row);
+    struct trace_row *row = row_at(&p->traces, phase_is_of_span(shape->phase), tally->row);
     uint64_t read = tally->count - tally->unread;
     int err = 0;
     p->traces.kept += tally->count;
-    row->count += shape->phase == PHASE_END ? 0 : tally->count;
+    row->count += shape->phase == PHASE_END || shape->phase == PHASE_FLOW_END ? 0 : tally->count;
     row->inexact += tally->inexact;
     row->unread += tally->unread;
     for (size_t i = 0; shape->phase == PHASE_END && read && i < shape->counter_count; i++) {
@@ -259,6 +273,7 @@ int traces_add_up(struct ownperf_profile *p, const struct ownperf_progress *prog
         {on_traced}, {on_kept_point, on_kept_span, on_kept_unfinished}, p, .tallies = tallies};
     int err = 0;
     vec_each (shape, &catalog->shapes) {
+        p->traces.has_values |= (*shape)->phase == PHASE_VALUE;
         err = err ?: keep_names(p, *shape);
         err = err ?: find_row(&adding, *shape);
     }
@@ -266,8 +281,12 @@ int traces_add_up(struct ownperf_profile *p, const struct ownperf_progress *prog
     /* The filters take or leave a span whole, so they need its ends joined. */
     if (!err && p->filter.is_active && p->traces.events)
         err = span_filter_prepare(p) ?: span_pairs_play(p, &adding.span_consumer);
+    err = err ?: flows_finish(p);
+    err = err ?: flows_play(p, on_kept_flow, &adding);
     vec_each (shape, &catalog->shapes)
         err = err ?: add_tally(p, *shape, &tallies[(*shape)->id - 1]);
+    if (!p->filter.is_active)
+        p->traces.kept = p->traces.events; /* with the steps that belong to no flow */
     if (!err)
         put_in_order(&p->traces, &adding.row_by_name);
     map_free(&adding.row_by_name);
@@ -289,4 +308,5 @@ void traces_free(struct traces *t)
     vec_free(&t->votes);
     vec_free(&t->threads);
     map_free(&t->thread_by_ids);
+    flows_free(&t->flows);
 }

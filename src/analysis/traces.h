@@ -1,7 +1,9 @@
-/* What a recording's traced events add up to. The events themselves stay in the recording. */
+/* What a recording's traced events add up to. The events themselves stay in the recording, but
+ * for the steps of flows. */
 #pragma once
 
 #include "analysis/durations.h"
+#include "analysis/flows.h"
 #include "analysis/losses.h"
 #include "base/progress.h"
 #include "events/tracepoint.h"
@@ -42,8 +44,10 @@ struct label_vote {
 };
 
 struct traces {
-    const char *patterns; /* NULL: nothing was traced */
+    const char *patterns;     /* NULL: nothing was traced */
+    const char *instrumented; /* the first file that was seen to have tracepoints, or NULL */
     bool flight_recorder;
+    bool has_values; /* some shape is of PHASE_VALUE */
     /* These four are of the whole recording, whatever the filters. */
     uint64_t events, lost, overwritten, snapshots;
     uint64_t kept;
@@ -56,6 +60,7 @@ struct traces {
     VEC(struct traced_thread) threads;   /* until the profile adopts them */
     VEC(struct label_vote) votes;        /* by thread, then by time */
     struct map thread_by_ids;            /* by process and thread ID */
+    struct flows flows;
 };
 
 /* Take one of the events of TOPIC_TRACING. */

@@ -74,6 +74,8 @@ struct module *frames_module(struct frames *f, const struct mapping *mapping, ui
     }
 
     struct module *m = origin->module;
+    if (!m->id && m->has_tracepoints)
+        EMIT(f->out, EVENT_INSTRUMENTED, .instrumented = {m->path});
     if (!m->id)
         m->id =
             frames_define_module(f, m->file.elf ? MODULE_ELF : MODULE_UNREAD, m->path, m->build_id);

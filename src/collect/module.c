@@ -78,6 +78,25 @@ static int read_rules(struct module *m, const struct providers *providers)
     return err;
 }
 
+/* C puts its tracepoints in a section. C++ cannot, but imports the function that loads them. */
+static bool has_tracepoints(const struct elf_file *file)
+{
+    GElf_Shdr header;
+    GElf_Sym symbol;
+    if (elf_file_section(file, "ownperf_sites", NULL))
+        return true;
+    Elf_Scn *section = elf_file_section(file, ".dynsym", &header);
+    Elf_Data *symbols = section ? elf_getdata(section, NULL) : NULL;
+    for (int i = 1; symbols && gelf_getsym(symbols, i, &symbol); i++) {
+        if (symbol.st_shndx != SHN_UNDEF)
+            continue;
+        const char *name = elf_strptr(file->elf, header.sh_link, symbol.st_name);
+        if (name && !strcmp(name, "ownperf_inline_load"))
+            return true;
+    }
+    return false;
+}
+
 static int read_file(struct module *m, const char *root, const struct providers *providers)
 {
     memcpy(m->build_id, m->file.build_id, sizeof m->build_id);
@@ -85,6 +104,7 @@ static int read_file(struct module *m, const char *root, const struct providers 
     int err = read_symbols(m, root);
     if (!err)
         err = read_rules(m, providers);
+    m->has_tracepoints = has_tracepoints(&m->file);
     elf_file_done_reading(&m->symbol_file);
     elf_file_done_reading(&m->file);
     return err;

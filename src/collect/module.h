@@ -28,6 +28,7 @@ struct module {
     void *table; /* that a frame provider has found in the file, or NULL */
     const struct provider_ops *table_provider;
     uint64_t entry;
+    bool has_tracepoints;
     size_t memory; /* roughly */
 };
 

@@ -177,6 +177,16 @@ KIND(18, EVENT_TRACEPOINT, "tracepoint", tracepoint, (ROLE_STANDS, .topic = TOPI
 KIND_SHARING(19, EVENT_TRACED_THREAD, "traced_thread", thread,
              (ROLE_PASSES, .topic = TOPIC_TRACING), (U32, pid), (U32, tid), (STRING, name))
 KIND_SHARING(21, EVENT_SNAPSHOT, "snapshot", none, (ROLE_PASSES, .topic = TOPIC_TRACING))
+/* A file of code that was sampled has tracepoints, whether or not they were recorded. */
+KIND(61, EVENT_INSTRUMENTED, "instrumented", instrumented, (ROLE_STANDS), (STRING, path))
+/* A quantity that timelines draw as a track. It holds until the next of its process and name. */
+KIND(62, EVENT_VALUE, "value", value, (ROLE_PASSES, .pid = AT(value.pid)),
+     (U32, pid), (STRING, name), (STRING, unit), (S64, amount)) /* the unit is as a measure's */
+/* The scheduler has woken a thread that had been blocked for `duration`. */
+KIND(63, EVENT_WAKEUP, "wakeup", wakeup,
+     (ROLE_PASSES, .tid = AT(wakeup.tid), .topic = TOPIC_WAITS),
+     (U32, tid), (U32, waker), /* 0: an interrupt, or a thread that is not recorded */
+     (U8, by_interrupt), (U64, duration))
 
 /* System calls: see syscall.h. */
 

@@ -40,6 +40,13 @@ static bool ends_with(struct shape *shape, int type)
 static bool fits_phase(struct shape *shape)
 {
     shape->own_count = shape->field_count;
+    if (shape->phase > PHASE_END) {
+        int most = shape->phase == PHASE_FLOW_BEGIN ? OWNPERF_TRACE_FIELDS_MAX + 1 : 1;
+        int last = shape->phase == PHASE_VALUE ? OWNPERF_INLINE_DOUBLE : OWNPERF_INLINE_U64;
+        return shape->phase < PHASES && !shape->counted && !shape->counter_count &&
+               shape->own_count && shape->own_count <= most &&
+               shape->types[shape->own_count - 1] == last;
+    }
     for (int i = 0; i < shape->counter_count; i++)
         if (!shape->counted || !ends_with(shape, OWNPERF_INLINE_U64))
             return false;
@@ -50,7 +57,7 @@ static bool fits_phase(struct shape *shape)
                !shape->own_count;
     if (shape->phase == PHASE_BEGIN && (shape->counted || !ends_with(shape, OWNPERF_INLINE_U32)))
         return false;
-    return shape->phase <= PHASE_END && shape->own_count <= OWNPERF_TRACE_FIELDS_MAX;
+    return shape->own_count <= OWNPERF_TRACE_FIELDS_MAX;
 }
 
 static bool parse(struct shape *shape, char *fields, char *counters)

@@ -15,7 +15,24 @@ enum phase {
     PHASE_POINT = 0, /* the program's; counters */
     PHASE_BEGIN = 1, /* the program's; u32 span */
     PHASE_END = 2,   /* u32 span, as at its beginning; u64 duration; counters */
+    /* The steps of a flow: a span that has an ID, and may pass from thread to thread. */
+    PHASE_FLOW_BEGIN = 3, /* the program's, of which the last is u64 id */
+    PHASE_HAND_OVER = 4,  /* u64 id, as have the next two */
+    PHASE_TAKE_OVER = 5,
+    PHASE_FLOW_END = 6,
+    PHASE_VALUE = 7, /* f64 value */
+    PHASES
 };
+
+static inline bool phase_is_of_flow(enum phase phase)
+{
+    return phase >= PHASE_FLOW_BEGIN && phase <= PHASE_FLOW_END;
+}
+
+static inline bool phase_is_of_span(enum phase phase)
+{
+    return phase != PHASE_POINT && phase != PHASE_VALUE;
+}
 
 enum {
     /* Counters are a u8 of flags and then a u64 each. */
@@ -98,6 +115,18 @@ static inline uint32_t traced_span(const struct traced *e)
 static inline uint64_t traced_duration(const struct traced *e)
 {
     return traced_load(e->fields + sizeof(uint32_t));
+}
+
+static inline uint64_t traced_flow_id(const struct traced *e)
+{
+    return traced_load(e->fields + e->size - sizeof(uint64_t));
+}
+
+static inline double traced_value(const struct traced *e)
+{
+    double value;
+    memcpy(&value, e->fields, sizeof value);
+    return value;
 }
 
 static inline uint64_t traced_counter(const struct traced *e, size_t index)

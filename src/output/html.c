@@ -9,8 +9,8 @@
 #include "output/html_spans.h"
 #include "output/summary.h"
 
-static const char *const kind_names[ITEM_KINDS] = {"samples", "waits",  "states",
-                                                   "spans",   "points", "calls"};
+static const char *const kind_names[ITEM_KINDS] = {"samples", "waits", "states", "spans",
+                                                   "points",  "calls", "flows",  "wakeups"};
 
 static void put_figure(struct json_writer *j, double value, const char *unit, const char *label,
                        bool worrying)
@@ -84,11 +84,13 @@ static void put_item(struct html_page *page, const struct html_items *h, enum it
         html_put_number(page, item->labels);
     }
     size_t values = item->borrows_stack ? BORROWED_STACK_VALUES : 0;
-    if (kind == ITEM_SPAN || kind == ITEM_POINT)
+    if (item_is_traced(kind))
         values = item_shape_counters(&h->shapes.at[item->what]) + h->shapes.at[item->what].examined;
+    if (kind == ITEM_FLOW)
+        values += 1 + LEG_VALUES * h->values.at[item->first_value + values];
     for (size_t i = 0; i < values; i++)
         html_put_number(page, h->values.at[item->first_value + i]);
-    if (kind == ITEM_SPAN || kind == ITEM_POINT || kind == ITEM_CALL) {
+    if (item_is_traced(kind) || kind == ITEM_CALL) {
         fputs_unlocked(h->text + item->text, page->blocks[BLOCK_TEXTS].out);
         fputc_unlocked('\n', page->blocks[BLOCK_TEXTS].out);
     }
@@ -104,7 +106,9 @@ static size_t put_lane(struct html_page *page, const struct html_items *h,
 
     struct json_writer *j = &page->description;
     json_open_object(j, NULL);
-    json_put_string(j, "kind", kind_names[list->kind]);
+    json_put_string(j, "kind", kind_names[list->kind == ITEM_FLOW ? ITEM_SPAN : list->kind]);
+    if (list->kind == ITEM_FLOW)
+        json_put_bool(j, "hasLegs", true);
     json_put_unsigned(j, "thread", first->thread);
     json_put_unsigned(j, "count", count);
     json_put_unsigned(j, "level", first->level);
@@ -209,6 +213,27 @@ static void put_losses(struct json_writer *j, const struct html_items *h)
     json_close(j);
 }
 
+static void put_tracks(struct json_writer *j, const struct html_items *h)
+{
+    json_open_array(j, "values");
+    vec_each (track, &h->tracks) {
+        json_open_object(j, NULL);
+        json_put_unsigned(j, "pid", track->pid);
+        json_put_string(j, "name", track->name);
+        json_put_string(j, "unit", track->unit);
+        json_open_array(j, "times");
+        vec_each (value, &track->values)
+            json_put_unsigned(j, NULL, value->time);
+        json_close(j);
+        json_open_array(j, "amounts");
+        vec_each (value, &track->values)
+            json_put_real(j, NULL, value->amount);
+        json_close(j);
+        json_close(j);
+    }
+    json_close(j);
+}
+
 static void put_thinning(struct json_writer *j, const struct html_items *h)
 {
     json_open_array(j, "thinned");
@@ -263,6 +288,7 @@ static void put_timeline(struct html_page *page, const struct html_items *h,
     put_call_names(j, h);
     put_labels(j, &p->labels);
     put_losses(j, h);
+    put_tracks(j, h);
     put_thinning(j, h);
     put_sources(j, p);
     json_close(j);

@@ -1,5 +1,7 @@
 #include "output/html_items.h"
 
+#include <math.h>
+
 #include "base/error.h"
 #include "base/memory_stream.h"
 #include "output/json_writer.h"
@@ -110,6 +112,20 @@ static int find_shape(struct html_items *h, struct item_shape shape, uint32_t *i
     return 0;
 }
 
+static int add_legs(struct html_items *h, const struct flow *flow)
+{
+    if (vec_reserve(&h->values, h->values.count + 1 + LEG_VALUES * flow->leg_count))
+        return fail_memory();
+    h->values.at[h->values.count++] = flow->leg_count;
+    for (const struct flow_leg *leg = flow->legs; leg < flow->legs + flow->leg_count; leg++) {
+        uint64_t values[LEG_VALUES] = {leg->kind, leg->thread, leg->start - flow->legs->start,
+                                       leg->duration};
+        memcpy(h->values.at + h->values.count, values, sizeof values);
+        h->values.count += LEG_VALUES;
+    }
+    return 0;
+}
+
 /* `breakdown_line` counts from 1, and is 0 for none. */
 static int add_traced(struct html_items *h, enum item_kind kind, const struct timed_span *span,
                       uint64_t breakdown_line)
@@ -130,6 +146,8 @@ static int add_traced(struct html_items *h, enum item_kind kind, const struct ti
             return fail_memory();
     if (breakdown_line && vec_push(&h->values, breakdown_line - 1))
         return fail_memory();
+    if (span->flow && (err = add_legs(h, span->flow)))
+        return err;
 
     if (span->begin && span->begin->shape->own_count) {
         item->text = ftello(h->text_out);
@@ -142,7 +160,8 @@ static int add_traced(struct html_items *h, enum item_kind kind, const struct ti
 static int on_span(struct timeline_consumer *self, const struct timed_span *span)
 {
     struct html_items *h = (struct html_items *)self;
-    return add_traced(h, ITEM_SPAN, span, map_get(h->breakdown_lines, h->spans_played++));
+    return add_traced(h, span->flow ? ITEM_FLOW : ITEM_SPAN, span,
+                      map_get(h->breakdown_lines, h->spans_played++));
 }
 
 static int on_point(struct timeline_consumer *self, const struct timed_span *point)
@@ -179,6 +198,60 @@ static int on_loss(struct timeline_consumer *self, const struct timed_loss *loss
     struct timed_loss kept = *loss;
     kept.cause = intern_printable(&h->strings, loss->cause);
     return kept.cause ? vec_push(&h->losses, kept) : fail_memory();
+}
+
+static int on_wakeup(struct timeline_consumer *self, const struct timed_wakeup *w)
+{
+    struct item *item,
+        wakeup = {w->start, w->duration, .thread = w->thread, .what = w->waker, .state = w->cause};
+    return w->waker ? add_item((struct html_items *)self, ITEM_WAKEUP, 0, wakeup, &item) : 0;
+}
+
+static int on_value(struct timeline_consumer *self, const struct timed_value *v)
+{
+    struct html_items *h = (struct html_items *)self;
+    const char *name = intern_printable(&h->strings, v->name);
+    const char *unit = intern_printable(&h->strings, v->unit);
+    if (!name || !unit)
+        return fail_memory();
+    if (!isfinite(v->amount))
+        return 0;
+    uint64_t key = map_pair(v->pid, intern_number(name));
+    if (!map_get(&h->track_by_name, key) &&
+        (vec_push(&h->tracks, (struct value_track){v->pid, name, unit}) ||
+         map_put(&h->track_by_name, key, h->tracks.count)))
+        return fail_memory();
+    struct value_track *track = &h->tracks.at[map_get(&h->track_by_name, key) - 1];
+    return vec_push(&track->values, (struct track_value){v->time, v->amount});
+}
+
+static int compare_times(const void *left, const void *right)
+{
+    return COMPARE(((const struct track_value *)left)->time,
+                   ((const struct track_value *)right)->time);
+}
+
+/* Put the values in order. If they are too many, keep the least, the greatest and the last of each
+ * run, so that no peak is lost and none seems to last. */
+static void finish_track(struct value_track *track)
+{
+    vec_sort(&track->values, compare_times);
+    if (track->values.count <= HTML_VALUES_MAX)
+        return;
+    struct track_value *values = track->values.at;
+    size_t run = 3 * track->values.count / HTML_VALUES_MAX + 1, kept = 0;
+    for (size_t first = 0; first < track->values.count; first += run) {
+        size_t end = first + run < track->values.count ? first + run : track->values.count;
+        size_t least = first, most = first;
+        for (size_t i = first; i < end; i++) {
+            least = values[i].amount < values[least].amount ? i : least;
+            most = values[i].amount > values[most].amount ? i : most;
+        }
+        for (size_t i = first; i < end; i++)
+            if (i == least || i == most || i == end - 1)
+                values[kept++] = values[i];
+    }
+    track->values.count = kept;
 }
 
 /* All that tells lanes apart, but for their level. */
@@ -228,7 +301,7 @@ int html_items_gather(const struct ownperf_profile *p, const struct map *breakdo
                       struct html_items *h)
 {
     *h = (struct html_items){
-        .consumer = {on_sample, on_state, on_span, on_point, on_call, on_loss},
+        .consumer = {on_sample, on_state, on_span, on_point, on_call, on_loss, on_wakeup, on_value},
         .paths = {p},
         .by_process = p->programs.are_several,
         .breakdown_lines = breakdown_lines,
@@ -245,6 +318,8 @@ int html_items_gather(const struct ownperf_profile *p, const struct map *breakdo
     vec_each (list, &h->lists)
         if ((err = sort_into_lanes(list)))
             return err;
+    vec_each (track, &h->tracks)
+        finish_track(track);
     return fflush(h->text_out) || ferror(h->text_out) ? fail_memory() : 0;
 }
 
@@ -260,6 +335,10 @@ void html_items_free(struct html_items *h)
     vec_free(&h->call_names);
     vec_free(&h->values);
     vec_free(&h->losses);
+    vec_each (track, &h->tracks)
+        vec_free(&track->values);
+    vec_free(&h->tracks);
+    map_free(&h->track_by_name);
     map_free(&h->shape_by_key);
     map_free(&h->call_by_name);
     intern_free(&h->strings);

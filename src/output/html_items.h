@@ -1,9 +1,11 @@
 /* All that the page's timeline shows, gathered from a profile and thinned to what a browser holds.
  *
- * item   a sample, a wait, a thread's state, a span, a tracepoint or a system call
+ * item   a sample, a wait, a thread's state, a span, a tracepoint, a system call, or a
+ *        wait that another thread ended
  * lane   items of one list, thread, state and level. No two in a lane overlap, so that the page
  *        can find those in a range of time by bisection.
- * shape  what spans or tracepoints of one sort have in common */
+ * shape  what spans or tracepoints of one sort have in common
+ * track  the values that one name had in one process */
 #pragma once
 
 #include "analysis/paths.h"
@@ -12,6 +14,8 @@
 enum {
     HTML_ITEMS_MAX = 2000000, /* in each list */
     HTML_LOSSES_MAX = 10000,
+    HTML_VALUES_MAX = 100000,  /* in each track, beyond which only extremes are kept */
+    LEG_VALUES = 4,            /* its kind, thread, start within the flow, and duration */
     BORROWED_STACK_VALUES = 2, /* when it was taken, and the node of the wait without it */
 };
 
@@ -22,6 +26,8 @@ enum item_kind {
     ITEM_SPAN,
     ITEM_POINT,
     ITEM_CALL,
+    ITEM_FLOW,   /* a span like any other, but for its legs */
+    ITEM_WAKEUP, /* its `what` is the waker, and its `state` an enum wake_cause */
     ITEM_KINDS
 };
 
@@ -57,6 +63,17 @@ struct item_shape {
     bool examined; /* the line of its breakdown follows its counters */
 };
 
+struct track_value {
+    uint64_t time;
+    double amount;
+};
+
+struct value_track {
+    uint32_t pid;
+    const char *name, *unit; /* they belong to `strings` */
+    VEC(struct track_value) values;
+};
+
 struct html_items {
     struct timeline_consumer consumer;
     struct paths paths;
@@ -67,13 +84,14 @@ struct html_items {
     VEC(uint64_t) values;
     VEC(struct timed_loss) losses; /* their causes belong to `strings` */
     uint64_t losses_seen;
+    VEC(struct value_track) tracks;
     char *text; /* strings, each with its NUL */
 
     /* Only for gathering: */
     const struct map *breakdown_lines;
     uint64_t spans_played;
     struct intern strings;
-    struct map shape_by_key, call_by_name;
+    struct map shape_by_key, call_by_name, track_by_name;
     FILE *text_out;
     size_t text_size;
 };
@@ -90,6 +108,11 @@ int item_compare_lanes(const struct item *a, const struct item *b);
 static inline bool item_is_sampled(enum item_kind kind)
 {
     return kind == ITEM_SAMPLE || kind == ITEM_WAIT;
+}
+
+static inline bool item_is_traced(enum item_kind kind)
+{
+    return kind == ITEM_SPAN || kind == ITEM_POINT || kind == ITEM_FLOW;
 }
 
 static inline size_t item_shape_counters(const struct item_shape *s)

@@ -4,6 +4,7 @@
 
 #include "base/error.h"
 #include "base/scope.h"
+#include "output/chain_text.h"
 #include "output/summary.h"
 
 enum {
@@ -16,6 +17,7 @@ enum figure {
     FIGURE_ON_CPU,
     FIGURE_OFF_CPU,
     FIGURE_PREEMPTED,
+    FIGURE_QUEUED,
     FIGURE_IN_CALLS,
     FIGURES
 };
@@ -67,6 +69,7 @@ static struct figure_value figure_of(const struct ownperf_profile *p,
         [FIGURE_OFF_CPU] = {"offCpu", b->duration - b->on_cpu, known, sampled, RUN_BLOCKED},
         [FIGURE_PREEMPTED] = {"preempted", b->preempted, breakdown_knows_preempted(p, b),
                               b->source != SOURCE_SWITCHES, RUN_PREEMPTED},
+        [FIGURE_QUEUED] = {"queued", b->queued, true, false, RUN_UNKNOWN},
         [FIGURE_IN_CALLS] = {"inCalls", b->in_calls, p->syscalls.patterns != NULL, false,
                              RUN_UNKNOWN},
     };
@@ -91,6 +94,8 @@ static void put_figures(struct json_writer *j, const struct ownperf_profile *p,
     const struct span_breakdown *b = span ? &span->breakdown : typical;
     for (int figure = 0; figure < FIGURES; figure++) {
         struct figure_value own = figure_of(p, b, figure), usual = figure_of(p, typical, figure);
+        if (figure == FIGURE_QUEUED && !own.sum && !usual.sum)
+            continue;
         json_open_object(j, own.key);
         if (own.is_known)
             json_put_unsigned(j, "time", mean(b, own.sum));
@@ -130,16 +135,33 @@ static void print_why(const void *span, FILE *out)
     slow_why_print(span, out);
 }
 
+struct chain_of {
+    const struct ownperf_profile *profile;
+    const struct slow_span *span;
+};
+
+static void print_chain(const void *context, FILE *out)
+{
+    const struct chain_of *chain = context;
+    chain_print(chain->profile, chain->span, 0, out);
+}
+
 static int write_span(const struct ownperf_profile *p, const struct slow_span *span,
                       const struct span_breakdown *typical, FILE *out)
 {
     scoped_free char *why = span->is_slow ? print_to_string(print_why, span) : NULL;
     if (span->is_slow && !why)
         return fail_memory();
+    scoped_free char *chain =
+        span->link ? print_to_string(print_chain, &(struct chain_of){p, span}) : NULL;
+    if (span->link && !chain)
+        return fail_memory();
     struct json_writer j;
     json_start(&j, out, 0);
     json_open_object(&j, NULL);
     json_put_string(&j, "why", why);
+    if (chain)
+        json_put_lines(&j, "chain", chain);
     put_figures(&j, p, span, typical);
     put_calls(&j, span, typical);
     json_close(&j);

@@ -1,4 +1,5 @@
 full_sources += files(
+  'chain_text.c',
   'cpuprofile.c',
   'diff_report.c',
   'diff_summary.c',

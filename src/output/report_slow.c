@@ -1,6 +1,7 @@
 /* The section that explains the slowest spans. analysis/slow.h defines its terms. */
 #include <inttypes.h>
 
+#include "output/chain_text.h"
 #include "output/report.h"
 
 enum {
@@ -13,6 +14,7 @@ enum {
     FRAMES_SHOWN = 7,
     PARTS_SHOWN = 4,
     STACKS_SHOWN = 3,
+    LEGS_SHOWN = 9,
 };
 
 static const char *const state_keys[RUN_STATES] = {
@@ -38,8 +40,8 @@ int report_find_slow(struct report *r)
 static bool same_cause(const struct slow_span *left, const struct slow_span *right)
 {
     const struct span_cause *a = &left->cause, *b = &right->cause;
-    return left->is_slow && a->state == b->state && a->call == b->call &&
-           a->function == b->function && a->span == b->span;
+    return left->is_slow && a->state == b->state && a->is_queued == b->is_queued &&
+           a->call == b->call && a->function == b->function && a->span == b->span;
 }
 
 /* How many slow spans share the cause of `first`. 0 unless that is the slowest of them. */
@@ -56,7 +58,7 @@ static size_t count_cause(const struct slow_group *g, const struct slow_span *fi
 
 static void put_cause(struct table *t, const struct span_cause *cause)
 {
-    table_string(t, state_keys[cause->state], "state");
+    table_string(t, cause->is_queued ? "queued" : state_keys[cause->state], "state");
     table_string(t, cause->call, "syscall");
     table_string(t, cause->function, "function");
     table_string(t, cause->through, "through");
@@ -135,6 +137,7 @@ static void put_breakdown(const struct report *r, struct table *t, const struct 
     put_mean(t, b, b->in_calls, "syscall_ns", "syscalls", p->syscalls.patterns, false);
     if (!t->json)
         return;
+    table_number(t, b->queued / (b->spans ?: 1), "queued_ns");
     put_parts(r, t, b, "counters", PART_COUNTER);
     table_flag(t, b->inexact_counters, "counters_inexact");
     put_parts(r, t, b, "syscalls", PART_CALL);
@@ -220,6 +223,78 @@ static void put_fields(struct json_writer *j, const struct traced *begin)
     json_close(j);
 }
 
+static void print_legs(const struct slow_spans *slow, const struct slow_span *span, FILE *out)
+{
+    fprintf(out, "%14sits way:", "");
+    for (size_t i = 0; i < span->legs.count && i < LEGS_SHOWN; i++) {
+        const struct flow_leg *leg = &span->legs.at[i];
+        const struct profile_thread *thread = &slow->profile->tasks.threads.at[leg->thread];
+        fputs(i ? ", " : " ", out);
+        if (leg->kind == LEG_QUEUED)
+            fputs("queued ", out);
+        else if (leg->kind == LEG_UNKNOWN)
+            fprintf(out, "left %s (%u) with no hand-over within ", thread->name, thread->tid);
+        else
+            fprintf(out, "%s (%u) ", thread->name, thread->tid);
+        print_duration(leg->duration, 0, out);
+    }
+    fputs(span->legs.count > LEGS_SHOWN ? ", ...\n" : "\n", out);
+}
+
+static void put_legs(const struct ownperf_profile *p, struct table *t, const struct slow_span *span)
+{
+    static const char *const kinds[] = {
+        [LEG_ON_THREAD] = "thread", [LEG_QUEUED] = "queue", [LEG_UNKNOWN] = "unknown"};
+    table_begin(t, "legs", NULL);
+    vec_each (leg, &span->legs) {
+        table_begin_row(t, NULL);
+        table_string(t, kinds[leg->kind], "place");
+        table_number(t, p->tasks.threads.at[leg->thread].tid, "tid");
+        table_number(t, leg->start, "start_ns");
+        table_number(t, leg->duration, "duration_ns");
+        table_end_row(t);
+    }
+    table_end(t);
+}
+
+static void put_waker(const struct ownperf_profile *p, struct table *t,
+                      const struct span_link *link)
+{
+    const struct profile_thread *thread = &p->tasks.threads.at[link->wait.waker];
+    if (!link->wait.waker) {
+        table_string(t, NULL, "by");
+        return;
+    }
+    table_begin_group(t, "by");
+    table_number(t, p->tasks.processes.at[thread->process].pid, "pid");
+    table_number(t, thread->tid, "tid");
+    table_string(t, thread->name, "name");
+    put_cause(t, &link->waker.cause);
+    table_string(t, link->released_in, "released_in");
+    table_end_group(t);
+}
+
+static void put_chain(const struct ownperf_profile *p, struct table *t,
+                      const struct slow_span *span)
+{
+    table_begin(t, "chain", NULL);
+    for (const struct span_link *link = span->link; link; link = link->waker.link) {
+        const struct span_wait *wait = &link->wait;
+        table_begin_row(t, NULL);
+        table_string(t, wake_cause_keys[wait->cause], "for");
+        table_number(t, p->tasks.threads.at[wait->thread].tid, "tid");
+        table_number(t, wait->start, "start_ns");
+        table_number(t, wait->duration, "duration_ns");
+        table_number(t, wait->count, "count");
+        table_number(t, wait->total, "total_ns");
+        table_string(t, link->function, "function");
+        table_string(t, wait->lock, "lock");
+        put_waker(p, t, link);
+        table_end_row(t);
+    }
+    table_end(t);
+}
+
 static void print_span(const struct slow_spans *slow, const struct slow_span *span, FILE *out)
 {
     const struct profile_thread *thread = &slow->profile->tasks.threads.at[span->thread];
@@ -237,7 +312,10 @@ static void print_span(const struct slow_spans *slow, const struct slow_span *sp
         fprintf(out, "%14swhy: ", "");
         slow_why_print(span, out);
         fputc('\n', out);
+        chain_print(slow->profile, span, 19, out);
     }
+    if (span->legs.count > 1 || span->breakdown.on_unknown_thread)
+        print_legs(slow, span, out);
     print_parts(slow, &span->breakdown, out);
 }
 
@@ -260,6 +338,10 @@ static void put_span(const struct report *r, struct table *t, const struct slow_
         table_string(t, NULL, "cause");
     }
     put_breakdown(r, t, &span->breakdown);
+    if (t->json) {
+        put_legs(p, t, span);
+        put_chain(p, t, span);
+    }
     if (table_end_row(t))
         print_span(&r->slow, span, t->out);
 }
@@ -274,6 +356,11 @@ static void put_spans(const struct report *r, struct table *t, const struct slow
     put_breakdown(r, t, &g->typical);
     if (table_end_row(t)) {
         fprintf(t->out, "typical: the mean of the %u nearest the median\n", g->typical.spans);
+        if (g->typical.queued) {
+            fprintf(t->out, "%14squeued: ", "");
+            print_duration(g->typical.queued / g->typical.spans, 0, t->out);
+            fputc('\n', t->out);
+        }
         print_parts(&r->slow, &g->typical, t->out);
     }
 
@@ -291,14 +378,17 @@ static void put_spans(const struct report *r, struct table *t, const struct slow
     table_end(t);
 }
 
-static void print_how_many_were_slow(const struct slow_group *g, FILE *out)
+static void print_how_many_were_slow(const struct slow_spans *slow, const struct slow_group *g,
+                                     FILE *out)
 {
-    uint64_t ended = g->row->durations->count;
+    uint64_t ended = slow->chooses_fields ? g->chosen_count : g->row->durations->count;
     if (g->slow_count)
         fprintf(out, "\n%s: %" PRIu64 " of %" PRIu64 " spans", g->row->name, g->slow_count, ended);
     else
         fprintf(out, "\n%s: none of %" PRIu64 " spans", g->row->name, ended);
-    if (g->row->count > ended)
+    if (slow->chooses_fields)
+        fputs(" with those fields", out);
+    else if (g->row->count > ended)
         fprintf(out, " (and %" PRIu64 " with no end)", g->row->count - ended);
     fputs(" took over twice the median", out);
     if (g->slow_count > g->slowest.best.count)
@@ -331,7 +421,7 @@ static void print_groups(const struct report *r, struct table *t)
     vec_each (g, &r->slow.groups) {
         if (is_brief(r) && !g->slow_count)
             continue;
-        print_how_many_were_slow(g, t->out);
+        print_how_many_were_slow(&r->slow, g, t->out);
         put_causes(t, g);
         if (!is_brief(r) || !any)
             put_spans(r, t, g);

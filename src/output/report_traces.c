@@ -7,6 +7,9 @@
 void summarize_traces(const struct ownperf_profile *p, FILE *out)
 {
     const struct traces *t = &p->traces;
+    if (!t->patterns && t->instrumented)
+        fprintf(out, "%s has tracepoints. `ownperf record --trace '*'` records them.\n",
+                basename(t->instrumented));
     if (!t->patterns)
         return;
     fprintf(out, "%" PRIu64 " traced events, %" PRIu64 " dropped.\n", t->events, t->lost);
@@ -16,6 +19,11 @@ void summarize_traces(const struct ownperf_profile *p, FILE *out)
         fprintf(out,
                 "The flight recorder overwrote %" PRIu64 " older events. Snapshots: %" PRIu64 ".\n",
                 t->overwritten, t->snapshots);
+    if (t->flows.unbegun)
+        fprintf(out,
+                "Spans left out because OWNPERF_SPAN_END had no beginning with its name and ID: "
+                "%" PRIu64 ".\n",
+                t->flows.unbegun);
     if (!t->events && !t->lost && t->sites.count)
         fprintf(out,
                 SUMMARY_WARNING

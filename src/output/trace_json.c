@@ -1,8 +1,11 @@
 /* Chrome's trace format, which Perfetto opens. It is written as the recording is read again, so
  * its size is no burden. */
+#include <inttypes.h>
+#include <math.h>
 #include <sys/param.h>
 
 #include "analysis/span_pairs.h"
+#include "analysis/timeline.h"
 #include "base/scope.h"
 #include "output/formats.h"
 #include "output/json_writer.h"
@@ -13,10 +16,12 @@
 struct trace_export {
     struct span_consumer span_consumer;
     struct consumer consumer;
+    struct timeline_consumer timeline_consumer;
     const struct ownperf_profile *profile;
     struct thread_replay threads; /* as of the event in hand */
     FILE *out;
     struct json_writer json;
+    uint64_t last_id; /* of flows and arrows */
 };
 
 /* Where and when an event is shown. The time is of the recording's clock. */
@@ -130,7 +135,111 @@ static int on_unfinished(struct span_consumer *self, const struct traced *begin,
 static int on_point(struct span_consumer *self, const struct traced *e)
 {
     struct trace_export *t = (struct trace_export *)self;
+    if (e->shape->phase == PHASE_VALUE)
+        return 0;
     return put_traced(t, "i", "tracepoint", e) ?: put_counter_tracks(t, e);
+}
+
+/* `time` counts from the profile's beginning. */
+static struct place place_on(const struct ownperf_profile *p, uint32_t index, uint64_t time)
+{
+    const struct profile_thread *thread = &p->tasks.threads.at[index];
+    return (struct place){p->tasks.processes.at[thread->process].pid, thread->tid, p->begin + time};
+}
+
+static void put_id(struct trace_export *t, const char *key)
+{
+    char id[24];
+    snprintf(id, sizeof id, "0x%" PRIx64, t->last_id);
+    json_put_string(&t->json, key, id);
+}
+
+/* Begin or end a slice on the track of the flow in hand. `fields` may be NULL. */
+static int put_flow_event(struct trace_export *t, const char *phase, const char *name,
+                          struct place place, const struct traced *fields)
+{
+    open_event(t, phase, "flow", place);
+    json_open_object(&t->json, "id2");
+    put_id(t, "local");
+    json_close(&t->json);
+    open_arguments(&t->json, name, NULL);
+    if (fields)
+        put_fields(&t->json, fields);
+    return close_event(t);
+}
+
+static int put_leg(struct trace_export *t, const struct flow_leg *leg)
+{
+    const struct profile_thread *thread = &t->profile->tasks.threads.at[leg->thread];
+    struct place place = place_on(t->profile, leg->thread, leg->start);
+    char name[64] = "queued";
+    if (leg->kind == LEG_UNKNOWN)
+        return 0;
+    if (leg->kind == LEG_ON_THREAD)
+        snprintf(name, sizeof name, "on %.32s (%u)", thread->name, thread->tid);
+    int err = put_flow_event(t, "b", name, place, NULL);
+    place.time += leg->duration;
+    return err ?: put_flow_event(t, "e", name, place, NULL);
+}
+
+/* A flow is a slice on a track of its process, with a slice inside it for each leg. */
+static int on_flow(void *context, const struct flow *flow)
+{
+    struct trace_export *t = context;
+    const char *name = flow->begin.shape->name;
+    if (!flow->end.shape && !flow->is_surely_open)
+        return put_traced(t, "i", "unfinished", &flow->begin);
+    t->last_id++;
+    int err = put_flow_event(t, "b", name, place_of(&flow->begin), &flow->begin);
+    for (size_t i = 0; !err && i < flow->leg_count; i++)
+        err = put_leg(t, &flow->legs[i]);
+    return err || !flow->end.shape ? err : put_flow_event(t, "e", name, place_of(&flow->end), NULL);
+}
+
+static struct trace_export *export_of(struct timeline_consumer *self)
+{
+    return (void *)((char *)self - offsetof(struct trace_export, timeline_consumer));
+}
+
+/* An arrow must join two slices, so each of its ends is one that takes no time. */
+static int put_arrow_end(struct trace_export *t, const struct timed_wakeup *w, bool is_head)
+{
+    static const char *const names[WAKE_CAUSES][2] = {
+        [WAKE_THREAD] = {"wakes", "woken"},
+        [WAKE_LOCK] = {"held the lock", "gets the lock"},
+        [WAKE_SEMAPHORE] = {"posts", "gets the semaphore"},
+        [WAKE_QUEUE] = {"hands over", "takes over"},
+    };
+    uint64_t time = !is_head && w->cause == WAKE_QUEUE ? w->start : w->start + w->duration;
+    open_event(t, "X", "wakeup", place_on(t->profile, is_head ? w->thread : w->waker, time));
+    put_id(t, "bind_id");
+    json_put_bool(&t->json, is_head ? "flow_in" : "flow_out", true);
+    open_arguments(&t->json, names[w->cause][is_head], &(uint64_t){0});
+    json_put_unsigned(&t->json, "waited_ns", w->duration);
+    if (w->lock)
+        json_put_string(&t->json, "lock", w->lock);
+    return close_event(t);
+}
+
+static int on_wakeup(struct timeline_consumer *self, const struct timed_wakeup *wakeup)
+{
+    struct trace_export *t = export_of(self);
+    if (!wakeup->waker || !profile_tasks_selects(&t->profile->tasks, wakeup->waker))
+        return 0;
+    t->last_id++;
+    return put_arrow_end(t, wakeup, false) ?: put_arrow_end(t, wakeup, true);
+}
+
+static int on_value(struct timeline_consumer *self, const struct timed_value *value)
+{
+    struct trace_export *t = export_of(self);
+    if (!isfinite(value->amount))
+        return 0;
+    open_event(t, "C", "value",
+               (struct place){value->pid, value->pid, t->profile->begin + value->time});
+    open_arguments(&t->json, value->name, NULL);
+    json_put_real(&t->json, strcmp(value->unit, UNIT_COUNT) ? value->unit : "value", value->amount);
+    return close_event(t);
 }
 
 /* NULL after the outermost. */
@@ -322,7 +431,12 @@ int export_trace_json(const struct ownperf_profile *profile, FILE *out)
     if (!summary)
         return fail_memory();
     struct ownperf_profile view = profile_view_of(profile, profile_plain_measure(profile));
-    struct trace_export t = {{on_point, on_span, on_unfinished}, {on_event}, &view, .out = out};
+    struct trace_export t = {{on_point, on_span, on_unfinished},
+                             {on_event},
+                             {.wakeup = on_wakeup, .value = on_value},
+                             &view,
+                             .out = out,
+                             .last_id = 1 /* which the processes' slices have */};
     json_start(&t.json, out, 0);
     json_open_object(&t.json, NULL);
     json_open_array(&t.json, "traceEvents");
@@ -332,6 +446,8 @@ int export_trace_json(const struct ownperf_profile *profile, FILE *out)
     err = err ?: reader_play(view.reader, &t.consumer, NULL);
     map_free(&t.threads.by_tid);
     err = err ?: span_pairs_play(&view, &t.span_consumer);
+    err = err ?: flows_play(&view, on_flow, &t);
+    err = err ?: timeline_play(&view, &t.timeline_consumer);
     err = err ?: syscalls_play(&view, put_syscall, &t);
     json_flush(&t.json);
     err = err ?: pt_decode_timeline(&view, out);

@@ -70,7 +70,16 @@ static void describe_class(FILE *out, int kind, size_t field_count)
 
 static bool describe_shape(FILE *out, const struct shape *shape)
 {
-    static const char *const suffixes[] = {"", [PHASE_BEGIN] = ":begin", [PHASE_END] = ":end"};
+    static const char *const suffixes[PHASES] = {
+        [PHASE_POINT] = "",
+        [PHASE_BEGIN] = ":begin",
+        [PHASE_END] = ":end",
+        [PHASE_FLOW_BEGIN] = ":span_begin",
+        [PHASE_HAND_OVER] = ":hand_over",
+        [PHASE_TAKE_OVER] = ":take_over",
+        [PHASE_FLOW_END] = ":span_end",
+        [PHASE_VALUE] = ":value",
+    };
     scoped_free char *name = text_printable(shape->name);
     if (!name)
         return false;

@@ -21,6 +21,7 @@
     X(group_time_source)       \
     X(title_source)            \
     X(switch_source)           \
+    X(wakeup_source)           \
     X(pressure_source)         \
     X(throttling_source)
 

@@ -154,6 +154,9 @@ static void define_traces(void)
     EVENT(0, LOST, .lost = {"full", 3, LOSS_OF_TRACED, MAIN, WORKER});
     EVENT(0, LOST, .lost = {"old", 3, LOSS_BY_OVERWRITING, MAIN, WORKER});
     EVENT(0, SNAPSHOT);
+    EVENT(0, INSTRUMENTED, .instrumented = {"/app"});
+    EVENT(0, VALUE, .value = {MAIN, "resident", UNIT_BYTES, 4096});
+    EVENT(0, WAKEUP, .wakeup = {WORKER, MAIN, false, MS});
 }
 
 static void traced(uint16_t id, uint32_t after)

@@ -3,8 +3,12 @@ chunk_sources = files('chunks.c', '../../src/agent/ring/chunks.c')
 executable('test-chunks', chunk_sources, include_directories: test_include, dependencies: threads)
 executable('fields-c', 'fields.c', kwargs: traced)
 shared_module('plugin-c', 'plugin.c', kwargs: traced)
+executable('flows-c', 'flows.c', kwargs: traced)
+executable('flows-untraced', 'flows.c', c_args: '-DOWNPERF_NO_TRACE', kwargs: traced)
+executable('wakes', 'wakes.c', kwargs: traced)
 if add_languages('cpp', native: false, required: not meson.is_cross_build())
   executable('fields-cpp', 'fields.cpp', kwargs: traced)
+  executable('flows-cpp', 'flows.cpp', kwargs: traced)
   shared_module('plugin-cpp', 'plugin.cpp', kwargs: traced)
 endif
 
@@ -23,4 +27,5 @@ if get_option('command')
   executable('test-arithmetic', 'arithmetic.c', include_directories: test_include,
              link_with: [full_internal, core_internal])
 endif
+executable('pipeline', '../../examples/pipeline.c', kwargs: traced)
 executable('example', '../../examples/trace.c', kwargs: traced)

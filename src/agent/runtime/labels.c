@@ -1,10 +1,12 @@
 /* Threads' labels. Only the thread itself writes to its slot. */
+#include <ownperf/trace.h>
 #include <pthread.h>
 #include <string.h>
 #include <sys/mman.h>
 #include <sys/queue.h>
 
 #include "agent/runtime/runtime.h"
+#include "agent/signal_safety.h"
 #include "base/error.h"
 #include "base/scope.h"
 #include "os/clock.h"
@@ -24,13 +26,21 @@ struct thread_labels {
     };
     size_t length;
     char text[OWNPERF_LABEL_BYTES_MAX];
+    struct ownperf_labels set_aside; /* its own, while it has those of a span */
 };
 
 static LIST_HEAD(labels_list, thread_labels) in_use, spare;
 static uint32_t slot_count;
 static pthread_key_t exit_key;
 static bool has_exit_key;
-static __thread struct thread_labels *self;
+static HANDLER_TLS struct thread_labels *self;
+
+/* The span whose labels the thread has in place of its own. */
+static HANDLER_TLS struct {
+    uint64_t id;
+    uint32_t name_hash; /* since the name may be in a library that is unloaded */
+    bool is_set;
+} borrowed_from;
 
 /* Ordering: the releases pair with the acquires in the collector's labels_at(). */
 static void move_present_to_past(struct label_slot *slot)
@@ -203,6 +213,85 @@ void ownperf_label_clear(void)
     thread->length = 0;
     if (thread->slot)
         publish(thread);
+}
+
+static uint32_t hash_name(const char *name)
+{
+    uint32_t hash = 0;
+    while (*name)
+        hash = 31 * hash + (unsigned char)*name++;
+    return hash;
+}
+
+static void copy_out(const struct thread_labels *thread, struct ownperf_labels *labels)
+{
+    labels->size = thread->length;
+    memcpy(labels->text, thread->text, thread->length);
+}
+
+/* A struct that no hand-over has filled counts as empty. */
+static size_t usable_size(const struct ownperf_labels *labels)
+{
+    size_t size = labels->size;
+    return size - 1 < sizeof labels->text && labels->text[size - 1] == '\n' ? size : 0;
+}
+
+static void replace(struct thread_labels *thread, const struct ownperf_labels *labels)
+{
+    size_t size = usable_size(labels);
+    if (size == thread->length && !memcmp(thread->text, labels->text, size))
+        return;
+    memcpy(thread->text, labels->text, thread->length = size);
+    if (thread->slot)
+        publish(thread);
+}
+
+/* Apart, so that a thread with no labels does not pay for their stack frames. */
+static __attribute__((noinline)) void borrow(const char *name, uint64_t id,
+                                             const struct ownperf_labels *labels)
+{
+    if (usable_size(labels) && !(self && self->slot)) {
+        /* There is nobody to tell of a failure, and the caller's errno is not ours to change. */
+        int saved_errno = errno;
+        begin_labels();
+        errno = saved_errno;
+    }
+    struct thread_labels *thread = self;
+    if (thread && !borrowed_from.is_set)
+        copy_out(thread, &thread->set_aside);
+    if (thread)
+        replace(thread, labels);
+    borrowed_from.id = id;
+    borrowed_from.name_hash = hash_name(name);
+    borrowed_from.is_set = true;
+}
+
+static __attribute__((noinline)) void give(struct thread_labels *thread, const char *name,
+                                           uint64_t id, struct ownperf_labels *copy)
+{
+    if (copy && thread)
+        copy_out(thread, copy);
+    if (!borrowed_from.is_set || borrowed_from.id != id ||
+        borrowed_from.name_hash != hash_name(name))
+        return;
+    borrowed_from.is_set = false;
+    if (thread)
+        replace(thread, &thread->set_aside);
+}
+
+void ownperf_inline_take_labels(const char *name, uint64_t id, const struct ownperf_labels *given)
+{
+    if (given)
+        borrow(name, id, given);
+}
+
+void ownperf_inline_give_labels(const char *name, uint64_t id, struct ownperf_labels *copy)
+{
+    struct thread_labels *thread = self;
+    if (copy)
+        copy->size = 0;
+    if ((copy && thread) || borrowed_from.is_set)
+        give(thread, name, id, copy);
 }
 
 void labels_snapshot(void)

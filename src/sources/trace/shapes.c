@@ -95,22 +95,47 @@ static uint32_t define(struct tracing *t, struct event *event, uint16_t empty)
     return t->out->error || shape->id > SHAPES_MAX ? 0 : shape->id;
 }
 
+/* Of the event that a site writes where it stands. */
+static enum phase first_phase(uint32_t flags)
+{
+    if (flags & OWNPERF_INLINE_SPAN_BEGIN)
+        return PHASE_FLOW_BEGIN;
+    if (flags & OWNPERF_INLINE_HAND_OVER)
+        return PHASE_HAND_OVER;
+    if (flags & OWNPERF_INLINE_TAKE_OVER)
+        return PHASE_TAKE_OVER;
+    if (flags & OWNPERF_INLINE_SPAN_END)
+        return PHASE_FLOW_END;
+    if (flags & OWNPERF_INLINE_VALUE)
+        return PHASE_VALUE;
+    return flags & OWNPERF_INLINE_SPAN ? PHASE_BEGIN : PHASE_POINT;
+}
+
+/* For the phases of flows and values. */
+static bool has_fields_of(enum phase phase, uint64_t types)
+{
+    return phase == PHASE_FLOW_BEGIN || types == (phase == PHASE_VALUE ? OWNPERF_INLINE_DOUBLE : 0);
+}
+
 static uint32_t describe(struct tracing *t, const struct traced_site *site, uint16_t tag,
                          uint16_t empty)
 {
     struct field_list list = {0};
     char fields[FIELD_LIST_TEXT_MAX], counters[sizeof t->session->counter_lists->names] = "";
-    enum phase phase = tag & OWNPERF_INLINE_END                   ? PHASE_END
-                       : site->record.flags & OWNPERF_INLINE_SPAN ? PHASE_BEGIN
-                                                                  : PHASE_POINT;
+    enum phase phase = tag & OWNPERF_INLINE_END ? PHASE_END : first_phase(site->record.flags);
     bool counted = site->record.flags & OWNPERF_INLINE_COUNTED && phase != PHASE_BEGIN;
 
     if (phase != PHASE_END && !field_list_add_arguments(&list, site->record.types, site->arguments))
         return 0;
-    if (phase != PHASE_POINT)
+    if (phase_is_of_flow(phase))
+        add_own_field(&list, OWNPERF_INLINE_U64, "id");
+    if (phase == PHASE_BEGIN || phase == PHASE_END)
         add_own_field(&list, OWNPERF_INLINE_U32, "span");
     if (phase == PHASE_END)
         add_own_field(&list, OWNPERF_INLINE_U64, "duration");
+    /* Only a program that has overwritten its sites gets here. */
+    if (phase > PHASE_END && (counted || !has_fields_of(phase, site->record.types)))
+        return 0;
     if (counted && !add_counters(t, &list, tag & UINT8_MAX, counters))
         return 0;
     field_list_spell(&list, fields);
