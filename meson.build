@@ -75,6 +75,12 @@ if get_option('command')
                 override_options: ['optimization=2', 'b_sanitize=none', 'b_lundef=true'],
                 install: true, install_dir: preload_dir, kwargs: hidden)
 
+  shared_module('ownperf-locks', locks_sources,
+                dependencies: [threads, cc.find_library('dl')],
+                link_args: ['-Wl,-z,now', '-Wl,-z,noseparate-code'],
+                override_options: ['optimization=2', 'b_sanitize=none', 'b_lundef=true'],
+                install: true, install_dir: preload_dir, kwargs: hidden)
+
   executable('ownperf-writer', writer_sources, dependencies: ownperf_dep, install: true,
              install_dir: preload_dir, install_rpath: '$ORIGIN/..:$ORIGIN',
              include_directories: private_include)

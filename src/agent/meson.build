@@ -15,4 +15,5 @@ if has_glibc
 endif
 if get_option('command')
   subdir('preload')
+  subdir('preload/locks')
 endif

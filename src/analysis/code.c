@@ -2,6 +2,7 @@
 
 #include <string.h>
 
+#include "agent/channel/extension.h"
 #include "base/error.h"
 
 /* Whether `number` is that of an entry in the table, other than the one for none. */
@@ -71,6 +72,23 @@ bool code_ends_in(const struct profile_code *code, uint32_t stack, const char *m
     return !symbol->module && strcmp(symbol->name, marker) == 0;
 }
 
+static const char *module_of_frame(const struct profile_code *code, uint32_t frame)
+{
+    return code->modules.at[code->symbols.at[code->frames.at[frame].symbol].module].name;
+}
+
+/* Where the library of --locks has passed a call on to libc, its frames are left out. So a wait has
+ * the stack that it would have without it, while the library's own work still shows. */
+static uint32_t skip_interposers(const struct profile_code *code, uint32_t parent, uint32_t frame)
+{
+    const char *ours = extension_file(EXTENSION_LOCKS);
+    if (strncmp(module_of_frame(code, frame), "libc.so", 7) != 0)
+        return parent;
+    while (parent && !strcmp(module_of_frame(code, code->stacks.at[parent].frame), ours))
+        parent = code->stacks.at[parent].parent;
+    return parent;
+}
+
 static int on_stack(struct profile_code *code, const struct event_stack *e)
 {
     uint32_t parent = e->parent;
@@ -83,6 +101,7 @@ static int on_stack(struct profile_code *code, const struct event_stack *e)
         uint32_t frame = id_list_at(&e->frames, i);
         if (!is_defined(&code->frames, frame))
             return -EBADMSG;
+        parent = skip_interposers(code, parent, frame);
         uint32_t index = code->stacks.count++;
         struct profile_stack *stack = &code->stacks.at[index];
         *stack = (struct profile_stack){parent, frame, .state = RUN_ON_CPU};

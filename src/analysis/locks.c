@@ -95,8 +95,10 @@ static int add_share(struct summing *s, uint32_t lock, enum lock_aspect aspect,
     struct map *map = &s->share_by_function[aspect];
     uint32_t hash = hash_functions(s->profile, share.stack);
     for (uint64_t place; (place = map_get(map, map_pair(lock, hash))); hash++) {
-        if (have_same_functions(s->profile, shares->at[place - 1].stack, share.stack)) {
-            shares->at[place - 1].weight += share.weight;
+        struct lock_share *known = &shares->at[place - 1];
+        if (known->state == share.state &&
+            have_same_functions(s->profile, known->stack, share.stack)) {
+            known->weight += share.weight;
             return 0;
         }
     }
@@ -201,6 +203,22 @@ static void arrange_holds(struct summing *s)
     }
 }
 
+/* Without the marker of a wait and the kernel's frames, which would split one call into many. */
+static uint32_t user_stack(const struct profile_code *code, const struct timed_sample *sample)
+{
+    if (sample->borrows_stack)
+        return 0;
+    uint32_t stack = sample->stack;
+    if (sample->state != RUN_ON_CPU)
+        stack = code->stacks.at[stack].parent;
+    for (; code->stacks.at[stack].parent; stack = code->stacks.at[stack].parent) {
+        uint32_t symbol = code->frames.at[code->stacks.at[stack].frame].symbol;
+        if (code->modules.at[code->symbols.at[symbol].module].kind != MODULE_KERNEL)
+            break;
+    }
+    return stack;
+}
+
 /* A sample on a CPU counts whole if its moment is in a hold, and a wait for its part that is. */
 static int add_activity(struct timeline_consumer *self, const struct timed_sample *sample)
 {
@@ -213,15 +231,15 @@ static int add_activity(struct timeline_consumer *self, const struct timed_sampl
     size_t after = count_leading(i, s->holds.count,
                                  holds[i].thread < thread ||
                                      (holds[i].thread == thread && holds[i].start <= end));
+    struct lock_share share = {user_stack(&s->profile->code, sample), .state = sample->state};
     int err = 0;
     while (!err && after-- && holds[after].thread == thread && holds[after].reach > start) {
         const struct hold *hold = &holds[after];
-        uint64_t weight = hold->end > end ? sample->weight : 0;
+        share.weight = hold->end > end ? sample->weight : 0;
         if (sample->duration)
-            weight = timeline_overlap(start, end, hold->start, hold->end);
-        if (weight)
-            err =
-                add_share(s, hold->lock, LOCK_ACTIVITY, (struct lock_share){sample->stack, weight});
+            share.weight = timeline_overlap(start, end, hold->start, hold->end);
+        if (share.weight)
+            err = add_share(s, hold->lock, LOCK_ACTIVITY, share);
     }
     return err;
 }

@@ -13,8 +13,9 @@ enum lock_aspect {
 
 /* Stacks of the same functions are added up, and shown as the first of them. */
 struct lock_share {
-    uint32_t stack;
+    uint32_t stack; /* 0 for a preempted holder, of which none is taken */
     uint64_t weight;
+    enum run_state state; /* of a holder in LOCK_ACTIVITY, and else RUN_UNKNOWN */
 };
 
 struct lock_summary {

@@ -22,6 +22,7 @@ static const char help[] =
     "  -e, --event EVENT      sample on this event instead, such as cycles or page-faults\n"
     "  -d, --duration TIME    end the recording after this long; the program runs on\n" TARGET_HELP
     "      --wall             also sample where threads wait, without waking them\n"
+    "      --locks            also record waits for locks, and who held them\n"
     "      --engine NAME      auto (default), perf, timer or paced\n"
     "      --stack-size SIZE  how much of the stack a sample copies, up to 64K\n"
     "      --threads LIST     sample only the threads with these names\n"
@@ -41,6 +42,7 @@ static const char help[] =
 enum {
     OPTION_ENGINE = 0x3000,
     OPTION_WALL,
+    OPTION_LOCKS,
     OPTION_STACK_SIZE,
     OPTION_THREADS,
     OPTION_CPUS,
@@ -148,6 +150,9 @@ static bool take_option(struct job *job, int option, char **argv)
         return take_directory(job);
     case 'e':
         job->options.event = optarg;
+        break;
+    case OPTION_LOCKS:
+        job->options.flags |= OWNPERF_RECORDING_LOCKS;
         break;
     case OPTION_WALL:
         job->options.flags |= OWNPERF_RECORDING_WALL;
@@ -284,6 +289,7 @@ static int run(struct service *service, int argc, char **argv)
         {"duration", required_argument, NULL, 'd'},
         TARGET_OPTIONS,
         {"engine", required_argument, NULL, OPTION_ENGINE},
+        {"locks", no_argument, NULL, OPTION_LOCKS},
         {"wall", no_argument, NULL, OPTION_WALL},
         {"stack-size", required_argument, NULL, OPTION_STACK_SIZE},
         {"threads", required_argument, NULL, OPTION_THREADS},

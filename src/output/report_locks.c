@@ -14,11 +14,20 @@ enum {
 static const char *const kind_names[LOCK_KINDS] = {"mutex", "rwlock", "semaphore"};
 
 static const struct {
+    const char *json, *text;
+} states[RUN_STATES] = {
+    [RUN_UNKNOWN] = {NULL, ""},
+    [RUN_ON_CPU] = {"on_cpu", "running in "},
+    [RUN_BLOCKED] = {"blocked", "blocked in "},
+    [RUN_PREEMPTED] = {"preempted", "waiting for a CPU"},
+};
+
+static const struct {
     const char *key, *heading;
 } aspects[LOCK_ASPECTS] = {
     [LOCK_WAITERS] = {"waiters", "waited for in"},
     [LOCK_HOLDERS] = {"holders", "held by"},
-    [LOCK_ACTIVITY] = {"activity", "holder was in"},
+    [LOCK_ACTIVITY] = {"activity", "holder was"},
 };
 
 /* The locking code of C++'s library, inlined or not, says nothing about the program. */
@@ -43,12 +52,6 @@ static void print_stack(const struct ownperf_profile *p, uint32_t stack, FILE *o
 {
     struct line_walk walk = {&p->code, stack};
     const struct profile_line *line = line_walk_next(&walk), *next = line_walk_next(&walk);
-    if (line && p->code.stacks.at[stack].state != RUN_ON_CPU && next &&
-        p->code.stacks.at[stack].state != RUN_UNKNOWN) {
-        fprintf(out, "%s ", name_of(p, line));
-        line = next;
-        next = line_walk_next(&walk);
-    }
     while (next && (is_library_wrapper(name_of(p, line)) ||
                     (is_in_libc(p, line->function) && is_in_libc(p, next->function)))) {
         line = next;
@@ -87,13 +90,13 @@ static void print_aspect(const struct ownperf_profile *p, const struct lock_summ
         size_t rank = share - lock->shares[aspect].at;
         if (rank == SHARES_SHOWN || (rank && percent < LEAST_PERCENT))
             break;
-        fprintf(out, "  %-14s%4.0f%%  ", heading, percent);
+        fprintf(out, "  %-14s%4.0f%%  %s", heading, percent, states[share->state].text);
         print_stack(p, share->stack, out);
         heading = "";
     }
     double unseen = percent_of(whole - sum_of_shares(lock, aspect), whole);
     if (unseen >= 25 && !p->waits.is_sampled && p->sampler.rate && p->sampler.is_clock)
-        fprintf(out, "  %-14s%4.0f%%  no sample: record with --wall to see where it was blocked\n",
+        fprintf(out, "  %-14s%4.0f%%  off the CPU or between samples: --wall shows waits\n",
                 heading, unseen);
 }
 
@@ -106,6 +109,8 @@ static void put_shares(const struct report *r, struct table *t, const struct loc
         struct line_walk walk = {&r->profile->code, share->stack};
         table_begin_row(t, NULL);
         table_number(t, share->weight, "time_ns");
+        if (aspect == LOCK_ACTIVITY)
+            table_string(t, states[share->state].json, "state");
         json_open_array(t->json, "stack");
         for (const struct profile_line *line; (line = line_walk_next(&walk));)
             json_put_string(t->json, NULL, name_of(r->profile, line));

@@ -17,6 +17,7 @@
     X(builtin_timer_source)    \
     X(syscall_source)          \
     X(pt_source)               \
+    X(lock_source)             \
     X(wall_source)             \
     X(group_time_source)       \
     X(title_source)            \

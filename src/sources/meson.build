@@ -1,6 +1,7 @@
 full_sources += files('attachment.c', 'perf_events.c', 'source_set.c', 'stack_holes.c', 'target.c')
 full_sources += files('extensions.c', 'titles.c', 'tracefs_mount.c')
 
+subdir('locks')
 subdir('perf')
 subdir('pt')
 subdir('scheduler')

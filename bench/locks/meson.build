@@ -1,0 +1,1 @@
+executable('lock-cost', 'lock_cost.c', dependencies: threads)

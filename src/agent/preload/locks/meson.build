@@ -1,0 +1,1 @@
+locks_sources = files('interposers.c', 'origins.c', 'waits.c')

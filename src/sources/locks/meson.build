@@ -1,0 +1,1 @@
+full_sources += files('blame.c', 'names.c', 'source.c', 'steps.c')
