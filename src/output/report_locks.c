@@ -6,7 +6,8 @@
 
 enum {
     LOCKS_EXPLAINED = 3,
-    SHARES_SHOWN = 3,
+    ROWS_SHOWN = 3,
+    ROWS_MAX = 256,
     FUNCTIONS_SHOWN = 4,
     LEAST_PERCENT = 2,
 };
@@ -47,22 +48,67 @@ static const char *name_of(const struct ownperf_profile *p, const struct profile
     return p->code.functions.at[line->function].name;
 }
 
+/* What the text shows of a share. Those that would look the same are added up. */
+struct row {
+    struct row_key {
+        enum run_state state;
+        uint32_t functions[FUNCTIONS_SHOWN]; /* innermost first, and then zeroes */
+        uint32_t is_cut;
+    } key;
+    uint64_t weight;
+};
+
 /* From the innermost function of interest outwards. Of libc, that is the one that was called. */
-static void print_stack(const struct ownperf_profile *p, uint32_t stack, FILE *out)
+static struct row_key key_of(const struct ownperf_profile *p, const struct lock_share *share)
 {
-    struct line_walk walk = {&p->code, stack};
+    struct row_key key = {share->state};
+    struct line_walk walk = {&p->code, share->stack};
     const struct profile_line *line = line_walk_next(&walk), *next = line_walk_next(&walk);
     while (next && (is_library_wrapper(name_of(p, line)) ||
                     (is_in_libc(p, line->function) && is_in_libc(p, next->function)))) {
         line = next;
         next = line_walk_next(&walk);
     }
-    for (int shown = 0; line && shown < FUNCTIONS_SHOWN; shown++) {
-        fprintf(out, "%s%s", shown ? " < " : "", name_of(p, line));
+    for (int i = 0; line && i < FUNCTIONS_SHOWN; i++) {
+        key.functions[i] = line->function;
         line = next;
         next = line_walk_next(&walk);
     }
-    fputs(line ? " < ...\n" : "\n", out);
+    key.is_cut = line != NULL;
+    return key;
+}
+
+static int heaviest_first(const void *left, const void *right)
+{
+    const struct row *a = left, *b = right;
+    return COMPARE(b->weight, a->weight) ?: memcmp(&a->key, &b->key, sizeof a->key);
+}
+
+/* Returns their number. The shares come heaviest first, so only light ones find no room. */
+static size_t make_rows(const struct ownperf_profile *p, const struct lock_summary *lock,
+                        enum lock_aspect aspect, struct row rows[ROWS_MAX])
+{
+    size_t count = 0;
+    vec_each (share, &lock->shares[aspect]) {
+        struct row_key key = key_of(p, share);
+        size_t i = 0;
+        while (i < count && memcmp(&rows[i].key, &key, sizeof key) != 0)
+            i++;
+        if (i < count)
+            rows[i].weight += share->weight;
+        else if (count < ROWS_MAX)
+            rows[count++] = (struct row){key, share->weight};
+    }
+    qsort(rows, count, sizeof *rows, heaviest_first);
+    return count;
+}
+
+static void print_key(const struct ownperf_profile *p, const struct row_key *key, FILE *out)
+{
+    fputs(states[key->state].text, out);
+    for (int i = 0; i < FUNCTIONS_SHOWN && key->functions[i]; i++)
+        fprintf(out, "%s%s", i ? " < " : "", p->code.functions.at[key->functions[i]].name);
+    fputs(key->is_cut ? " < ...\n" : "\n", out);
 }
 
 static uint64_t sum_of_shares(const struct lock_summary *lock, enum lock_aspect aspect)
@@ -85,13 +131,14 @@ static void print_aspect(const struct ownperf_profile *p, const struct lock_summ
 {
     const char *heading = aspects[aspect].heading;
     uint64_t whole = whole_of(lock, aspect);
-    vec_each (share, &lock->shares[aspect]) {
-        double percent = percent_of(share->weight, whole);
-        size_t rank = share - lock->shares[aspect].at;
-        if (rank == SHARES_SHOWN || (rank && percent < LEAST_PERCENT))
+    struct row rows[ROWS_MAX];
+    size_t count = make_rows(p, lock, aspect, rows);
+    for (size_t i = 0; i < count && i < ROWS_SHOWN; i++) {
+        double percent = percent_of(rows[i].weight, whole);
+        if (i && percent < LEAST_PERCENT)
             break;
-        fprintf(out, "  %-14s%4.0f%%  %s", heading, percent, states[share->state].text);
-        print_stack(p, share->stack, out);
+        fprintf(out, "  %-14s%4.0f%%  ", heading, percent);
+        print_key(p, &rows[i].key, out);
         heading = "";
     }
     double unseen = percent_of(whole - sum_of_shares(lock, aspect), whole);

@@ -2,12 +2,13 @@
 whom, how often, and that the blame adds up. blame.c has the arithmetic."""
 import gzip
 import json
+import subprocess
 from pathlib import Path
 
 import pytest
 from support import UNPRIVILEGED, run
 from support.composing import FIRST_FREE_MEASURE, MS, Composition
-from support.profiler import Profiler, perf_allowed
+from support.profiler import Profiler, perf_allowed, wait_until
 
 WAIT, BLAME = FIRST_FREE_MEASURE, FIRST_FREE_MEASURE + 1
 
@@ -126,8 +127,10 @@ def test_a_program_out_of_reach_is_not_shown_as_free_of_waits(profiler):
 
 
 def test_a_running_program_is_refused(profiler):
-    result = profiler("record", "--locks", "-d", "1ms", "-p", 1, status=None)
-    assert result.returncode and not Path("ownperf.data").exists()
+    with subprocess.Popen([*UNPRIVILEGED, "cat"], stdin=subprocess.PIPE) as program:
+        wait_until(lambda: Path(f"/proc/{program.pid}/comm").read_text() == "cat\n")
+        result = profiler("record", "--locks", "-d", "1ms", "-p", program.pid, status=None)
+    assert result.returncode and "only in a command that ownperf starts" in result.stderr
 
 
 def test_the_measures_reach_exports_and_comparisons(profiler, contend):

@@ -71,17 +71,21 @@ static void write_name(struct collector *c, const char *prefix, const char *symb
         *at = ' ';
 }
 
-/* A module's variables follow its code. */
-static bool name_by_variable(struct collector *c, const struct process *process, uint64_t address,
-                             char name[LOCK_NAME_MAX])
+/* The same as locate(), for a variable. A module's variables follow its code. */
+static const struct module *locate_variable(struct collector *c, const struct process *process,
+                                            uint64_t *address)
 {
     const struct mapping *below = NULL;
     vec_each (mapping, &process->code.mappings)
-        if (mapping->origin && mapping->start <= address)
+        if (mapping->origin && mapping->start <= *address)
             below = mapping;
-    const struct module *module = locate(c, below, &address);
-    if (!module || !is_in_segment(module, address))
-        return false;
+    const struct module *module = locate(c, below, address);
+    return module && is_in_segment(module, *address) ? module : NULL;
+}
+
+static void name_by_variable(struct collector *c, const struct module *module, uint64_t address,
+                             char name[LOCK_NAME_MAX])
+{
     uint64_t offset;
     const char *symbol = find_variable(&module->symbol_file, address, &offset)
                              ?: find_variable(&module->file, address, &offset);
@@ -89,7 +93,6 @@ static bool name_by_variable(struct collector *c, const struct process *process,
         write_name(c, "", symbol, offset, name);
     else
         write_name(c, "", basename(module->path), address, name);
-    return true;
 }
 
 static bool name_by_maker(struct collector *c, const struct process *process, uint64_t address,
@@ -107,10 +110,15 @@ static bool name_by_maker(struct collector *c, const struct process *process, ui
     return true;
 }
 
-void lock_name(struct collector *c, struct process *process, uint64_t address, uint64_t made_at,
+bool lock_name(struct collector *c, struct process *process, uint64_t address, uint64_t made_at,
                char name[LOCK_NAME_MAX])
 {
     frames_space(&c->frames, process);
-    if (!name_by_variable(c, process, address, name) && !name_by_maker(c, process, made_at, name))
+    uint64_t in_module = address;
+    const struct module *module = locate_variable(c, process, &in_module);
+    if (module)
+        name_by_variable(c, module, in_module, name);
+    else if (!name_by_maker(c, process, made_at, name))
         snprintf(name, LOCK_NAME_MAX, "0x%" PRIx64, address);
+    return !module || strncmp(basename(module->path), "libownperf", 10) != 0;
 }

@@ -166,7 +166,7 @@ static void on_wait_begins(struct lock_source *s, struct collector *c, struct lo
         output_failed(&c->out, vec_reserve(&t->stack, capture->stack.size + 1)))
         return;
     if (!*lock->name || (made_at && made_at != lock->made_at))
-        lock_name(c, process, address, made_at, lock->name);
+        lock->is_ours = !lock_name(c, process, address, made_at, lock->name);
     lock->made_at = made_at;
 
     struct waiting_place *place = &t->places[(flags >> LOCK_PLACE_SHIFT) % LOCK_PLACES];

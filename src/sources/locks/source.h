@@ -18,6 +18,7 @@ struct lock {
     uint64_t made_at; /* from which it has its name */
     enum lock_kind kind;
     char name[LOCK_NAME_MAX]; /* "" until the first wait */
+    bool is_ours;             /* and not the program's, so it is left out */
     struct blame blame;
 };
 

@@ -135,7 +135,8 @@ void lock_steps_run(struct lock_source *s)
         const struct lock_step *step = &s->steps.at[s->next_step];
         if (step->awaits_stack && out->time - step->time < STACK_DELAY_MAX)
             break;
-        output_failed(out, take_step(s, step));
+        if (!step->lock->is_ours)
+            output_failed(out, take_step(s, step));
     }
     if (s->next_step <= s->steps.count / 2)
         return;
