@@ -100,6 +100,7 @@ static bool map_segment(struct channel_folder *folder, struct channel_reader *re
     char name[16];
     file_name(reader, name);
     scoped_fd int fd = openat(folder->fd, name, O_RDWR | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC);
+    reader->error = fd < 0 && errno != ENOENT ? errno : 0;
     struct segment header;
     struct stat st;
     if (fd < 0 || pread(fd, &header, sizeof header, (off_t)reader->mapped) != sizeof header ||
@@ -111,8 +112,10 @@ static bool map_segment(struct channel_folder *folder, struct channel_reader *re
         return false;
     struct segment *segment =
         mmap(NULL, page + size, PROT_READ | PROT_WRITE, MAP_SHARED, fd, (off_t)reader->mapped);
-    if (segment == MAP_FAILED)
+    if (segment == MAP_FAILED) {
+        reader->error = errno;
         return false;
+    }
 
     reader->rings[reader->ring_count++] =
         (struct ring){&segment->control, (uint8_t *)segment + page, size};

@@ -18,6 +18,7 @@ struct channel_reader {
     uint64_t first_seen;
     uint64_t mapped; /* bytes of the file */
     uint32_t ring_count;
+    int error; /* why the next segment could not be opened or mapped at the last try, or 0 */
     struct segment *first, *last;
     struct ring rings[CHANNEL_RINGS_MAX];
 

@@ -53,6 +53,13 @@ static void advance_time(const struct writer_process *w, uint64_t time)
     out->time = MAX(out->time, MIN(time, clock_now()));
 }
 
+/* Only traced events can be later than the starter's last, however late we come to read that. */
+static void advance_to_present(const struct writer_process *w)
+{
+    if (!w->has_sent_end || *w->request.tracepoints)
+        advance_time(w, UINT64_MAX);
+}
+
 static int begin(struct writer_process *w, const struct event *event)
 {
     struct ownperf_recording *r = w->recording;
@@ -106,14 +113,16 @@ static int keep_run_state(struct tasks *tasks, const struct event *e)
 }
 
 /* No event reports a thread's end. One is dropped at the second review that misses it, by when
- * its last samples have come. */
+ * its last samples have come. Those of another PID namespace have IDs that the kernel does not
+ * know, and so stay until their process ends. */
 static void review_threads(struct tasks *tasks)
 {
     struct process *process;
     LIST_FOREACH (process, &tasks->processes, link)
         for (struct thread *thread = LIST_FIRST(&process->threads), *next; thread; thread = next) {
             next = LIST_NEXT(thread, link);
-            bool has_ended = tgkill((pid_t)process->pid, (pid_t)thread->tid, 0) && errno == ESRCH;
+            bool has_ended = process->pid < ID_LIMIT &&
+                             tgkill((pid_t)process->pid, (pid_t)thread->tid, 0) && errno == ESRCH;
             if (has_ended && thread->name_checked)
                 tasks_thread_exit(tasks, thread);
             else
@@ -139,6 +148,7 @@ static int accept_event(struct consumer *self, const struct event *event)
         return begin(w, event);
     if (event->kind == EVENT_END) {
         w->has_sent_end = w->has_hung_up = true;
+        advance_time(w, event->time);
         return 0;
     }
     struct event copy = *event;
@@ -316,7 +326,7 @@ static bool expects_more(const struct writer_process *w)
 static bool follow_members(struct writer_process *w, bool any_is_left)
 {
     w->control->starter_has_left = true;
-    advance_time(w, UINT64_MAX);
+    advance_to_present(w);
     if (!w->has_sent_end)
         report_sampling_end(w,
                             "sampling ended early, as at a crash, _exit(), exec or daemon(), and "
@@ -346,7 +356,8 @@ static uint64_t write_events(struct writer_process *w, uint32_t asked)
     bool is_asked = w->has_hung_up && asked != w->answered;
     if (is_asked)
         sources_poll(&r->sources, true);
-    uint64_t wait = sources_poll(&r->sources, false), now = clock_now();
+    uint64_t wait = *w->request.tracepoints ? sources_poll(&r->sources, false) : FLUSH_INTERVAL;
+    uint64_t now = clock_now();
     /* Only the starter can bring a piece's CPU times and waits up to its end. */
     if (w->has_hung_up) {
         rotation_check(&r->rotation);
@@ -462,8 +473,9 @@ static void finish(struct writer_process *w)
     struct ownperf_recording *r = w->recording;
     struct output *out = output_of(w);
     if (w->is_committed) {
-        sources_stop(&r->sources);
-        advance_time(w, UINT64_MAX);
+        if (*w->request.tracepoints)
+            sources_stop(&r->sources);
+        advance_to_present(w);
         EMIT(out, EVENT_END);
         output_flush(out);
     }

@@ -104,7 +104,7 @@ static void flood(void)
 }
 
 /* The other process runs this program too. It waits for the end of its input, emits from a new
- * thread, and ends. */
+ * thread or child, and ends. */
 static int other_input = -1;
 
 static struct ownperf_recording_options prepare_other(char *argv[5])
@@ -112,9 +112,11 @@ static struct ownperf_recording_options prepare_other(char *argv[5])
     int ends[2];
     CHECK(!pipe2(ends, O_CLOEXEC) && dup2(ends[0], STDIN_FILENO) == STDIN_FILENO);
     other_input = ends[1];
-    memcpy(argv, (char *[]){arguments[0], "close-output", "await-input", "thread", NULL},
+    char *last = strstr(value, "forks") ? "workers=1" : "thread";
+    memcpy(argv, (char *[]){arguments[0], "close-output", "await-input", last, NULL},
            5 * sizeof *argv);
-    struct ownperf_recording_options o = {sizeof o};
+    choose_engine();
+    struct ownperf_recording_options o = {sizeof o, .engine = engine};
     o.tracepoints = strstr(value, "traced") ? "*" : NULL;
     o.piece_duration = strstr(value, "pieces") ? 100000000 : 0;
     o.flags = strstr(value, "flight") ? OWNPERF_RECORDING_FLIGHT_RECORDER : 0;

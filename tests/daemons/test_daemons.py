@@ -4,12 +4,13 @@ import re
 import shutil
 import signal
 import subprocess
+import time
 from collections import Counter
 from pathlib import Path
 
 import pytest
 from support import IS_ROOT, UNPRIVILEGED
-from support.profiler import needs_root, wait_until
+from support.profiler import needs_root, wait_until, writers
 from support.traces import Trace
 
 
@@ -33,18 +34,6 @@ def assert_whole(tool, words):
     assert report["complete"] and report["lost"] == 0
     assert Counter(Trace().numbers("step", "place")) == events_of(words)
     return report
-
-
-def writers():
-    """Those that write in this test's directory."""
-    def writes_here(process):
-        try:
-            return (process / "comm").read_text() == "ownperf-writer\n" and any(
-                fd.resolve() == Path.cwd() / "ownperf.data" for fd in (process / "fd").iterdir())
-        except OSError:
-            return False
-
-    return [process for process in Path("/proc").glob("[0-9]*") if writes_here(process)]
 
 
 LIVES = [case(words) for words in [
@@ -117,6 +106,12 @@ def test_a_recording_of_another_process_outlasts_a_change_of_user(steps, tool, b
     if kind == "traced":
         places = Counter(Trace().numbers("step", "place"))
         assert (places[1], places[2]) == (10, 20)
+
+
+@needs_root
+def test_the_timer_engine_tells_of_processes_that_it_cannot_read_as_another_user(steps, tool):
+    assert "stop: ok" in steps("spawn=timer,forks setuid release stop")
+    assert "could not open the memory that some processes share" in tool("report").stdout
 
 
 def test_a_signal_asks_the_writer_for_a_snapshot_of_a_command(steps, tool):
@@ -217,6 +212,24 @@ def test_the_writer_holds_nothing_of_the_programs(program, tool, traced):
         assert not tool.report()["complete"]
     wait_until(lambda: not writer.exists() or "zombie" in (writer / "status").read_text())
     assert_whole(tool, "daemon close-output await-input")
+
+
+def test_without_tracepoints_the_writer_does_not_poll_for_them(program, scratch):
+    def sleeps():
+        status = (writer / "status").read_text()
+        return int(re.search(r"\nvoluntary_ctxt_switches:\s*(\d+)", status)[1])
+
+    # The step `spawn` takes over the standard input, so a signal ends the wait.
+    with subprocess.Popen([program, "spawn", "await-input"]) as process:
+        try:
+            wait_until(writers)
+            [writer] = writers()
+            began, before = time.monotonic(), sleeps()
+            time.sleep(1)
+            assert sleeps() - before < 120 * (time.monotonic() - began)  # polling makes over 200
+        finally:
+            process.kill()
+    wait_until(lambda: not writers())
 
 
 @pytest.mark.parametrize("kind", ["plain", "subreaper", "init"])

@@ -1,5 +1,5 @@
 /* Usage: in-pieces COMMAND...    Records it through the API, and so through the writer process, in
- * pieces of 100 ms. With WALL set, it records waits too. */
+ * pieces of 100 ms. With WALL set, it records waits too, and with TIMER it uses that engine. */
 #include <ownperf/recording.h>
 #include <poll.h>
 #include <sys/wait.h>
@@ -15,6 +15,8 @@ int main(int argc, char **argv)
     CHECK(argc > 1);
     if (getenv("WALL"))
         options.flags = OWNPERF_RECORDING_WALL;
+    if (getenv("TIMER"))
+        options.engine = OWNPERF_ENGINE_TIMER;
     if (ownperf_recording_spawn("ownperf.data", argv + 1, &options, &pid, &recording))
         FAIL("%s", ownperf_error());
     CHECK_EQ(poll(&(struct pollfd){ownperf_recording_fd(recording), POLLIN}, 1, -1), 1);

@@ -2,13 +2,14 @@
 import json
 import os
 import signal
+import time
 from collections import Counter
 from pathlib import Path
 
 import pytest
 from support import IS_ROOT, run
 from support.composing import MS, Composition
-from support.profiler import processes_in, threads_in, wait_until
+from support.profiler import processes_in, threads_in, wait_until, writers
 from support.serving import children
 from support.syscalls import WITH_TRACEFS
 from support.traces import Trace
@@ -263,6 +264,51 @@ def test_the_writer_process_gives_each_piece_its_part_of_a_wait(built, scratch, 
     wait_until(lambda: len(pieces()) > 3 and has_whole_wait(pieces()[-2]))
     running.process.stdin.close()
     assert running.process.wait() == 0
+
+
+def has_threads_of_ours(pid):
+    try:
+        return any(name.read_text().startswith("ownperf-")
+                   for name in Path(f"/proc/{pid}/task").glob("*/comm"))
+    except OSError:  # one has just ended
+        return True
+
+
+def test_a_late_writer_process_does_not_lengthen_the_recording(built, scratch, start, report):
+    began = time.monotonic()
+    running = start(built / "tests/serve/in-pieces", "cat")
+    wait_until(pieces)
+    [writer] = [int(process.name) for process in writers()]
+    pause(writer)
+    try:
+        running.process.stdin.close()
+        wait_until(lambda: not has_threads_of_ours(running.process.pid))
+        longest = time.monotonic() - began
+        time.sleep(0.3)
+    finally:
+        os.kill(writer, signal.SIGCONT)
+    assert running.process.wait() == 0
+    assert report("ownperf.data")["elapsed_seconds"] <= longest
+
+
+# The rest is longer than the writer process takes to forget a thread that it cannot find.
+WORKS_AGAIN_AFTER_A_REST = """
+import time
+def work(seconds):
+    end = time.thread_time() + seconds
+    while time.thread_time() < end:
+        sum(range(1000))
+work(0.03)
+time.sleep(4.5)
+work(0.4)
+"""
+
+
+@pytest.mark.skipif(not IS_ROOT, reason="needs root")
+def test_late_pieces_have_the_samples_of_another_pid_namespace(built, scratch, report):
+    run("env", "TIMER=1", built / "tests/serve/in-pieces", "unshare", "--pid", "--fork",
+        "/usr/bin/python3", "-c", WORKS_AGAIN_AFTER_A_REST)
+    assert report("ownperf.data")["weight"] > 0.35e9
 
 
 LEAVES_AN_ORPHAN = """

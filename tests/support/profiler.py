@@ -134,3 +134,15 @@ def compile_awkward():
     for old, new in zip(("sixty", "thirty", "ten"), AWKWARD):
         run("objcopy", "--redefine-sym", f"{old}={new}", program)
     return program
+
+
+def writers():
+    """The writer processes that write in this test's directory."""
+    def writes_here(process):
+        try:
+            return (process / "comm").read_text() == "ownperf-writer\n" and any(
+                fd.resolve() == Path.cwd() / "ownperf.data" for fd in (process / "fd").iterdir())
+        except OSError:
+            return False
+
+    return [process for process in Path("/proc").glob("[0-9]*") if writes_here(process)]

@@ -24,6 +24,7 @@ struct preloaded_source {
     enum unsampled command_unsampled; /* the reason, if the command will not give it itself */
     struct channel_pool pool;
     uint32_t failures_seen;
+    bool has_reported_unread;
     uint64_t next_tracer_search;
     uint64_t rounds;    /* of looking for processes that have died */
     VEC(uint32_t) dead; /* those that the last one found */
@@ -84,6 +85,23 @@ static void report_failures(struct preloaded_source *s, struct collector *c)
         if (failure->number != s->failures_seen + 1)
             break;
         report_failure(c, failure);
+    }
+}
+
+/* Once it is too late to try again. A recorder that has changed its user can open no channel. */
+static void report_unread(struct preloaded_source *s, struct collector *c)
+{
+    vec_each (entry, &s->timer.folder.readers) {
+        const struct channel_reader *reader = *entry;
+        bool is_final = reader->done || s->timer.source.set->is_stopping;
+        if (!reader->error || !is_final || s->has_reported_unread)
+            continue;
+        char reason[160];
+        snprintf(reason, sizeof reason,
+                 "the recorder could not open the memory that some processes share with it: %s",
+                 strerror(reader->error));
+        EMIT(&c->out, EVENT_UNSAMPLED, .unsampled = {0, 0, reason});
+        s->has_reported_unread = true;
     }
 }
 
@@ -161,6 +179,8 @@ static uint64_t end_pass(struct source *self, struct collector *c)
         report_dead(s, c);
         tasks_look_for_code(&c->tasks);
     }
+    if (!s->timer.is_secondary || folder->control->extensions)
+        report_unread(s, c);
     uint64_t pooled_bytes = channel_pool_renew(&s->pool, folder, self->set->horizon);
     channel_folder_remove_done(folder);
     folder->control->ring_bytes =
