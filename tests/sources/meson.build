@@ -8,4 +8,6 @@ if get_option('command')
 
   executable('test-source-set', 'source_set.c', include_directories: test_include,
              link_with: [full_internal, core_internal], dependencies: full_deps)
+  executable('test-lockstep', 'lockstep.c', include_directories: test_include,
+             link_with: [full_internal, core_internal], dependencies: full_deps)
 endif

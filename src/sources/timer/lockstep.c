@@ -7,6 +7,7 @@
 enum {
     SPAN_BYTES = 8 << 10, /* of the stack, within which the slots lie */
     TRIES_MAX = 1000,     /* to look, in one watch */
+    LOOKS_TO_CLEAR = 20,  /* a watch with fewer says too little to spare its thread the next */
     /* Squares of standard deviations: for looking more often, and for a warning. */
     SUSPICIOUS = 6,
     CERTAIN = 30,
@@ -15,6 +16,7 @@ enum {
 #define START_TIME (40 * NS_PER_MS)   /* in which a program's stack is not yet typical */
 #define WATCH_TIME (3 * NS_PER_S / 2) /* unless there is a suspicion */
 #define REST_TIME (10 * NS_PER_S)     /* after a suspicion that came to nothing */
+#define CLEARED_TIME (3 * WATCH_TIME) /* for which a thread is spared, since looks are costly */
 #define LOOK_INTERVAL (3 * NS_PER_MS) /* the least */
 #define LOOK_TIME (NS_PER_MS / 10)    /* that one takes, at most */
 #define LEAST_BIAS 0.1
@@ -82,6 +84,14 @@ static bool has_warned(const struct lockstep *l, uint32_t pid)
     return l->warning_count == LOCKSTEP_WARNINGS;
 }
 
+static bool may_watch(const struct lockstep *l, const struct thread *thread, uint64_t time)
+{
+    const struct lockstep_cleared *cleared = &l->cleared[thread->tid % LOCKSTEP_CLEARED];
+    if (time < l->next_watch || (cleared->tid == thread->tid && time < cleared->until))
+        return false;
+    return !has_warned(l, thread->process->pid);
+}
+
 void lockstep_see_sample(struct lockstep *l, const struct capture *capture, uint64_t time)
 {
     struct lockstep_watch *w = &l->watch;
@@ -89,18 +99,19 @@ void lockstep_see_sample(struct lockstep *l, const struct capture *capture, uint
         l->next_watch = time + START_TIME;
     if (w->tid == capture->thread->tid)
         w->recent[w->samples++ % LOCKSTEP_LAG] = slots_seen(w, &capture->stack);
-    else if (!w->tid && time >= l->next_watch && !has_warned(l, capture->thread->process->pid))
+    else if (!w->tid && may_watch(l, capture->thread, time))
         begin_watch(w, capture, time);
 }
 
-/* How often it has left a CPU. */
-static bool read_switches(const struct lockstep_watch *w, uint64_t *switches)
+/* It has been on a CPU since the latest reading only if it had then got one more often than it has
+ * now left one. */
+static bool ran_throughout(const struct lockstep_watch *w)
 {
     char status[PROC_STATUS_MAX];
     proc_read_status(w->pid, w->tid, status);
-    *switches = proc_status_number(status, "voluntary_ctxt_switches") +
-                proc_status_number(status, "nonvoluntary_ctxt_switches");
-    return *proc_status_field(status, "voluntary_ctxt_switches");
+    uint64_t switches = proc_status_number(status, "voluntary_ctxt_switches") +
+                        proc_status_number(status, "nonvoluntary_ctxt_switches");
+    return *proc_status_field(status, "voluntary_ctxt_switches") && w->latest.turns > switches;
 }
 
 /* Returns false if the thread is gone, or its memory is closed to us. */
@@ -116,14 +127,13 @@ static bool take_look(struct lockstep_watch *w)
         w->at_start = w->latest;
 
     uint8_t bytes[SPAN_BYTES];
-    uint64_t first = w->slots[0].address, switches;
+    uint64_t first = w->slots[0].address;
     size_t size = w->slots[w->slot_count - 1].address + sizeof(uint64_t) - first;
-    if (pread(memory, bytes, size, (off_t)first) != (ssize_t)size || !read_switches(w, &switches))
+    if (pread(memory, bytes, size, (off_t)first) != (ssize_t)size)
         return false;
-    /* It was on a CPU throughout only if it had got one more often than it has now left one. Off
-     * the CPU it stands where it sleeps or the scheduler stopped it, which is no fair look. */
-    bool ran_throughout = w->latest.turns > switches;
-    if (!was_stopped_by_us(w, &before) && !ran_throughout)
+    /* Off the CPU it stands where it sleeps or the scheduler stopped it, which is no fair look.
+     * The cheaper test comes first. */
+    if (!was_stopped_by_us(w, &before) && !ran_throughout(w))
         return true;
 
     /* It is paired with a recent sample, so that the program's phases affect both alike. The very
@@ -205,7 +215,12 @@ static bool continue_watch(struct lockstep *l, struct output *out, uint64_t now)
         l->next_watch = now + REST_TIME;
         return false;
     }
-    return now - w->began < WATCH_TIME || is_suspicious(w);
+    if (now - w->began < WATCH_TIME || is_suspicious(w))
+        return true;
+    if (w->looks >= LOOKS_TO_CLEAR)
+        l->cleared[w->tid % LOCKSTEP_CLEARED] =
+            (struct lockstep_cleared){w->tid, now + CLEARED_TIME};
+    return false;
 }
 
 uint64_t lockstep_look(struct lockstep *l, struct output *out)

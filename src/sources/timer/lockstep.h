@@ -14,6 +14,7 @@ enum {
     LOCKSTEP_SLOTS = 32,
     LOCKSTEP_LAG = 3,
     LOCKSTEP_WARNINGS = 8,
+    LOCKSTEP_CLEARED = 16,
 };
 
 /* From /proc's schedstat. */
@@ -47,6 +48,11 @@ struct lockstep {
     struct lockstep_watch watch;
     uint64_t next_watch, next_look;
     uint32_t warned[LOCKSTEP_WARNINGS], warning_count; /* processes */
+    /* Threads in which a watch has lately found nothing, each at its ID modulo their number. */
+    struct lockstep_cleared {
+        uint32_t tid;
+        uint64_t until; /* when it may be watched again */
+    } cleared[LOCKSTEP_CLEARED];
 };
 
 void lockstep_see_sample(struct lockstep *lockstep, const struct capture *capture, uint64_t time);
