@@ -476,7 +476,9 @@ static void finish(struct writer_process *w)
         if (*w->request.tracepoints)
             sources_stop(&r->sources);
         advance_to_present(w);
-        EMIT(out, EVENT_END);
+        /* A program's own tracepoints are whole even if it crashed. Anything else is cut off. */
+        if (w->has_sent_end || (w->request.target == TARGET_SELF && *w->request.tracepoints))
+            EMIT(out, EVENT_END);
         output_flush(out);
     }
     fanout_free(&r->fanout);

@@ -123,6 +123,7 @@ def test_a_signal_asks_the_writer_for_a_snapshot_of_a_command(steps, tool):
 def test_a_recording_of_another_process_says_that_its_recorder_crashed(steps, tool, begin):
     steps(f"{begin} crash", status=-signal.SIGKILL)
     assert "sampling ended early" in tool("report").stdout
+    assert not tool.report()["complete"]
 
 
 def test_without_privilege(steps, tool, traced):
