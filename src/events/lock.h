@@ -5,20 +5,11 @@
  * carry the lock's name as a label. An EVENT_LOCK_WAIT ties waiter and holder together. */
 #pragma once
 
+#include "agent/preload/locks/kinds.h"
+
 #define LOCK_WAIT_MEASURE "lock-wait"
 #define LOCK_BLAME_MEASURE "lock-blame"
 #define LOCK_LABEL "lock"
 
 /* The stack that is blamed when no release of the lock was seen. */
 #define UNKNOWN_HOLDER_NAME "[unknown holder]"
-
-/* The values are stored in recordings. */
-enum lock_kind {
-    LOCK_MUTEX = 0,
-    LOCK_RWLOCK = 1,
-    LOCK_SEMAPHORE = 2,
-    /* A semaphore that is posted by a thread which did not take it. Waiting for one is waiting for
-     * work, so it has no samples. Its "holder" is the thread that posted. */
-    LOCK_SIGNAL = 3,
-    LOCK_KINDS
-};

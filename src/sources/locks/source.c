@@ -300,7 +300,8 @@ static void dropped(struct source *self, struct collector *c, uint32_t pid, unsi
         EMIT(&c->out, EVENT_LOST,
              .lost = {"a ring had no room for the holder of a lock", count, LOSS_OF_DETAILS});
     else
-        EMIT(&c->out, EVENT_LOST, .lost = {"a ring had no room for a wait for a lock", count});
+        EMIT(&c->out, EVENT_LOST,
+             .lost = {"a ring had no room for a record of a wait for a lock", count});
 }
 
 static bool has_lost_ends(const struct lock_source *s, uint32_t pid)

@@ -7,6 +7,7 @@
 #pragma once
 
 #include "base/intern.h"
+#include "events/lock.h"
 #include "sources/extensions.h"
 #include "sources/locks/blame.h"
 #include "sources/locks/names.h"

@@ -7,7 +7,7 @@
 #pragma once
 
 #include "agent/channel/extension.h"
-#include "events/lock.h"
+#include "agent/preload/locks/kinds.h"
 #include "os/clock.h"
 
 enum lock_message {

@@ -9,7 +9,7 @@
 /* A process records one wait in each WAIT_GAP, and a lock one release in each RELEASE_GAP. Either
  * may save up for a burst. */
 #define WAIT_GAP (NS_PER_MS / 2)
-#define WAIT_BURST (400 * WAIT_GAP)
+#define WAIT_BURST (128 * WAIT_GAP)
 #define RELEASE_GAP (NS_PER_MS / 4)
 #define RELEASE_BURST (64 * RELEASE_GAP)
 /* Whatever that limit says, a place has a wait recorded and its sums sent this often. */
@@ -215,16 +215,20 @@ static int wait_recorded(const struct contended_call *call, struct place *place,
     uintptr_t lock = (uintptr_t)call->lock;
     start_watching(call->lock, call->flags);
     send_sums(place, now);
-    place->lock = call->lock;
     bool is_sent = SEND(&call->site, LOCK_WAIT_BEGINS, lock,
                         call->flags | (place - self.places) << LOCK_PLACE_SHIFT, now - start,
                         origins_find(call->lock), call->owner);
-    place->recorded_at = is_sent ? now : 0;
+    if (is_sent) {
+        place->lock = call->lock;
+        place->recorded_at = now;
+    }
 
     int result = call->block(call);
     enum wait_outcome outcome = outcome_of(result);
     if (is_sent)
         SEND(NULL, LOCK_WAIT_ENDS, lock, outcome);
+    else if (place->recorded_at)
+        add_to_sums(place, start, result);
     stop_watching(outcome == WAIT_GAVE_UP);
     return result;
 }
