@@ -13,7 +13,8 @@ def exported_by(library):
     return [line.split()[2] for line in lines if line.split()[1] != "A"]
 
 
-@pytest.mark.parametrize("library", ["libownperf-core.so", "libownperf-preload.so"])
+@pytest.mark.parametrize("library", ["libownperf-core.so", "libownperf-preload.so",
+                                     "libownperf-locks.so"])
 def test_what_runs_in_any_program_needs_only_libc(library):
     assert [name for name in needed_by(BUILD / library)
             if not name.startswith("ld-linux")] == ["libc.so.6"]
