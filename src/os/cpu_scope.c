@@ -88,6 +88,11 @@ static int check_access(const struct cpu_scope *scope)
                     "measuring %s needs perf events, which are denied: %s.\nTo allow them: %s",
                     what, denial.cause, denial.remedy);
     }
+    if (fd == -ENOENT && scope->kind == SCOPE_CGROUP && scope->mount.version == 2)
+        return fail(ENOENT,
+                    "perf events cannot follow cgroups until a controller has been enabled, as by: "
+                    "echo +pids >%.300s/cgroup.subtree_control",
+                    scope->mount.point);
     if (fd == -EINVAL && scope->kind == SCOPE_CGROUP)
         return fail(EOPNOTSUPP, "measuring a cgroup needs a kernel with CONFIG_CGROUP_PERF=y");
     return fail(-fd, "cannot measure %s: perf_event_open: %s", what, strerror(-fd));

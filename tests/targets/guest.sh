@@ -23,8 +23,8 @@ has_stack() {
 }
 
 read_recording() {
-    ownperf report --no-debug-info -n 15 >report.txt
-    ownperf report --no-debug-info --json >report.json
+    ownperf report --no-debug-info -n 15 >report.txt 2>/dev/null
+    ownperf report --no-debug-info --json >report.json 2>/dev/null
     ownperf export --no-debug-info -o out.folded 2>/dev/null
     head -n 30 report.txt
 }
@@ -55,6 +55,13 @@ machine)
     ! grep ';do_idle' out.folded | grep -v 'irq;\|softirq\|flush_smp_call' || fail "idle time has stacks"
     holds "$(figure weight) / 1e9 > 0.9 * $(figure cpu_seconds)"
 
+    # Nothing has touched this kernel's controllers, so perf events do not yet know its cgroups.
+    ownperf stat --cgroup /work.service -d 0.1 2>&1 | grep 'echo +pids' || fail "no advice"
+    echo +pids >cgroups/cgroup.subtree_control
+    ownperf record -q --cgroup /work.service -F 199 --stack-size 8K -d 1
+    read_recording
+    has_stack '_start;.*;main;sixty'
+
     kill "$busy"
     ownperf record -q -a -F 99 -d 3
     read_recording
@@ -65,7 +72,7 @@ machine)
 
     ownperf stat -a -d 1 -e task-clock,context-switches | tee report.txt
     holds "$(awk '/task-clock/ { print $(NF - 1) }' report.txt) < 1"
-    su nobody -c "/build/ownperf record -a" >report.txt 2>&1 && fail "anyone may record all"
+    su nobody -c "/build/ownperf record -a -o other" >report.txt 2>&1 && fail "anyone may record all"
     grep -q 'whole machine needs root, CAP_PERFMON' report.txt || fail "the cause is not named"
     rmdir cgroups/work.service
     umount cgroups

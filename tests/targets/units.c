@@ -1,4 +1,4 @@
-/* The labels of cgroups, and the sizes of rings. */
+/* The labels of cgroups, the sizes of rings, and the samples of an idle CPU. */
 #include "sources/perf/source.h"
 #include "support/check.h"
 
@@ -19,8 +19,53 @@ static uint64_t ring_size(int rate, const char *event, int cpus, uint64_t memory
     return perf_choose_ring_size(&options, cpus, perf_rings_budget(memory));
 }
 
+static char thread_name[32];
+static int samples;
+
+static int note_event(struct consumer *self, const struct event *event)
+{
+    (void)self;
+    if (event->kind == EVENT_THREAD)
+        snprintf(thread_name, sizeof thread_name, "%s", event->thread.name);
+    samples += event->kind == EVENT_SAMPLE;
+    return 0;
+}
+
+static void an_idle_cpu_gives_only_its_interrupts(void)
+{
+    static char symbols[] = "ffffffff81000000 T _stext\nffffffff81001000 T do_idle\n"
+                            "ffffffff81002000 T handle_softirqs\nffffffff81003000 T unlock\n"
+                            "ffffffff81004000 T _etext\n";
+    const uint64_t text = UINT64_C(0xffffffff81000010), registers[REGISTER_COUNT] = {0};
+    const uint64_t idle[] = {PERF_CONTEXT_KERNEL, text + 0x3000, text + 0x1000};
+    const uint64_t serving[] = {PERF_CONTEXT_KERNEL, text + 0x3000, text + 0x2000, text + 0x1000};
+    struct recording_request request = {.target.kind = TARGET_GROUP};
+    struct perf_source perf = {.source.request = &request};
+    struct consumer consumer = {note_event};
+    struct collector *c = collector_new();
+    FILE *file = fmemopen(symbols, strlen(symbols), "r");
+    CHECK_EQ(kernel_symbols_parse(&c->frames.kernel, file), 0);
+    fclose(file);
+    collector_begin(c, &consumer, &(struct event){EVENT_BEGIN});
+
+    const struct record_id who = {0};
+    /* The second round is answered from the cache. */
+    for (int round = 0; round < 2; round++) {
+        group_take_sample(&perf, c, &who, 0, 0, &(struct capture){.kernel = idle, 3});
+        CHECK_EQ(samples, round);
+        group_take_sample(&perf, c, &who, 0, 0, &(struct capture){.kernel = serving, 4});
+        CHECK(samples == round + 1 && !strcmp(thread_name, "[interrupts]"));
+    }
+    group_take_sample(&perf, c, &who, 0, 0, &(struct capture){.registers = registers});
+    CHECK(samples == 3 && !strcmp(thread_name, "[other PID ns]"));
+    group_close(&perf.group);
+    collector_free(c);
+}
+
 int main(void)
 {
+    an_idle_cpu_gives_only_its_interrupts();
+
     check_labels("/", "");
     check_labels("/system.slice", "");
     check_labels("/system.slice/nginx.service/workers", "\nunit=nginx.service");

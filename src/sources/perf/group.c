@@ -14,6 +14,7 @@
 #define ENDED_NAME "[ended]"
 
 enum {
+    TOP_CGROUP_ID = 1,
     IDLE_CHAINS_MAX = 4096,
     CHAIN_IDLES = 1,
     CHAIN_SERVES_INTERRUPT = 2,
@@ -235,14 +236,16 @@ static void emit_of_thread(struct perf_source *perf, struct collector *c, const 
         stack_holes_fill(&perf->holes, c, capture);
 }
 
+/* Old kernels give no cgroup in a sample. And until some controller has been enabled or mounted, a
+ * kernel gives the top one for every task. */
 static const char *labels_of(struct perf_source *perf, struct collector *c, uint64_t cgroup,
                              struct process *process, uint32_t tid)
 {
-    if (!cgroup && process) {
+    if (cgroup <= TOP_CGROUP_ID && process) {
         if (!process->was_sampled)
             process->cgroup_id =
                 cpu_scope_cgroup_of(scope_of(perf), (pid_t)process->pid) ?: process->cgroup_id;
-        cgroup = process->cgroup_id;
+        cgroup = process->cgroup_id ?: cgroup;
     }
     return cgroup_labels_of(&perf->group.labels, scope_of(perf), cgroup, tid, &c->out);
 }

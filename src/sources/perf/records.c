@@ -223,8 +223,12 @@ void perf_report_lost(struct perf_source *perf, struct collector *c, uint64_t co
                   count});
 }
 
-static void on_throttle(struct perf_source *perf, struct collector *c)
+static void on_throttle(struct perf_source *perf, struct collector *c, struct cursor *in)
 {
+    /* The kernel limits the samples between two ticks, and an idle CPU has no ticks. */
+    cursor_take(in, 3 * sizeof(uint64_t));
+    if (!cursor_read(in, struct record_id).pid && perf_follows_group(perf))
+        return;
     if (!perf->throttled)
         EMIT(&c->out, EVENT_UNSAMPLED,
              .unsampled = {0, 0,
@@ -267,7 +271,7 @@ static void dispatch(struct perf_source *perf, struct collector *c, const struct
         perf_report_lost(perf, c, cursor_read(&in, uint64_t));
         break;
     case PERF_RECORD_THROTTLE:
-        on_throttle(perf, c);
+        on_throttle(perf, c, &in);
         break;
     default:
         break;
