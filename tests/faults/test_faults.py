@@ -44,7 +44,8 @@ def inputs(campaign, built):
         yield {"OLD": folder / "old", "NEW": folder / "new", "REAL": folder / "real",
                "SYMBOLS": debug.parent, "SUBJECT": subject, "STRIPPED": stripped,
                "ownperf": built / "ownperf", "api": built / "tests/faults/scenario",
-               "deny": built / "tests/programs/deny", "JIT": built / "tests/runtimes/jit"}
+               "deny": built / "tests/programs/deny", "JIT": built / "tests/runtimes/jit",
+               "GUARDS": built / "tests/locks/guards"}
 
 
 @pytest.fixture
@@ -83,6 +84,7 @@ def test_same_output_or_an_error(fail_each, line):
     "ownperf record -o recording -- SUBJECT", "ownperf stat -e page-faults -- SUBJECT",
     "ownperf stat --json -e page-faults -o out.json -- SUBJECT", "ownperf doctor",
     "ownperf stat -r 2 --json -e page-faults -- SUBJECT",
+    "ownperf record --locks -o recording -- GUARDS",
     "ownperf compare -r 2 --warmup 0 -F 0 --together --prepare true true true",
 ])
 def test_measuring(fail_each, line):
