@@ -12,6 +12,7 @@ targets = {
   'event_names': [[], []],
   'frame_rules': [[], []],
   'jitdump': [[], ['calibration_add']],
+  'lock_messages': [[], []],
   'machine_code': [[], []],
   'mirror': [[], []],
   'patterns': [[], []],
