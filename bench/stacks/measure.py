@@ -71,9 +71,9 @@ def ours(engine: str, command: Sequence[object]) -> float:
     whole = cut = 0
     for line in Path("out.folded").read_text().splitlines():
         stack, count = line.rsplit(" ", 1)
-        if stack.startswith("[truncated]") or "[more frames]" in stack:
+        if "[truncated]" in stack or "[more frames]" in stack:
             cut += int(count)
-        elif not stack.startswith(ROWS_WITHOUT_STACKS):
+        elif not stack.endswith(ROWS_WITHOUT_STACKS):
             whole += int(count)
     return 100 * whole / (whole + cut)
 

@@ -4,7 +4,7 @@ import shutil
 from pathlib import Path
 
 import pytest
-from support import run
+from support import ROOT, run
 from support.composing import PID, Composition
 
 pytestmark = pytest.mark.quick
@@ -107,6 +107,21 @@ def test_the_timeline_has_a_slice_for_each_process(tool, recording):
                             (202, "cc1", 50, 70), (300, "as", 70, 100)]
     assert slices(tool, "--arguments", "--process", "cc1", "--from", "55ms") == [
         (202, "cc1 --password hunter2", 55, 70)]
+
+
+@pytest.mark.extra
+def test_perfetto_puts_each_slice_on_its_process(tool, recording):
+    engines = list(ROOT.glob("build-perfetto/**/engine_bundle.js"))
+    if not engines or not shutil.which("node"):
+        pytest.skip("Perfetto's trace processor is not installed: scripts/fetch-perfetto, and node")
+    tool("export", "-o", "out.trace.json")
+    answers = run("node", ROOT / "tests/trace/perfetto.js", engines[0].parent, "out.trace.json",
+                  "select group_concat(name) from stats where severity != 'info' and value",
+                  """select group_concat(printf('%d %s %d', pid, s.name, dur / 1e6)) from slice s
+                     join process_track t on track_id = t.id join process using (upid)""").stdout
+    complaints, found = json.loads(answers.splitlines()[-1])
+    assert not complaints and sorted(found.split(",")) == [
+        "100 app 101", "200 cc1 20", "201 cc1 20", "202 cc1 20", "300 as 30"]
 
 
 def test_a_process_is_shown_by_its_latest_title(tool, built):

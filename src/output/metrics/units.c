@@ -57,15 +57,14 @@ static void series_free(struct unit_series *series)
 static int add_series(struct units *units, const char *values, uint32_t checksum, uint64_t now,
                       struct unit_series **found)
 {
-    scoped(series_free) struct unit_series new = {checksum, strdup(values),
-                                                  .labels = escaped_labels(values)};
-    if (!new.values || !new.labels)
+    scoped_free char *copy = strdup(values), *labels = escaped_labels(values);
+    if (!copy || !labels)
         return fail_memory();
 
     struct unit_series *stalest = units->series.at;
     vec_each (series, &units->series) {
         /* Names that are not UTF-8 may look the same once they are escaped. */
-        if (!strcmp(series->labels, new.labels)) {
+        if (!strcmp(series->labels, labels)) {
             *found = series;
             return 0;
         }
@@ -73,16 +72,16 @@ static int add_series(struct units *units, const char *values, uint32_t checksum
             stalest = series;
     }
     if (units->series.count < UNIT_SERIES_MAX) {
-        if (vec_push(&units->series, new))
+        if (vec_push(&units->series, (struct unit_series){0}))
             return -ENOMEM;
         *found = vec_last(&units->series);
     } else if (now > stalest->last_sampled + STALE_AFTER) {
         series_free(stalest);
-        *stalest = new;
         *found = stalest;
+    } else {
+        return 0;
     }
-    if (*found)
-        new = (struct unit_series){0};
+    **found = (struct unit_series){checksum, take_ptr(copy), .labels = take_ptr(labels)};
     return 0;
 }
 
