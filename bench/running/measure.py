@@ -253,7 +253,23 @@ def record() -> None:
         [profile.whole for profile in results["ours"]], " %", at_least=99)
 
 
-PARTS = {"cpu": cpu, "memory": memory, "record": record}
+def top() -> None:
+    def share() -> float:
+        with ending(subprocess.Popen([OWNPERF, "top", "--cgroup", cgroup.name], text=True,
+                                     stdout=subprocess.DEVNULL)) as process:
+            time.sleep(2)
+            before = cpu_seconds(process.pid)
+            time.sleep(SECONDS / 2)
+            return 100 * (cpu_seconds(process.pid) - before) / (SECONDS / 2 * CPUS)
+
+    with own_cgroup() as cgroup:
+        for i in range(max(CPUS, len(MIX))):
+            cgroup.start(MIX[i % len(MIX)])
+        row("`top --cgroup` at 199 Hz on the same mix, as plain tables: its share of the machine",
+            "", [share() for _ in range(ROUNDS)], " %")
+
+
+PARTS = {"cpu": cpu, "top": top, "memory": memory, "record": record}
 
 
 def main() -> None:

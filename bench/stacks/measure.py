@@ -73,7 +73,7 @@ def ours(engine: str, command: Sequence[object]) -> float:
         stack, count = line.rsplit(" ", 1)
         if "[truncated]" in stack or "[more frames]" in stack:
             cut += int(count)
-        elif not stack.endswith(ROWS_WITHOUT_STACKS):
+        elif not any(name in stack for name in ROWS_WITHOUT_STACKS):
             whole += int(count)
     return 100 * whole / (whole + cut)
 

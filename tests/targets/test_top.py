@@ -195,6 +195,15 @@ def test_the_command_is_kept_off_the_screen(terminal, ownperf):
     assert b"\r\n299999\r\n300000\r\nthe " in t.written
 
 
+def test_a_command_that_will_not_end_is_waited_for(terminal, ownperf):
+    t = terminal(ownperf, "top", *FAST, "--", "sh", "-c",
+                 "trap '' TERM; echo ready; exec sleep 600")
+    t.see("^> ready")
+    t.press("q", "the program runs on")
+    t.press("\x03")
+    assert t.end() == -signal.SIGINT and t.is_restored()
+
+
 def test_names_stay_text(terminal, ownperf):
     t = terminal(ownperf, "top", *FAST, "--", compile_awkward(), 600000, columns=120)
     t.see(re.escape(AWKWARD[0]))

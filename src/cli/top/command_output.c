@@ -5,6 +5,7 @@
 #include <string.h>
 #include <sys/ioctl.h>
 #include <sys/wait.h>
+#include <time.h>
 #include <unistd.h>
 
 #include "../cli.h"
@@ -121,11 +122,16 @@ void command_output_release(void)
     print_kept();
 }
 
-void command_output_follow(pid_t command)
+static bool runs(pid_t command)
 {
     siginfo_t info = {0};
-    while (pipe_fd >= 0 && waitid(P_PID, command, &info, WEXITED | WNOWAIT | WNOHANG) == 0 &&
-           !info.si_pid)
+    return waitid(P_PID, command, &info, WEXITED | WNOWAIT | WNOHANG) == 0 && !info.si_pid;
+}
+
+void command_output_follow(pid_t command, int seconds)
+{
+    time_t start = time(NULL);
+    while (runs(command) && (seconds ? time(NULL) - start <= seconds : pipe_fd >= 0))
         if (poll(&(struct pollfd){pipe_fd, POLLIN, 0}, 1, FOLLOWING_MS) > 0)
             take();
 

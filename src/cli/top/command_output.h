@@ -20,5 +20,6 @@ const char *command_output_last_line(void);
 /* Print what was kept. From then on, all that is taken is printed at once. */
 void command_output_release(void);
 
-/* Take output until the command has ended. It is not reaped. */
-void command_output_follow(pid_t command);
+/* Take output until the command has ended, or for about so many seconds unless that is 0. The
+ * command is not reaped. */
+void command_output_follow(pid_t command, int seconds);

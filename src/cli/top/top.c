@@ -390,11 +390,12 @@ static int show_command(struct top *top)
 
     enum ending ending;
     bool good = show_and_stop(top, &ending);
-    if (ending == ENDED_BY_KEY)
+    if (ending == ENDED_BY_KEY) {
         kill(pid, SIGTERM);
-    else
-        supervise_say_waiting("sampling has ended");
-    command_output_follow(pid);
+        command_output_follow(pid, 1);
+    }
+    supervise_say_waiting("sampling has ended");
+    command_output_follow(pid, 0);
     int status = supervise_reap(NULL);
     if (ending == ENDED_BY_KEY && status == 128 + SIGTERM)
         status = 0;
