@@ -9,11 +9,12 @@ from support import run
 LISTS = {"--thread", "--process", "--label", "--threads", "--cpus", "--trace", "--syscalls",
          "--counters", "--pid"}
 LISTS_OF = {"stat": {"--event"}, "share": {"--event", "--cgroup"}, "diff": {"--output"},
-            "compare": {"--output"}}
+            "compare": {"--output"}, "report": {"--by"}}
 # Two good values for each kind that --help names.
 VALUES = {"TIME": ("1", "2"), "SIZE": ("16384", "32768"), "MS": ("10", "20"),
           "--max-size": ("1M", "2M"), "--engine": ("perf", "timer"),
-          "--kernel-trace": ("pt", "samples")}
+          "--kernel-trace": ("pt", "samples"), "--by": ("function", "program"),
+          "--measure": ("cpu", "wall")}
 
 
 def options_with_values(ownperf):

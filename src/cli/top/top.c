@@ -58,7 +58,7 @@ struct top {
     char **command; /* or NULL */
     struct ownperf_recording_options options;
     struct query query;
-    bool names_measure;
+    bool names_measure, names_window;
     double interval, window_seconds;
     long rows;
     bool is_plain;
@@ -87,7 +87,7 @@ enum ending {
 static bool check_seconds(const char *option, double seconds)
 {
     return (seconds >= INTERVAL_MIN && seconds <= HISTORY) ||
-           cli_fail(false, "%s takes a time from 100ms to 60s, not \"%s\".", option, optarg);
+           cli_fail(false, "%s takes a time from 100ms to 60s, not %gs.", option, seconds);
 }
 
 static bool take_grouping(struct query *query)
@@ -133,10 +133,10 @@ static bool take_option(struct top *top, int option, char **argv)
         top->options.rate = (int32_t)rate;
         return rate || cli_fail(false, "-F takes a rate above zero.");
     case 'I':
-        return cli_interval("-I", optarg, &top->interval) && check_seconds("-I", top->interval);
+        return cli_interval("-I", optarg, &top->interval);
     case OPTION_WINDOW:
-        return cli_seconds("--window", optarg, &top->window_seconds) &&
-               check_seconds("--window", top->window_seconds);
+        top->names_window = true;
+        return cli_seconds("--window", optarg, &top->window_seconds);
     case 'd':
         if (!cli_seconds("-d", optarg, &seconds))
             return false;
@@ -160,6 +160,9 @@ static bool has_units(const struct top *top)
 
 static bool settle_options(struct top *top)
 {
+    if (!check_seconds("-I", top->interval) ||
+        (top->names_window && !check_seconds("--window", top->window_seconds)))
+        return false;
     bool has_target = cli_target_is_given(&top->target);
     if (has_target && top->command)
         return cli_fail(false, "give either a command or a target that is running, not both.");
