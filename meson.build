@@ -80,6 +80,11 @@ if get_option('command')
                 link_args: ['-Wl,-z,now', '-Wl,-z,noseparate-code'],
                 override_options: ['optimization=2', 'b_sanitize=none', 'b_lundef=true'],
                 install: true, install_dir: preload_dir, kwargs: hidden)
+  # Its interposers must make tail calls, and the compiler must assume nothing of malloc().
+  heap = shared_library('ownperf-heap', heap_sources, dependencies: cc.find_library('dl'),
+                        c_args: '-fno-builtin', link_args: ['-Wl,-z,now', '-Wl,-z,nodelete'],
+                        override_options: ['optimization=2', 'b_sanitize=none', 'b_lundef=true'],
+                        install: true, install_dir: preload_dir, kwargs: hidden)
 
   executable('ownperf-writer', writer_sources, dependencies: ownperf_dep, install: true,
              install_dir: preload_dir, install_rpath: '$ORIGIN/..:$ORIGIN',

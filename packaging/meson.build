@@ -26,6 +26,10 @@ if get_option('command')
                                  '-Wl,--push-state,--no-as-needed,-lownperf,--pop-state'],
                      libraries_private: [keep, full_deps],
                      description: 'A Linux program measures itself')
+  pkgconfig.generate(name: 'ownperf-heap', requires: 'ownperf',
+                     libraries: ['-L${libdir}/ownperf', '-Wl,-rpath,${libdir}/ownperf',
+                                 '-Wl,--push-state,--no-as-needed,-lownperf-heap,--pop-state'],
+                     description: 'Intercepts malloc, so that a program can profile its own heap')
   meson.override_dependency('ownperf', ownperf_dep, static: false)
   full_static_dep = declare_dependency(link_with: full_archive, link_args: keep,
                                        dependencies: [core_static_dep, full_deps])

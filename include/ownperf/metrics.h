@@ -14,6 +14,12 @@
  * failed, too. Any threads may call it at once, until ownperf_recording_stop() is called. */
 OWNPERF_API int ownperf_recording_metrics(struct ownperf_recording *recording, FILE *out);
 
+/* Write one of the profiles of Go's /debug/pprof, with the totals since such a recording began.
+ * "heap" and "allocs" need OWNPERF_RECORDING_HEAP, and "mutex" and "block" OWNPERF_RECORDING_LOCKS;
+ * without it they fail with -ENOENT. `flags` is 0 or OWNPERF_PROFILE_DEBUG_INFO. */
+OWNPERF_API int ownperf_recording_pprof(struct ownperf_recording *recording, const char *name,
+                                        uint64_t flags, FILE *out);
+
 /* Write a leader's totals for the host and its cgroups. Fails as ownperf_shared_visit() does. */
 OWNPERF_API int ownperf_shared_metrics(const char *socket_path, FILE *out);
 

@@ -6,6 +6,7 @@
 #include <ownperf/counters.h>
 #include <ownperf/diff.h>
 #include <ownperf/doctor.h>
+#include <ownperf/heap.h>
 #include <ownperf/kernel_trace.h>
 #include <ownperf/metrics.h>
 #include <ownperf/output.h>

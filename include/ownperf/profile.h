@@ -18,6 +18,8 @@ enum {
     /* Also sample where threads wait, without waking them. Those stacks end in "[off-cpu]" or
      * "[preempted]". */
     OWNPERF_PROFILE_WALL = 2,
+    /* Also sample the allocations that are made while it runs: see <ownperf/heap.h>. */
+    OWNPERF_PROFILE_HEAP = 4,
 };
 
 struct ownperf_profile_options {
@@ -43,6 +45,8 @@ struct ownperf_profile_options {
     /* In continuous mode, also keep the periods of the last `history` nanoseconds, as far as they
      * fit in 32 MiB, for ownperf_profile_save_history(). */
     uint64_t history;
+
+    uint64_t heap_interval; /* as for a recording */
 };
 
 /* Start sampling all threads of the calling process, present and future. Any number of profiles
@@ -90,10 +94,10 @@ struct ownperf_load_options {
     /* Keep only the samples with these labels: KEY=PATTERN or KEY, separated by commas. Every key
      * that is named must match one of its patterns. It is an error if one matches nothing. */
     const char *labels;
-    /* The measure that reports, exports and comparisons show: "cpu", "off_cpu", "wall", or the name
-     * of the sampled event, in any letter case. It is an error if the recording lacks it. Default:
-     * "wall" if waits were recorded, and else what was sampled. Comparisons and .trace.json leave
-     * waits out unless it is given. */
+    /* The measure that reports, exports and comparisons show: "cpu", "off_cpu", "wall", one of the
+     * heap's such as "live", or the name of the sampled event, in any letter case. It is an error
+     * if the recording lacks it. Default: "peak" if the heap was recorded, "wall" if waits were,
+     * and else what was sampled. Comparisons and .trace.json leave waits out unless it is given. */
     const char *measure;
 };
 

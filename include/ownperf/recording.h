@@ -125,8 +125,9 @@ struct ownperf_recording_options {
      * task-clock, context-switches and page-faults. */
     const char *counters;
 
-    /* With OWNPERF_RECORDING_HEAP, the mean number of bytes between sampled allocations; 1 takes
-     * every one. Default: OWNPERF_HEAP_INTERVAL. */
+    /* The mean number of bytes between sampled allocations; 1 takes every one. This turns
+     * OWNPERF_RECORDING_HEAP on. Default: from 16 KiB up to 512 KiB, as a process allocates more.
+     */
     uint64_t heap_interval;
 };
 

@@ -28,6 +28,9 @@ enum total_kind {
     TOTAL_WALL, /* of all threads, on a CPU and off it */
     TOTAL_MEMORY,
     TOTAL_INSTRUCTIONS,
+    TOTAL_HEAP_PEAK, /* these three are estimates, unless every allocation was recorded */
+    TOTAL_ALLOCATED,
+    TOTAL_ALLOCATIONS,
     TOTAL_KINDS
 };
 

@@ -73,6 +73,11 @@ static double known(uint64_t value)
     return value ? (double)value : NAN;
 }
 
+static double heap_total(const struct ownperf_profile *p, unsigned measure)
+{
+    return p->heap.is_reached ? (double)p->heap.totals[heap_amount(measure)].value : NAN;
+}
+
 static struct diff_run describe_run(const struct ownperf_profile *p,
                                     const struct ownperf_run *given)
 {
@@ -93,7 +98,10 @@ static struct diff_run describe_run(const struct ownperf_profile *p,
                    [TOTAL_WALL] =
                        p->waits.is_sampled ? (double)cpu_time + (double)p->waits.weight : NAN,
                    [TOTAL_MEMORY] = known(given->peak_memory),
-                   [TOTAL_INSTRUCTIONS] = known(given->instructions)},
+                   [TOTAL_INSTRUCTIONS] = known(given->instructions),
+                   [TOTAL_HEAP_PEAK] = heap_total(p, MEASURE_PEAK),
+                   [TOTAL_ALLOCATED] = heap_total(p, MEASURE_ALLOCATED),
+                   [TOTAL_ALLOCATIONS] = heap_total(p, MEASURE_ALLOCATIONS)},
         .grain = on_cpu.samples ? (double)on_cpu.weight / (double)on_cpu.samples : 0,
         .pressure = pressure_share(&p->pressure),
         .busyness = busyness(p),

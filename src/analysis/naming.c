@@ -298,6 +298,8 @@ static int find_wanted(struct naming *n)
         stack_used[tally->stack] = true;
     vec_each (tally, &p->other_tallies)
         stack_used[tally->stack] = true;
+    vec_each (site, &p->heap.sites)
+        stack_used[site->stack] = true;
     syscalls_mark_stacks(p, stack_used);
     if (profile_cuts_spans(p))
         memset(stack_used, true, p->code.stacks.count * sizeof *stack_used);
@@ -330,6 +332,12 @@ static int pass_over_cold_modules(struct ownperf_profile *p)
             tally->amount.weight;
     for (size_t i = 1; i < p->code.modules.count; i++)
         p->code.modules.at[i].is_passed_over = p->code.modules.at[i].kind < MODULE_KERNEL;
+    /* Which functions asked for the heap's memory is known only after naming. */
+    if (measure_is_heaps(p->measure->id)) {
+        vec_each (module, &p->code.modules)
+            module->is_passed_over &= is_from_a_package(module->path);
+        return 0;
+    }
 
     for (int row = 0; row < SUMMARY_ROWS; row++) {
         size_t hottest = 0;

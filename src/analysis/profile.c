@@ -148,6 +148,8 @@ static int accept_event(struct consumer *self, const struct event *e)
         return traces_accept(p, e);
     case TOPIC_SYSCALLS:
         return syscalls_accept(p, e);
+    case TOPIC_HEAP:
+        return heap_accept(p, e);
     case TOPIC_PT:
         return pt_index_accept(&p->pt, e);
     default:
@@ -206,7 +208,8 @@ int profile_fill(struct ownperf_profile *p, const char *directory,
     if (!err && reader_missing(p->reader))
         err = profile_keep_text(p, &p->origin.missing, reader_missing(p->reader));
     err = err ?: syscalls_add_up(p);
-    return err ?: profile_name(p, o);
+    err = err ?: profile_name(p, o);
+    return err ?: heap_fold(p);
 }
 
 int profile_init(struct ownperf_profile *p)
@@ -239,6 +242,7 @@ void profile_release(struct ownperf_profile *p)
     traces_free(&p->traces);
     syscalls_free(&p->syscalls);
     pt_index_free(&p->pt);
+    heap_release(&p->heap);
     reader_close(p->reader);
     intern_free(&p->strings);
 }

@@ -11,6 +11,7 @@
 #include <ownperf/profile.h>
 
 #include "analysis/code.h"
+#include "analysis/heap.h"
 #include "analysis/labels.h"
 #include "analysis/programs.h"
 #include "analysis/pt_index.h"
@@ -114,6 +115,7 @@ struct ownperf_profile {
     struct traces traces;
     struct syscalls syscalls;
     struct pt_index pt;
+    struct heap heap;
 };
 
 /* Make a zeroed profile an empty one. Release it even if this fails. */

@@ -178,6 +178,7 @@ int profile_select(struct ownperf_profile *p, const struct ownperf_load_options 
     err = err ?: select_labels(&p->labels, o->labels);
     err = err ?: mark(&p->tasks, o->threads, mark_threads, "recorded thread", "--threads");
     err = err ?: mark(&p->tasks, o->processes, mark_processes, "process", "--processes");
+    err = err ?: heap_add_up(p);
     if (err)
         return err;
     p->filter.is_beyond_labels = o->threads || o->processes || o->from || o->to;

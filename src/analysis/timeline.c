@@ -40,6 +40,16 @@ static int on_sample(struct player *t, const struct event *e)
     return t->to->sample(t->to, &sample);
 }
 
+static int on_allocation(struct player *t, const struct event *e)
+{
+    struct event samples[HEAP_SAMPLES_MAX];
+    size_t count = heap_samples(&t->profile->heap, e, samples);
+    int err = 0;
+    for (size_t i = 0; !err && i < count; i++)
+        err = on_sample(t, &samples[i]);
+    return err;
+}
+
 /* Play the state that the thread leaves, as far as the filters keep it. */
 static int change_state(struct player *t, uint32_t thread, enum run_state state, uint64_t time)
 {
@@ -163,6 +173,8 @@ static int on_event(struct consumer *self, const struct event *e)
         return on_thread(t, e);
     case EVENT_SAMPLE:
         return t->to->sample ? on_sample(t, e) : 0;
+    case EVENT_ALLOCATION:
+        return t->to->sample ? on_allocation(t, e) : 0;
     case EVENT_SWITCH:
         return t->to->state ? on_switch(t, e) : 0;
     case EVENT_LOST:

@@ -26,6 +26,7 @@ static const char help[] =
     "      --warmup N        pairs that come first and do not count (default: 1)\n"
     "      --prepare COMMAND  run this before each run, or with --together before each pair\n"
     "  -F, --rate HZ         samples a second of CPU time (default: 999); 0 turns sampling off\n"
+    "      --heap            compare allocations and the heap's peak too\n"
     "      --trace LIST      record these tracepoints too, and compare their "
     "spans\n" COMPARING_OUTPUT_HELP
     "      --arguments       put the commands in the files too; they may hold secrets\n";
@@ -34,6 +35,7 @@ enum {
     OPTION_WARMUP = OPTION_THRESHOLD + 1,
     OPTION_PREPARE,
     OPTION_TRACE,
+    OPTION_HEAP,
     OPTION_ARGUMENTS,
 
     DEFAULT_SECONDS = 60,
@@ -84,6 +86,9 @@ static bool take_option(struct job *job, int option, char **argv)
         return true;
     case OPTION_TRACE:
         return cli_append(&job->runner.recording.tracepoints, job->tracepoints, optarg);
+    case OPTION_HEAP:
+        job->runner.recording.flags |= OWNPERF_RECORDING_HEAP;
+        return true;
     case OPTION_ARGUMENTS:
         job->load_flags |= OWNPERF_LOAD_EXPORT_ARGUMENTS;
         return true;
@@ -106,6 +111,7 @@ static int parse(struct job *job, int argc, char **argv)
         {"prepare", required_argument, NULL, OPTION_PREPARE},
         {"rate", required_argument, NULL, 'F'},
         {"trace", required_argument, NULL, OPTION_TRACE},
+        {"heap", no_argument, NULL, OPTION_HEAP},
         {"arguments", no_argument, NULL, OPTION_ARGUMENTS},
         {"help", no_argument, NULL, 'h'},
         {0},
@@ -241,6 +247,8 @@ static bool add_run(struct job *job, enum task task)
     struct ownperf_run run = {sizeof run, job->runner.commands[task], result->cpu_time,
                               result->peak_memory, result->instructions};
     struct ownperf_load_options options = {sizeof options, job->load_flags};
+    if (job->runner.recording.flags & OWNPERF_RECORDING_HEAP)
+        options.measure = "cpu"; /* for the table of functions */
     struct ownperf_profile *profile;
     int err = ownperf_profile_load(job->runner.recordings[task], &options, &profile);
     if (err)

@@ -23,6 +23,8 @@ static const char help[] =
     "  -d, --duration TIME    end the recording after this long; the program runs on\n" TARGET_HELP
     "      --wall             also sample where threads wait, without waking them\n"
     "      --locks            also record waits for locks, and who held them\n"
+    "      --heap             also sample allocations, for the heap's peak and its leaks\n"
+    "      --heap-interval SIZE  the same, once in so many bytes; 1 records every allocation\n"
     "      --engine NAME      auto (default), perf, timer or paced\n"
     "      --stack-size SIZE  how much of the stack a sample copies, up to 64K\n"
     "      --threads LIST     sample only the threads with these names\n"
@@ -43,6 +45,8 @@ enum {
     OPTION_ENGINE = 0x3000,
     OPTION_WALL,
     OPTION_LOCKS,
+    OPTION_HEAP,
+    OPTION_HEAP_INTERVAL,
     OPTION_STACK_SIZE,
     OPTION_THREADS,
     OPTION_CPUS,
@@ -156,6 +160,13 @@ static bool take_option(struct job *job, int option, char **argv)
         break;
     case OPTION_WALL:
         job->options.flags |= OWNPERF_RECORDING_WALL;
+        break;
+    case OPTION_HEAP:
+        job->options.flags |= OWNPERF_RECORDING_HEAP;
+        break;
+    case OPTION_HEAP_INTERVAL:
+        good = cli_bytes("--heap-interval", optarg, 1, 1L << 32, &value);
+        job->options.heap_interval = value;
         break;
     case 'q':
         job->quiet = true;
@@ -291,6 +302,8 @@ static int run(struct service *service, int argc, char **argv)
         {"engine", required_argument, NULL, OPTION_ENGINE},
         {"locks", no_argument, NULL, OPTION_LOCKS},
         {"wall", no_argument, NULL, OPTION_WALL},
+        {"heap", no_argument, NULL, OPTION_HEAP},
+        {"heap-interval", required_argument, NULL, OPTION_HEAP_INTERVAL},
         {"stack-size", required_argument, NULL, OPTION_STACK_SIZE},
         {"threads", required_argument, NULL, OPTION_THREADS},
         {"cpus", required_argument, NULL, OPTION_CPUS},

@@ -1,5 +1,6 @@
 #include "serve.h"
 
+#include <errno.h>
 #include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
@@ -144,6 +145,33 @@ static int write_profile(void *context, struct http_request *request, FILE *out)
     return status;
 }
 
+static int write_totals(const struct service *service, const char *name,
+                        struct http_request *request, FILE *out)
+{
+    long lines = number_in(request, "lines", 1);
+    if (lines < 0)
+        return http_refuse(request, 400, "\"lines\" takes 0 or 1.");
+    /* Go would give the change over that time, so totals would be taken for one. */
+    if (number_in(request, "seconds", SECONDS_MAX))
+        return http_refuse(request, 400,
+                           "This profile counts from the start, and takes no \"seconds\". For a "
+                           "change, fetch it twice and use `go tool pprof -base`.");
+    int err = ownperf_recording_pprof(service->recording, name,
+                                      lines ? OWNPERF_PROFILE_DEBUG_INFO : 0, out);
+    return err ? http_refuse(request, err == -ENOENT ? 404 : 500, "%s", ownperf_error()) : 200;
+}
+
+#define TOTALS_PAGE(name)                                                           \
+    static int write_##name(void *service, struct http_request *request, FILE *out) \
+    {                                                                               \
+        return write_totals(service, #name, request, out);                          \
+    }
+
+TOTALS_PAGE(heap)
+TOTALS_PAGE(allocs)
+TOTALS_PAGE(mutex)
+TOTALS_PAGE(block)
+
 bool serve_until_end(struct service *service, struct ownperf_recording *recording)
 {
     static const struct http_page pages[] = {
@@ -152,6 +180,14 @@ bool serve_until_end(struct service *service, struct ownperf_recording *recordin
         {"/debug/pprof/profile", "application/octet-stream", "profile",
          "a profile of the next ?seconds=N (default: 30); &lines=1 adds source lines",
          write_profile},
+        {"/debug/pprof/heap", "application/octet-stream", "heap",
+         "with --heap: the memory in use, by who allocated it", write_heap},
+        {"/debug/pprof/allocs", "application/octet-stream", "allocs",
+         "with --heap: all allocations since the start", write_allocs},
+        {"/debug/pprof/mutex", "application/octet-stream", "mutex",
+         "with --locks: waits for locks since the start, by who held them", write_mutex},
+        {"/debug/pprof/block", "application/octet-stream", "block",
+         "with --locks: the same, by who waited", write_block},
         {0},
     };
     service->recording = recording;

@@ -151,6 +151,26 @@ KIND(58, EVENT_LOCK_WAIT, "lock_wait", lock_wait,
      /* Of this wait together with the earlier ones that it stands for. */
      (U64, count), (U64, total), (U64, worst))
 
+/* The heap: see heap.h. */
+
+KIND(56, EVENT_HEAP, "heap", heap, (ROLE_STANDS, .pid = AT(heap.pid), .topic = TOPIC_HEAP),
+     (U32, pid),      /* whose allocator has been reached; 0 just says that the heap is recorded */
+     (U64, interval), /* the mean bytes between samples; 1: exact; 0: it grows */
+     (U64, epoch))    /* when this changes, the earlier blocks will get no release */
+KIND(57, EVENT_ALLOCATION, "allocation", allocation,
+     (ROLE_PASSES, .uses = {THE(STACK, allocation.stack)}, .tid = AT(allocation.tid),
+      .topic = TOPIC_HEAP),
+     (U32, tid), (U32, stack),
+     (U64, block), /* a number of its own */
+     (U64, size),
+     (U64, weight), (U64, count), /* the bytes and the allocations that it stands for */
+     (U8, is_mapping), (STRING, labels))
+KIND(60, EVENT_RELEASE, "release", release, (ROLE_PASSES, .topic = TOPIC_HEAP),
+     (U64, number), /* one more than the last one's, unless some are missing */
+     (U64, block),
+     (U64, bytes), /* of a mapping; 0: all that remains of the block */
+     (U8, cause))  /* enum release_cause */
+
 /* The scheduler */
 
 /* Of a cgroup with a CPU limit. Times are in nanoseconds. */

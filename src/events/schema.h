@@ -79,6 +79,7 @@ enum event_topic {
     TOPIC_TRACING,
     TOPIC_SYSCALLS,
     TOPIC_PT,
+    TOPIC_HEAP,
     TOPIC_FILE, /* no source emits these */
 };
 

@@ -37,6 +37,9 @@ const struct total_name *diff_total_name(enum total_kind kind)
         [TOTAL_WALL] = {"all threads' wall time", "wall", "nanoseconds"},
         [TOTAL_MEMORY] = {"peak memory", "peak_memory", "bytes"},
         [TOTAL_INSTRUCTIONS] = {"instructions", "instructions", "count"},
+        [TOTAL_HEAP_PEAK] = {"peak of the heap", "heap_peak", "bytes"},
+        [TOTAL_ALLOCATED] = {"allocated", "allocated", "bytes"},
+        [TOTAL_ALLOCATIONS] = {"allocations", "allocations", "count"},
     };
     return &names[kind];
 }
@@ -146,6 +149,8 @@ static void put_total(const struct diff *d, struct table *t, const struct diff_t
         double mebibytes = total->change.value[side] / (1 << 20);
         if (total->kind == TOTAL_MEMORY)
             snprintf(texts[side], CELL_TEXT_MAX, "%.*f MiB", mebibytes < 1000, mebibytes);
+        else if (!strcmp(name->unit, UNIT_BYTES))
+            format_mean(total->change.value[side], UNIT_IS_BYTES, texts[side]);
         else
             format_mean(total->change.value[side],
                         total->kind <= TOTAL_WALL ? UNIT_IS_TIME : UNIT_IS_COUNT, texts[side]);

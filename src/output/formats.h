@@ -15,3 +15,6 @@ int export_svg(const struct ownperf_profile *profile, FILE *out);
 /* save.c: have write(content, path, stream) make a file, which replaces another only when whole. */
 int export_save(const char *path, int (*write)(const void *, const char *, FILE *),
                 const void *content);
+
+/* pprof as Go's runtime writes it: with no labels, and no values but those of further measures. */
+int export_go_pprof(const struct ownperf_profile *profile, FILE *out);

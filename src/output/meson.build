@@ -15,6 +15,7 @@ full_sources += files(
   'pprof.c',
   'report.c',
   'report_functions.c',
+  'report_heap.c',
   'report_labels.c',
   'report_locks.c',
   'report_names.c',

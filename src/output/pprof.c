@@ -300,7 +300,32 @@ static int write_gzip(const uint8_t *data, size_t size, FILE *out)
     return 0;
 }
 
-int export_pprof(const struct ownperf_profile *profile, FILE *out)
+/* Programs that scrape Go's profiles know each by its sample types and the type of its period. */
+static void reduce_to_go_form(struct builder *b)
+{
+    enum {
+        DROPPED_TYPES = 2
+    }; /* the count of samples, and the sampler's measure */
+    Pprof__Profile *m = &b->message;
+    if (b->failed)
+        return;
+    bool is_heap = b->profile->measure->kind == UNIT_IS_BYTES;
+    m->period_type = m->sample_types[0];
+    m->period_type->type = string(b, is_heap ? "space" : "contentions");
+    m->period_type->unit = string(b, is_heap ? UNIT_BYTES : UNIT_COUNT);
+    m->sample_types += DROPPED_TYPES;
+    m->n_sample_types -= DROPPED_TYPES;
+    m->unix_nanoseconds += m->duration_nanoseconds;
+    m->duration_nanoseconds = 0;
+    m->n_comments = 0;
+    for (size_t i = 0; i < m->n_samples; i++) {
+        m->samples[i]->values += DROPPED_TYPES;
+        m->samples[i]->n_values -= DROPPED_TYPES;
+        m->samples[i]->n_labels = 0;
+    }
+}
+
+static int write_pprof(const struct ownperf_profile *profile, bool is_go_form, FILE *out)
 {
     scoped(builder_free) struct builder b = {profile, .message = PPROF__PROFILE__INIT};
     Pprof__Profile *m = &b.message;
@@ -312,6 +337,8 @@ int export_pprof(const struct ownperf_profile *profile, FILE *out)
     if (profile->programs.are_several)
         add_programs(&b);
     add_samples(&b);
+    if (is_go_form)
+        reduce_to_go_form(&b);
 
     m->strings = allocate(&b, b.strings.all.count, sizeof *m->strings);
     if (!m->strings)
@@ -320,4 +347,14 @@ int export_pprof(const struct ownperf_profile *profile, FILE *out)
         m->strings[m->n_strings++] = (*entry)->text;
     uint8_t *packed = allocate(&b, pprof__profile__get_packed_size(m), 1);
     return packed ? write_gzip(packed, pprof__profile__pack(m, packed), out) : fail_memory();
+}
+
+int export_pprof(const struct ownperf_profile *profile, FILE *out)
+{
+    return write_pprof(profile, false, out);
+}
+
+int export_go_pprof(const struct ownperf_profile *profile, FILE *out)
+{
+    return write_pprof(profile, true, out);
 }

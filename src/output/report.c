@@ -24,6 +24,7 @@ struct section {
 
 static const struct section text_sections[] = {
     {report_overview},
+    {report_heap, OWNPERF_REPORT_FUNCTIONS},
     {report_spans, OWNPERF_REPORT_TRACES},
     {report_tracepoints, OWNPERF_REPORT_TRACES},
     {report_slow},
@@ -57,6 +58,7 @@ static const struct section json_sections[] = {
     {report_pt},
     {report_throttling},
     {report_waits},
+    {report_heap},
     {report_locks},
     {report_tree, OWNPERF_REPORT_TREE},
     {report_focus},

@@ -24,7 +24,8 @@ report_section report_overview, report_warnings, report_throttling; /* report_ov
 report_section report_functions, report_focus, report_tree;         /* report_functions.c */
 report_section report_programs, report_processes, report_threads;   /* report_tasks.c */
 report_section report_tracepoints, report_spans, report_sites;      /* report_traces.c */
-report_section report_labels, report_locks, report_waits, report_slow, report_syscalls, report_pt;
+report_section report_heap, report_labels, report_locks, report_waits, report_slow, report_syscalls,
+    report_pt;
 
 /* report_slow.c: fill in r->slow, if the options ask for it. */
 int report_find_slow(struct report *r);

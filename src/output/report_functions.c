@@ -92,6 +92,8 @@ static void put_shares(const struct report *r, struct table *t, const char *key,
 
 int report_functions(const struct report *r, struct table *t)
 {
+    if (!t->json && report_is_short(r) && measure_is_heaps(r->profile->measure->id))
+        return 0; /* the heap's own tables have said it */
     put_shares(r, t, "functions", "function", &r->functions);
     if (!t->json)
         report_print_missing_names(r, t->out);

@@ -259,6 +259,7 @@ static void print_summary(const void *profile, FILE *out)
                 SUMMARY_WARNING
                 "The recording is not whole, and the figures lack what is missing: %s.\n",
                 p->origin.missing);
+    summarize_heap(p, out);
     print_rate(p, out);
     print_why_uncovered(p, out);
     print_idle_time(p, out);

@@ -24,6 +24,7 @@ bool summary_mostly_waited(const struct ownperf_profile *profile);
 
 /* The sentences that the report's sections add. Each prints none if its subject was not recorded.
  */
+void summarize_heap(const struct ownperf_profile *profile, FILE *out);
 void summarize_waits(const struct ownperf_profile *profile, FILE *out);
 void summarize_traces(const struct ownperf_profile *profile, FILE *out);
 void summarize_syscalls(const struct ownperf_profile *profile, FILE *out);

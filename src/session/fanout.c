@@ -62,7 +62,9 @@ static bool is_wanted(const struct subscriber *s, const struct event *e)
     enum event_topic topic = event_topic(e);
     if (s->samples_only && (topic == TOPIC_TRACING || topic == TOPIC_SYSCALLS))
         return false;
-    if (s->cpu_only && topic == TOPIC_WAITS)
+    if (s->skips_sampler && e->kind == EVENT_SAMPLE && e->sample.measure == MEASURE_SAMPLED)
+        return false;
+    if ((s->cpu_only && topic == TOPIC_WAITS) || (s->skips_heap && topic == TOPIC_HEAP))
         return false;
     /* A sample, or the loss of one, may be of the time before it joined. */
     bool is_counted = role->uses[0].what || (e->kind == EVENT_LOST && topic == TOPIC_GENERAL);

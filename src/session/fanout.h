@@ -11,13 +11,15 @@
 #include "collect/collector.h"
 #include "session/definitions.h"
 
-/* Zero it, and set the first five. */
+/* Zero it, and set those before `out`. */
 struct subscriber {
     struct consumer *consumer;
     uint32_t rate;     /* samples are thinned out to this; 0: the engine's */
     bool is_essential; /* its failure ends the recording */
     bool cpu_only;     /* leave out threads' waits */
     bool samples_only; /* leave out tracepoints and system calls */
+    bool skips_heap;
+    bool skips_sampler; /* leave out the samples of MEASURE_SAMPLED */
 
     struct output out; /* with its failure, if any */
     bool joined;

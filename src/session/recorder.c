@@ -12,6 +12,7 @@
 #include "agent/own_thread.h"
 #include "base/scope.h"
 #include "collect/providers/list.h"
+#include "session/go_profiles.h"
 
 /* What a killed recorder can lose. */
 #define FLUSH_INTERVAL (250 * NS_PER_MS)
@@ -222,6 +223,7 @@ int recorder_begin(struct ownperf_recording *r)
     start_coverage(r);
     vec_each (pid, &target->roots)
         add_root(r, *pid);
+    output_failed(&c->out, go_profiles_start(r));
     if (!c->out.error)
         sources_start(&r->sources);
     return flush(r);

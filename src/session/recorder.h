@@ -38,6 +38,7 @@ struct ownperf_recording {
     struct collector *collector;
     struct writer_link *link_to_writer; /* in place of `request.writer`, or NULL */
     struct metrics *metrics;            /* NULL: none */
+    struct go_profiles *go_profiles;    /* NULL: none */
     pid_t recorder;                     /* the process that has the threads */
     bool traces_self;
     bool handles_signal; /* for snapshots of its own tracepoints */

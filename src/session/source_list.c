@@ -16,6 +16,7 @@
     X(perf_source)             \
     X(builtin_timer_source)    \
     X(syscall_source)          \
+    X(heap_source)             \
     X(pt_source)               \
     X(lock_source)             \
     X(wall_source)             \

@@ -342,7 +342,8 @@ int ownperf_recording_attach(const char *directory, pid_t pid,
 
 static void default_to_tracepoints(struct ownperf_recording_options *o)
 {
-    if (!o->rate && !(o->flags & OWNPERF_RECORDING_WALL))
+    bool needs_stacks = o->flags & (OWNPERF_RECORDING_WALL | OWNPERF_RECORDING_HEAP);
+    if (!o->rate && !needs_stacks && !o->heap_interval)
         o->rate = OWNPERF_RATE_OFF;
     o->tracepoints = o->tracepoints ?: "*";
 }

@@ -3,6 +3,7 @@
 
 #include "agent/trace/protocol.h"
 #include "os/fork.h"
+#include "session/go_profiles.h"
 #include "session/recorder.h"
 #include "sources/trace/source.h"
 
@@ -163,6 +164,7 @@ static int dismantle(void *recording)
     end_and_close_sources(r);
     int err = r->collector ? recorder_outcome(r) : 0;
     fanout_free(&r->fanout);
+    go_profiles_free(r);
     checked_fd_close(&r->ended_writer);
     if (r->lost_descriptors)
         return err; /* the rest cannot be freed without closing them */

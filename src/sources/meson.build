@@ -2,6 +2,7 @@ full_sources += files('attachment.c', 'perf_events.c', 'source_set.c', 'stack_ho
 full_sources += files('extensions.c', 'titles.c', 'tracefs_mount.c')
 
 subdir('locks')
+subdir('heap')
 subdir('perf')
 subdir('pt')
 subdir('scheduler')

@@ -146,7 +146,7 @@ def build_c_blocks(page, environment):
         f"{around} must include each of the page's {len(blocks)} C blocks")
     for number, block in enumerate(blocks, 1):
         Path(f"{number}.inc").write_text(f'#line {block.line} "{page}"\n{block.text}')
-    build(around, "around", "ownperf", environment)
+    build(around, "around", "ownperf-heap" if page.stem == "heap" else "ownperf", environment)
 
 
 @pytest.mark.parametrize("page", [page for page in MANUAL if shell_blocks(page) or c_blocks(page)],

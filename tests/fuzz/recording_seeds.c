@@ -108,6 +108,9 @@ static void add_accounts(void)
     EVENT(MS, EXIT, .exit = {200});
     EVENT(0, LOCK_WAIT,
           .lock_wait = {MAIN, IN_PARSE, MS, 0, WORKER, IN_PARSE, "table", 0, "", 2, 2 * MS, MS});
+    EVENT(0, HEAP, .heap = {0, 1, 7});
+    EVENT(0, ALLOCATION, .allocation = {MAIN, IN_PARSE, 8, 8192, 8192, 1, true, ""});
+    EVENT(0, RELEASE, .release = {8, 8, 4096});
     EVENT(0, THROTTLING, .throttling = {"/app", 50 * MS, 100 * MS, 3, 1, 5 * MS});
     EVENT(0, CPU_TIME, .cpu_time = {MAIN, 6 * MS, MS});
     EVENT(0, CPU_TIME, .cpu_time = {0, 7 * MS, MS});

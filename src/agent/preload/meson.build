@@ -9,3 +9,5 @@ make_platforms = [find_program('make_platforms.py'), host_machine.cpu_family()]
 custom_target('platforms', output: 'platforms.stamp', build_by_default: true,
               command: [make_platforms, meson.project_build_root(), '@OUTPUT@'])
 meson.add_install_script(make_platforms, preload_dir)
+
+subdir('heap')

@@ -53,7 +53,8 @@ static bool fits(const struct shared *shared, const struct ownperf_recording_opt
 {
     const struct ownperf_recording_options *has = &shared->wanted;
     return has->engine == o->engine && has->flags == o->flags &&
-           has->stack_bytes == o->stack_bytes && !strcmp(shared->event, o->event ?: "");
+           has->heap_interval == o->heap_interval && has->stack_bytes == o->stack_bytes &&
+           !strcmp(shared->event, o->event ?: "");
 }
 
 struct joining {

@@ -7,7 +7,7 @@
 #include "session/live/own_recordings.h"
 
 enum {
-    KNOWN_FLAGS = OWNPERF_PROFILE_DEBUG_INFO | OWNPERF_PROFILE_WALL,
+    KNOWN_FLAGS = OWNPERF_PROFILE_DEBUG_INFO | OWNPERF_PROFILE_WALL | OWNPERF_PROFILE_HEAP,
     LOG_MAX = 256 << 20,
 };
 
@@ -50,11 +50,16 @@ static int keep_event(struct consumer *self, const struct event *e)
 {
     struct live_profile *live = (struct live_profile *)self;
     if (e->kind != EVENT_END && live->log.bytes.count > LOG_MAX) {
-        live->overflow += e->kind == EVENT_SAMPLE;
+        live->overflow += e->kind == EVENT_SAMPLE || e->kind == EVENT_ALLOCATION;
         return 0;
     }
     int err = 0;
-    if (live->overflow) {
+    if (live->log.bytes.count > LOG_MAX && !live->subscriber.skips_heap) {
+        /* Releases have been left out, so no block is known to be live. */
+        struct event new_epoch = {EVENT_HEAP, e->time, .heap = {0, live->options.heap_interval}};
+        err = event_log_add(&live->log, &new_epoch);
+    }
+    if (!err && live->overflow) {
         struct event lost = {
             EVENT_LOST, e->time,
             .lost = {"the profile had reached 256 MiB: use continuous mode", live->overflow}};
@@ -91,9 +96,11 @@ static int check_options(const struct ownperf_profile_options *o)
     if (o->period && o->period < PERIOD_MIN)
         return fail(EINVAL, "the period is in nanoseconds, and must be 10 ms or more, not %" PRIu64,
                     o->period);
-    if (o->recording && (o->engine || o->event || o->stack_bytes))
+    if (o->heap_interval && !(o->flags & OWNPERF_PROFILE_HEAP))
+        return fail(EINVAL, "`heap_interval` is for the heap, so set OWNPERF_PROFILE_HEAP too");
+    if (o->recording && (o->engine || o->event || o->stack_bytes || o->heap_interval))
         return fail(EINVAL, "a profile that is taken from a recording has that recording's engine, "
-                            "event and stack size: leave them unset");
+                            "event, stack size and heap interval: leave them unset");
     return 0;
 }
 
@@ -127,6 +134,10 @@ static int join_given(struct live_profile *live)
         return fail(
             EINVAL,
             "the recording does not sample waits. Start it with OWNPERF_RECORDING_WALL (--wall).");
+    if (!live->subscriber.skips_heap && !(r->request.options.flags & OWNPERF_RECORDING_HEAP))
+        return fail(
+            EINVAL,
+            "the recording does not sample the heap. Start it with OWNPERF_RECORDING_HEAP.");
 
     live->subscriber.rate = live->options.rate;
     int err = recorder_call(r, join_recording, live);
@@ -144,6 +155,8 @@ static int join_own(struct live_profile *live)
                                                .rate = o->rate ?: DEFAULT_RATE, .event = o->event,
                                                .stack_bytes = o->stack_bytes};
     wanted.flags = o->flags & OWNPERF_PROFILE_WALL ? OWNPERF_RECORDING_WALL : 0;
+    wanted.flags |= o->flags & OWNPERF_PROFILE_HEAP ? OWNPERF_RECORDING_HEAP : 0;
+    wanted.heap_interval = o->heap_interval;
     live->subscriber.rate = wanted.rate;
     return own_recordings_join(&wanted, &live->subscriber, &live->recording);
 }
@@ -190,6 +203,7 @@ static int begin(struct ownperf_profile *p, const char *title,
         return fail_memory();
     int err = options_copy(&live->options, sizeof live->options, options);
     err = err ?: check_options(&live->options);
+    live->subscriber.skips_heap = !(live->options.flags & OWNPERF_PROFILE_HEAP);
     live->history = (struct history){live->options.history, .lock = PTHREAD_MUTEX_INITIALIZER};
     if (!err)
         err = live->options.recording ? join_given(live) : join_own(live);

@@ -1,0 +1,1 @@
+executable('pairs', 'pairs.c', c_args: '-fno-builtin')

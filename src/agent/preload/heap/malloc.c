@@ -1,0 +1,151 @@
+/* The interposers of malloc() and its family. Each passes on to the next definition, which may be
+ * glibc's, jemalloc's or tcmalloc's. Allocators do not call their own public functions, so nothing
+ * is counted twice. */
+#include <dlfcn.h>
+#include <malloc.h>
+#include <stdlib.h>
+
+#include "agent/preload/heap/heap.h"
+
+/* free() comes first, in case looking up the others allocates. */
+#define FAMILY(X) \
+    X(free)       \
+    X(malloc)     \
+    X(calloc) X(realloc) X(posix_memalign) X(aligned_alloc) X(memalign) X(valloc) X(pvalloc)
+
+static void free_early(void *block);
+
+static struct {
+#define DECLARE(name) __typeof__(name) *(name);
+    FAMILY(DECLARE)
+} next = {.free = free_early};
+
+/* The loader and other libraries allocate before our constructor has run. Until it has, every
+ * allocation takes the slow path, which calls this. False during the search itself: an older
+ * dlsym() calls calloc(), and copes with its failure. */
+static bool find_next(void)
+{
+    static HANDLER_TLS bool is_searching;
+    static _Atomic bool has_found;
+    if (has_found || is_searching)
+        return has_found;
+    KEEP_ERRNO;
+    is_searching = true;
+#define FIND(name) next.name = dlsym(RTLD_NEXT, #name);
+    FAMILY(FIND)
+    is_searching = false;
+    return has_found = true;
+}
+
+static void free_early(void *block)
+{
+    if (block && find_next())
+        next.free(block);
+}
+
+const void *heap_allocator_code(void)
+{
+    find_next();
+    return (void *)next.malloc;
+}
+
+/* A product that overflows makes the call fail, and so may have any value here. */
+#define ALLOCATOR(name, parameters, arguments, size)                              \
+    SLOW_PATH void *sample_##name parameters                                      \
+    {                                                                             \
+        void *block = find_next() ? next.name arguments : NULL;                   \
+        heap_note_allocation((uintptr_t)block, size, &CALL_SITE());               \
+        return block;                                                             \
+    }                                                                             \
+    INTERPOSER void *name parameters                                              \
+    {                                                                             \
+        return heap_passes(size) ? next.name arguments : sample_##name arguments; \
+    }
+
+/* clang-format off */
+ALLOCATOR(malloc, (size_t size), (size), size)
+ALLOCATOR(calloc, (size_t count, size_t size), (count, size), count * size)
+ALLOCATOR(aligned_alloc, (size_t alignment, size_t size), (alignment, size), size)
+ALLOCATOR(memalign, (size_t alignment, size_t size), (alignment, size), size)
+ALLOCATOR(valloc, (size_t size), (size), size)
+ALLOCATOR(pvalloc, (size_t size), (size), size)
+/* clang-format on */
+
+SLOW_PATH int sample_posix_memalign(void **block, size_t alignment, size_t size)
+{
+    int error = find_next() ? next.posix_memalign(block, alignment, size) : ENOMEM;
+    heap_note_allocation(error ? 0 : (uintptr_t)*block, size, &CALL_SITE());
+    return error;
+}
+
+INTERPOSER int posix_memalign(void **block, size_t alignment, size_t size)
+{
+    if (heap_passes(size))
+        return next.posix_memalign(block, alignment, size);
+    return sample_posix_memalign(block, alignment, size);
+}
+
+SLOW_PATH void *sample_realloc(void *old, size_t size)
+{
+    void *block = find_next() ? next.realloc(old, size) : NULL;
+    heap_note_allocation((uintptr_t)block, size, &CALL_SITE());
+    return block;
+}
+
+/* It counts as a release and an allocation. The release must be reported first, since another
+ * thread may be given the old address at once. So a block that fails to grow is no longer followed.
+ */
+static inline void *reallocate(void *old, size_t size)
+{
+    if (heap_may_be_sampled((uintptr_t)old))
+        heap_note_release((uintptr_t)old);
+    return heap_passes(size) ? next.realloc(old, size) : sample_realloc(old, size);
+}
+
+INTERPOSER void *realloc(void *old, size_t size)
+{
+    return reallocate(old, size);
+}
+
+/* glibc's calls realloc(), and so is not passed on to. */
+INTERPOSER void *reallocarray(void *old, size_t count, size_t size)
+{
+    size_t bytes;
+    if (!__builtin_mul_overflow(count, size, &bytes))
+        return reallocate(old, bytes);
+    errno = ENOMEM;
+    return NULL;
+}
+
+SLOW_PATH void free_sampled(void *block)
+{
+    heap_note_release((uintptr_t)block);
+    next.free(block);
+}
+
+static inline void release(void *block)
+{
+    if (heap_may_be_sampled((uintptr_t)block))
+        free_sampled(block);
+    else
+        next.free(block);
+}
+
+INTERPOSER void free(void *block)
+{
+    release(block);
+}
+
+/* Other ways to release what malloc() gave: C23's, and jemalloc's. Their further arguments are only
+ * hints. Libraries call them if anything defines them, so they must work over any allocator. */
+#define RELEASER(name)                                      \
+    INTERPOSER void our_##name(void *block) __asm__(#name); \
+    void our_##name(void *block)                            \
+    {                                                       \
+        release(block);                                     \
+    }
+
+RELEASER(free_sized)
+RELEASER(free_aligned_sized)
+RELEASER(dallocx)
+RELEASER(sdallocx)

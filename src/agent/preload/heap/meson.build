@@ -1,0 +1,1 @@
+heap_sources = files('malloc.c', 'mappings.c', 'operators.c', 'sampling.c', 'blocks.c')

@@ -1,0 +1,138 @@
+"""What composed allocations and releases add up to."""
+import json
+import random
+from collections import Counter
+
+import pytest
+from support import run
+from support.composing import PID, Composition
+from support.profiler import Stacks
+
+pytestmark = pytest.mark.quick
+FREED, UNKNOWN, BY_EXIT, BY_DEATH = range(4)
+
+
+class Heap(Composition):
+    def __init__(self, **options):
+        super().__init__(**options)
+        self.blocks = self.releases = 0
+        self.define("heap", PID, 1, 1)
+
+    def allocate(self, time, size, stack, tid=1, weight=None):
+        self.blocks += 1
+        self.add(time, "allocation", self.thread(tid), self.stack(stack), self.blocks, size,
+                 weight or size, (weight or size) // size, 0, "")
+        return self.blocks
+
+    def release(self, time, block, cause=FREED):
+        self.releases += 1
+        self.add(time, "release", self.releases, block, 0, cause)
+
+
+def report(built, *flags):
+    return json.loads(run(built / "ownperf", "report", "--json", *flags).stdout)
+
+
+def folded(built, measure, *flags):
+    run(built / "ownperf", "export", "-o", "out.folded", "--measure", measure, *flags)
+    return {stack[-1]: bytes for stack, bytes in Stacks.read("out.folded").items()}
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_measures_agree_with_a_model(built, scratch, seed):
+    chance, c = random.Random(seed), Heap()
+    live, peak, every = {}, [], []
+    for time in range(1, 300):
+        if live and chance.random() < 0.45:
+            block = chance.choice(list(live))
+            c.release(time, block)
+            del live[block]
+            continue
+        one = (chance.choice("abcde"), chance.randint(1, 999), chance.randint(1, 2))
+        live[c.allocate(time, one[1], f"main;{one[0]}", one[2])] = one
+        every.append(one)
+        peak = max(peak, list(live.values()), key=lambda blocks: sum(b[1] for b in blocks))
+    c.write(built)
+    for measure, blocks in [("peak", peak), ("live", live.values()), ("allocated", every),
+                            ("allocations", [(name, 1, tid) for name, _, tid in every])]:
+        for flags, tids in [([], (1, 2)), (["--thread", "2"], (2,))]:
+            sums = Counter()
+            for name, amount, tid in blocks:
+                sums[name] += amount * (tid in tids)
+            assert folded(built, measure, *flags) == +sums
+
+
+def test_young_blocks_are_set_aside_unless_the_process_exited(built, scratch):
+    c = Heap()
+    c.allocate(1, 100, "main;old")
+    c.allocate(990, 20, "main;young")
+    c.release(1000, c.allocate(995, 3, "main;left"), BY_EXIT)
+    c.write(built)
+    heap = report(built)["heap"]
+    assert heap["live"]["value"] == 123
+    assert [(row["function"], row["bytes"]) for row in heap["stacks"]["leaked"]] == [
+        ("old", 100), ("left", 3)]
+    assert "20 B of that is too young" in run(built / "ownperf", "report").stdout
+
+
+def test_a_process_that_has_ended_adds_to_no_later_peak(built, scratch):
+    c = Heap()
+    c.release(2, c.allocate(1, 100, "first"), BY_EXIT)
+    c.allocate(3, 150, "second")
+    c.write(built)
+    assert folded(built, "peak") == {"second": 150}
+    assert folded(built, "live") == {"first": 100, "second": 150}
+
+
+def test_a_missing_release_makes_no_leak(built, scratch):
+    c = Heap()
+    c.release(2, c.allocate(1, 1, "a"))
+    c.allocate(3, 500, "b")
+    c.releases += 1
+    c.release(5, c.allocate(4, 1, "a"))
+    c.allocate(6, 7, "c")
+    c.write(built)
+    assert folded(built, "live") == {"c": 7}
+    assert report(built)["heap"]["unknown"] == 501
+
+
+def test_the_error_is_three_deviations(built, scratch):
+    c = Heap()
+    for time in range(100):
+        c.allocate(time + 1, 360, "main", weight=1000)
+    c.write(built)
+    assert report(built)["heap"]["peak"] == {"value": 100_000, "error": 24_000, "samples": 100}
+
+
+@pytest.mark.parametrize("stack, leaf", [
+    ("main;f;_ZNSt6vectorIiSaIiEE17_M_realloc_insertIJiEEEv"
+     "N9__gnu_cxx17__normal_iteratorIPiS1_EEDpOT_;libstdc++.so.6!_Znwm", "f"),
+    ("main;f;xmalloc", "f"), ("main;f;libc.so.6!strdup", "f"),
+    ("main;f;_ZN5alloc7raw_vec11finish_grow17h0123456789abcdefE;__rust_alloc", "f"),
+    ("main;allocate_buffers", "allocate_buffers"), ("main;_Z1fSt6vectorIiSaIiEE", "f"),
+    ("main;libc.so.6!qsort;compare", "compare"), ("libc.so.6!a;libc.so.6!b", "b")])
+def test_folding(built, scratch, stack, leaf):
+    c = Heap()
+    c.allocate(1, 10, stack)
+    c.write(built)
+    assert folded(built, "peak") == {leaf: 10}
+
+
+def test_every_export_and_diff(built, scratch):
+    for name, size in (("old", 1000), ("new", 3000)):
+        c = Heap()
+        for time in range(1, 200):
+            c.allocate(time, size, "main;grown;xmalloc")
+            c.allocate(time, 1000, "main;steady")
+        c.write(built, name)
+    for extension in ("html", "svg", "pprof", "cpuprofile", "speedscope.json", "trace.json"):
+        run(built / "ownperf", "export", "new", "--measure", "live", "-o", f"out.{extension}")
+    picture = (scratch / "out.svg").read_text()
+    assert "grown" in picture and "xmalloc" not in picture
+    speedscope = json.loads((scratch / "out.speedscope.json").read_text())
+    [thread], frames = speedscope["profiles"], speedscope["shared"]["frames"]
+    assert {frames[stack[-1]]["name"] for stack in thread["samples"]} == {"grown", "steady"}
+    assert sum(thread["weights"]) == 199 * 4000
+    printed = run(built / "ownperf", "diff", "old", "new", "--measure", "live", "--json",
+                  "--threshold", "10", status=1).stdout
+    assert json.loads(printed)["functions"][0]["name"] == "grown"
