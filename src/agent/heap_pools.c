@@ -2,7 +2,7 @@
  * loaded, by tail calls, so that the stack begins at the program's function. */
 #include <ownperf/heap.h>
 
-#include "agent/preload/heap/protocol.h"
+#include "agent/channel/heap_messages.h"
 
 #pragma weak ownperf_private_heap_allocated
 #pragma weak ownperf_private_heap_freed

@@ -2,8 +2,8 @@
 
 #include <sys/mman.h>
 
+#include "agent/channel/heap_messages.h"
 #include "agent/own_thread.h"
-#include "agent/preload/heap/protocol.h"
 #include "agent/sampler/sampler.h"
 #include "agent/signal_safety.h"
 #include "base/error.h"

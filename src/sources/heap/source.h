@@ -1,8 +1,8 @@
 /* The source of heap profiles. It turns the messages of libownperf-heap
- * (agent/preload/heap/protocol.h) into the events of events/heap.h. */
+ * (agent/channel/heap_messages.h) into the events of events/heap.h. */
 #pragma once
 
-#include "agent/preload/heap/protocol.h"
+#include "agent/channel/heap_messages.h"
 #include "base/intern.h"
 #include "events/heap.h"
 #include "sources/extensions.h"

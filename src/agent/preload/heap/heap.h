@@ -1,5 +1,5 @@
-/* libownperf-heap, which intercepts allocations, and the calls between its files. protocol.h says
- * how they are sampled.
+/* libownperf-heap, which intercepts allocations, and the calls between its files.
+ * agent/channel/heap_messages.h says how they are sampled.
  *
  * Nothing here takes a lock or allocates. So it cannot deadlock or recurse, and needs no care at
  * fork(). It uses no floating point either, which would change the program's exception flags. */
@@ -7,7 +7,7 @@
 
 #include <stdatomic.h>
 
-#include "agent/preload/heap/protocol.h"
+#include "agent/channel/heap_messages.h"
 #include "agent/signal_safety.h"
 
 #define INTERPOSER __attribute__((visibility("default")))
