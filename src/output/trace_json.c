@@ -351,6 +351,14 @@ static int on_event(struct consumer *self, const struct event *e)
     struct trace_export *t = (void *)((char *)self - offsetof(struct trace_export, consumer));
     if (e->kind == EVENT_THREAD)
         return threads_replay(t->profile, &t->threads, e);
+    if (e->kind == EVENT_ALLOCATION) {
+        struct event samples[HEAP_SAMPLES_MAX];
+        size_t count = heap_samples(&t->profile->heap, e, samples);
+        int err = 0;
+        for (size_t i = 0; !err && i < count; i++)
+            err = put_sample(t, &samples[i]);
+        return err;
+    }
     if (e->kind == EVENT_SAMPLE)
         return put_sample(t, e);
     return e->kind == EVENT_LOST ? put_loss(t, e) : 0;
