@@ -2,9 +2,8 @@
  * that is held too long, and a slow system call.
  *
  *     cc -O2 -pthread examples/service.c $(pkg-config --cflags --libs ownperf-core) -o service
- *     ownperf record --trace '*' --wall -- ./service [REQUESTS]    # as root, add --syscalls
- *     ownperf report
- *     ownperf export -o service.html */
+ *     ownperf record --trace '*' --wall --locks -- ./service [REQUESTS]    # as root, add
+ * --syscalls ownperf report ownperf export -o service.html */
 #include <ownperf/ownperf.h>
 #include <pthread.h>
 #include <semaphore.h>

@@ -208,7 +208,7 @@ struct ownperf_report_options {
     uint64_t rows;
     /* Leave out the tree's branches below this percentage. Default: 1. Negative: none. */
     double min_percent;
-    /* Explain only the slowest spans of this name. */
+    /* Explain only the slowest spans of this name, or with these fields: "request id=7". */
     const char *span;
 };
 
