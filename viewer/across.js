@@ -106,6 +106,7 @@ function paintArrow(context, fromX, fromY, x, y) {
 function paintArrows(brush) {
   const { context, from, step } = brush;
   const trackOf = new Map(tracks.map((track) => [track.thread, track]));
+  const ownEnds = filters.span && legsOf(filters.span).map(({ to }) => to);
   context.save();
   context.beginPath();
   context.rect(0, 0, brush.width, tracksHeight());
@@ -119,7 +120,10 @@ function paintArrows(brush) {
         const source = trackOf.get(lane.what[i]);
         if (!source || lane.durations[i] < ARROW_PIXELS * step) return;
         const left = lane.state === WAKE_QUEUE ? lane.starts[i] : lane.end(i);
-        const fromY = source.top + source.height / 2;
+        // Of the many spans in a queue, the selected one's arrow stands out.
+        const isOther = ownEnds && lane.state === WAKE_QUEUE && !ownEnds.includes(left);
+        context.globalAlpha = isOther ? 0.2 : 1;
+        const fromY = source.top + TRACK_PADDING + source.rows[0].row.height / 2;
         paintArrow(context, (left - from) / step, fromY, (lane.end(i) - from) / step, y);
       });
     }

@@ -189,9 +189,9 @@ function spanRow(lane) {
 
 /** @param {Lane[]} spans of one sort, by level @returns {Row[]} */
 function spanRows(spans) {
-  const rows = spans.slice(0, SPAN_ROWS_MAX).map(spanRow);
-  if (spans.length > SPAN_ROWS_MAX)
-    rows[SPAN_ROWS_MAX - 1].title = `and ${spans.length - SPAN_ROWS_MAX} deeper`;
+  const [most, others] = spans[0]?.hasLegs ? [LEG_ROWS_MAX, "more"] : [SPAN_ROWS_MAX, "deeper"];
+  const rows = spans.slice(0, most).map(spanRow);
+  if (spans.length > most) rows[most - 1].title = `and ${spans.length - most} ${others}`;
   return rows;
 }
 

@@ -32,6 +32,9 @@ COMPARISONS: list[tuple[str, str, str, Optional[float], Optional[float]]] = [
     ("off / LTTng", "ours mean off", "lttng mean off", None, None),
     ("LTTng with cpu-clock / with task-clock", "lttng mean counted", "ours mean counted", 50, None),
     ("span / floor", "ours mean span", "ours mean bare", None, None),
+    ("take-over and hand-over / two tracepoints", "ours mean passed", "ours mean twice", None, 1.2),
+    ("the same, with empty labels", "ours mean unlabelled", "ours mean twice", None, 1.2),
+    ("the same, with a label", "labels mean labelled", "ours mean twice", None, 1.2),
     ("two threads / one", "ours pair on", "ours mean on", None, 1.1),
     ("floor: two threads / one", "ours pair bare", "ours mean bare", None, None),
     ("on, streaming / floor", "streaming mean on", "ours mean bare", None, 1.15),
@@ -71,8 +74,8 @@ def lttng(folder: Path) -> Iterator["subprocess.Popen[str]"]:
             daemon.send_signal(signal.SIGTERM)
 
 
-def record(output: Path, *words: Any) -> list[Any]:
-    return [OWNPERF, "record", "-q", "-F", "0", "-o", output, "--trace", "!off", *words]
+def record(output: Path, *words: Any, rate: str = "0") -> list[Any]:
+    return [OWNPERF, "record", "-q", "-F", rate, "-o", output, "--trace", "!off", *words]
 
 
 def ask(program: "subprocess.Popen[str]", question: str) -> float:
@@ -93,6 +96,9 @@ def costs(folder: Path) -> None:
     with ExitStack() as stack:
         programs = {
             "ours": start(record(folder / "cost", "--flight-recorder", "--trace-buffer=1M", ours)),
+            # Labels are kept for the sampler only while there is one.
+            "labels": start(record(folder / "labels", "--flight-recorder", "--trace-buffer=1M",
+                                   ours, rate="1")),
             "streaming": start(record(folder / "flow", "--trace-buffer", STREAM_BUFFER, ours))}
         if (PROGRAMS / "dpdk").exists():
             programs["dpdk"] = start(
@@ -107,7 +113,7 @@ def costs(folder: Path) -> None:
         times = interleave(ROUNDS, {side: partial(ask, programs[name], words)
                                     for side, (name, words) in sides.items() if name in programs})
     # A dropped event is cheap, so any would flatter the figures.
-    assert report(folder / "cost")["lost"] == report(folder / "flow")["lost"] == 0
+    assert all(report(folder / name)["lost"] == 0 for name in ("cost", "labels", "flow"))
     shutil.rmtree(folder / "flow")
 
     for measure, first, second, least, most in COMPARISONS:

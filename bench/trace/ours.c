@@ -37,6 +37,16 @@ CONTENDER(off, OWNPERF_TRACE("off", a, b));
 CONTENDER(counted, OWNPERF_TRACE_COUNTERS("counted", counters, a, b));
 CONTENDER(span, OWNPERF_SPAN("span", a, b));
 
+/* Each of these is two events, like `twice`. */
+static struct ownperf_labels no_labels, one_label = {13, "tenant=north\n"};
+CONTENDER(twice, OWNPERF_TRACE("first", a, b); OWNPERF_TRACE("second", a, b));
+#define PASS_ON(labels)                      \
+    OWNPERF_TAKE_OVER("request", a, labels); \
+    OWNPERF_HAND_OVER("request", a, labels)
+CONTENDER(passed, PASS_ON(NULL));
+CONTENDER(unlabelled, PASS_ON(&no_labels));
+CONTENDER(labelled, PASS_ON(&one_label));
+
 static void stream(uint64_t rate, uint64_t seconds)
 {
     ownperf_trace_prepare();
@@ -57,5 +67,6 @@ int main(int argc, char **argv)
     }
     if (ownperf_counters_open("task-clock", NULL, &counters))
         return fprintf(stderr, "%s\n", ownperf_error());
-    return serve((const struct contender *[]){&bare, &on, &off, &counted, &span, NULL});
+    return serve((const struct contender *[]){&bare, &on, &off, &counted, &span, &twice, &passed,
+                                              &unlabelled, &labelled, NULL});
 }

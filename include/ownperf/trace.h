@@ -8,7 +8,8 @@
  * a string or a blob, named after its own text. No argument is evaluated while the tracepoint is
  * off. Define OWNPERF_NO_TRACE to compile all of them out.
  *
- * Signals: the macros are safe, those with counters once the thread has prepared the handle. */
+ * Signals: the macros are safe unless they say otherwise, those with counters once the thread has
+ * prepared the handle. */
 #ifndef OWNPERF_TRACE_H
 #define OWNPERF_TRACE_H
 
@@ -58,7 +59,7 @@ enum {
  * come back when it hands that span over or ends it.
  *
  * Labels follow whether or not anything is traced. So these two, and OWNPERF_SPAN_END, always
- * evaluate their arguments. Signals: safe only on a thread that has no labels. */
+ * evaluate their arguments. Signals: these three are not safe. */
 #define OWNPERF_HAND_OVER(name, id, labels) OWNPERF_HAND_OVER_(name, id, labels)
 #define OWNPERF_TAKE_OVER(name, id, labels) OWNPERF_TAKE_OVER_(name, id, labels)
 

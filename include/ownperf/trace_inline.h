@@ -285,10 +285,23 @@ OWNPERF_INLINE void ownperf_inline_span_end(const struct ownperf_inline_span *sp
     }
 }
 
-/* The thread starts or stops working for the span that has this name and ID. */
-OWNPERF_API void ownperf_inline_take_labels(const char *name, uint64_t id,
+/* One number for a span's name and ID. The name's part is worked out by the compiler. */
+OWNPERF_INLINE uint64_t ownperf_inline_span_key(const char *name, size_t size, uint64_t id)
+{
+    uint64_t hash = 0;
+    for (size_t done = 0; done < size; done += 8) {
+        uint64_t word = 0;
+        __builtin_memcpy(&word, name + done, size - done < 8 ? size - done : 8);
+        hash = (hash ^ word) * UINT64_C(0x9e3779b97f4a7c15);
+        hash ^= hash >> 32;
+    }
+    return hash + id;
+}
+
+/* The thread starts or stops working for the span that has this key. The labels may be NULL. */
+OWNPERF_API void ownperf_inline_take_labels(uint64_t key,
                                             const struct ownperf_labels *given) OWNPERF_BOUND_EARLY;
-OWNPERF_API void ownperf_inline_give_labels(const char *name, uint64_t id,
+OWNPERF_API void ownperf_inline_give_labels(uint64_t key,
                                             struct ownperf_labels *copy) OWNPERF_BOUND_EARLY;
 
 struct ownperf_inline_counted_span {

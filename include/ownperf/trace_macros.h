@@ -300,7 +300,7 @@ inline __attribute__((always_inline)) ownperf_inline_held<Field> ownperf_inline_
     do { \
         uint64_t ownperf_id_ = (uint64_t)(id); \
         OWNPERF_STEP_(name, "id", step, ownperf_id_); \
-        move_labels(name, ownperf_id_, labels); \
+        move_labels(ownperf_inline_span_key(name, sizeof(name), ownperf_id_), labels); \
     } while (0)
 
 #define OWNPERF_HAND_OVER_(name, id, labels) \

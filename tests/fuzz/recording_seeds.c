@@ -139,6 +139,11 @@ static void add_calls(void)
     EVENT(0, LOST, .lost = {"full", 1, LOSS_OF_SYSCALLS});
 }
 
+enum {
+    FIRST_STEP =
+        6 /* the tracepoint that begins a flow. Its other three steps and a value follow. */
+};
+
 static void define_traces(void)
 {
     EVENT(0, TRACING, .tracing = {"*", true, 4096, 1 << 20});
@@ -153,6 +158,12 @@ static void define_traces(void)
     EVENT(0, TRACEPOINT, .tracepoint = {4, "step", PHASE_END, false, "u32:span u64:duration", ""});
     EVENT(0, TRACEPOINT,
           .tracepoint = {5, "rx", PHASE_POINT, false, "s8:a u16:b f32:c f64:d x64:e blob:f", ""});
+    for (uint8_t phase = PHASE_FLOW_BEGIN; phase <= PHASE_FLOW_END; phase++)
+        EVENT(0, TRACEPOINT,
+              .tracepoint = {FIRST_STEP + phase - PHASE_FLOW_BEGIN, "job", phase, false, "u64:id",
+                             ""});
+    EVENT(0, TRACEPOINT,
+          .tracepoint = {FIRST_STEP + 4, "depth", PHASE_VALUE, false, "f64:value", ""});
     EVENT(0, TRACED_THREAD, .thread = {MAIN, WORKER, "worker"});
     EVENT(0, LOST, .lost = {"full", 3, LOSS_OF_TRACED, MAIN, WORKER});
     EVENT(0, LOST, .lost = {"old", 3, LOSS_BY_OVERWRITING, MAIN, WORKER});
@@ -205,6 +216,11 @@ static void add_traces(void)
     SEED_MORE(uint64_t, 0x7000);
     SEED_MORE(uint64_t, 9);
     seed_more("\2\0ab", 4);
+    for (uint64_t id = 0; id < 4; id++)
+        for (uint16_t step = 0; step < 5; step++) {
+            traced(FIRST_STEP + step, id == 3 && step == 2 ? MS : 1000);
+            SEED_MORE(uint64_t, id);
+        }
 }
 
 static void sow_timeline(struct choices choices, const char *unit)

@@ -251,6 +251,16 @@ def build_example(built):
 
 @pytest.mark.live
 @pytest.mark.timing
+def test_the_example_s_lock_is_traced_to_its_holder(auto, built):
+    auto.record(build_example(built), 22, flags=["--trace", "*", "--wall", "--locks"])
+    [span] = auto.report("--slow=id=20")["slow_spans"][0]["slowest"]
+    link = span["chain"][0]
+    assert (link["for"], link["function"]) == ("lock", "look_up_session")
+    assert (link["by"]["name"], link["by"]["function"]) == ("janitor", "write_sessions_out")
+
+
+@pytest.mark.live
+@pytest.mark.timing
 @pytest.mark.parametrize("way", ["perf", "timer", "syscalls"])
 def test_the_example_s_three_faults_are_named(ownperf, built, scratch, way):
     if way == "perf" and not perf_allowed(ownperf, *UNPRIVILEGED):

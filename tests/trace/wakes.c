@@ -7,6 +7,7 @@
 #include <stdatomic.h>
 #include <stdio.h>
 #include <string.h>
+#include <time.h>
 #include <unistd.h>
 
 #include "support/check.h"
@@ -41,8 +42,10 @@ int main(void)
     CHECK(!sched_setaffinity(0, sizeof cpus, &cpus) && !sem_init(&posted, 0, 0));
     CHECK(!pthread_create(&thread, NULL, waker, NULL));
     OWNPERF_FUNCTION_SPAN();
-    for (int i = 0; i < 5; i++)
-        usleep(4000);
+    /* The process's CPU time is the spinner's, so however busy the CPU, many timers interrupt it.
+     */
+    while (clock() < CLOCKS_PER_SEC / 20)
+        usleep(500);
     has_slept = true;
     sem_wait(&posted);
     return pthread_join(thread, NULL);

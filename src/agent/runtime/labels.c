@@ -37,8 +37,7 @@ static HANDLER_TLS struct thread_labels *self;
 
 /* The span whose labels the thread has in place of its own. */
 static HANDLER_TLS struct {
-    uint64_t id;
-    uint32_t name_hash; /* since the name may be in a library that is unloaded */
+    uint64_t key;
     bool is_set;
 } borrowed_from;
 
@@ -215,14 +214,6 @@ void ownperf_label_clear(void)
         publish(thread);
 }
 
-static uint32_t hash_name(const char *name)
-{
-    uint32_t hash = 0;
-    while (*name)
-        hash = 31 * hash + (unsigned char)*name++;
-    return hash;
-}
-
 static void copy_out(const struct thread_labels *thread, struct ownperf_labels *labels)
 {
     labels->size = thread->length;
@@ -246,9 +237,13 @@ static void replace(struct thread_labels *thread, const struct ownperf_labels *l
         publish(thread);
 }
 
-/* Apart, so that a thread with no labels does not pay for their stack frames. */
-static __attribute__((noinline)) void borrow(const char *name, uint64_t id,
-                                             const struct ownperf_labels *labels)
+static bool has_labels(const struct thread_labels *thread)
+{
+    return thread && (thread->length || thread->set_aside.size);
+}
+
+/* This and the next are apart, so that a thread with no labels does not pay for their frames. */
+static __attribute__((noinline)) void borrow(const struct ownperf_labels *labels, bool is_first)
 {
     if (usable_size(labels) && !(self && self->slot)) {
         /* There is nobody to tell of a failure, and the caller's errno is not ours to change. */
@@ -257,41 +252,44 @@ static __attribute__((noinline)) void borrow(const char *name, uint64_t id,
         errno = saved_errno;
     }
     struct thread_labels *thread = self;
-    if (thread && !borrowed_from.is_set)
-        copy_out(thread, &thread->set_aside);
-    if (thread)
-        replace(thread, labels);
-    borrowed_from.id = id;
-    borrowed_from.name_hash = hash_name(name);
-    borrowed_from.is_set = true;
-}
-
-static __attribute__((noinline)) void give(struct thread_labels *thread, const char *name,
-                                           uint64_t id, struct ownperf_labels *copy)
-{
-    if (copy && thread)
-        copy_out(thread, copy);
-    if (!borrowed_from.is_set || borrowed_from.id != id ||
-        borrowed_from.name_hash != hash_name(name))
+    if (!thread)
         return;
-    borrowed_from.is_set = false;
-    if (thread)
+    if (is_first)
+        copy_out(thread, &thread->set_aside);
+    replace(thread, labels);
+}
+
+static __attribute__((noinline)) void give(struct thread_labels *thread,
+                                           struct ownperf_labels *copy, bool were_borrowed)
+{
+    if (copy)
+        copy_out(thread, copy);
+    if (were_borrowed) {
         replace(thread, &thread->set_aside);
+        thread->set_aside.size = 0;
+    }
 }
 
-void ownperf_inline_take_labels(const char *name, uint64_t id, const struct ownperf_labels *given)
+void ownperf_inline_take_labels(uint64_t key, const struct ownperf_labels *given)
 {
-    if (given)
-        borrow(name, id, given);
+    if (!given)
+        return;
+    bool is_first = !borrowed_from.is_set;
+    borrowed_from.key = key;
+    borrowed_from.is_set = true;
+    if (given->size || has_labels(self))
+        borrow(given, is_first);
 }
 
-void ownperf_inline_give_labels(const char *name, uint64_t id, struct ownperf_labels *copy)
+void ownperf_inline_give_labels(uint64_t key, struct ownperf_labels *copy)
 {
-    struct thread_labels *thread = self;
+    bool were_borrowed = borrowed_from.is_set && borrowed_from.key == key;
+    if (were_borrowed)
+        borrowed_from.is_set = false;
     if (copy)
         copy->size = 0;
-    if ((copy && thread) || borrowed_from.is_set)
-        give(thread, name, id, copy);
+    if (has_labels(self))
+        give(self, copy, were_borrowed);
 }
 
 void labels_snapshot(void)

@@ -99,7 +99,8 @@ static int accept_traced(struct trace_consumer *self, const struct traced *e)
 {
     struct spans *s = (struct spans *)self;
     uint32_t id = e->shape->id;
-    if (e->shape->phase == PHASE_BEGIN)
+    /* A flow's ends come from different threads' rings, in any order, so they cannot be paired. */
+    if (e->shape->phase == PHASE_BEGIN || phase_is_of_flow(e->shape->phase))
         return 0;
     int err = id <= s->routes.count && s->routes.at[id - 1].row ? 0 : add_route(s, e->shape);
     if (err)

@@ -1,10 +1,10 @@
 /* The source that records who woke whom, from the scheduler's tracepoint. That takes privilege, and
  * without it the source declines.
  *
- * Its events follow the target's threads alone. The kernel hands a wake-up to the events of the
- * thread that is running and to those of the thread that is woken, so it may come twice. Only the
- * first for each wait of one of the target's threads is kept, and only the target's own threads are
- * ever named as wakers. */
+ * Its events follow the target's threads alone, so they see the wake-ups that happen while one of
+ * those runs, in its own code or in an interrupt. Some kernels also hand a wake-up to the events of
+ * the thread that is woken, so it may come twice, or from a stranger. Only the first for each wait
+ * of one of the target's threads is kept, and only the target's threads are named as wakers. */
 #include <stdio.h>
 
 #include "base/scope.h"
