@@ -6,6 +6,7 @@
 #include "analysis/profile.h"
 #include "base/options.h"
 #include "base/scope.h"
+#include "events/lock.h"
 #include "output/formats.h"
 #include "session/recorder.h"
 
@@ -106,9 +107,30 @@ static int on_sample(struct go_profiles *g, const struct event_sample *s)
     if (!values)
         return fail_memory();
     bool is_blame = s->measure == g->blame_measure;
-    values[is_blame ? HOLDER_CONTENTIONS : WAITER_CONTENTIONS]++;
     values[is_blame ? HOLDER_DELAY : WAITER_DELAY] += s->weight;
     return 0;
+}
+
+static int count_contentions(struct go_profiles *g, uint32_t stack, enum column column,
+                             uint64_t count)
+{
+    if (!stack)
+        return 0;
+    uint64_t *values = values_of(g, stack);
+    if (!values)
+        return fail_memory();
+    values[column] += count;
+    return 0;
+}
+
+/* A sample may be of many waits, or of a part of one. So they are counted here, each for the holder
+ * with the largest share of it. */
+static int on_lock_wait(struct go_profiles *g, const struct event_lock_wait *wait)
+{
+    if (wait->kind == LOCK_SIGNAL)
+        return 0;
+    int err = count_contentions(g, wait->stack, WAITER_CONTENTIONS, wait->count);
+    return err ?: count_contentions(g, wait->holder_stack, HOLDER_CONTENTIONS, wait->count);
 }
 
 static int accept_event(struct consumer *self, const struct event *e)
@@ -125,13 +147,15 @@ static int accept_event(struct consumer *self, const struct event *e)
             return fail(EFBIG, "the program has had too many different stacks to keep");
         return event_log_add(&g->definitions, e);
     case EVENT_MEASURE:
-        if (!strcmp(e->measure.name, "lock-blame"))
+        if (!strcmp(e->measure.name, LOCK_BLAME_MEASURE))
             g->blame_measure = e->measure.id;
-        if (!strcmp(e->measure.name, "lock-wait"))
+        if (!strcmp(e->measure.name, LOCK_WAIT_MEASURE))
             g->wait_measure = e->measure.id;
         return 0;
     case EVENT_SAMPLE:
         return on_sample(g, &e->sample);
+    case EVENT_LOCK_WAIT:
+        return on_lock_wait(g, &e->lock_wait);
     case EVENT_HEAP:
         g->has_reached_heap |= e->heap.pid != 0;
         return 0;

@@ -1,7 +1,9 @@
 """`record --locks`. How long a wait takes depends on the machine, so these check who waited for
 whom, how often, and that the blame adds up. blame.c has the arithmetic."""
+import contextlib
 import gzip
 import json
+import re
 import subprocess
 from pathlib import Path
 
@@ -9,6 +11,7 @@ import pytest
 from support import UNPRIVILEGED, run
 from support.composing import FIRST_FREE_MEASURE, MS, Composition
 from support.profiler import Profiler, perf_allowed, wait_until
+from support.serving import Running
 
 WAIT, BLAME = FIRST_FREE_MEASURE, FIRST_FREE_MEASURE + 1
 
@@ -103,7 +106,8 @@ def test_a_hot_lock_has_an_exact_count_and_its_long_wait(profiler, contend):
     assert time_in(lock["holders"], "long_turn") >= 50 * MS
 
 
-@pytest.mark.parametrize("flags", [None, ["--engine", "timer"], ["--wall"]], ids=str)
+@pytest.mark.parametrize("flags", [None, ["--engine", "timer"], ["--wall"],
+                                   ["--heap-interval", "4K"]], ids=str)
 def test_calls_give_what_they_do_without_it(profiler, contend, flags):
     if flags is None:
         run(contend, "results")
@@ -143,6 +147,25 @@ def test_the_measures_reach_exports_and_comparisons(profiler, contend):
     profiler.record(contend, "queue")
     assert "pass_on" in profiler("diff", "--measure", "lock-wait", "ownperf.data.old",
                                  "ownperf.data").stdout
+
+
+def test_serve_answers_in_the_sample_types_of_go(ownperf, contend, scratch):
+    script = '"$0" hot && echo 1 && exec cat'
+    command = [*UNPRIVILEGED, ownperf, "serve", "--locks", "--listen", "0", "sh", "-c", script]
+    with contextlib.closing(Running(*command, contend)) as server:
+        server.listening().answer()
+        for name in ("mutex", "block"):
+            Path(name).write_bytes(server.get(f"/debug/pprof/{name}").body)
+
+    totals = {}
+    for name in ("mutex", "block"):
+        raw = run("go", "tool", "pprof", "-raw", name).stdout
+        assert "contentions/count delay/nanoseconds" in raw
+        assert ("long_turn" in raw) == (name == "mutex")
+        rows = re.findall(r"^ +(\d+) +(\d+):", raw, re.M)
+        totals[name] = [sum(int(row[i]) for row in rows) for i in (0, 1)]
+    assert totals["block"][0] == 3000
+    assert totals["mutex"][1] == totals["block"][1] >= 50 * MS
 
 
 @pytest.fixture

@@ -91,16 +91,16 @@ static void emit_wait(struct blame_output *self, const struct lock_wait *wait)
     emit_waits((struct emitter *)self, wait, (struct lock_sums){1, duration, duration});
 }
 
-/* Waits that were only counted have no intervals, and no holder of their own. */
+/* Waits that were only counted have no intervals, and a holder is drawn for them. */
 static void emit_sums(struct emitter *e, const struct lock_step *step)
 {
     struct blame *blame = &step->lock->blame;
     if (blame->is_semaphore && (!blame->last_release || blame->last_was_signal))
         return;
-    struct lock_wait wait = {step->party, .start = step->time, .end = step->time,
+    struct party holder = blame_draw_holder(blame);
+    struct lock_wait wait = {step->party, .start = step->time, .end = step->time, .holder = holder,
                              .is_contention = true};
     emit_waits(e, &wait, step->sums);
-    struct party holder = blame_draw_holder(blame);
     holder.tid = holder.tid ?: step->party.tid;
     if (step->sums.total)
         emit_blame(&e->output, &holder, step->sums.total, step->time, step->time);
