@@ -45,7 +45,7 @@ _ownperf_value() { # LONG-OPTION KIND
         _ownperf_offer "function program $([[ $subcommand != top ]] || echo process thread unit)"
         ;;
     '--engine '*) _ownperf_offer 'auto perf timer paced' ;;
-    '--measure '*) _ownperf_offer 'cpu off_cpu wall peak live allocated allocations' ;;
+    '--measure '*) _ownperf_offer 'cpu off_cpu wall peak live allocated allocations lock-wait lock-blame' ;;
     '--kernel-trace '*) _ownperf_offer 'pt samples' ;;
     '--output DIR') _ownperf_recordings ;;
     '--output FILE') _ownperf_output ;;

@@ -34,7 +34,7 @@ function __ownperf_value -a subcommand long kind typed
             string join \n function program
             contains top (commandline -opc); and string join \n process thread unit
         case '--measure *'
-            string join \n cpu off_cpu wall peak live allocated allocations
+            string join \n cpu off_cpu wall peak live allocated allocations lock-wait lock-blame
         case '--engine *'
             string join \n auto perf timer paced
         case '--kernel-trace *'

@@ -33,15 +33,16 @@ enum {
 #define ARGUMENTS_HELP \
     "      --arguments       put programs' arguments in the file too; they may hold secrets\n"
 
-#define READING_HELP                                                                    \
-    "      --measure M       what to add up: cpu, off_cpu, wall, the event of -e, or\n" \
-    "                        with --heap peak, live, allocated or allocations\n"        \
-    "      --thread LIST     only these threads: IDs or name patterns, with commas\n"   \
-    "      --process LIST    only these processes, likewise\n"                          \
-    "      --label LIST      only samples with these labels, such as tenant=acme\n"     \
-    "      --from TIME       only samples from this time on, such as 1.5 or 200ms\n"    \
-    "      --to TIME         only samples before this time\n"                           \
-    "      --symbols DIR     take names and lines from the files there, by build ID\n"  \
+#define READING_HELP                                                                   \
+    "      --measure M       what to add up: cpu, off_cpu, wall, the event of -e;\n"   \
+    "                        with --heap peak, live, allocated or allocations;\n"      \
+    "                        with --locks lock-wait or lock-blame\n"                   \
+    "      --thread LIST     only these threads: IDs or name patterns, with commas\n"  \
+    "      --process LIST    only these processes, likewise\n"                         \
+    "      --label LIST      only samples with these labels, such as tenant=acme\n"    \
+    "      --from TIME       only samples from this time on, such as 1.5 or 200ms\n"   \
+    "      --to TIME         only samples before this time\n"                          \
+    "      --symbols DIR     take names and lines from the files there, by build ID\n" \
     "      --no-debug-info   skip source lines and inlined frames, which is faster\n"
 
 struct reading {
