@@ -72,7 +72,10 @@ static int check_access(const struct cpu_scope *scope)
     const char *what = scope->kind == SCOPE_CGROUP ? "a cgroup" : "the whole machine";
     struct perf_event_attr attr = {PERF_TYPE_SOFTWARE, sizeof attr, PERF_COUNT_SW_DUMMY,
                                    .disabled = 1};
-    scoped_fd int fd = sys_perf_event_open_on_cpu(&attr, scope->fd, sched_getcpu(), -1);
+    int cpu = sched_getcpu();
+    if (cpu < 0)
+        return fail_errno("cannot measure %s: sched_getcpu", what);
+    scoped_fd int fd = sys_perf_event_open_on_cpu(&attr, scope->fd, cpu, -1);
     if (fd >= 0)
         return 0;
     long level = 2;
@@ -101,10 +104,10 @@ static int check_access(const struct cpu_scope *scope)
 int cpu_scope_open(struct cpu_scope *scope, const char *cgroup)
 {
     *scope = (struct cpu_scope){cgroup ? SCOPE_CGROUP : SCOPE_MACHINE, .name = "/", .fd = -1};
-    int shortage = 0;
-    try_lookup(&shortage, (cgroup_find_mount(&scope->mount, "perf_event"), scope->mount.version));
-    if (shortage)
-        return fail_reading(shortage, "the list of mounts");
+    errno = 0;
+    cgroup_find_mount(&scope->mount, "perf_event");
+    if (!scope->mount.version && errno)
+        return fail_errno("cannot read the list of mounts");
     int err = cgroup ? open_cgroup(scope, cgroup) : 0;
     return err ?: check_access(scope);
 }

@@ -91,6 +91,12 @@ def test_measuring(fail_each, line):
     fail_each(line)
 
 
+@pytest.mark.parametrize("verb", ["record -o recording", "stat -e page-faults"])
+def test_a_cgroup(fail_each, cgroup, start, family, verb):
+    start(*cgroup.child("a.service").enter(), family).started()
+    fail_each(f"ownperf {verb} -d 20ms --cgroup {cgroup.name}")
+
+
 @pytest.mark.parametrize("file", ["map", "dump"])
 def test_code_from_files(fail_each, file):
     fail_each(f"ownperf record -q -o recording -- JIT reuse {file}", kind=Generated)

@@ -59,6 +59,12 @@ static void check_counting_options(void)
     CHECK_OPTIONS(counters, ownperf_counters_open("task-clock", o, &counters));
     CHECK_OPTIONS(counters, ownperf_counters_attach("socket", "task-clock", o, &counters));
     CHECK_OPTIONS(stat, ownperf_stat_open(getpid(), "task-clock", o, &stat));
+    struct ownperf_target target = {0};
+    CHECK_OPTIONS(stat, ownperf_stat_open_target(&target, "task-clock", o, &stat));
+    CHECK_EQ(ownperf_stat_open_target(&target, "task-clock", NULL, &stat), -EINVAL);
+    CHECK_CONTAINS(ownperf_error(), "`size`");
+    CHECK_EQ(ownperf_stat_open_target(NULL, "task-clock", NULL, &stat), -EINVAL);
+    CHECK_CONTAINS(ownperf_error(), "exactly one");
     struct ownperf_leader_options unsized = {0};
     if (ownperf_leader_start("socket", "task-clock", &unsized, &leader) != -EOPNOTSUPP)
         CHECK_SIZES(leader, ownperf_leader_start("socket", "task-clock", o, &leader));
@@ -73,6 +79,9 @@ static void check_recording_options(void)
     CHECK_OPTIONS(recording, ownperf_recording_start("out", o, &r));
     CHECK_OPTIONS(recording, ownperf_recording_spawn("out", command, o, &pid, &r));
     CHECK_OPTIONS(recording, ownperf_recording_attach("out", getpid(), o, &r));
+    CHECK_OPTIONS(recording, ownperf_recording_attach_to("out", NULL, o, &r));
+    struct ownperf_target later = {sizeof later, UINT64_C(1) << 40, .processes = "0"};
+    CHECK_EQ(ownperf_recording_attach_to("out", &later, NULL, &r), -EINVAL);
     CHECK_OPTIONS(recording, ownperf_kernel_trace_start("out", o, &r));
     CHECK_REFUSED(recording, ownperf_recording_start("out", o, &r), .engine = 99);
     CHECK_REFUSED(recording, ownperf_recording_start("out", o, &r), .kernel_trace = 99);

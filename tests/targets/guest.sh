@@ -55,6 +55,10 @@ machine)
     ! grep ';do_idle' out.folded | grep -v 'irq;\|softirq\|flush_smp_call' || fail "idle time has stacks"
     holds "$(figure weight) / 1e9 > 0.9 * $(figure cpu_seconds)"
 
+    ownperf top -a -F 199 -I 2s -d 3 --by unit | tee top.txt
+    grep -q 'CPUs busy' top.txt || fail "top has no heading"
+    grep -q ' work.service$' top.txt || fail "top shows no unit"
+
     # Nothing has touched this kernel's controllers, so perf events do not yet know its cgroups.
     ownperf stat --cgroup /work.service -d 0.1 2>&1 | grep 'echo +pids' || fail "no advice"
     echo +pids >cgroups/cgroup.subtree_control

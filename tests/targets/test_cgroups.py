@@ -1,4 +1,5 @@
 """--cgroup. It shares its code with -a, which reads every process and so runs only in guest.sh."""
+import ctypes
 import json
 import os
 import re
@@ -110,6 +111,32 @@ def test_serve_labels_its_profiles_and_counts_the_cgroup(cgroup, start, family, 
     assert "child_work" in pprof_top("out.pprof", "-tagfocus=unit=^web.service$")
     assert "child_work" in pprof_top("out.pprof", f"-tagfocus=cgroup=^{web.name}$")
     server.metrics(lambda metrics: 'unit="web.service"' in server.text)
+
+
+def test_sampling_on_an_event(perf, cgroup, start, family, recording):
+    parent = start(*cgroup.enter(), family).started()
+    with recording("--cgroup", cgroup.name, "-e", "page-faults"):
+        parent.ask("short 100 0")
+    report = perf.report()
+    assert report["event"] == "page-faults" and labels_in(report) == {("cgroup", cgroup.name): 100}
+
+
+def test_the_library_records_a_cgroup_through_its_writer(perf, cgroup, start, family, built):
+    class Target(ctypes.Structure):
+        _fields_ = [("size", ctypes.c_size_t), ("flags", ctypes.c_uint64),
+                    ("processes", ctypes.c_char_p), ("cgroup", ctypes.c_char_p)]
+
+    parent = start(*cgroup.enter(), family).started()
+    library, handle = ctypes.CDLL(built / "libownperf.so"), ctypes.c_void_p()
+    target = Target(ctypes.sizeof(Target), cgroup=cgroup.name.encode())
+    assert library.ownperf_recording_attach_to(b"ownperf.data", ctypes.byref(target), None,
+                                               ctypes.byref(handle)) == 0
+    parent.ask("short 100 300")
+    parent.ask("burn 100")
+    assert library.ownperf_recording_stop(handle) == 0
+    report = perf.report()
+    assert report["complete"] and report["title"] == f"the cgroup {cgroup.name}"
+    assert {"parent_work", "short_work"} <= perf.stacks().names()
 
 
 def test_stat(perf, cgroup, start, family):

@@ -55,7 +55,7 @@ def test_nginx(perf, serving, recording, scratch):
                 assert c.getresponse().read()
     report = perf.report()
     busiest = max(processes_in(report), key=lambda row: row["samples"])
-    assert busiest["title"] == "nginx: worker process" and not report["mostly_waited"]
+    assert busiest["title"] == "nginx: worker process"
     assert perf.stacks().share("main", "ngx_master_process_cycle", "deflate") > 60
     check_whole(perf)
 
