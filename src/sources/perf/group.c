@@ -35,9 +35,9 @@ static int open_event(const struct perf_source *perf, const struct perf_ring *ri
         return fd;
     if (ioctl(fd, PERF_EVENT_IOC_SET_OUTPUT, ring->fd))
         return -errno;
-    int err = vec_push(events, fd);
+    int err = vec_reserve(events, events->count + 1);
     if (!err)
-        fd = -1;
+        events->at[events->count++] = take_fd(fd);
     return err;
 }
 
