@@ -13,7 +13,11 @@
 
 #include "support/check.h"
 
+#if __has_attribute(noipa)
 #define KEEP __attribute__((noipa))
+#else
+#define KEEP __attribute__((noinline))
+#endif
 #define NO_TAIL_CALL __asm__ volatile("")
 
 struct waiter {
@@ -134,6 +138,10 @@ KEEP static void hold_mutex(pthread_mutex_t *mutex, struct waiter *waiters, int 
     for (int i = 0; i < count; i++)
         start_and_await(&waiters[i], take, mutex);
     write_out(30);
+    /* These must not make it forget where the first was taken. */
+    static pthread_mutex_t inner[100];
+    for (int i = 0; i < 100; i++)
+        want_mutex(&inner[i]);
     pthread_mutex_unlock(mutex);
 }
 
@@ -193,6 +201,11 @@ KEEP static void hold_semaphore(void)
     sem_wait(&permit);
     start_and_await(&w, want_semaphore, &permit);
     write_out(10);
+    static sem_t inner[100];
+    for (int i = 0; i < 100; i++) {
+        sem_init(&inner[i], 0, 1);
+        want_semaphore(&inner[i]);
+    }
     sem_post(&permit);
     finish(&w);
 }

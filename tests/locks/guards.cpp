@@ -8,6 +8,12 @@
 #include <shared_mutex>
 #include <thread>
 
+#if __has_attribute(noipa)
+#define KEEP __attribute__((noipa))
+#else
+#define KEEP __attribute__((noinline))
+#endif
+
 namespace store
 {
 std::mutex index_lock;
@@ -23,14 +29,14 @@ static void await_sleep()
     waiter = 0;
 }
 
-template <class Guard, class Lock> __attribute__((noipa)) void look_up(Lock *lock)
+template <class Guard, class Lock> KEEP void look_up(Lock *lock)
 {
     waiter = gettid();
     Guard guard(*lock);
     __asm__ volatile("");
 }
 
-template <class Guard, class Lock> __attribute__((noipa)) void rebuild(Lock &lock)
+template <class Guard, class Lock> KEEP void rebuild(Lock &lock)
 {
     std::thread thread;
     {

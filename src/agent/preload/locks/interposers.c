@@ -88,7 +88,7 @@ __attribute__((constructor, cold)) void locks_find_originals(void)
  * then, and this lets the collector put it back. It also tells who holds a semaphore. */
 
 enum {
-    TAKEN_BITS = 4
+    TAKEN_MAX = 16
 };
 
 struct taken {
@@ -96,20 +96,58 @@ struct taken {
     struct call_site site;
 };
 
-static HANDLER_TLS struct taken taken_locks[1 << TAKEN_BITS], taken_semaphores[1 << TAKEN_BITS];
+/* A stack that wraps round. A call that fails or a release out of order leaves an entry behind,
+ * which does no harm. */
+static HANDLER_TLS struct {
+    struct taken at[TAKEN_MAX];
+    size_t top;
+} taken_locks;
 
-static inline struct taken *note_taken(struct taken *table, const void *lock, struct call_site site)
+static inline struct taken *push_taken(const void *lock, struct call_site site)
 {
-    struct taken *entry = &table[lock_hash(lock, TAKEN_BITS)];
+    taken_locks.top = (taken_locks.top + 1) % TAKEN_MAX;
+    struct taken *entry = &taken_locks.at[taken_locks.top];
     *entry = (struct taken){lock, site};
     return entry;
 }
 
-/* NULL if the thread is not known to have taken it. */
-static const struct call_site *taken_at(const struct taken *table, const void *lock)
+static inline void pop_taken(const void *lock)
 {
-    const struct taken *entry = &table[lock_hash(lock, TAKEN_BITS)];
-    return entry->lock == lock ? &entry->site : NULL;
+    if (taken_locks.at[taken_locks.top].lock == lock)
+        taken_locks.top = (taken_locks.top - 1) % TAKEN_MAX;
+}
+
+/* Zeroes if the thread is not known to have taken it. */
+static struct call_site taken_at(const void *lock)
+{
+    for (size_t i = 0; i < TAKEN_MAX; i++) {
+        const struct taken *entry = &taken_locks.at[(taken_locks.top - i) % TAKEN_MAX];
+        if (entry->lock == lock)
+            return entry->site;
+    }
+    return (struct call_site){0};
+}
+
+/* These are a set instead, since a thread may take a semaphore many times and never post it. */
+static HANDLER_TLS struct {
+    struct taken at[TAKEN_MAX];
+    size_t evictions;
+} taken_semaphores;
+
+static struct taken *find_semaphore(const sem_t *semaphore)
+{
+    for (size_t i = 0; i < TAKEN_MAX; i++)
+        if (taken_semaphores.at[i].lock == semaphore)
+            return &taken_semaphores.at[i];
+    return NULL;
+}
+
+static void note_semaphore(const sem_t *semaphore, struct call_site site)
+{
+    struct taken *entry = find_semaphore(semaphore) ?: find_semaphore(NULL);
+    if (!entry)
+        entry = &taken_semaphores.at[taken_semaphores.evictions++ % TAKEN_MAX];
+    *entry = (struct taken){semaphore, site};
 }
 
 /* For a call with a timeout. glibc may refuse a bad one even if the lock is free, so such a call is
@@ -176,7 +214,7 @@ INTERPOSER int pthread_mutex_lock(pthread_mutex_t *mutex)
 {
     if (!locks_host)
         return REAL(pthread_mutex_lock)(mutex);
-    struct taken *taken = note_taken(taken_locks, mutex, CALL_SITE());
+    struct taken *taken = push_taken(mutex, CALL_SITE());
     /* There glibc spares the atomic instruction, which its trylock does not. */
     if (*is_single_threaded && !(mutex->__data.__kind & MUTEX_SHARED))
         return real.pthread_mutex_lock(mutex);
@@ -187,7 +225,7 @@ INTERPOSER int pthread_mutex_lock(pthread_mutex_t *mutex)
 static int lock_mutex_until(pthread_mutex_t *mutex, struct call_site site, clockid_t clock,
                             const struct timespec *deadline)
 {
-    note_taken(taken_locks, mutex, site);
+    push_taken(mutex, site);
     int result = try_mutex(mutex);
     return result == EBUSY ? wait_for_mutex(mutex, &site, clock, deadline) : result;
 }
@@ -218,10 +256,12 @@ static bool note_mutex_release(const pthread_mutex_t *mutex)
 /* Only for a tail call, so that its call site is the program's. */
 SLOW_PATH int release_watched_mutex(pthread_mutex_t *mutex)
 {
+    struct call_site taken = taken_at(mutex);
+    pop_taken(mutex);
     bool is_noted = note_mutex_release(mutex);
     int result = REAL(pthread_mutex_unlock)(mutex);
     if (is_noted)
-        locks_send_release_stack(mutex, &CALL_SITE(), taken_at(taken_locks, mutex));
+        locks_send_release_stack(mutex, &CALL_SITE(), taken);
     return result;
 }
 
@@ -229,6 +269,7 @@ INTERPOSER int pthread_mutex_unlock(pthread_mutex_t *mutex)
 {
     if (lock_may_be_watched(mutex) || !has_originals)
         return release_watched_mutex(mutex);
+    pop_taken(mutex);
     return real.pthread_mutex_unlock(mutex);
 }
 
@@ -250,7 +291,7 @@ INTERPOSER int pthread_mutex_destroy(pthread_mutex_t *mutex)
 static void release_by_waiting(const pthread_mutex_t *mutex, struct call_site site)
 {
     if (lock_may_be_watched(mutex) && note_mutex_release(mutex))
-        locks_send_release_stack(mutex, &site, taken_at(taken_locks, mutex));
+        locks_send_release_stack(mutex, &site, taken_at(mutex));
 }
 
 INTERPOSER int pthread_cond_wait(pthread_cond_t *condition, pthread_mutex_t *mutex)
@@ -307,7 +348,7 @@ static int block_to_write_until(void *rwlock, const struct timespec *deadline)
 static inline int take_rwlock(pthread_rwlock_t *rwlock, bool writes, struct call_site site,
                               clockid_t clock, const struct timespec *deadline)
 {
-    note_taken(taken_locks, rwlock, site);
+    push_taken(rwlock, site);
     int result = (writes ? real.pthread_rwlock_trywrlock : real.pthread_rwlock_tryrdlock)(rwlock);
     if (result != EBUSY)
         return result;
@@ -347,10 +388,12 @@ RWLOCK_INTERPOSERS(wr, true)
 
 INTERPOSER int pthread_rwlock_unlock(pthread_rwlock_t *rwlock)
 {
-    if (!lock_may_be_watched(rwlock) || !locks_note_release(rwlock, rwlock_flags(rwlock)))
-        return REAL(pthread_rwlock_unlock)(rwlock);
+    bool is_noted = lock_may_be_watched(rwlock) && locks_note_release(rwlock, rwlock_flags(rwlock));
+    struct call_site taken = is_noted ? taken_at(rwlock) : (struct call_site){0};
+    pop_taken(rwlock);
     int result = REAL(pthread_rwlock_unlock)(rwlock);
-    locks_send_release_stack(rwlock, &CALL_SITE(), taken_at(taken_locks, rwlock));
+    if (is_noted)
+        locks_send_release_stack(rwlock, &CALL_SITE(), taken);
     return result;
 }
 
@@ -395,7 +438,7 @@ static int take_semaphore(sem_t *semaphore, struct call_site site, clockid_t clo
     errno = result ?: errno_before;
     if (result)
         return -1;
-    note_taken(taken_semaphores, semaphore, site);
+    note_semaphore(semaphore, site);
     return 0;
 }
 
@@ -427,22 +470,22 @@ INTERPOSER int sem_trywait(sem_t *semaphore)
 {
     int result = REAL(sem_trywait)(semaphore);
     if (result == 0)
-        note_taken(taken_semaphores, semaphore, CALL_SITE());
+        note_semaphore(semaphore, CALL_SITE());
     return result;
 }
 
 INTERPOSER int sem_post(sem_t *semaphore)
 {
-    struct taken *entry = &taken_semaphores[lock_hash(semaphore, TAKEN_BITS)];
-    bool was_taken = entry->lock == semaphore;
-    if (was_taken)
+    struct taken *entry = find_semaphore(semaphore);
+    struct call_site taken = entry ? entry->site : (struct call_site){0};
+    if (entry)
         entry->lock = NULL;
-    unsigned kind = was_taken ? LOCK_SEMAPHORE : LOCK_SIGNAL;
+    unsigned kind = entry ? LOCK_SEMAPHORE : LOCK_SIGNAL;
     if (!lock_may_be_watched(semaphore) ||
         !locks_note_release(semaphore, kind | semaphore_sharing(semaphore)))
         return REAL(sem_post)(semaphore);
     int result = REAL(sem_post)(semaphore);
-    locks_send_release_stack(semaphore, &CALL_SITE(), was_taken ? &entry->site : NULL);
+    locks_send_release_stack(semaphore, &CALL_SITE(), taken);
     return result;
 }
 

@@ -78,9 +78,9 @@ int locks_wait(const struct contended_call *call);
 
 /* Call before releasing. If it returns true, call the second once the lock is free. */
 bool locks_note_release(const void *lock, unsigned flags);
-/* `taken_at` may be NULL. */
+/* `taken` is the call that took the lock, or zeroes. */
 void locks_send_release_stack(const void *lock, const struct call_site *site,
-                              const struct call_site *taken_at);
+                              struct call_site taken);
 
 /* origins.c: where each lock was initialized. When the table is crowded, later ones are left out.
  */

@@ -132,9 +132,8 @@ bool locks_note_release(const void *lock, unsigned flags)
 }
 
 void locks_send_release_stack(const void *lock, const struct call_site *site,
-                              const struct call_site *taken_at)
+                              struct call_site taken)
 {
-    struct call_site taken = taken_at ? *taken_at : (struct call_site){0};
     SEND(site, LOCK_RELEASE_STACK, (uintptr_t)lock, taken.return_address, taken.stack_pointer,
          taken.frame_pointer);
 }
