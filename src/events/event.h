@@ -55,6 +55,9 @@ enum {
 #define UNIT_BYTES "bytes"
 #define UNIT_COUNT "count"
 
+/* The engine of a recording that was made from a perf.data file, which has no CPU clocks. */
+#define ENGINE_OF_IMPORTS "import"
+
 /* A marker is a function of module 0, which stands for something other than code. This one is the
  * root of a stack that could not be finished. */
 #define TRUNCATED_NAME "[truncated]"
