@@ -118,7 +118,7 @@ _ownperf() {
         _ownperf_value "$long" "$kind"
     elif [[ $cur == -* ]]; then
         _ownperf_offer "$(grep -oE -e '--[a-z-]+' <<<"$options")"
-    elif [[ $subcommand == @(report|export|diff|decode|repair) ]]; then
+    elif [[ $subcommand == @(report|annotate|export|diff|decode|repair) ]]; then
         _ownperf_recordings
     fi
     return 0

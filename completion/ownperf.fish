@@ -106,7 +106,7 @@ function __ownperf_complete
         string join \n -- $parts[1]=$values
     else if string match -q -- '-*' $typed
         string replace -r '^\S*\t(\S+)\t\S*\t' '$1\t' -- $options
-    else if contains $subcommand report export diff decode repair
+    else if contains $subcommand report annotate export diff decode repair
         __ownperf_recordings $typed
     end
 end

@@ -1,7 +1,8 @@
 install_man('ownperf.3')
 if get_option('command')
   install_man('ownperf.1')
-  foreach subcommand : ['compare', 'decode', 'diff', 'doctor', 'export', 'list', 'record', 'repair',
+  foreach subcommand : ['annotate',
+                        'compare', 'decode', 'diff', 'doctor', 'export', 'list', 'record', 'repair',
                         'report', 'serve', 'share', 'stat', 'top']
     install_man('ownperf-@0@.1'.format(subcommand))
   endforeach

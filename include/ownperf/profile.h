@@ -75,6 +75,8 @@ enum {
     /* Read only the debug information of the modules that hold the five hottest functions, and
      * download none. A text report then leaves the other modules out of its table of functions. */
     OWNPERF_LOAD_FOR_SUMMARY = 4,
+    /* Let an .html file that is saved from this profile hold the hot functions' source text. */
+    OWNPERF_LOAD_EXPORT_SOURCE = 8,
 };
 
 struct ownperf_load_options {
@@ -99,6 +101,9 @@ struct ownperf_load_options {
      * if the recording lacks it. Default: "peak" if the heap was recorded, "wall" if waits were,
      * and else what was sampled. Comparisons and .trace.json leave waits out unless it is given. */
     const char *measure;
+    /* Where source files have moved to: OLD=NEW, separated by commas. A path that begins with the
+     * directory OLD is looked for under NEW, and with an empty OLD so is a relative one. */
+    const char *source_map;
 };
 
 /* Read a recording, all its pieces if it has any. One that was cut off or lacks a file reads as far
@@ -214,6 +219,12 @@ struct ownperf_report_options {
 
 OWNPERF_API int ownperf_profile_report(const struct ownperf_profile *profile,
                                        const struct ownperf_report_options *options, FILE *out);
+
+/* Write a function's source lines and instructions with their shares, the hottest parts first.
+ * `function` is as for a report. Stretches in which nothing has `min_percent` of the function's
+ * total are left out; with 0, none is. -ENODATA if neither lines nor instructions can be had. */
+OWNPERF_API int ownperf_profile_annotate(const struct ownperf_profile *profile,
+                                         const char *function, double min_percent, FILE *out);
 
 /* Stops it first, if need be. */
 OWNPERF_API void ownperf_profile_free(struct ownperf_profile *profile);

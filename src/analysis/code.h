@@ -12,7 +12,8 @@ struct profile_module {
     enum module_kind kind;
     const char *path, *build_id;
     const char *name;
-    bool is_passed_over; /* its debug information was not read, by OWNPERF_LOAD_FOR_SUMMARY */
+    const char *given_path; /* its file in the directory of `--symbols`, or NULL */
+    bool is_passed_over;    /* its debug information was not read, by OWNPERF_LOAD_FOR_SUMMARY */
     /* Why its lines and inlined calls are missing, wholly or in part. Each may be NULL. */
     const char *unreadable; /* it has debug information that could not be read */
     const char *absent;     /* none was found */
@@ -23,6 +24,8 @@ struct profile_symbol {
     uint64_t start;
     const char *name;             /* may be "" */
     const char *source, *aliases; /* as in the event; "" or NULL if none */
+    const char *machine_code;     /* of a JIT's function, in hexadecimal; or NULL */
+    uint32_t machine;             /* of that code, as in an ELF header */
 };
 
 /* A function as it is shown: all of its code in one module, inlined or not. */
@@ -65,6 +68,12 @@ struct profile_stack {
     unsigned state : 3; /* enum run_state: RUN_ON_CPU, unless it is the stack of a wait */
 };
 
+/* What the user has said about finding the code's files. */
+struct module_search {
+    uint64_t flags;                  /* of struct ownperf_load_options */
+    const char *folder, *source_map; /* its `symbols` and `source_map`; each may be NULL */
+};
+
 /* Entries refer to each other by index, and index 0 of each table stands for none. Symbols, frames
  * and stacks have their numbers in the recording for indices. */
 struct profile_code {
@@ -77,6 +86,7 @@ struct profile_code {
 
     VEC(uint32_t) module_by_id;
     struct map module_by_file;
+    struct module_search search;
 };
 
 int code_init(struct profile_code *code, const char *empty_string);

@@ -1,4 +1,7 @@
 full_sources += files(
+  'annotation.c',
+  'annotation_code.c',
+  'annotation_source.c',
   'call_tree.c',
   'code.c',
   'diff.c',
@@ -16,7 +19,9 @@ full_sources += files(
   'heap_tables.c',
   'labels.c',
   'locks.c',
+  'machine_code.c',
   'measures.c',
+  'module_files.c',
   'namesakes.c',
   'naming.c',
   'paths.c',

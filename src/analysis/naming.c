@@ -4,16 +4,12 @@
 #include <inttypes.h>
 #include <limits.h>
 #include <string.h>
-#include <sys/stat.h>
 
+#include "analysis/module_files.h"
 #include "analysis/namesakes.h"
 #include "base/error.h"
 #include "base/progress.h"
 #include "base/scope.h"
-#include "os/clock.h"
-#include "symbols/debug_file.h"
-#include "symbols/lines.h"
-#include "symbols/symtab.h"
 
 enum {
     /* See OWNPERF_LOAD_FOR_SUMMARY. */
@@ -30,49 +26,8 @@ struct wanted {
 struct naming {
     struct ownperf_profile *profile;
     const struct ownperf_load_options *options;
-    const char **given_paths;  /* by module */
     VEC(struct wanted) wanted; /* by module, then address */
 };
-
-/* The files of the module in hand. */
-struct module_files {
-    struct elf_file program, debug;
-    struct symtab symbols;
-    struct lines lines;
-    bool wants_lines;
-    bool was_rebuilt; /* another build is at its path, and that one has debug information */
-    struct debug_search search;
-    struct namesakes functions;
-};
-
-static void module_files_close(struct module_files *s)
-{
-    namesakes_free(&s->functions);
-    lines_close(&s->lines);
-    symtab_free(&s->symbols);
-    elf_file_close(&s->debug);
-    elf_file_close(&s->program);
-}
-
-/* The file at the recorded path, if it is still the one that ran. */
-static void open_original(const struct ownperf_profile *p, const struct profile_module *module,
-                          struct module_files *s)
-{
-    struct elf_file *file = &s->program;
-    struct stat st;
-    if (module->path[0] != '/' || !elf_file_open(file, module->path))
-        return;
-    s->was_rebuilt = strcmp(file->build_id, module->build_id) != 0;
-    if (!s->was_rebuilt && *module->build_id)
-        return;
-    /* Without a build ID, it must at least be older than the recording. */
-    if (!s->was_rebuilt && module->kind == MODULE_ELF &&
-        try_lookup(&file->error, fstat(file->fd, &st) == 0) &&
-        st.st_ctim.tv_sec * NS_PER_S + st.st_ctim.tv_nsec < p->origin.unix_time)
-        return;
-    s->was_rebuilt &= *module->build_id && lines_present(file);
-    elf_file_close(file);
-}
 
 static bool is_from_a_package(const char *path)
 {
@@ -145,63 +100,14 @@ static int explain(struct ownperf_profile *p, struct profile_module *module,
     return !err && s->was_rebuilt ? warn(p, module, text) : err;
 }
 
-static bool wants_lines(const struct naming *n, uint32_t module)
-{
-    if (n->options->flags & OWNPERF_LOAD_NO_DEBUG_INFO)
-        return false;
-    return !n->profile->code.modules.at[module].is_passed_over;
-}
-
-static int module_files_open(struct naming *n, uint32_t index, bool needs_names,
-                             struct module_files *s)
-{
-    const struct profile_module *module = &n->profile->code.modules.at[index];
-    if (!index || module->kind >= MODULE_KERNEL)
-        return 0;
-    s->wants_lines = wants_lines(n, index);
-    if (!s->wants_lines && !n->given_paths[index])
-        return 0;
-
-    s->search =
-        (struct debug_search){n->options->symbols, !(n->options->flags & OWNPERF_LOAD_FOR_SUMMARY)};
-    open_original(n->profile, module, s);
-    if (n->given_paths[index])
-        elf_file_open(&s->debug, n->given_paths[index]);
-    else if (!lines_present(&s->program) &&
-             !debug_file_by_build_id(&s->debug, module->build_id, "") &&
-             !(s->program.elf && debug_file_by_link(&s->debug, &s->program, module->path, "")))
-        debug_file_download(&s->debug, &s->search, module->build_id);
-
-    int err = s->program.error ?: s->debug.error;
-    const struct elf_file *described = lines_present(&s->debug) ? &s->debug : &s->program;
-    if (!err && s->wants_lines && lines_present(described))
-        err = lines_open(&s->lines, described, module->path, &s->search);
-    if (err || !needs_names)
-        return err;
-    err = symtab_add_file(&s->symbols, &s->program);
-    err = err ?: symtab_add_file(&s->symbols, &s->debug);
-    symtab_sort(&s->symbols);
-    return err ?: symtab_find_labels(&s->symbols, s->program.elf ? &s->program : &s->debug);
-}
-
-static const char *file_path(struct ownperf_profile *p, const struct source_place *place)
-{
-    char path[2 * PATH_MAX];
-    bool relative =
-        place->file && place->file[0] != '/' && place->folder && place->folder[0] == '/';
-    snprintf(path, sizeof path, "%s%s%s", relative ? place->folder : "", relative ? "/" : "",
-             place->file ?: "");
-    return intern_printable(&p->strings, path);
-}
-
-static int add_line(struct ownperf_profile *p, struct module_files *s,
+static int add_line(struct ownperf_profile *p, struct namesakes *functions,
                     struct frame_function function, const struct source_place *place)
 {
     uint32_t number = 0;
     function.definition = place->definition;
-    if (!(function.file = file_path(p, place)))
+    if (!(function.file = source_place_path(place, &p->strings)))
         return fail_memory();
-    int err = namesakes_add(&s->functions, &function, &number);
+    int err = namesakes_add(functions, &function, &number);
     struct profile_line line = {number, *function.file ? place->line : 0, function.file};
     return err ?: vec_push(&p->code.lines, line);
 }
@@ -214,9 +120,10 @@ static const struct symbol *find_symbol(const struct module_files *s, uint64_t a
     return found || has_start ? found : symtab_find(&s->symbols, address, 0);
 }
 
-static int name_frame(struct naming *n, struct module_files *s, struct profile_frame *frame)
+static int name_frame(struct namesakes *functions, struct module_files *s,
+                      struct profile_frame *frame)
 {
-    struct ownperf_profile *p = n->profile;
+    struct ownperf_profile *p = functions->profile;
     const struct profile_symbol *symbol = &p->code.symbols.at[frame->symbol];
     const struct profile_module *module = &p->code.modules.at[symbol->module];
     uint64_t address = frame->address;
@@ -253,10 +160,10 @@ static int name_frame(struct naming *n, struct module_files *s, struct profile_f
         places[count++] = (struct source_place){.file = frame->file, .line = frame->line};
     frame->first_line = p->code.lines.count;
     frame->line_count = count;
-    int err = add_line(p, s, outermost, &places[0]);
+    int err = add_line(p, functions, outermost, &places[0]);
     for (int i = 1; !err && i < count; i++)
-        err = add_line(p, s, (struct frame_function){places[i].function, .is_inlined = true},
-                       &places[i]);
+        err = add_line(p, functions,
+                       (struct frame_function){places[i].function, .is_inlined = true}, &places[i]);
     return err;
 }
 
@@ -267,18 +174,19 @@ static int name_module(struct naming *n, const struct wanted *first, const struc
     for (const struct wanted *w = first; w < end; w++)
         needs_names |= !*p->code.symbols.at[p->code.frames.at[w->frame].symbol].name;
 
-    scoped(module_files_close) struct module_files files = {.functions = {p, first->module}};
+    scoped(module_files_close) struct module_files files = {0};
+    scoped(namesakes_free) struct namesakes functions = {p, first->module};
     size_t first_line = p->code.lines.count;
-    int err = module_files_open(n, first->module, needs_names, &files);
+    int err = module_files_open(&files, p, first->module, needs_names ? MODULE_NEEDS_NAMES : 0);
     for (const struct wanted *w = first; !err && w < end; w++) {
         progress_report(&n->options->progress, "finding names and lines",
                         (double)(w - n->wanted.at), (double)n->wanted.count);
-        err = name_frame(n, &files, &p->code.frames.at[w->frame]);
+        err = name_frame(&functions, &files, &p->code.frames.at[w->frame]);
     }
     struct profile_module *module = &p->code.modules.at[first->module];
     if (err)
         return fail_reading(err, module->name);
-    err = namesakes_finish(&files.functions, first_line);
+    err = namesakes_finish(&functions, first_line);
     return err ?: explain(p, module, &files);
 }
 
@@ -352,11 +260,10 @@ static int pass_over_cold_modules(struct ownperf_profile *p)
 
 int profile_name(struct ownperf_profile *p, const struct ownperf_load_options *options)
 {
-    scoped_free const char **given_paths = calloc(p->code.modules.count, sizeof *given_paths);
-    if (!given_paths || (options->flags & OWNPERF_LOAD_FOR_SUMMARY && pass_over_cold_modules(p)))
+    if (options->flags & OWNPERF_LOAD_FOR_SUMMARY && pass_over_cold_modules(p))
         return fail_memory();
-    struct naming n = {p, options, .given_paths = given_paths};
-    int err = options->symbols ? symbol_folder_match(p, options->symbols, given_paths) : 0;
+    struct naming n = {p, options};
+    int err = module_search_start(p, options);
     err = err ?: find_wanted(&n);
 
     for (size_t first = 0, end = 0; !err && first < n.wanted.count; first = end) {

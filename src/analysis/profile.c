@@ -193,7 +193,8 @@ int profile_fill(struct ownperf_profile *p, const char *directory,
                  const struct ownperf_load_options *o)
 {
     if (options_check_flags(o->flags, OWNPERF_LOAD_NO_DEBUG_INFO | OWNPERF_LOAD_FOR_SUMMARY |
-                                          OWNPERF_LOAD_EXPORT_ARGUMENTS))
+                                          OWNPERF_LOAD_EXPORT_ARGUMENTS |
+                                          OWNPERF_LOAD_EXPORT_SOURCE))
         return -EINVAL;
     if (o->to && o->to <= o->from)
         return fail(EINVAL, "the time range ends before it starts");

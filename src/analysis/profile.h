@@ -140,8 +140,8 @@ char *profile_trim(char *text);
 int profile_name(struct ownperf_profile *profile, const struct ownperf_load_options *options);
 
 /* symbol_folder.c: match the files under a user's directory to the modules, by build ID. Sets
- * paths[module] for each module that has a file there, to a string of the profile's. */
-int symbol_folder_match(struct ownperf_profile *profile, const char *folder, const char **paths);
+ * `given_path` in each module that has a file there. */
+int symbol_folder_match(struct ownperf_profile *profile, const char *folder);
 
 /* For each public function that reads a profile. */
 static inline int profile_check(const struct ownperf_profile *p)

@@ -19,8 +19,7 @@ static bool named_like(const char *file, const char *module)
            (!file[length] || !strcmp(file + length, ".debug") || !strcmp(file + length, ".dbg"));
 }
 
-static int try_file(struct ownperf_profile *p, const char *path, const char **paths,
-                    struct match *matches)
+static int try_file(struct ownperf_profile *p, const char *path, struct match *matches)
 {
     scoped(elf_file_close) struct elf_file file;
     if (!elf_file_open(&file, path))
@@ -28,11 +27,11 @@ static int try_file(struct ownperf_profile *p, const char *path, const char **pa
     int worth = 1 + !!elf_file_section(&file, ".symtab", NULL) + 2 * lines_present(&file);
 
     for (size_t i = 1; i < p->code.modules.count; i++) {
-        const struct profile_module *module = &p->code.modules.at[i];
+        struct profile_module *module = &p->code.modules.at[i];
         bool same = *module->build_id && !strcmp(module->build_id, file.build_id);
         if (same && worth > matches[i].worth) {
             matches[i].worth = worth;
-            if (!(paths[i] = intern(&p->strings, path)))
+            if (!(module->given_path = intern(&p->strings, path)))
                 return fail_memory();
         } else if (!same && named_like(basename(path), basename(module->path)) &&
                    (!(matches[i].wrong_build = intern_printable(&p->strings, path)) ||
@@ -67,7 +66,7 @@ static int check_matches(const struct ownperf_profile *p, const char *folder,
     return any ? 0 : fail(ENOENT, "no file in %s has the build ID of a recorded module", folder);
 }
 
-int symbol_folder_match(struct ownperf_profile *p, const char *folder, const char **paths)
+int symbol_folder_match(struct ownperf_profile *p, const char *folder)
 {
     scoped_free struct match *matches = calloc(p->code.modules.count, sizeof *matches);
     if (!matches)
@@ -81,7 +80,7 @@ int symbol_folder_match(struct ownperf_profile *p, const char *folder, const cha
     int err = 0, shortage = 0;
     for (FTSENT *entry; !err && (entry = try_lookup(&shortage, fts_read(tree)));)
         if (entry->fts_info == FTS_F || entry->fts_info == FTS_SL)
-            err = try_file(p, entry->fts_path, paths, matches);
+            err = try_file(p, entry->fts_path, matches);
         else
             keep_shortage(&shortage, entry->fts_errno);
     fts_close(tree);

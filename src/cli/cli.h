@@ -19,6 +19,7 @@ enum {
 int cli_record(int argc, char **argv);
 int cli_top(int argc, char **argv);
 int cli_report(int argc, char **argv);
+int cli_annotate(int argc, char **argv);
 int cli_export(int argc, char **argv);
 int cli_diff(int argc, char **argv);
 int cli_compare(int argc, char **argv);

@@ -19,11 +19,14 @@ static const char help[] =
     "  .folded           a line for each stack: root;...;leaf COUNT\n"
     "  .trace.json       a timeline of spans, counters and samples, for Perfetto\n\n"
     "  -o, --output FILE     the file to write; - is standard output\n"
-    "      --format NAME     write to standard output, in one of those, such as "
-    "folded\n" ARGUMENTS_HELP READING_HELP;
+    "      --format NAME     write to standard output, in one of those, such as folded\n"
+    "      --source          put the hot functions' source text in an .html file too\n"
+    /* Those that it shares with other subcommands: */
+    SOURCE_MAP_HELP ARGUMENTS_HELP READING_HELP;
 
 enum {
     OPTION_FORMAT = 0x2000,
+    OPTION_SOURCE,
 };
 
 static void say_written(const char *path)
@@ -71,6 +74,8 @@ int cli_export(int argc, char **argv)
         {"output", required_argument, NULL, 'o'},
         {"format", required_argument, NULL, OPTION_FORMAT},
         ARGUMENTS_OPTION,
+        {"source", no_argument, NULL, OPTION_SOURCE},
+        SOURCE_MAP_OPTION,
         {"help", no_argument, NULL, 'h'},
         READING_OPTIONS,
         {0},
@@ -85,6 +90,8 @@ int cli_export(int argc, char **argv)
             path = cli_output_name(optarg);
         else if (option == OPTION_FORMAT)
             format = optarg;
+        else if (option == OPTION_SOURCE)
+            reading.options.flags |= OWNPERF_LOAD_EXPORT_SOURCE;
         else
             status = reading_option(&reading, option, argv);
     }

@@ -14,6 +14,7 @@ static const struct subcommand {
     {"record", cli_record, "profile a command or a running process"},
     {"top", cli_top, "show where the time goes, as it happens"},
     {"report", cli_report, "show where the time went"},
+    {"annotate", cli_annotate, "show a function's source and instructions, with their shares"},
     {"export", cli_export, "write an HTML report, pprof or another format"},
     {"diff", cli_diff, "compare two recordings, and tell real changes from noise"},
     {"compare", cli_compare, "run two commands until it is clear which is slower, and where"},

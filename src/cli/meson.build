@@ -1,5 +1,5 @@
 cli_sources += files(
-  'arguments.c', 'compare.c', 'compare_runner.c', 'comparing.c',
+  'annotate.c', 'arguments.c', 'compare.c', 'compare_runner.c', 'comparing.c',
   'decode.c', 'diff.c', 'doctor.c', 'export.c', 'init.c', 'list.c', 'listen.c',
   'main.c', 'peer.c',
   'reading.c', 'record.c', 'record_syscalls.c', 'repair.c', 'report.c', 'serve.c',

@@ -40,6 +40,8 @@ int reading_option(struct reading *r, int option, char **argv)
     case OPTION_NO_DEBUG_INFO:
         o->flags |= OWNPERF_LOAD_NO_DEBUG_INFO;
         return 0;
+    case OPTION_SOURCE_MAP:
+        return cli_append(&o->source_map, r->source_map, optarg) ? 0 : EXIT_USAGE;
     case OPTION_ARGUMENTS:
         o->flags |= OWNPERF_LOAD_EXPORT_ARGUMENTS;
         return 0;

@@ -13,6 +13,7 @@ enum {
     OPTION_SYMBOLS,
     OPTION_NO_DEBUG_INFO,
     OPTION_ARGUMENTS,
+    OPTION_SOURCE_MAP,
 };
 
 /* clang-format off */
@@ -28,7 +29,13 @@ enum {
 
 /* For those that write a file to pass on. */
 #define ARGUMENTS_OPTION {"arguments", no_argument, NULL, OPTION_ARGUMENTS}
+
+/* For those that read source files. */
+#define SOURCE_MAP_OPTION {"source-map", required_argument, NULL, OPTION_SOURCE_MAP}
 /* clang-format on */
+
+#define SOURCE_MAP_HELP \
+    "      --source-map MAP  where source files are now: OLD=NEW, such as /build=.\n"
 
 #define ARGUMENTS_HELP \
     "      --arguments       put programs' arguments in the file too; they may hold secrets\n"
@@ -48,6 +55,7 @@ enum {
 struct reading {
     struct ownperf_load_options options;
     char threads[CLI_LIST_MAX], processes[CLI_LIST_MAX], labels[CLI_LIST_MAX];
+    char source_map[CLI_LIST_MAX];
 };
 
 /* Take what cli_getopt() returned, if the subcommand's own options do not have it. Returns 0 or

@@ -3,6 +3,7 @@
 
 #include "base/error.h"
 #include "base/scope.h"
+#include "output/annotate.h"
 #include "output/formats.h"
 #include "output/html_items.h"
 #include "output/html_page.h"
@@ -318,5 +319,6 @@ int export_html(const struct ownperf_profile *p, FILE *out)
     put_measures(&page, p);
     put_tree(&page, &items);
     put_timeline(&page, &items, &spans);
-    return html_page_finish(&page);
+    err = html_put_code(&page.description, p);
+    return err ?: html_page_finish(&page);
 }

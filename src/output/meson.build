@@ -1,4 +1,5 @@
 full_sources += files(
+  'annotate.c',
   'chain_text.c',
   'cpuprofile.c',
   'diff_report.c',
