@@ -84,6 +84,7 @@ MASKED = "the lock is held only with signals blocked, so no handler interrupts i
 EXCUSED = {
     ("prepare_to_read", "ownperf_counters_prepare"):
         "counters.h requires a handler's thread to be prepared already",
+    ("borrow", "begin_labels"): "trace.h says that OWNPERF_TAKE_OVER is not for handlers",
     ("ask", "ownperf_trace_snapshot"): "it is checked with the core, whose promise it is",
     ("real", "dlsym"): "only the first call looks anything up, and process_start() makes it",
     ("inspect", "program_find"): "only for execvp() and its kin, which are not for handlers",
