@@ -1,10 +1,11 @@
-/* A program writes anything to its channel to the timer engine. */
+/* A program writes anything to its channel to the timer engine and to the heap's source. */
 #include <fcntl.h>
 #include <sys/param.h>
 
 #include "analysis/profile.h"
 #include "fuzz/collecting.h"
 #include "os/clock.h"
+#include "sources/heap/source.h"
 #include "sources/source_set.h"
 #include "sources/timer/source.h"
 
@@ -14,6 +15,8 @@ enum {
     DRAIN = 'd',
     CHANNELS_MAX = 4,
 };
+
+extern const struct source_type heap_source;
 
 struct beginning {
     uint64_t pid_namespace, dropped;
@@ -70,13 +73,21 @@ static bool run(struct cursor input)
     struct collecting c = collecting_begin();
     CHECK(!mkdir("session", 0700));
     static const struct source_type type = {.gather = timer_gather, .end_pass = timer_end_pass};
-    struct source_set set = {.collector = c.collector};
+    struct recording_request request = {0};
+    struct source_set set = {&request, .collector = c.collector};
     struct timer_source timer = {{&type, &set},
                                  .period = NS_PER_MS,
                                  .folder = {"session", open("session", O_RDONLY), -1, &session},
                                  .command = PID};
     OK(vec_push(&set.all, &timer.source));
     OK(vec_push(&timer.pid_namespaces, 1));
+    /* Without the hooks of a pass, which would look at real processes. */
+    const struct source_type heap_type = {.extension = heap_source.extension};
+    struct heap_source heap = {{&heap_type, &set, &request}};
+    OK(target_add_root(&request.target, PID));
+    OK(vec_push(&set.all, &heap.source));
+    extensions_begin(&set, &session);
+    heap_source.start(&heap.source, c.collector);
     session.channels = ch.count = 0;
     for (struct part p; next_part(&input, &p);)
         if (p.tag == CHANNEL && ch.count < CHANNELS_MAX) {
@@ -95,8 +106,10 @@ static bool run(struct cursor input)
         publish(&timer, &ch);
     drain(&timer);
 
-    bool sampled = c.profile->totals.all.samples == 3;
+    bool sampled = c.profile->totals.all.samples == 3 && c.profile->heap.is_reached;
     collecting_end(&c);
+    heap_source.close(&heap.source);
+    target_free(&request.target);
     timer.folder.control = NULL;
     channel_folder_close(&timer.folder);
     vec_free(&timer.pid_namespaces);
@@ -128,6 +141,19 @@ static void add_sample(uint32_t tid)
     seed_more((uint64_t[]){0, 2 * CODE}, 16);
 }
 
+static void add_message(enum heap_message kind, uint64_t address, uint64_t size, uint64_t flags)
+{
+    SEED_PART(RECORD, struct message_record, {.type = RECORD_MESSAGE}, PID,
+              {EXTENSION_HEAP, kind, {address, size, 4096, flags}});
+    if (kind == HEAP_ALLOCATED || kind == HEAP_MAPPED) {
+        struct sample_record stack = {
+            .stack_bytes = 16,
+            {[REGISTER_SP] = STACK, [REGISTER_FP] = STACK, [REGISTER_PC] = CODE}};
+        seed_more(&stack, sizeof stack);
+        seed_more((uint64_t[]){0, 2 * CODE}, 16);
+    }
+}
+
 static void sow(void)
 {
     for (uint8_t other = 0; other < 2; other++) {
@@ -135,6 +161,10 @@ static void sow(void)
         add_task(RECORD_STARTED, PID, PID);
         add_map(RECORD_MAP, CODE, "/bin/app");
         add_sample(PID);
+        add_message(HEAP_ALLOCATED, 64, 100, 0);
+        add_message(HEAP_MAPPED, 1 << 16, 3 << 16, 0);
+        add_message(HEAP_UNMAPPED, 2 << 16, 1 << 16, HEAP_BY_REMAPPING);
+        add_message(HEAP_FREED, 64, 0, 0);
         add_map(RECORD_UNMAP, 2 * CODE, "");
         add_sample(PID + 5);
         add_task(RECORD_THREAD_EXIT, PID, PID + 5);

@@ -2,6 +2,7 @@
 import json
 import re
 from collections import Counter
+from pathlib import Path
 
 import pytest
 from support import UNPRIVILEGED, run
@@ -234,3 +235,12 @@ def test_compare_adds_allocations(profiler, subject):
     assert totals["allocations"]["new"] > 2 * totals["allocations"]["old"]
     assert totals["heap_peak"]["old"] == pytest.approx(40e6, rel=0.2)
     assert totals["allocated"]["old"] == pytest.approx(114e6, rel=0.2)
+
+
+def test_pieces_and_locks_go_with_it(profiler, subject):
+    flags = [*EXACT, "--locks", "--rotate", "100ms"]
+    heap = heap_of(profiler, subject, "killed", flags=flags, status=None)
+    assert heap["live"]["value"] == 5 * MIB + 1009 and heap["unknown"] == 0
+    assert by_function(heap, "peak")["leak"] == 3 * MIB
+    last = sorted(Path("ownperf.data").glob("piece-*"))[-1]
+    assert "lack what was allocated before" in profiler("report", last).stdout

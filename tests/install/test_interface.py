@@ -14,7 +14,7 @@ def exported_by(library):
 
 
 @pytest.mark.parametrize("library", ["libownperf-core.so", "libownperf-preload.so",
-                                     "libownperf-locks.so"])
+                                     "libownperf-locks.so", "libownperf-heap.so"])
 def test_what_runs_in_any_program_needs_only_libc(library):
     assert [name for name in needed_by(BUILD / library)
             if not name.startswith("ld-linux")] == ["libc.so.6"]

@@ -262,12 +262,14 @@ bool channel_grow(struct channel *channel, size_t ring_bytes)
 }
 
 /* Reserve more of the ring, if a record of this size would reach into it. */
-static bool is_reserved(struct channel_ring *ring, size_t bytes)
+static bool is_reserved(struct channel_ring *ring, size_t bytes, bool may_reserve)
 {
     size_t reserved = ring->ring.size - ring->unreserved;
     uint64_t end = ring->ring.control->head + record_size(bytes);
     if (!ring->unreserved || end <= reserved)
         return true;
+    if (!may_reserve)
+        return false;
 
     size_t more = ring->unreserved;
     if (end <= GRADUAL_BYTES)
@@ -281,18 +283,30 @@ static bool is_reserved(struct channel_ring *ring, size_t bytes)
     return !ring->is_refused;
 }
 
-struct channel_ring *channel_claim(struct channel *channel, unsigned hint, size_t bytes)
+static struct channel_ring *claim(struct channel *channel, unsigned hint, size_t bytes,
+                                  bool may_reserve)
 {
     uint32_t count = atomic_load_explicit(&channel->ring_count, memory_order_acquire);
     for (uint32_t i = 0; i < count; i++) {
         struct channel_ring *ring = &channel->rings[(hint + i) % count];
         if (atomic_exchange_explicit(&ring->segment->claimed, true, memory_order_acquire))
             continue;
-        if (is_still_ours(ring) && is_reserved(ring, bytes) && ring_reserve(&ring->ring, bytes))
+        if (is_still_ours(ring) && is_reserved(ring, bytes, may_reserve) &&
+            ring_reserve(&ring->ring, bytes))
             return ring;
         channel_release(ring);
     }
     return NULL;
+}
+
+struct channel_ring *channel_claim(struct channel *channel, unsigned hint, size_t bytes)
+{
+    return claim(channel, hint, bytes, true);
+}
+
+struct channel_ring *channel_claim_quietly(struct channel *channel, unsigned hint, size_t bytes)
+{
+    return claim(channel, hint, bytes, false);
 }
 
 void channel_release(struct channel_ring *ring)

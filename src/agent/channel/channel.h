@@ -48,6 +48,9 @@ bool channel_grow(struct channel *channel, size_t ring_bytes);
 struct channel_ring *channel_claim(struct channel *channel, unsigned hint, size_t bytes);
 void channel_release(struct channel_ring *ring);
 
+/* The same, but only if that takes no system call. */
+struct channel_ring *channel_claim_quietly(struct channel *channel, unsigned hint, size_t bytes);
+
 /* Count a record that could not be written. Signals: safe. */
 void channel_drop(struct channel *channel);
 void channel_drop_message(struct channel *channel, const struct message *message);

@@ -55,7 +55,7 @@ struct extension_host {
      * is NULL. If the rings are full and `may_wait` is set, it waits for the collector, but for two
      * seconds at most. False if the message was dropped, which its source is told.
      *
-     * With neither `site` nor `may_wait` it makes no system call, except to get room in a ring.
+     * Without `site` it makes no system call, except to get room in a ring.
      * It keeps errno, allocates nothing, waits for no lock and is no cancellation point. It may
      * call pthread_mutex_trylock() and pthread_mutex_unlock(). Signals: safe. */
     bool (*send)(const struct message *message, const struct call_site *site, bool may_wait);

@@ -7,12 +7,14 @@
 static bool send_message(const struct message *message, const struct call_site *site, bool may_wait)
 {
     KEEP_ERRNO;
-    bool makes_calls = site || may_wait;
-    if (makes_calls ? !process_may_work() : seccomp_confines()) {
+    struct stack_bounds bounds;
+    if (!site && !seccomp_confines() &&
+        sampler_send_quietly(&sampler, message, threads_describe_self(&bounds)))
+        return true;
+    if (!process_may_work()) {
         channel_drop_message(&sampler.channel, message);
         return false;
     }
-    struct stack_bounds bounds;
     uint32_t tid = threads_describe_self(&bounds);
     return sampler_send(&sampler, message, site, tid, &bounds, may_wait);
 }

@@ -180,16 +180,13 @@ bool sampler_write(struct sampler *sampler, struct sample *sample, const ucontex
     return is_written;
 }
 
-/* `sample` is NULL for a message without a stack, and else needs `sample_size` bytes. */
-static bool try_to_send(struct sampler *sampler, const struct message *message, uint32_t tid,
-                        const struct sample *sample, size_t sample_size)
+/* Releases the ring. `sample` is NULL for a message without a stack, and else needs `sample_size`
+ * bytes. */
+static bool write_message(struct sampler *sampler, struct channel_ring *ring,
+                          const struct message *message, uint32_t tid, const struct sample *sample,
+                          size_t sample_size)
 {
     size_t size = sizeof(struct message_record);
-    size_t room = sample ? sample_size + ROOM_AFTER_MESSAGE : sampler->room_after_sample;
-    struct channel_ring *ring = channel_claim(&sampler->channel, tid, size + room);
-    if (!ring)
-        return false;
-
     struct message_record *record = NULL;
     if (!sample || !sampler->libraries || library_table_announce(sampler->libraries, &ring->ring))
         record = ring_reserve(&ring->ring, size + sample_size);
@@ -202,6 +199,22 @@ static bool try_to_send(struct sampler *sampler, const struct message *message, 
     }
     channel_release(ring);
     return record;
+}
+
+static bool try_to_send(struct sampler *sampler, const struct message *message, uint32_t tid,
+                        const struct sample *sample, size_t sample_size)
+{
+    size_t room = sample ? sample_size + ROOM_AFTER_MESSAGE : sampler->room_after_sample;
+    struct channel_ring *ring =
+        channel_claim(&sampler->channel, tid, sizeof(struct message_record) + room);
+    return ring && write_message(sampler, ring, message, tid, sample, sample_size);
+}
+
+bool sampler_send_quietly(struct sampler *sampler, const struct message *message, uint32_t tid)
+{
+    size_t room = sizeof(struct message_record) + sampler->room_after_sample;
+    struct channel_ring *ring = channel_claim_quietly(&sampler->channel, tid, room);
+    return ring && write_message(sampler, ring, message, tid, NULL, 0);
 }
 
 /* Sleep a little, unless it is time to give up. A futex does it, since seccomp filters allow those,
