@@ -221,7 +221,8 @@ def with_ownperf(cgroup: Cgroup, build: list[str]) -> Profile:
 
 def with_perf(build: list[str]) -> Profile:
     """perf takes -G only with -a, under which it reads the mappings of every process on the host.
-    So it follows the build as a command, which gives it the same samples with less work."""
+    So it follows the build as a command, which gives it the same samples with less work.
+    With inlined frames, `perf script` takes minutes here, so neither tool is asked for them."""
     recording = finish(subprocess.Popen(
         ["perf", "record", "-q", "-N", "-e", "task-clock", "-F", "999", "--call-graph", "dwarf",
          "--", *build], text=True, env=ENVIRONMENT))
