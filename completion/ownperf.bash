@@ -43,6 +43,7 @@ _ownperf_value() { # LONG-OPTION KIND
     case "$1 $2" in
     '--by '*)
         _ownperf_offer "function program $([[ $subcommand != top ]] || echo process thread unit)"
+        [[ $subcommand != report ]] || _ownperf_offer 'line file module'
         ;;
     '--engine '*) _ownperf_offer 'auto perf timer paced' ;;
     '--measure '*) _ownperf_offer 'cpu off_cpu wall peak live allocated allocations lock-wait lock-blame' ;;

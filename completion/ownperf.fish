@@ -33,6 +33,7 @@ function __ownperf_value -a subcommand long kind typed
         case '--by *'
             string join \n function program
             contains top (commandline -opc); and string join \n process thread unit
+            test $subcommand = report; and string join \n line file module
         case '--measure *'
             string join \n cpu off_cpu wall peak live allocated allocations lock-wait lock-blame
         case '--engine *'

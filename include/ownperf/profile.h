@@ -104,6 +104,12 @@ struct ownperf_load_options {
     /* Where source files have moved to: OLD=NEW, separated by commas. A path that begins with the
      * directory OLD is looked for under NEW, and with an empty OLD so is a relative one. */
     const char *source_map;
+    /* Patterns, one a line. Keep only the stacks that have a match for each one in `focus`. Then
+     * take the matches of those in `hide` out of every stack; their own weight goes to their
+     * callers. A pattern is a part of a function's name or module in any letter case, a whole name
+     * in double quotes, or "NAME  (MODULE)" as a report has it. One that matches nothing is a
+     * warning in the report. */
+    const char *focus, *hide;
 };
 
 /* Read a recording, all its pieces if it has any. One that was cut off or lacks a file reads as far
@@ -141,6 +147,8 @@ struct ownperf_profile_info {
     const char *missing;
     const char *measure; /* the name of the one that is shown */
     uint64_t idle_time;  /* of all CPUs together, if the whole machine was recorded */
+    /* If the filters keep no sample, or there are none: why, and what to try. Otherwise NULL. */
+    const char *why_empty;
 };
 
 OWNPERF_API int ownperf_profile_describe(const struct ownperf_profile *profile,
@@ -199,17 +207,23 @@ enum {
     OWNPERF_REPORT_LABELS = 256,    /* time by label */
     OWNPERF_REPORT_SLOW = 512,      /* the slowest spans; TRACES gives their gist */
     OWNPERF_REPORT_PROGRAMS = 1024, /* time by program, with all its processes together */
+    OWNPERF_REPORT_LINES = 2048,    /* self and total time by source line */
+    OWNPERF_REPORT_FILES = 4096,    /* by source file */
+    OWNPERF_REPORT_MODULES = 8192,  /* by executable and library */
+    /* Leave out no standard library's function, and no accounting. Alone, it also asks for each
+     * section that was recorded, but for SITES, SLOW, LINES, FILES and MODULES. */
+    OWNPERF_REPORT_ALL = 16384,
     OWNPERF_REPORT_JSON = 1 << 16,
 };
 
 struct ownperf_report_options {
     size_t size;
-    /* Default: the traces, the system calls, the functions, the tree, and the programs and the
-     * processes if there are several. JSON always has all but the tree. */
+    /* Default: about a screen of text on what was recorded, which leads with the program's own
+     * code. JSON always has all but the tree, the lines, the files and the modules. */
     uint64_t flags;
     /* Show this function's callers, callees and hot lines: its name, or a part of just one name. */
     const char *function;
-    /* The most rows in a table. Default: 20 in text, and all in JSON. */
+    /* The most rows in a table. Default: 20 in text, or 8 with no flags, and all in JSON. */
     uint64_t rows;
     /* Leave out the tree's branches below this percentage. Default: 1. Negative: none. */
     double min_percent;

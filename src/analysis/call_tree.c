@@ -35,6 +35,8 @@ struct merge {
     uint64_t least;
     int (*visit)(void *context, const struct call *call);
     void *context;
+    bool folds;
+    const bool *is_skipped;   /* by function, or NULL */
     uint32_t visited;         /* nodes so far */
     struct subtree *subtrees; /* by stack */
     uint64_t *off_cpu;        /* likewise; NULL if the profile has no waits */
@@ -105,6 +107,24 @@ static int add_callees(struct merge *m, struct position at)
     return err;
 }
 
+/* Replace each position from `first` on that is folded into the node by its callees. */
+static int fold_positions(struct merge *m, struct call *node, bool is_function, size_t first)
+{
+    int err = 0;
+    for (size_t i = first; !err && i < m->positions.count;) {
+        struct position at = m->positions.at[i];
+        bool recurses = is_function && at.function == node->function;
+        if (!recurses && !(m->is_skipped && m->is_skipped[at.function])) {
+            i++;
+            continue;
+        }
+        node->is_recursive |= recurses;
+        m->positions.at[i] = m->positions.at[--m->positions.count];
+        err = add_callees(m, at);
+    }
+    return err;
+}
+
 static int compare_positions(const void *left, const void *right)
 {
     const struct position *a = left, *b = right;
@@ -140,6 +160,9 @@ static int add_node(struct merge *m, struct pending node)
     size_t first = m->positions.count = node.positions_in_use, first_child = m->pending.count;
     for (size_t i = 0; !err && i < node.count; i++)
         err = add_callees(m, m->positions.at[node.first + i]);
+    if (!err && m->folds)
+        err = fold_positions(m, &node.call, node.call.depth > m->profile->programs.are_several,
+                             first);
     if (err)
         return err;
     /* Keep only the positions of pending nodes, or deep recursion would pile up all of them. */
@@ -154,7 +177,7 @@ static int add_node(struct merge *m, struct pending node)
         struct pending child = gather_child(m, node.call.depth + 1, first);
         first += child.count;
         node.call.self -= child.call.total;
-        if (child.call.total >= m->least || child.call.off_cpu)
+        if (child.call.total >= m->least || (child.call.off_cpu && !m->folds))
             err = vec_push(&m->pending, child);
     }
     if (m->pending.count > first_child)
@@ -223,10 +246,10 @@ static int add_programs(struct merge *m)
     return err;
 }
 
-static int merge_tree(const struct ownperf_profile *p, bool by_process, uint64_t least,
-                      int (*visit)(void *context, const struct call *call), void *context)
+static int merge_tree(struct merge settings, bool by_process)
 {
-    scoped(merge_free) struct merge m = {p, least, visit, .context = context};
+    scoped(merge_free) struct merge m = settings;
+    const struct ownperf_profile *p = m.profile;
     m.subtrees = calloc(p->code.stacks.count, sizeof *m.subtrees);
     m.off_cpu = p->measure->has_waits ? calloc(p->code.stacks.count, sizeof *m.off_cpu) : NULL;
     if (!m.subtrees || (p->measure->has_waits && !m.off_cpu))
@@ -241,7 +264,7 @@ static int merge_tree(const struct ownperf_profile *p, bool by_process, uint64_t
 int call_tree_visit(const struct ownperf_profile *p, bool by_process,
                     int (*visit)(void *context, const struct call *call), void *context)
 {
-    return merge_tree(p, by_process, 0, visit, context);
+    return merge_tree((struct merge){p, 0, visit, .context = context}, by_process);
 }
 
 static int keep_node(void *context, const struct call *call)
@@ -256,7 +279,15 @@ int call_tree_build(const struct ownperf_profile *p, bool by_process, uint64_t l
                     struct call_tree *tree)
 {
     *tree = (struct call_tree){0};
-    return merge_tree(p, by_process, least, keep_node, tree);
+    return merge_tree((struct merge){p, least, keep_node, .context = tree}, by_process);
+}
+
+int call_tree_build_folded(const struct ownperf_profile *p, const bool *is_skipped, uint64_t least,
+                           struct call_tree *tree)
+{
+    *tree = (struct call_tree){0};
+    struct merge settings = {p, least, keep_node, tree, .folds = true, .is_skipped = is_skipped};
+    return merge_tree(settings, p->programs.are_several);
 }
 
 void call_tree_free(struct call_tree *tree)

@@ -8,6 +8,7 @@ struct call {
     /* A function; at depth 1 of a tree by process, a process that stands for all of its name. */
     uint32_t function;
     uint32_t parent, depth;
+    bool is_recursive; /* calls of it by itself are folded into this node */
     uint64_t self, total;
     uint64_t off_cpu; /* of the total */
 };
@@ -20,6 +21,12 @@ struct call_tree {
 /* Branches that weigh less than `least` are left out, unless they lead to a wait. */
 int call_tree_build(const struct ownperf_profile *profile, bool by_process, uint64_t least,
                     struct call_tree *tree);
+
+/* The same for people to read: by process if there are several programs, and with direct recursion
+ * folded. Each function for which is_skipped[function] is set is left out, and its own weight goes
+ * to its caller. `is_skipped` may be NULL. */
+int call_tree_build_folded(const struct ownperf_profile *profile, const bool *is_skipped,
+                           uint64_t least, struct call_tree *tree);
 void call_tree_free(struct call_tree *tree);
 
 /* Visit the nodes of the whole tree in the same order, without keeping them. A result other than 0
@@ -50,7 +57,21 @@ struct shares {
 
 void shares_free(struct shares *shares);
 
-int shares_by_function(const struct ownperf_profile *profile, struct shares *functions);
+/* A walk that starts at a sample's place: for a wait, at the function below its marker. */
+struct line_walk walk_from_place(const struct ownperf_profile *profile, uint32_t stack);
+
+/* With `by_place`, a wait is the own weight of its place, and not of its marker. */
+int shares_by_function(const struct ownperf_profile *profile, bool by_place,
+                       struct shares *functions);
+
+enum grouping {
+    BY_LINE,   /* a function's code with no line is one row */
+    BY_FILE,   /* a module's code with no file is one row */
+    BY_MODULE, /* a marker has none, and is a row of its own in all three */
+};
+
+/* Each row has one of the lines that it stands for. Waits count by place. */
+int shares_by(const struct ownperf_profile *profile, enum grouping grouping, struct shares *shares);
 
 /* Everything about the functions of one name. */
 struct focus {
@@ -62,3 +83,12 @@ struct focus {
 /* `text` is the name, or a part of just one name, in any letter case. */
 int focus_build(const struct ownperf_profile *profile, const char *text, struct focus *focus);
 void focus_free(struct focus *focus);
+bool focus_includes(const struct ownperf_profile *profile, const struct focus *focus,
+                    uint32_t function);
+
+/* caller_tree.c: fill a zeroed tree whose root is the focus, and in which a node's children are its
+ * callers. A node's `self` is the part of its total in which the focus was innermost. Cycles of
+ * calls that repeat are folded. Unless `is_standard` is NULL, standard code (own_code.h) is left
+ * out, but for direct callers and the functions that the program's own code called. */
+int caller_tree_build(const struct ownperf_profile *profile, const struct focus *focus,
+                      const bool *is_standard, uint64_t least, struct call_tree *tree);

@@ -210,7 +210,9 @@ int profile_fill(struct ownperf_profile *p, const char *directory,
         err = profile_keep_text(p, &p->origin.missing, reader_missing(p->reader));
     err = err ?: syscalls_add_up(p);
     err = err ?: profile_name(p, o);
-    return err ?: heap_fold(p);
+    err = err ?: heap_fold(p);
+    err = err ?: stack_filter_apply(p, o);
+    return err ?: profile_explain_emptiness(p);
 }
 
 int profile_init(struct ownperf_profile *p)
@@ -239,6 +241,7 @@ void profile_release(struct ownperf_profile *p)
     vec_free(&p->tallies);
     vec_free(&p->other_tallies);
     sample_index_free(&p->sample_index);
+    vec_free(&p->stack_filter.replacements);
     throttled_free(&p->throttling);
     traces_free(&p->traces);
     syscalls_free(&p->syscalls);

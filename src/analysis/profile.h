@@ -2,7 +2,8 @@
  * where they have code, a header of their own. Entries refer to each other by index. All strings
  * belong to `strings`, and all but paths and symbols are printable.
  *
- * Filters choose threads, a range of time, labels and a measure. What passes them is "kept".
+ * Filters choose threads, a range of time, labels, functions and a measure. What passes them is
+ * "kept".
  *
  * It knows nothing of sampling that is under way. The handle that the public API gives out wraps
  * it, in session/live/. */
@@ -16,6 +17,7 @@
 #include "analysis/programs.h"
 #include "analysis/pt_index.h"
 #include "analysis/samples.h"
+#include "analysis/stack_filter.h"
 #include "analysis/syscalls.h"
 #include "analysis/tasks.h"
 #include "analysis/throttling.h"
@@ -52,6 +54,7 @@ struct profile_filter {
     uint64_t from, to; /* nanoseconds from the beginning; `to` is 0 for no limit */
     bool is_active;    /* the user gave a filter, other than a measure */
     bool is_beyond_labels;
+    bool has_focus;
     bool names_measure;
     uint64_t measures; /* the set whose samples are played */
 };
@@ -108,6 +111,8 @@ struct ownperf_profile {
     struct amount kept;
     VEC(struct profile_tally) other_tallies;
     struct sample_index sample_index;
+    struct stack_filter stack_filter;
+    const char *why_empty; /* and what to try, in words that can follow a colon; or NULL */
 
     struct waits waits;
     struct throttled_cgroups throttling;
@@ -138,6 +143,9 @@ char *profile_trim(char *text);
 
 /* naming.c, after all else: give each frame of the kept samples its functions and lines. */
 int profile_name(struct ownperf_profile *profile, const struct ownperf_load_options *options);
+
+/* empty.c, after all filters: set `why_empty` if there should be samples to show, and are none. */
+int profile_explain_emptiness(struct ownperf_profile *profile);
 
 /* symbol_folder.c: match the files under a user's directory to the modules, by build ID. Sets
  * `given_path` in each module that has a file there. */
@@ -210,13 +218,14 @@ static inline struct ownperf_profile profile_view_of(const struct ownperf_profil
 }
 
 /* This one plays all that the chosen threads did on a CPU and off it, at every time and with any
- * labels. Spans are measured by it. */
+ * labels and functions. Spans are measured by it. */
 static inline struct ownperf_profile profile_widened(const struct ownperf_profile *p)
 {
     struct ownperf_profile view = *p;
     view.filter.from = view.filter.to = 0;
     view.filter.measures = MEASURES_OF_TIME;
     view.labels.filtered = false;
+    view.stack_filter = (struct stack_filter){0};
     return view;
 }
 

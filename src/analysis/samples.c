@@ -221,6 +221,7 @@ bool samples_keep(const struct ownperf_profile *p, uint32_t thread, const struct
     /* Switch records show no wait of 1 ns. Such a one holds the sleeps that no tick saw. */
     kept->has_no_place = p->code.stacks.at[kept->stack].uncovered ||
                          (is_wait(s) && p->waits.switches && s->duration == 1);
+    kept->stack = stack_filter_replace(&p->stack_filter, kept->stack);
     return kept->stack && profile_tasks_selects(&p->tasks, thread) &&
            labels_keep(&p->labels, kept->labels) && clip(p, e, kept);
 }

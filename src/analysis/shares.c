@@ -1,4 +1,5 @@
-/* Each function's share of the kept samples, and one function's callers, callees and lines. */
+/* Shares of the kept samples by function, line, file or module, and one function's callers, callees
+ * and lines. */
 #include <ctype.h>
 #include <string.h>
 
@@ -54,7 +55,15 @@ void shares_free(struct shares *shares)
     vec_free(&shares->rows);
 }
 
-int shares_by_function(const struct ownperf_profile *p, struct shares *functions)
+struct line_walk walk_from_place(const struct ownperf_profile *p, uint32_t stack)
+{
+    const struct profile_stack *top = &p->code.stacks.at[stack];
+    bool is_marked = top->state != RUN_ON_CPU && (code_ends_in(&p->code, stack, OFF_CPU_NAME) ||
+                                                  code_ends_in(&p->code, stack, PREEMPTED_NAME));
+    return (struct line_walk){&p->code, .stack = is_marked && top->parent ? top->parent : stack};
+}
+
+int shares_by_function(const struct ownperf_profile *p, bool by_place, struct shares *functions)
 {
     /* For each function, the number of the last tally that counted for it, from 1. */
     scoped_free size_t *stamps = calloc(p->code.functions.count, sizeof *stamps);
@@ -70,6 +79,8 @@ int shares_by_function(const struct ownperf_profile *p, struct shares *functions
         uint64_t weight = tally->amount.weight, self = weight;
         uint64_t off_cpu = tally->state == RUN_ON_CPU ? 0 : weight;
         struct line_walk walk = {&p->code, .stack = tally->stack};
+        if (by_place)
+            walk = walk_from_place(p, tally->stack);
         for (const struct profile_line *line; (line = line_walk_next(&walk)); self = 0) {
             if (stamps[line->function] == number)
                 continue;
@@ -84,6 +95,40 @@ int shares_by_function(const struct ownperf_profile *p, struct shares *functions
     while (functions->rows.count && !vec_last(&functions->rows)->total &&
            !vec_last(&functions->rows)->off_cpu)
         functions->rows.count--;
+    return 0;
+}
+
+static uint64_t group_key(const struct ownperf_profile *p, enum grouping grouping,
+                          const struct profile_line *line)
+{
+    enum {
+        OF_FUNCTION,
+        OF_MODULE,
+        OF_FIRST_FILE
+    };
+    uint32_t module = p->code.functions.at[line->function].module;
+    uint32_t file = OF_FIRST_FILE + intern_number(line->file);
+    if (grouping == BY_LINE && line->number)
+        return map_pair(file, line->number);
+    if (grouping == BY_FILE && *line->file)
+        return map_pair(file, 0);
+    if (grouping == BY_LINE || !module)
+        return map_pair(OF_FUNCTION, line->function);
+    return map_pair(OF_MODULE, module);
+}
+
+int shares_by(const struct ownperf_profile *p, enum grouping grouping, struct shares *shares)
+{
+    scoped(counting_free) struct counting counting = {.shares = shares};
+    for (size_t i = 0; i < p->tallies.count; i++) {
+        struct line_walk walk = walk_from_place(p, p->tallies.at[i].stack);
+        uint64_t weight = p->tallies.at[i].amount.weight, self = weight;
+        for (const struct profile_line *line; weight && (line = line_walk_next(&walk)); self = 0)
+            if (count(&counting, group_key(p, grouping, line), i,
+                      (struct share){line->function, line, self, weight}))
+                return -ENOMEM;
+    }
+    vec_sort(&shares->rows, by_self);
     return 0;
 }
 
@@ -126,6 +171,9 @@ static int find_name(const struct ownperf_profile *p, const char *given, const c
     if (!text)
         return fail_memory();
 
+    vec_each (module, &p->code.modules)
+        text[length_without_module(text, module->name)] = '\0';
+
     /* The name that several functions share, such as overloads, means them all. */
     for (size_t i = 1; i < p->code.functions.count; i++)
         if (p->code.functions.at[i].plain_name &&
@@ -146,7 +194,7 @@ static int find_name(const struct ownperf_profile *p, const char *given, const c
     return *name ? 0 : fail(ENOENT, "no sampled function is called \"%s\"", text);
 }
 
-static bool in_focus(const struct ownperf_profile *p, const struct focus *focus, uint32_t function)
+bool focus_includes(const struct ownperf_profile *p, const struct focus *focus, uint32_t function)
 {
     const struct profile_function *candidate = &p->code.functions.at[function];
     return candidate->name == focus->name || candidate->plain_name == focus->name;
@@ -175,7 +223,7 @@ static int count_tally(const struct ownperf_profile *p, size_t index, struct foc
     bool is_present = false;
     for (; line && weight; callee = line, line = caller, callee_self = self, self = 0) {
         caller = line_walk_next(&walk);
-        if (!in_focus(p, focus, line->function))
+        if (!focus_includes(p, focus, line->function))
             continue;
         is_present = true;
         focus->self += self;

@@ -56,3 +56,25 @@ const char *bare_name(const char *name, char room[SHORT_NAME_MAX])
 {
     return elide(name, 0, "", room) ? room : name;
 }
+
+/* Shorten *length by `end`, if that much of the text ends with it. */
+static bool cut_end(const char *text, size_t *length, const char *end)
+{
+    size_t size = strlen(end);
+    if (size > *length || memcmp(text + *length - size, end, size) != 0)
+        return false;
+    *length -= size;
+    return true;
+}
+
+size_t length_without_module(const char *text, const char *module)
+{
+    size_t length = strlen(text);
+    if (!cut_end(text, &length, ")") || !cut_end(text, &length, module))
+        return strlen(text);
+    cut_end(text, &length, "inlined, ");
+    if (!cut_end(text, &length, " ("))
+        return strlen(text);
+    cut_end(text, &length, " ");
+    return length;
+}

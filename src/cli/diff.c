@@ -82,6 +82,8 @@ static bool add_recording(const struct request *r, size_t index)
     struct ownperf_profile_info info = {.size = sizeof info};
     if (!err && !ownperf_profile_describe(profile, &info) && info.missing)
         cli_fail(0, "%s is incomplete: %s.", r->recordings[index], info.missing);
+    if (info.why_empty)
+        cli_fail(0, "%s has no samples to compare: %s.", r->recordings[index], info.why_empty);
     ownperf_profile_free(profile);
     return !err;
 }
@@ -118,7 +120,8 @@ static int run(struct request *r, int argc, char **argv)
 
 int cli_diff(int argc, char **argv)
 {
-    struct request r = {.recordings = calloc(argc, sizeof *r.recordings)};
+    struct request r = {.reading.is_of_several = true,
+                        .recordings = calloc(argc, sizeof *r.recordings)};
     int status = r.recordings ? run(&r, argc, argv) : cli_fail(EXIT_TROUBLE, "out of memory");
     ownperf_comparison_free(r.comparing.comparison);
     free(r.recordings);

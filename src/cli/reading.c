@@ -17,6 +17,18 @@ static bool take_time(const char *option, uint64_t *nanoseconds, uint64_t least)
     return true;
 }
 
+/* Names have commas in them, so each pattern gets a line. */
+static bool take_pattern(const char **field, char patterns[PATTERNS_MAX])
+{
+    size_t used = strlen(patterns);
+    cli_allow_repeats();
+    if (used + strlen(optarg) + 2 > PATTERNS_MAX)
+        return cli_fail(false, "patterns may be at most %d bytes long.", PATTERNS_MAX - 2);
+    snprintf(patterns + used, PATTERNS_MAX - used, "%s\n", optarg);
+    *field = patterns;
+    return true;
+}
+
 int reading_option(struct reading *r, int option, char **argv)
 {
     struct ownperf_load_options *o = &r->options;
@@ -27,6 +39,10 @@ int reading_option(struct reading *r, int option, char **argv)
         return cli_append(&o->processes, r->processes, optarg) ? 0 : EXIT_USAGE;
     case OPTION_LABEL:
         return cli_append(&o->labels, r->labels, optarg) ? 0 : EXIT_USAGE;
+    case OPTION_FOCUS:
+        return take_pattern(&o->focus, r->focus) ? 0 : EXIT_USAGE;
+    case OPTION_HIDE:
+        return take_pattern(&o->hide, r->hide) ? 0 : EXIT_USAGE;
     case OPTION_FROM:
         return take_time("--from", &o->from, 0) ? 0 : EXIT_USAGE;
     case OPTION_TO:
@@ -124,7 +140,11 @@ int reading_load_directory(const struct reading *r, const char *directory,
         fputs("\r\033[K", stderr);
     if (!err)
         return 0;
-    cli_fail(0, "%s", ownperf_error());
+    /* These are the errors of a measure or a filter that the recording does not fit. */
+    if (r->is_of_several && (err == -ESRCH || err == -ERANGE))
+        cli_fail(0, "%s: %s", directory, ownperf_error());
+    else
+        cli_fail(0, "%s", ownperf_error());
     if (err == -EACCES && access(directory, F_OK) == 0) {
         fputs("To read it, use sudo, or make it yours:\n"
               "  sudo chown -R \"$USER\" ",

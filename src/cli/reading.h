@@ -7,6 +7,8 @@ enum {
     OPTION_THREAD = 0x1000,
     OPTION_PROCESS,
     OPTION_LABEL,
+    OPTION_FOCUS,
+    OPTION_HIDE,
     OPTION_FROM,
     OPTION_TO,
     OPTION_MEASURE,
@@ -22,6 +24,8 @@ enum {
     {"thread", required_argument, NULL, OPTION_THREAD},       \
     {"process", required_argument, NULL, OPTION_PROCESS},     \
     {"label", required_argument, NULL, OPTION_LABEL},         \
+    {"focus", required_argument, NULL, OPTION_FOCUS},         \
+    {"hide", required_argument, NULL, OPTION_HIDE},           \
     {"from", required_argument, NULL, OPTION_FROM},           \
     {"to", required_argument, NULL, OPTION_TO},               \
     {"symbols", required_argument, NULL, OPTION_SYMBOLS},     \
@@ -40,22 +44,30 @@ enum {
 #define ARGUMENTS_HELP \
     "      --arguments       put programs' arguments in the file too; they may hold secrets\n"
 
-#define READING_HELP                                                                   \
-    "      --measure M       what to add up: cpu, off_cpu, wall, the event of -e;\n"   \
-    "                        with --heap peak, live, allocated or allocations;\n"      \
-    "                        with --locks lock-wait or lock-blame\n"                   \
-    "      --thread LIST     only these threads: IDs or name patterns, with commas\n"  \
-    "      --process LIST    only these processes, likewise\n"                         \
-    "      --label LIST      only samples with these labels, such as tenant=acme\n"    \
-    "      --from TIME       only samples from this time on, such as 1.5 or 200ms\n"   \
-    "      --to TIME         only samples before this time\n"                          \
-    "      --symbols DIR     take names and lines from the files there, by build ID\n" \
+#define READING_HELP                                                                            \
+    "      --measure M       what to add up: cpu, off_cpu, wall, the event of -e;\n"            \
+    "                        with --heap peak, live, allocated or allocations;\n"               \
+    "                        with --locks lock-wait or lock-blame\n"                            \
+    "      --thread LIST     only these threads: IDs or name patterns, with commas\n"           \
+    "      --process LIST    only these processes, likewise\n"                                  \
+    "      --label LIST      only samples with these labels, such as tenant=acme\n"             \
+    "      --focus PATTERN   only stacks with a function or module that has this in its name\n" \
+    "      --hide PATTERN    take such functions out of stacks; their callers get their time\n" \
+    "      --from TIME       only samples from this time on, such as 1.5 or 200ms\n"            \
+    "      --to TIME         only samples before this time\n"                                   \
+    "      --symbols DIR     take names and lines from the files there, by build ID\n"          \
     "      --no-debug-info   skip source lines and inlined frames, which is faster\n"
+
+enum {
+    PATTERNS_MAX = 1 << 15 /* bytes; one name in C++ may have thousands */
+};
 
 struct reading {
     struct ownperf_load_options options;
     char threads[CLI_LIST_MAX], processes[CLI_LIST_MAX], labels[CLI_LIST_MAX];
     char source_map[CLI_LIST_MAX];
+    char focus[PATTERNS_MAX], hide[PATTERNS_MAX];
+    bool is_of_several; /* recordings, so that an error must say which */
 };
 
 /* Take what cli_getopt() returned, if the subcommand's own options do not have it. Returns 0 or

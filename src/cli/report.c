@@ -10,7 +10,7 @@ static const char help[] =
     "      --spans           spans' times and counters, and tracepoints' counts\n"
     "      --syscalls        a table by system call, and the slowest calls\n"
     "      --functions       self and total time by function\n"
-    "      --by WHAT         a table by function (the same), or by program\n"
+    "      --by WHAT         a table by function (the same), line, file, module or program\n"
     "      --tree            the call tree\n"
     "      --processes       the process tree, with command lines and times\n"
     "      --threads         the threads\n"
@@ -18,9 +18,10 @@ static const char help[] =
     "      --slow[=NAME]     why the slowest spans were slow, beside typical ones;\n"
     "                        NAME may also choose by field, as in id=7\n"
     "      --tracepoints     every tracepoint in the program, on or off\n"
-    "  -f, --function NAME   one function's callers, callees and hot lines\n"
-    "  Without any of these: those down to --processes, where they apply.\n\n"
-    "  -n, --rows N          rows in a table (default: 20)\n"
+    "  -f, --function NAME   one function's tree of callers, its callees and hot lines\n"
+    "      --all             all down to --labels, with standard libraries and full accounting\n"
+    "  Without any of these: one screen, which leads with the program's own code.\n\n"
+    "  -n, --rows N          rows in a table (default: 20, or 8 on the one screen)\n"
     "      --min-percent P   leave smaller branches out of trees (default: 1)\n"
     "      --json            write JSON\n" READING_HELP;
 
@@ -40,11 +41,14 @@ static bool take_percent(double *percent)
 
 static bool take_grouping(uint64_t *flags)
 {
-    static const char *const names[] = {"function", "program"};
-    static const uint64_t sections[] = {OWNPERF_REPORT_FUNCTIONS, OWNPERF_REPORT_PROGRAMS};
+    static const char *const names[] = {"function", "line", "file", "module", "program"};
+    static const uint64_t sections[] = {OWNPERF_REPORT_FUNCTIONS, OWNPERF_REPORT_LINES,
+                                        OWNPERF_REPORT_FILES, OWNPERF_REPORT_MODULES,
+                                        OWNPERF_REPORT_PROGRAMS};
     int found = cli_keyword(optarg, names, CLI_COUNT(names));
     if (found < 0)
-        return cli_fail(false, "--by takes function or program, not \"%s\".", optarg);
+        return cli_fail(false, "--by takes function, line, file, module or program, not \"%s\".",
+                        optarg);
     cli_allow_repeats();
     *flags |= sections[found];
     return true;
@@ -96,6 +100,7 @@ int cli_report(int argc, char **argv)
         {"slow", optional_argument, NULL, OPTION_FLAG + OWNPERF_REPORT_SLOW},
         {"tracepoints", no_argument, NULL, OPTION_FLAG + OWNPERF_REPORT_SITES},
         {"syscalls", no_argument, NULL, OPTION_FLAG + OWNPERF_REPORT_SYSCALLS},
+        {"all", no_argument, NULL, OPTION_FLAG + OWNPERF_REPORT_ALL},
         {"json", no_argument, NULL, OPTION_FLAG + OWNPERF_REPORT_JSON},
         {"function", required_argument, NULL, 'f'},
         {"rows", required_argument, NULL, 'n'},

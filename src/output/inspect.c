@@ -31,6 +31,7 @@ int ownperf_profile_describe(const struct ownperf_profile *p, struct ownperf_pro
         .missing = profile_incompleteness(p),
         .measure = p->measure->name,
         .idle_time = p->totals.idle_time,
+        .why_empty = p->why_empty,
     };
     return options_fill(stats, &ours, sizeof ours);
 }

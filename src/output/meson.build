@@ -15,6 +15,7 @@ full_sources += files(
   'json_writer.c',
   'pprof.c',
   'report.c',
+  'report_brief.c',
   'report_functions.c',
   'report_heap.c',
   'report_labels.c',

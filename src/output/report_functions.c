@@ -1,5 +1,7 @@
-/* The sections on functions: the table of all, the one in focus, and the call tree. */
+/* The sections on functions: the table of all, those by line, file and module, the function in
+ * focus, and the call tree. */
 #include "analysis/short_name.h"
+#include "base/scope.h"
 #include "output/report.h"
 
 enum {
@@ -34,8 +36,10 @@ static void put_off_cpu(const struct ownperf_profile *p, struct table *t, uint64
 }
 
 /* A name like "libc.so.6+0x1234" says its module already. */
-static void print_function(const struct profile_function *function, const char *module, FILE *out)
+void report_print_function(const struct ownperf_profile *p, uint32_t index, FILE *out)
 {
+    const struct profile_function *function = &p->code.functions.at[index];
+    const char *module = profile_module_name(p, index);
     char room[SHORT_NAME_MAX];
     bool is_offset =
         !strncmp(function->name, module, strlen(module)) && strchr(function->name, '+');
@@ -66,7 +70,7 @@ static void put_share(const struct report *r, struct table *t, const struct shar
     if (shares == &r->functions)
         put_off_cpu(p, t, row->off_cpu);
     if (table_end_row(t))
-        print_function(function, module, t->out);
+        report_print_function(p, row->function, t->out);
 }
 
 static bool is_left_out_of_text(const struct report *r, const struct share *row)
@@ -100,6 +104,66 @@ int report_functions(const struct report *r, struct table *t)
     return 0;
 }
 
+static void put_group(const struct ownperf_profile *p, struct table *t, enum grouping grouping,
+                      const struct share *row)
+{
+    const struct profile_line *line = row->line;
+    const char *name = p->code.functions.at[row->function].name;
+    const char *module = profile_module_name(p, row->function);
+    bool has_source = grouping == BY_LINE ? line->number != 0 : grouping == BY_FILE && *line->file;
+    if (grouping == BY_FILE && has_source)
+        name = line->file;
+    else if (grouping != BY_LINE && *module)
+        name = module;
+
+    table_begin_row(t, NULL);
+    put_weights(p, t, name, row->self, row->total, false);
+    if (grouping != BY_MODULE)
+        table_string(t, line->file, "file", .is_unknown = !has_source);
+    if (grouping == BY_LINE)
+        table_number(t, line->number, "line", .is_unknown = !has_source);
+    if (!table_end_row(t))
+        return;
+    if (grouping == BY_LINE && has_source)
+        fprintf(t->out, "%s:%u  ", basename(line->file), line->number);
+    if (grouping == BY_LINE)
+        report_print_function(p, row->function, t->out);
+    else
+        fprintf(t->out, "%s%s\n", name,
+                grouping == BY_FILE && !has_source && *module ? "  (no source file known)" : "");
+}
+
+static int put_groups(const struct report *r, struct table *t, enum grouping grouping,
+                      const char *key, const char *heading)
+{
+    scoped(shares_free) struct shares shares = {0};
+    int err = shares_by(r->profile, grouping, &shares);
+    if (err)
+        return err;
+    table_begin(t, key, heading);
+    for (size_t i = 0; i < report_rows(r, shares.rows.count); i++)
+        put_group(r->profile, t, grouping, &shares.rows.at[i]);
+    report_end_table(r, t, shares.rows.count);
+    if (!t->json && grouping != BY_MODULE && shares.rows.count && !*shares.rows.at->line->file)
+        report_print_why_no_lines(r->profile, shares.rows.at->function, t->out);
+    return 0;
+}
+
+int report_lines(const struct report *r, struct table *t)
+{
+    return put_groups(r, t, BY_LINE, "lines", "line and function");
+}
+
+int report_files(const struct report *r, struct table *t)
+{
+    return put_groups(r, t, BY_FILE, "files", "file");
+}
+
+int report_modules(const struct report *r, struct table *t)
+{
+    return put_groups(r, t, BY_MODULE, "modules", "module");
+}
+
 /* Functions of one name are in focus together, even the `main` of each of several programs. */
 static void print_focus_modules(const struct report *r, FILE *out)
 {
@@ -120,6 +184,40 @@ static void print_focus_modules(const struct report *r, FILE *out)
     }
 }
 
+static void print_node(const char *name, const struct call *call, uint32_t depth, bool follows_gap,
+                       FILE *out)
+{
+    char room[SHORT_NAME_MAX];
+    report_print_indent(depth - 1, out);
+    fprintf(out, "%s%s%s", follows_gap ? "... " : "", short_name(name, room),
+            call->is_recursive ? "  (recursive)" : "");
+}
+
+static int put_caller_tree(const struct report *r, struct table *t)
+{
+    const struct ownperf_profile *p = r->profile;
+    scoped(call_tree_free) struct call_tree tree = {0};
+    uint64_t least = report_least_weight(r, r->focus.total);
+    int err = caller_tree_build(p, &r->focus, r->is_standard, least, &tree);
+    if (err)
+        return err;
+
+    table_begin(t, "caller_tree", "callers, and below each its own");
+    vec_each (call, &tree.calls) {
+        const char *name = call->depth ? call_name(p, false, call) : r->focus.name;
+        table_begin_row(t, NULL);
+        put_weights(p, t, name, call->self, call->total, false);
+        table_number(t, call->depth, "depth");
+        table_flag(t, call->is_recursive, "recursive");
+        if (table_end_row(t)) {
+            print_node(name, call, call->depth + 1, false, t->out);
+            fputc('\n', t->out);
+        }
+    }
+    table_end(t);
+    return 0;
+}
+
 int report_focus(const struct report *r, struct table *t)
 {
     const struct ownperf_profile *p = r->profile;
@@ -134,7 +232,11 @@ int report_focus(const struct report *r, struct table *t)
                 profile_percent(p, focus->self), profile_percent(p, focus->total));
     if (!t->json && p->programs.are_several)
         print_focus_modules(r, t->out);
-    put_shares(r, t, "callers", "callers", &focus->callers);
+    if (t->json)
+        put_shares(r, t, "callers", NULL, &focus->callers);
+    int err = put_caller_tree(r, t);
+    if (err)
+        return err;
     put_shares(r, t, "callees", "callees", &focus->callees);
     put_shares(r, t, "lines", "hot lines", &focus->lines);
     if (!t->json && !focus->lines.rows.count)
@@ -143,46 +245,66 @@ int report_focus(const struct report *r, struct table *t)
     return 0;
 }
 
-/* `program` is NULL unless the tree is by process. JSON then has no rows for the programs, and
- * gives each function's instead. */
-static void put_call(const struct ownperf_profile *p, struct table *t, const struct call *call,
-                     const char *program)
+void report_print_call(const struct ownperf_profile *p, struct table *t, const struct call *call,
+                       uint32_t depth, bool follows_gap)
 {
-    const char *name = call_name(p, program, call);
-    if (t->json && program && call->depth == 1)
-        return;
+    bool by_process = p->programs.are_several;
+    const char *name = call_name(p, by_process, call);
     table_begin_row(t, NULL);
     put_weights(p, t, name, call->self, call->total, true);
-    table_number(t, call->depth - (program ? 2 : 1), "depth");
-    if (program)
-        table_string(t, program, "program");
     put_off_cpu(p, t, call->off_cpu);
-    if (table_end_row(t)) {
-        char room[SHORT_NAME_MAX];
-        report_print_indent(call->depth - 1, t->out);
-        fprintf(t->out, "%s%s\n", short_name(name, room),
-                program && call->depth == 1 ? "  (program)" : "");
-    }
+    if (!table_end_row(t))
+        return;
+    print_node(name, call, depth, follows_gap, t->out);
+    fputs(by_process && call->depth == 1 ? "  (program)\n" : "\n", t->out);
 }
 
-int report_tree(const struct report *r, struct table *t)
+static int print_tree(const struct report *r, struct table *t)
 {
     const struct ownperf_profile *p = r->profile;
+    if (!p->kept.weight)
+        return 0;
+    scoped(call_tree_free) struct call_tree tree = {0};
+    int err = call_tree_build_folded(p, NULL, report_least_weight(r, p->kept.weight), &tree);
+    if (err)
+        return err;
+
     char heading[64] = "call tree";
     if (r->options.min_percent > 0)
         snprintf(heading, sizeof heading, "call tree, down to %g%%", r->options.min_percent);
-    if (!t->json && !p->kept.weight)
-        return 0;
-    table_begin(t, "tree", heading);
+    table_begin(t, NULL, heading);
+    vec_each (call, &tree.calls)
+        if (call->depth && profile_percent(p, call->total) >= r->options.min_percent)
+            report_print_call(p, t, call, call->depth, false);
+    if (table_lacks_headings(t))
+        report_print_call(p, t, &(struct call){0}, 0, false);
+    table_end(t);
+    return 0;
+}
+
+/* JSON has recursion in full. It has no rows for programs, and gives each function's instead. */
+int report_tree(const struct report *r, struct table *t)
+{
+    const struct ownperf_profile *p = r->profile;
+    if (!t->json)
+        return print_tree(r, t);
+    table_begin(t, "tree", NULL);
     const char *program = NULL;
     vec_each (call, &r->tree.calls) {
-        if (p->programs.are_several && call->depth == 1)
+        if (p->programs.are_several && call->depth == 1) {
             program = call_name(p, true, call);
-        if (call->depth && profile_percent(p, call->total) >= r->options.min_percent)
-            put_call(p, t, call, program);
+            continue;
+        }
+        if (!call->depth || profile_percent(p, call->total) < r->options.min_percent)
+            continue;
+        table_begin_row(t, NULL);
+        put_weights(p, t, call_name(p, false, call), call->self, call->total, true);
+        table_number(t, call->depth - (program ? 2 : 1), "depth");
+        if (program)
+            table_string(t, program, "program");
+        put_off_cpu(p, t, call->off_cpu);
+        table_end_row(t);
     }
-    if (table_lacks_headings(t))
-        put_call(p, t, &(struct call){0}, NULL);
     table_end(t);
     return 0;
 }

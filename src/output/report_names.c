@@ -103,6 +103,14 @@ static const char *why_no_lines(const struct profile_module *module)
     return module->absent ?: "Build its source file with -g";
 }
 
+void report_print_why_no_lines(const struct ownperf_profile *p, uint32_t function, FILE *out)
+{
+    const struct profile_module *module =
+        &p->code.modules.at[p->code.functions.at[function].module];
+    if (*module->name)
+        fprintf(out, "No source lines for %s. %s.\n", module->name, why_no_lines(module));
+}
+
 void report_print_missing_lines(const struct report *r, FILE *out)
 {
     const struct ownperf_profile *p = r->profile;

@@ -1,5 +1,5 @@
-/* How a report begins. Text has the title and the summary, and JSON also has as figures all that
- * the summary says in sentences. */
+/* How a report begins and ends. Text begins with the title and what must be known first, and ends
+ * with the accounting. JSON has the whole summary, and as figures all that it says in sentences. */
 #include "base/scope.h"
 #include "output/report.h"
 #include "output/summary.h"
@@ -81,6 +81,48 @@ static void put_unsampled(const struct ownperf_profile *p, struct table *t)
     table_end(t);
 }
 
+static bool has_whole_summary(const struct report *r)
+{
+    return r->options.flags & (OWNPERF_REPORT_SUMMARY | OWNPERF_REPORT_ALL);
+}
+
+enum {
+    WARNING_LINES = 1,
+    OTHER_LINES = 2,
+};
+
+/* Print those kinds of lines of a part of the summary. */
+static int print_lines(char *(*marked_part)(const struct ownperf_profile *),
+                       const struct ownperf_profile *p, unsigned kinds, FILE *out)
+{
+    scoped_free char *text = marked_part(p);
+    if (!text)
+        return fail_memory();
+    for (char *rest = text, *line; (line = strsep(&rest, "\n"));) {
+        bool is_warning = *line == SUMMARY_WARNING[0];
+        if (*line && kinds & (is_warning ? WARNING_LINES : OTHER_LINES))
+            fprintf(out, "%s%s\n", is_warning ? "Warning: " : "", line + is_warning);
+    }
+    return 0;
+}
+
+static int print_findings(const struct ownperf_profile *p, FILE *out)
+{
+    int err = print_lines(summary_marked_findings, p, WARNING_LINES | OTHER_LINES, out);
+    return err ?: print_lines(summary_marked_accounting, p, WARNING_LINES, out);
+}
+
+int report_accounting(const struct report *r, struct table *t)
+{
+    if (has_whole_summary(r))
+        return 0;
+    fputc('\n', t->out);
+    int err = print_lines(summary_marked_accounting, r->profile, OTHER_LINES, t->out);
+    if (!err && r->options.flags & REPORT_BRIEF && r->profile->kept.samples)
+        fputs("More: --all for everything, -f NAME for a function's callers, --by line.\n", t->out);
+    return err;
+}
+
 int report_overview(const struct report *r, struct table *t)
 {
     const struct ownperf_profile *p = r->profile;
@@ -99,6 +141,8 @@ int report_overview(const struct report *r, struct table *t)
         report_print_command(summary_title(p), t->out);
         fputc('\n', t->out);
     }
+    if (!has_whole_summary(r))
+        return print_findings(p, t->out);
     fputs(summary, t->out);
     return 0;
 }

@@ -24,8 +24,8 @@ void summarize_syscalls(const struct ownperf_profile *p, FILE *out)
     fprintf(out, ", %" PRIu64 " records of them lost.\n", s->lost);
     if (s->lost)
         fprintf(out,
-                SUMMARY_WARNING
-                "They were lost because %s. The counts and totals are thus too low.\n",
+                SUMMARY_WARNING "Records of system calls were lost because %s. The counts and "
+                                "totals are thus too low.\n",
                 s->loss_cause);
     if (s->ends_lost)
         fprintf(out,

@@ -20,9 +20,15 @@ void summarize_waits(const struct ownperf_profile *p, FILE *out)
                 "(%.1f %%), %.2f s preempted (%.1f %%).\n",
                 in_seconds(on_cpu), percent_of(on_cpu, all), in_seconds(blocked),
                 percent_of(blocked, all), in_seconds(preempted), percent_of(preempted, all));
+    }
+}
+
+void summarize_ticks(const struct ownperf_profile *p, FILE *out)
+{
+    const struct waits *w = &p->waits;
+    if (w->is_sampled)
         fprintf(out, "%" PRIu64 " off-CPU samples, %" PRIu64 " with an inferred frame pointer. ",
                 w->samples, w->inferred);
-    }
     if (w->is_sampled || w->ticks)
         fprintf(out, "The sampler thread took %" PRIu64 " ticks and missed %" PRIu64 ".\n",
                 w->ticks, w->missed);

@@ -41,6 +41,12 @@ const char *summary_command(const struct ownperf_profile *p)
     return p->origin.target ?: (*first->command ? first->command : first->name);
 }
 
+/* An imported recording has no CPU clocks. */
+static bool is_imported(const struct ownperf_profile *p)
+{
+    return strcmp(p->sampler.engine, ENGINE_OF_IMPORTS) == 0;
+}
+
 static void print_rate(const struct ownperf_profile *p, FILE *out)
 {
     if (!p->sampler.rate) {
@@ -48,22 +54,47 @@ static void print_rate(const struct ownperf_profile *p, FILE *out)
                 in_seconds(p->totals.cpu_time), in_seconds(p->end - p->begin));
         return;
     }
+    if (is_imported(p)) {
+        fprintf(out, "%" PRIu64 " samples of %s in %.2f s, imported from perf.\n",
+                p->totals.all.samples, p->sampler.trigger, in_seconds(p->end - p->begin));
+        return;
+    }
     fprintf(out,
             "%" PRIu64 " samples of %s over %.2f s of CPU time in %.2f s: ", p->totals.all.samples,
             p->sampler.trigger, in_seconds(p->totals.cpu_time), in_seconds(p->end - p->begin));
     fprintf(out, "%.0f Hz achieved, %u requested (%s engine).\n", summary_rate(p), p->sampler.rate,
             p->sampler.engine);
-    fprintf(out, "%" PRIu64 " lost, %" PRIu64 " truncated (%.1f %%)", p->totals.lost,
-            p->totals.truncated,
-            percent_of(p->totals.truncated, p->totals.all.samples + p->waits.samples));
-    if (p->totals.inferred)
-        fprintf(out, ", %" PRIu64 " with callers inferred from code that has no unwind rules",
-                p->totals.inferred);
-    if (p->sampler.is_clock)
-        fprintf(out, "; no sample covers %.2f s of the CPU time (%.1f %%)",
-                in_seconds(summary_uncovered(p)),
-                percent_of(summary_uncovered(p), p->totals.cpu_time));
-    fputs(".\n", out);
+}
+
+static void print_shortfall(const struct ownperf_profile *p, bool shows_zeros, FILE *out)
+{
+    const struct profile_totals *totals = &p->totals;
+    double uncovered = percent_of(summary_uncovered(p), totals->cpu_time);
+    bool any = false;
+    if (!p->sampler.rate)
+        return;
+    if (shows_zeros || totals->lost) {
+        fprintf(out, "%" PRIu64 " lost", totals->lost);
+        any = true;
+    }
+    if (shows_zeros || totals->truncated) {
+        fprintf(out, "%s%" PRIu64 " truncated (%.1f %%)", any ? ", " : "", totals->truncated,
+                percent_of(totals->truncated, totals->all.samples + p->waits.samples));
+        any = true;
+    }
+    if (totals->inferred) {
+        fprintf(out, "%s%" PRIu64 " with callers inferred from code that has no unwind rules",
+                any ? ", " : "", totals->inferred);
+        any = true;
+    }
+    /* Less than 5 ms would be printed as zero. */
+    if (p->sampler.is_clock && !is_imported(p) &&
+        (shows_zeros || summary_uncovered(p) >= 5 * NS_PER_MS)) {
+        fprintf(out, "%s sample covers %.2f s of the CPU time (%.1f %%)", any ? "; no" : "No",
+                in_seconds(summary_uncovered(p)), uncovered);
+        any = true;
+    }
+    fputs(any ? ".\n" : "", out);
 }
 
 static void print_idle_time(const struct ownperf_profile *p, FILE *out)
@@ -76,14 +107,20 @@ static void print_idle_time(const struct ownperf_profile *p, FILE *out)
             in_seconds(idle), percent_of(idle, idle + p->totals.cpu_time));
 }
 
+static bool has_further_measures(const struct ownperf_profile *p)
+{
+    vec_each (measure, &p->measures.all)
+        if (measure->id >= MEASURE_FIRST_FREE)
+            return true;
+    return false;
+}
+
 /* A recording with only the sampler's measure and waits needs no such lines, unless the user named
  * a measure. */
 static void print_measures(const struct ownperf_profile *p, FILE *out)
 {
     char text[CELL_TEXT_MAX];
-    bool has_further = false;
-    vec_each (measure, &p->measures.all)
-        has_further |= measure->id >= MEASURE_FIRST_FREE;
+    bool has_further = has_further_measures(p);
     if (has_further || p->filter.names_measure)
         fprintf(out, "The measure shown is %s: %s in %" PRIu64 " samples.\n", p->measure->name,
                 format_amount(p->measure->kind, (double)p->kept.weight, false, text),
@@ -119,7 +156,9 @@ static void print_why_uncovered(const struct ownperf_profile *p, FILE *out)
                     in_seconds(p->totals.uncovered.weight - system));
         return;
     }
-    fputs(SUMMARY_WARNING "Percentages leave that time out.", out);
+    fprintf(out,
+            SUMMARY_WARNING "Percentages leave out the %.2f s of CPU time that no sample covers.",
+            in_seconds(uncovered));
     if (!p->sampler.samples_system_time && p->totals.system_time > uncovered / 2)
         fprintf(out, " The program had %.2f s of system time, which this user could not sample.",
                 in_seconds(p->totals.system_time));
@@ -221,6 +260,11 @@ static void print_warnings(const struct ownperf_profile *p, FILE *out)
         fputs(SUMMARY_WARNING
               "The recording was cut off or is still being written, so its end is missing.\n",
               out);
+    if (p->filter.has_focus &&
+        (p->traces.patterns || p->syscalls.patterns || has_further_measures(p)))
+        fputs("--focus chooses among samples. Spans, system calls, and the totals of locks and of "
+              "the heap stay whole.\n",
+              out);
     if (p->filter.is_active && (p->sampler.rate || p->measure->all.samples))
         fprintf(out,
                 "Those figures are for the whole recording. The filters keep %" PRIu64
@@ -241,9 +285,8 @@ static void print_throttling(const struct ownperf_profile *p, FILE *out)
                     cgroup->periods, in_seconds(cgroup->time));
 }
 
-static void print_summary(const void *profile, FILE *out)
+static void print_subject(const struct ownperf_profile *p, FILE *out)
 {
-    const struct ownperf_profile *p = profile;
     if (p->origin.title)
         fprintf(out, "Profile \"%s\" of %s\n", p->origin.title, summary_command(p));
     if (p->origin.is_one_piece)
@@ -260,11 +303,12 @@ static void print_summary(const void *profile, FILE *out)
                 "The recording is not whole, and the figures lack what is missing: %s.\n",
                 p->origin.missing);
     summarize_heap(p, out);
-    print_rate(p, out);
-    print_why_uncovered(p, out);
-    print_idle_time(p, out);
-    print_measures(p, out);
-    summarize_waits(p, out);
+    if (p->why_empty)
+        fprintf(out, SUMMARY_WARNING "There are no samples to show: %s.\n", p->why_empty);
+}
+
+static void print_caveats(const struct ownperf_profile *p, FILE *out)
+{
     print_unsampled(p, out);
     print_still_running(p, out);
     print_warnings(p, out);
@@ -272,6 +316,38 @@ static void print_summary(const void *profile, FILE *out)
     summarize_traces(p, out);
     summarize_syscalls(p, out);
     summarize_pt(p, out);
+}
+
+static void print_findings(const void *profile, FILE *out)
+{
+    print_subject(profile, out);
+    print_idle_time(profile, out);
+    print_measures(profile, out);
+    summarize_waits(profile, out);
+}
+
+static void print_accounting(const void *profile, FILE *out)
+{
+    const struct ownperf_profile *p = profile;
+    print_rate(p, out);
+    print_shortfall(p, false, out);
+    print_why_uncovered(p, out);
+    if (p->waits.missed || p->waits.inferred)
+        summarize_ticks(p, out);
+    print_caveats(p, out);
+}
+
+static void print_summary(const void *profile, FILE *out)
+{
+    print_subject(profile, out);
+    print_rate(profile, out);
+    print_shortfall(profile, true, out);
+    print_why_uncovered(profile, out);
+    print_idle_time(profile, out);
+    print_measures(profile, out);
+    summarize_waits(profile, out);
+    summarize_ticks(profile, out);
+    print_caveats(profile, out);
 }
 
 char *print_to_string(void (*print)(const void *subject, FILE *out), const void *subject)
@@ -291,6 +367,16 @@ char *print_to_string(void (*print)(const void *subject, FILE *out), const void 
 char *summary_marked_text(const struct ownperf_profile *p)
 {
     return print_to_string(print_summary, p);
+}
+
+char *summary_marked_findings(const struct ownperf_profile *p)
+{
+    return print_to_string(print_findings, p);
+}
+
+char *summary_marked_accounting(const struct ownperf_profile *p)
+{
+    return print_to_string(print_accounting, p);
 }
 
 char *summary_text(const struct ownperf_profile *p)

@@ -10,6 +10,11 @@ char *summary_text(const struct ownperf_profile *profile);
 char *summary_marked_text(const struct ownperf_profile *profile);
 #define SUMMARY_WARNING "!"
 
+/* The same in two parts, for a report that puts its tables between them. The findings say what is
+ * shown. The accounting says how well it was measured, and leaves out what is zero. */
+char *summary_marked_findings(const struct ownperf_profile *profile);
+char *summary_marked_accounting(const struct ownperf_profile *profile);
+
 /* The profile's title, or else the command that was recorded. */
 const char *summary_title(const struct ownperf_profile *profile);
 const char *summary_command(const struct ownperf_profile *profile);
@@ -26,6 +31,7 @@ bool summary_mostly_waited(const struct ownperf_profile *profile);
  */
 void summarize_heap(const struct ownperf_profile *profile, FILE *out);
 void summarize_waits(const struct ownperf_profile *profile, FILE *out);
+void summarize_ticks(const struct ownperf_profile *profile, FILE *out);
 void summarize_traces(const struct ownperf_profile *profile, FILE *out);
 void summarize_syscalls(const struct ownperf_profile *profile, FILE *out);
 void summarize_pt(const struct ownperf_profile *profile, FILE *out);

@@ -49,11 +49,12 @@ def test_programs_are_ranked_with_their_runs_together(tool, recording):
     assert rows(alone, "processes  program") == expected and "compile" not in alone
     assert [(p["name"], p["processes"], p["samples"]) for p in tool.report("--from", "30ms")[
         "programs"]] == [("cc1", 2, 40), ("as", 1, 30)]
-    assert "function or program" in tool("report", "--by", "size", status=2).stderr
+    assert "module or program" in tool("report", "--by", "size", status=2).stderr
 
 
 def test_each_program_has_its_own_main(tool, recording):
-    assert [(row[0], row[2]) for row in rows(tool("report").stdout, "call tree")][:6] == [
+    tree = rows(tool("report", "--tree").stdout, "call tree")
+    assert [(row[0], row[2]) for row in tree][:6] == [
         ("60.0%", "cc1"), ("60.0%", "main"), ("60.0%", "compile"),
         ("30.0%", "as"), ("30.0%", "main"), ("30.0%", "assemble")]
     assert [(n["program"], n["name"], n["depth"]) for n in tool.report()["tree"]][:4] == [
@@ -88,7 +89,7 @@ def test_a_wait_names_its_program(tool, built):
     c = build(wall=True)
     c.wait(10, 90, "main;wait_for_jobs")
     c.write(built)
-    assert "wait_for_jobs < main  (app)\n" in tool("report").stdout
+    assert "wait_for_jobs < main  (app)\n" in tool("report", "--all").stdout
     [wait] = tool.report()["wall"]["waits"]
     assert (wait["program"], wait["stack"]) == ("app", ["wait_for_jobs", "main"])
 

@@ -21,7 +21,7 @@ def record(built, directory="ownperf.data", factor=1):
 
 def test_report_has_only_the_measure_shown(built, tool):
     record(built)
-    text = tool("report", "--measure", "sent").stdout
+    text = tool("report", "--all", "--measure", "sent").stdout
     assert "The measure shown is sent: 400 KiB in 400 samples.\n" in text
     assert "cpu (400 ms)" in text and "retries (1200)" in text
     assert "0.40 s on a CPU (80.0 %), 0.10 s blocked (20.0 %)" in text

@@ -26,7 +26,7 @@ def record(built, work):
 
 def test_long_names_are_shortened_in_text_alone(tool, built):
     directory = record(built, dict.fromkeys(SHOWN, 10))
-    text = tool("report", directory).stdout
+    text = tool("report", "--all", directory).stdout
     compared = tool("diff", directory, directory).stdout
     for shown in SHOWN.values():
         assert f"  {shown}  (app)\n" in text and f"  {shown}\n" in text
