@@ -4,17 +4,21 @@
  * inside of a container. Such functions may also be inlined into the program's own, so a folded
  * stack can end in a copy of a frame that has fewer of its lines. */
 #include <fnmatch.h>
+#include <string.h>
 
 #include "analysis/profile.h"
 #include "analysis/short_name.h"
 #include "base/scope.h"
 
-/* Patterns for fnmatch(). The names have no template arguments, but may have a return type. */
+/* Patterns for fnmatch(). The names have no template arguments or return type. */
 static const char allocator_modules[] =
     "@(libc.so.*|libstdc++.so*|libc++*.so*|libjemalloc*|libtcmalloc*|libownperf-*)";
 static const char allocator_functions[] =
-    "@(operator new*|?(*([!(]) )@(std|__gnu_cxx)::*|?(<)@(alloc|core|hashbrown)::*|"
-    "?(__rustc::)__@(rust|rdl|rg)_*alloc*|?(x|g_)@(malloc?(0)?(_n)|calloc|realloc|strdup|strndup))";
+    "@(operator new*|?(x|g_)@(malloc?(0)?(_n)|calloc|realloc|strdup|strndup)|"
+    "@(std|__gnu_cxx)::*|"
+    /* Rust's library, with what it implements for the built-in types. */
+    "?(<?(&?(mut )))@(std|alloc|core|hashbrown)::*|?(__rustc::)__@(rust|rdl|rg)_*alloc*|"
+    "<?(&)@([iuf]@(8|16|32|64|128|size)|str|char|T|\\[*\\]) as *)";
 
 enum owner {
     UNJUDGED,
@@ -34,12 +38,21 @@ static void folding_free(struct folding *f)
     map_free(&f->short_frames);
 }
 
+/* Only that of a C++ template is part of its name. */
+static const char *without_return_type(const char *name)
+{
+    const char *end = strstr(name, "operator") ?: strchrnul(name, '(');
+    const char *space = *name == '<' ? NULL : memrchr(name, ' ', end - name);
+    return space ? space + 1 : name;
+}
+
 static bool is_allocators(struct folding *f, uint32_t function)
 {
     const struct ownperf_profile *p = f->profile;
     if (f->owners[function] == UNJUDGED) {
         char room[SHORT_NAME_MAX];
-        const char *name = bare_name(p->code.functions.at[function].name, room);
+        const char *name =
+            without_return_type(bare_name(p->code.functions.at[function].name, room));
         bool matches =
             !fnmatch(allocator_modules, profile_module_name(p, function), FNM_EXTMATCH) ||
             !fnmatch(allocator_functions, name, FNM_EXTMATCH);

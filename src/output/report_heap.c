@@ -18,7 +18,7 @@ static const struct heap_table {
     const char *key, *heading, *stack_heading;
     unsigned amount;
 } tables[] = {
-    {"peak", "peak", "in use at the peak, by stack", MEASURE_PEAK - MEASURE_PEAK},
+    {"peak", "peak", "in use at the peak, by stack", 0 /* as heap_amount() gives */},
     {"leaked", "live", "never freed, by stack", HEAP_LEAKED},
     {"allocated", "allocated", "allocated in all, by stack", MEASURE_ALLOCATED - MEASURE_PEAK},
     {"mapped", "mapped", "anonymous mappings at their peak, by stack",

@@ -5,28 +5,10 @@ from collections import Counter
 
 import pytest
 from support import run
-from support.composing import PID, Composition
+from support.heaps import BY_EXIT, Heap
 from support.profiler import Stacks
 
 pytestmark = pytest.mark.quick
-FREED, UNKNOWN, BY_EXIT, BY_DEATH = range(4)
-
-
-class Heap(Composition):
-    def __init__(self, **options):
-        super().__init__(**options)
-        self.blocks = self.releases = 0
-        self.define("heap", PID, 1, 1)
-
-    def allocate(self, time, size, stack, tid=1, weight=None):
-        self.blocks += 1
-        self.add(time, "allocation", self.thread(tid), self.stack(stack), self.blocks, size,
-                 weight or size, (weight or size) // size, 0, "")
-        return self.blocks
-
-    def release(self, time, block, cause=FREED):
-        self.releases += 1
-        self.add(time, "release", self.releases, block, 0, cause)
 
 
 def report(built, *flags):
@@ -109,6 +91,8 @@ def test_the_error_is_three_deviations(built, scratch):
      "N9__gnu_cxx17__normal_iteratorIPiS1_EEDpOT_;libstdc++.so.6!_Znwm", "f"),
     ("main;f;xmalloc", "f"), ("main;f;libc.so.6!strdup", "f"),
     ("main;f;_ZN5alloc7raw_vec11finish_grow17h0123456789abcdefE;__rust_alloc", "f"),
+    ("main;f;<i32 as core::fmt::Display>::fmt", "f"),
+    ("main;<Row as std::clone::Clone>::clone", "<Row as std::clone::Clone>::clone"),
     ("main;allocate_buffers", "allocate_buffers"), ("main;_Z1fSt6vectorIiSaIiEE", "f"),
     ("main;libc.so.6!qsort;compare", "compare"), ("libc.so.6!a;libc.so.6!b", "b")])
 def test_folding(built, scratch, stack, leaf):

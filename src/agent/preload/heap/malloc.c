@@ -27,14 +27,17 @@ static bool find_next(void)
 {
     static HANDLER_TLS bool is_searching;
     static _Atomic bool has_found;
-    if (has_found || is_searching)
-        return has_found;
+    if (has_found)
+        return true;
+    if (is_searching)
+        return false;
     KEEP_ERRNO;
     is_searching = true;
 #define FIND(name) next.name = dlsym(RTLD_NEXT, #name);
     FAMILY(FIND)
     is_searching = false;
-    return has_found = true;
+    has_found = true;
+    return true;
 }
 
 static void free_early(void *block)
@@ -49,6 +52,7 @@ const void *heap_allocator_code(void)
     return (void *)next.malloc;
 }
 
+// NOLINTBEGIN(bugprone-macro-parentheses): it makes definitions
 /* A product that overflows makes the call fail, and so may have any value here. */
 #define ALLOCATOR(name, parameters, arguments, size)                              \
     SLOW_PATH void *sample_##name parameters                                      \
@@ -61,6 +65,7 @@ const void *heap_allocator_code(void)
     {                                                                             \
         return heap_passes(size) ? next.name arguments : sample_##name arguments; \
     }
+// NOLINTEND(bugprone-macro-parentheses)
 
 /* clang-format off */
 ALLOCATOR(malloc, (size_t size), (size), size)

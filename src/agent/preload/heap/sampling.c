@@ -53,7 +53,7 @@ static uint64_t negative_log2(uint64_t x)
 static void draw_distance(void)
 {
     thread.interval = atomic_load_explicit(&interval, memory_order_relaxed);
-    unsigned __int128 product = (unsigned __int128)(negative_log2(next_random()) * LN_2);
+    unsigned __int128 product = (unsigned __int128)negative_log2(next_random()) * LN_2;
     heap_bytes_left = 1 + (size_t)(product * thread.interval >> 2 * FRACTION_BITS);
 }
 
