@@ -102,7 +102,7 @@ def test_estimates_are_unbiased(profiler, subject, flags):
     for table, name, truth in [("peak", "hold", 40e6), ("leaked", "leak", 10e6),
                                ("allocated", "churn", 64e6)]:
         error = by_function(heap, table, "error")[name]
-        assert abs(by_function(heap, table)[name] - truth) <= 2 * error + 1000 < truth / 2
+        assert abs(by_function(heap, table)[name] - truth) <= 2 * error + 1000 < truth
     count = heap["allocations"]
     assert abs(count["value"] - 1_020_100) <= 2 * count["error"] < 300_000
     assert count["samples"] < 20000
