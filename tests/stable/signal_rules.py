@@ -4,9 +4,10 @@
 POSIX = """
     _exit access clock_gettime close connect execve fcntl fexecve fstat getegid geteuid getgid
     getpid getppid getuid kill lseek memchr memcmp memcpy memmove memset open poll pthread_self
-    pthread_sigmask read readlink recvmsg send sendmsg sigaction sigaddset sigdelset sigemptyset
-    sigfillset sigismember signal sigpending sigprocmask socket stat stpcpy strchr strcmp strcpy
-    strcspn strlen strncmp strncpy strnlen strrchr strspn strstr unlink unlinkat write
+    pthread_sigmask raise read readlink recvmsg send sendmsg sigaction sigaddset sigdelset
+    sigemptyset sigfillset sigismember signal sigpending sigprocmask socket stat stpcpy strchr
+    strcmp strcpy strcspn strlen strncmp strncpy strnlen strrchr strspn strstr tcsetattr unlink
+    unlinkat write
 """.split()
 
 # Linux's own, or not in that list: glibc makes the system call and does nothing else.
@@ -29,6 +30,7 @@ HANDLERS = {
     "cli/compare_runner.c": ("ownperf", ["on_signal"]),
     "cli/stat.c": ("ownperf", []),  # it only puts back what SIGCHLD was
     "cli/supervise.c": ("ownperf", ["on_stop", "pass_on", "do_nothing"]),
+    "cli/top/terminal.c": ("ownperf", ["on_fatal_signal", "on_suspension"]),
     "session/command.c": ("libownperf.so", []),  # it only has a command ignore a signal
     "sources/trace/snapshot_signal.c": ("libownperf.so", ["ask"]),
     "agent/set_id_signal.c": ("libownperf-core.so", ["on_signal"]),
