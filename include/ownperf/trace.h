@@ -67,7 +67,7 @@ enum {
 
 /* Labels on their way to another thread. It may be copied, and needs no setting up or freeing. */
 struct ownperf_labels {
-    uint32_t size;
+    uint32_t length;
     char text[OWNPERF_LABEL_BYTES_MAX];
 };
 

@@ -15,7 +15,7 @@ static void show_labels(const char *when)
     struct ownperf_labels labels = {0, {0}};
     OWNPERF_HAND_OVER("peek", job.id, &labels);
     printf("%s:", when);
-    for (uint32_t i = 0; i < labels.size; i++)
+    for (uint32_t i = 0; i < labels.length; i++)
         putchar(labels.text[i] == '\n' ? ';' : labels.text[i]);
     putchar('\n');
 }

@@ -216,14 +216,14 @@ void ownperf_label_clear(void)
 
 static void copy_out(const struct thread_labels *thread, struct ownperf_labels *labels)
 {
-    labels->size = thread->length;
+    labels->length = thread->length;
     memcpy(labels->text, thread->text, thread->length);
 }
 
 /* A struct that no hand-over has filled counts as empty. */
 static size_t usable_size(const struct ownperf_labels *labels)
 {
-    size_t size = labels->size;
+    size_t size = labels->length;
     return size - 1 < sizeof labels->text && labels->text[size - 1] == '\n' ? size : 0;
 }
 
@@ -239,7 +239,7 @@ static void replace(struct thread_labels *thread, const struct ownperf_labels *l
 
 static bool has_labels(const struct thread_labels *thread)
 {
-    return thread && (thread->length || thread->set_aside.size);
+    return thread && (thread->length || thread->set_aside.length);
 }
 
 /* This and the next are apart, so that a thread with no labels does not pay for their frames. */
@@ -266,7 +266,7 @@ static __attribute__((noinline)) void give(struct thread_labels *thread,
         copy_out(thread, copy);
     if (were_borrowed) {
         replace(thread, &thread->set_aside);
-        thread->set_aside.size = 0;
+        thread->set_aside.length = 0;
     }
 }
 
@@ -277,7 +277,7 @@ void ownperf_inline_take_labels(uint64_t key, const struct ownperf_labels *given
     bool is_first = !borrowed_from.is_set;
     borrowed_from.key = key;
     borrowed_from.is_set = true;
-    if (given->size || has_labels(self))
+    if (given->length || has_labels(self))
         borrow(given, is_first);
 }
 
@@ -287,7 +287,7 @@ void ownperf_inline_give_labels(uint64_t key, struct ownperf_labels *copy)
     if (were_borrowed)
         borrowed_from.is_set = false;
     if (copy)
-        copy->size = 0;
+        copy->length = 0;
     if (has_labels(self))
         give(self, copy, were_borrowed);
 }
