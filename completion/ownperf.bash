@@ -119,6 +119,8 @@ _ownperf() {
         _ownperf_value "$long" "$kind"
     elif [[ $cur == -* ]]; then
         _ownperf_offer "$(grep -oE -e '--[a-z-]+' <<<"$options")"
+    elif [[ $subcommand == import ]]; then
+        _filedir
     elif [[ $subcommand == @(report|annotate|export|diff|decode|repair) ]]; then
         _ownperf_recordings
     fi

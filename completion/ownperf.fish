@@ -107,6 +107,8 @@ function __ownperf_complete
         string join \n -- $parts[1]=$values
     else if string match -q -- '-*' $typed
         string replace -r '^\S*\t(\S+)\t\S*\t' '$1\t' -- $options
+    else if test $subcommand = import
+        __fish_complete_path $typed
     else if contains $subcommand report annotate export diff decode repair
         __ownperf_recordings $typed
     end

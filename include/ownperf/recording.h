@@ -175,6 +175,11 @@ OWNPERF_API int ownperf_recording_fd(const struct ownperf_recording *recording);
  * ownperf_recording_start() have gone, as for a daemon. */
 OWNPERF_API int ownperf_recording_stop(struct ownperf_recording *recording);
 
+/* Make a recording in `directory` out of a file that `perf record` wrote on this architecture. Each
+ * event that has samples becomes a measure. A recording that is there already is kept as
+ * DIRECTORY.old, or left as it is if the import fails. */
+OWNPERF_API int ownperf_recording_import(const char *path, const char *directory);
+
 struct ownperf_repair {
     size_t size;
     uint64_t bytes_kept;

@@ -21,6 +21,7 @@ int cli_top(int argc, char **argv);
 int cli_report(int argc, char **argv);
 int cli_annotate(int argc, char **argv);
 int cli_export(int argc, char **argv);
+int cli_import(int argc, char **argv);
 int cli_diff(int argc, char **argv);
 int cli_compare(int argc, char **argv);
 int cli_stat(int argc, char **argv);

@@ -16,6 +16,7 @@ static const struct subcommand {
     {"report", cli_report, "show where the time went"},
     {"annotate", cli_annotate, "show a function's source and instructions, with their shares"},
     {"export", cli_export, "write an HTML report, pprof or another format"},
+    {"import", cli_import, "make a recording out of a perf.data file"},
     {"diff", cli_diff, "compare two recordings, and tell real changes from noise"},
     {"compare", cli_compare, "run two commands until it is clear which is slower, and where"},
     {"decode", cli_decode, "show what the kernel did in each system call, from Intel PT"},

@@ -1,6 +1,6 @@
 cli_sources += files(
   'annotate.c', 'arguments.c', 'compare.c', 'compare_runner.c', 'comparing.c',
-  'decode.c', 'diff.c', 'doctor.c', 'export.c', 'init.c', 'list.c', 'listen.c',
+  'decode.c', 'diff.c', 'doctor.c', 'export.c', 'import.c', 'init.c', 'list.c', 'listen.c',
   'main.c', 'peer.c',
   'reading.c', 'record.c', 'record_syscalls.c', 'repair.c', 'report.c', 'serve.c',
   'share.c', 'stat.c', 'stat_report.c', 'stat_shared.c', 'supervise.c', 'target.c')

@@ -1,6 +1,7 @@
 #include "collect/collector.h"
 
 #include <linux/perf_event.h>
+#include <sys/param.h>
 
 static void link_parts(struct collector *c)
 {
@@ -173,6 +174,38 @@ uint32_t collector_kernel_stack(struct collector *c, const struct capture *given
     const struct capture capture = split_chain(given);
     c->stack[0] = c->frames.markers[MARKER_KERNEL];
     return stacks_intern(&c->stacks, &c->out, c->stack, add_kernel_frames(c, &capture, 1));
+}
+
+static uint32_t frame_at(struct collector *c, struct process *process, uint64_t address)
+{
+    struct code_space *space = frames_space(&c->frames, process);
+    struct site site;
+    if (space->find(space, address, &site) || space->find_passing(space, address, &site))
+        return site.frame;
+    return c->frames.markers[MARKER_UNKNOWN];
+}
+
+uint32_t collector_chain_stack(struct collector *c, const struct capture *given, bool is_cut)
+{
+    const struct capture capture = split_chain(given);
+    const uint32_t *markers = c->frames.markers;
+    const size_t leaf = capture.kernel_count + 1;
+    size_t depth = 0, end = given->kernel_count;
+    c->unwound.inferred = false;
+    if (is_cut || end > leaf + UNWIND_FRAMES_MAX)
+        c->stack[depth++] = markers[MARKER_TRUNCATED];
+
+    const size_t root = depth;
+    for (size_t i = MIN(end, leaf + UNWIND_FRAMES_MAX); i-- > leaf;) {
+        uint64_t address = code_address(given->kernel[i]) - (i > leaf);
+        uint32_t frame = frame_at(c, given->thread->process, address);
+        /* Beyond the last function that keeps a frame pointer, the kernel reads any numbers. */
+        if (frame != markers[MARKER_UNKNOWN] || depth > root || i == leaf)
+            c->stack[depth++] = frame;
+    }
+    if (!depth)
+        c->stack[depth++] = markers[capture.kernel_count ? MARKER_KERNEL : MARKER_UNKNOWN];
+    return stacks_intern(&c->stacks, &c->out, c->stack, add_kernel_frames(c, &capture, depth));
 }
 
 void collector_sample(struct collector *c, const struct capture *capture)

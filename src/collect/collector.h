@@ -78,6 +78,11 @@ void collector_unwind(struct collector *collector, const struct capture *capture
 uint32_t collector_stack(struct collector *collector, const struct capture *capture);
 uint32_t collector_kernel_stack(struct collector *collector, const struct capture *capture);
 
+/* The same for a capture that has only perf's call chain, whose user part is then taken as it
+ * stands. `is_cut` says that the chain was longer. */
+uint32_t collector_chain_stack(struct collector *collector, const struct capture *capture,
+                               bool is_cut);
+
 /* Emit the capture as a sample. */
 void collector_sample(struct collector *collector, const struct capture *capture);
 

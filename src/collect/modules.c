@@ -162,6 +162,23 @@ static struct module *find_by_path(struct search *s)
     return NULL;
 }
 
+static struct module *find_where_system_says(struct search *s)
+{
+    char path[PATH_MAX];
+    for (unsigned i = 0; SYSTEM_ASK(s->by->system, locate_file, s->origin, i, path); i++) {
+        struct stat st;
+        if (!try_lookup(&s->shortage, stat(path, &st) == 0))
+            continue;
+        struct module *m = reuse(s, &st);
+        if (m)
+            return m;
+        struct elf_file file;
+        if (open_matching(s, &file, path))
+            return load(s, &file, s->origin->path, "", &st);
+    }
+    return NULL;
+}
+
 static bool open_copy(struct search *s, struct elf_file *file)
 {
     char path[sizeof s->modules->copies + 64];
@@ -196,7 +213,9 @@ static struct module *find_file(struct search *s)
     const struct origin *origin = s->origin;
     const struct stat none = {0};
     struct module *unread = reuse(s, &none), *m = NULL;
-    if (origin->path[0] == '/') {
+    if (s->by->system->locate_file) {
+        m = find_where_system_says(s);
+    } else if (origin->path[0] == '/') {
         m = find_by_path(s);
         /* A JIT may map thousands of pieces of one memfd. */
         bool has_failed_before =

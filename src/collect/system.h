@@ -9,7 +9,11 @@
  * system is thus one whose processes have all gone. Call the functions with SYSTEM_ASK(). */
 #pragma once
 
+#include <limits.h>
+
 #include "os/procfs.h"
+
+struct origin;
 
 /* A result other than 0 ends the listing, which then returns that result. */
 typedef int mapping_visit_fn(void *context, const struct proc_mapping *mapping);
@@ -51,6 +55,12 @@ struct system {
      * we cannot look. */
     int (*find_descriptor)(const struct system *self, uint32_t pid, const char *target,
                            uint64_t inode, char path[PROC_PATH_MAX]);
+
+    /* For a system that has no processes to lead to files. Gives the place to try for a mapped
+     * file, for each `attempt` from 0 until it returns false. No other place is then tried, and
+     * nothing is checked but the origin's build ID, if it has one. */
+    bool (*locate_file)(const struct system *self, const struct origin *origin, unsigned attempt,
+                        char path[PATH_MAX]);
 };
 
 #define SYSTEM_ASK(system, function, ...) \

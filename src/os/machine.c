@@ -17,6 +17,7 @@ static const char *const paths[] = {
     [MACHINE_CPU_INFO] = "/proc/cpuinfo",
     [MACHINE_KERNEL_MEMORY] = "/proc/kcore",
     [MACHINE_KERNEL_MODULES] = "/proc/modules",
+    [MACHINE_KERNEL_NOTES] = "/sys/kernel/notes",
     [MACHINE_KERNEL_SYMBOLS] = "/proc/kallsyms",
     [MACHINE_KERNEL_TYPES] = "/sys/kernel/btf/vmlinux",
     [MACHINE_PMUS] = "/sys/bus/event_source/devices",

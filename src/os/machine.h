@@ -17,6 +17,7 @@ enum machine_file {
     MACHINE_CPU_INFO,
     MACHINE_KERNEL_MEMORY,  /* kcore */
     MACHINE_KERNEL_MODULES, /* a line for each that is loaded */
+    MACHINE_KERNEL_NOTES,   /* its ELF notes, one of which is its build ID */
     MACHINE_KERNEL_SYMBOLS, /* kallsyms */
     MACHINE_KERNEL_TYPES,   /* BTF */
     MACHINE_PMUS,           /* the folder that has a folder for each PMU */

@@ -4,6 +4,7 @@ full_sources += files(
   'trace_environment.c', 'worker.c', 'writer_launch.c', 'writer_link.c', 'writer_process.c',
   'writer_totals.c')
 full_sources += files('go_profiles.c')
+full_sources += files('import.c')
 writer_sources = files('writer_main.c')
 
 subdir('live')

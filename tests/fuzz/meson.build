@@ -16,6 +16,7 @@ targets = {
   'machine_code': [[], []],
   'mirror': [[], []],
   'patterns': [[], []],
+  'perf_data': [[], []],
   'perf_map': [[], []],
   'recording': [['recording_seeds.c'], ['pt_file_holds']],
   'shared_reader': [[], ['socket', 'syscall']],
