@@ -25,6 +25,7 @@
  * @property {number} nodes
  * @property {TimelineData} [timeline]
  * @property {Comparison} [comparison]
+ * @property {Code} [code]
  *
  * @typedef {object} Measure what the weights of samples mean
  * @property {string} name

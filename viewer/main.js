@@ -36,6 +36,7 @@ function startKeys() {
     "/": () => control("search").select(),
     f: () => toggleView("table"),
     c: () => toggleView("callers"),
+    o: () => data.code && toggleView("code"),
     i: invert,
     escape: stepOut,
   });

@@ -1,8 +1,8 @@
-// The panel of stacks: which samples it shows, in which of its three views, and the search.
+// The panel of stacks: which samples it shows, in which of its views, and the search.
 "use strict";
 
 /** @type {Record<string, () => void>} Each has an element of its name, and a button. */
-const STACK_VIEWS = { graph: drawFlame, table: drawTable, callers: drawCallers };
+const STACK_VIEWS = { graph: drawFlame, table: drawTable, callers: drawCallers, code: drawCode };
 
 const stacks = {
   view: "graph",
@@ -42,6 +42,7 @@ function showHint() {
     graph: `Click a frame to zoom. ${order}; width is share of samples.`,
     table: "Click a name for its callers and callees, or a heading to sort.",
     callers: "Each figure is for the stacks that have that call. Click a name to go on from there.",
+    code: "The hottest parts come first. A sample often falls just after the slow instruction.",
   };
   showDetail(flame.root.total ? hints[stacks.view] : whyNoSamples());
 }
@@ -201,6 +202,7 @@ function startStacks() {
   startFlame();
   for (const { name } of data.measures) element("measure").append(new Option(name, name));
   element("measure").hidden = data.measures.length < 2;
+  element("show-code").hidden = element("code-keys").hidden = !data.code;
   element("widths").hidden = !data.comparison;
   // A comparison's verdicts are on whole functions, and would not hold for a part of their stacks.
   element("chosen-actions").hidden = Boolean(data.comparison);
