@@ -103,7 +103,7 @@ static int find_places(struct listing *l, size_t index, struct source_place *pla
     const struct annotation_site *site =
         l->sites +
         count_leading(i, (size_t)(l->sites_end - l->sites), l->sites[i].frame->address < address);
-    if (site == l->sites_end || instruction_of(l, site) != index)
+    if (site == l->sites_end || instruction_of(l, site) != index || !site->frame->line)
         return 0;
     *places = (struct source_place){.file = site->frame->file, .line = (int)site->frame->line};
     return 1;

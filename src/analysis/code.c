@@ -4,6 +4,7 @@
 
 #include "agent/channel/extension.h"
 #include "base/error.h"
+#include "base/scope.h"
 
 /* Whether `number` is that of an entry in the table, other than the one for none. */
 #define is_defined(table, number) ((number)-1 < (table)->count - 1)
@@ -61,8 +62,29 @@ static int on_frame_source(struct profile_code *code, struct intern *strings,
     struct profile_frame *frame = &code->frames.at[e->frame];
     frame->symbol = e->function;
     frame->line = e->line;
+    if (code->symbols.at[e->function].machine_code)
+        frame->address = e->offset;
     frame->file = intern_printable(strings, e->file);
     return frame->file ? 0 : fail_memory();
+}
+
+static int on_machine_code(struct profile_code *code, struct intern *strings,
+                           const struct event_machine_code *e)
+{
+    if (!is_defined(&code->symbols, e->function) || e->size > e->words.count * sizeof(uint32_t))
+        return -EBADMSG;
+    struct profile_symbol *symbol = &code->symbols.at[e->function];
+    if (code->modules.at[symbol->module].kind != MODULE_RUNTIME)
+        return -EBADMSG;
+    scoped_free char *text = calloc(e->size + 1, 2);
+    if (!text)
+        return fail_memory();
+    const uint8_t *bytes = e->words.ids;
+    for (size_t i = 0; i < 2 * (size_t)e->size; i++)
+        text[i] = "0123456789abcdef"[i % 2 ? bytes[i / 2] & 15 : bytes[i / 2] >> 4];
+    symbol->machine = e->machine;
+    symbol->machine_code = intern(strings, text);
+    return symbol->machine_code ? 0 : fail_memory();
 }
 
 bool code_ends_in(const struct profile_code *code, uint32_t stack, const char *marker)
@@ -125,6 +147,8 @@ int code_accept(struct profile_code *code, struct intern *strings, const struct 
         return on_frame(code, &e->frame);
     case EVENT_FRAME_SOURCE:
         return on_frame_source(code, strings, &e->frame_source);
+    case EVENT_MACHINE_CODE:
+        return on_machine_code(code, strings, &e->machine_code);
     default:
         return on_stack(code, &e->stack);
     }

@@ -106,6 +106,7 @@ static int accept_general(struct ownperf_profile *p, const struct event *e)
     case EVENT_FUNCTION:
     case EVENT_FRAME:
     case EVENT_FRAME_SOURCE:
+    case EVENT_MACHINE_CODE:
     case EVENT_STACK:
         return code_accept(&p->code, &p->strings, e);
     case EVENT_MEASURE:

@@ -1,11 +1,14 @@
 #include "collect/generated_code.h"
 
+#include <elf.h>
 #include <sys/param.h>
 
+#include "base/scope.h"
 #include "base/search.h"
 
 enum {
-    SITES_MAX = 64 << 10
+    SITES_MAX = 64 << 10,
+    MACHINE_CODE_MAX = 64 << 10, /* bytes; a longer function's are not recorded */
 };
 
 /* An address that has been given a frame. */
@@ -77,20 +80,37 @@ static struct rule rule_at(const struct generated_code *code, uint64_t offset)
     return size ? (struct rule){size, size - 8, 0, RULE_SP} : (struct rule){.kind = RULE_LINK};
 }
 
+/* Bytes that cannot be read, as when the JIT has not written them yet, are done without. */
+static void emit_machine_code(struct frames *f, const struct generated_code *code)
+{
+    uint64_t size = code->range.end - code->range.start, count = (size + 3) / 4;
+    if (!code->bytes_offset || size > MACHINE_CODE_MAX)
+        return;
+    scoped_free uint32_t *words = output_allocated(f->out, calloc(count, sizeof *words));
+    if (words && pread(code->bytes_fd, words, size, (off_t)code->bytes_offset) == (ssize_t)size)
+        EMIT(f->out, EVENT_MACHINE_CODE,
+             .machine_code = {
+                 code->function, HAS_LINK_REGISTER ? EM_AARCH64 : EM_X86_64, size, {count, words}});
+}
+
 static uint32_t function_of(struct frames *f, struct generated_code *code)
 {
     if (code->function > f->forgotten)
         return code->function;
     if (!f->jit_module)
         f->jit_module = frames_define_module(f, MODULE_RUNTIME, "[jit]", "");
-    return code->function = frames_define_function(f, f->jit_module, 0, code->name);
+    code->function = frames_define_function(f, f->jit_module, 0, code->name);
+    emit_machine_code(f, code);
+    return code->function;
 }
 
 static void emit_name(struct frames *f, const struct generated_site *s, struct generated_code *code)
 {
-    uint32_t line = look_up(code->lines, code->line_count, s->address - code->range.start);
+    uint32_t offset = s->address - code->range.start;
+    uint32_t line = look_up(code->lines, code->line_count, offset);
     uint32_t function = function_of(f, code);
-    EMIT(f->out, EVENT_FRAME_SOURCE, .frame_source = {s->site.frame, function, line, code->file});
+    EMIT(f->out, EVENT_FRAME_SOURCE,
+         .frame_source = {s->site.frame, function, line, code->file, offset});
 }
 
 static void keep_site(struct generated_table *g, struct generated_site *s)

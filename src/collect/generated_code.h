@@ -20,6 +20,10 @@ struct generated_code {
     uint32_t line_count, step_count;
     uint32_t function; /* its number in the recording, once it has one */
     uint32_t version;  /* for generated_prune() */
+    /* A file that has its bytes, and stays open while the table has the code. They are read only if
+     * it is sampled. With `bytes_offset` 0 there is none. */
+    int bytes_fd;
+    uint64_t bytes_offset;
 };
 
 /* A zeroed one, with `frames` set, is empty. */

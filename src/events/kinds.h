@@ -94,7 +94,13 @@ KIND(13, EVENT_FRAME, "frame", frame,
 /* The source line of a runtime's frame. It may come after samples, and name the frame anew. */
 KIND(27, EVENT_FRAME_SOURCE, "frame_source", frame_source,
      (ROLE_AMENDS, THE(FRAME, frame_source.frame), {THE(FUNCTION, frame_source.function)}),
-     (U32, frame), (U32, function), (U32, line), (STRING, file))
+     (U32, frame), (U32, function), (U32, line), (STRING, file),
+     (U32, offset)) /* in the function's machine code, if it has any */
+/* The bytes of a JIT's function. They come before any of its frames. */
+KIND(59, EVENT_MACHINE_CODE, "machine_code", machine_code,
+     (ROLE_AMENDS, THE(FUNCTION, machine_code.function)),
+     (U32, function), (U32, machine), /* the second as in an ELF header */
+     (U32, size), (IDS, words))       /* four bytes to a word, the last filled with zeros */
 /* Each frame, outermost first, defines a stack on top of the one before. The first goes on `parent`
  * (0: none), and the last is number `id`. */
 KIND(14, EVENT_STACK, "stack", stack, (ROLE_DEFINES, THE(STACK, stack.id)),

@@ -222,6 +222,9 @@ static void report(const struct ownperf_profile *p, uint64_t rows)
         OK(o.function ? 0 : err);
         end_output(&out, !err && o.flags & OWNPERF_REPORT_JSON);
     }
+    struct output listing;
+    ownperf_profile_annotate(p, "fib", (double)(rows % 2), begin_output(&listing));
+    end_output(&listing, false);
     OK(ownperf_profile_describe(
         p, &(struct ownperf_profile_info){sizeof(struct ownperf_profile_info)}));
     OK(ownperf_profile_visit(p, visit, &(size_t){0}));

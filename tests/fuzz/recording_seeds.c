@@ -65,6 +65,7 @@ static void define_stacks(void)
               .function = {id, functions[id - 1].module, id << 8, functions[id - 1].name});
         EVENT(0, FRAME, .frame = {id, id, id << 8 | 4});
     }
+    EVENT(0, MACHINE_CODE, .machine_code = {6, 62, 3, {1, (uint32_t[]){0xc3fe75}}});
     EVENT(0, FRAME_SOURCE, .frame_source = {6, 6, 12, "fib.js"});
     EVENT(0, STACK, .stack = {BLOCKED, 0, IDS(1, 2, 3)});
     EVENT(0, STACK, .stack = {PREEMPTED, IN_MAIN, IDS(4)});

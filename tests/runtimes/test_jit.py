@@ -114,6 +114,13 @@ def test_a_jitdump_written_only_at_exit(one_way, subjects):
     assert stacks.share("call_0", "f_100") > 0
 
 
+def test_a_jitdump_gives_the_instructions(one_way, subjects):
+    one_way(subjects / "jit", "reuse", "dump-late")
+    text = one_way.profiler("annotate", "f_100", "--all").stdout
+    busy = re.findall(r"([\d.]+)% +\w+ [-/\\|> ]+(?:dec|jnz|call|subs|b\.ne|blr) ", text)
+    assert sum(map(float, busy)) > 50, text
+
+
 def test_the_example_jit(one_way, subjects):
     stacks = one_way(subjects / "example-jit", 200000).stacks
     assert stacks.share("main", "drive", "scramble") > 10

@@ -75,7 +75,8 @@ EVENTS = [
     *[event for n, (module, name) in enumerate(FUNCTIONS, 1) for event in [
         (0, "function", n, module, 0x100 * n, name, "", ""),
         (0, "frame", n, n, 0x100 * n + 4)]],
-    (0, "frame_source", 6, 6, 12, "fib.lua"),
+    (0, "machine_code", 6, 62, 1, "195"),
+    (0, "frame_source", 6, 6, 12, "fib.lua", 0x604),
     (0, "stack", 2, 0, "1,2"),
     (0, "stack", 3, 1, "3"),
     (0, "stack", 4, 1, "6"),

@@ -145,7 +145,7 @@ static void on_debug_info(struct jitdump *d, struct output *out, struct cursor *
         d->lines_address = 0;
 }
 
-static void on_load(struct jit_process *jit, struct cursor *in, uint64_t time)
+static void on_load(struct jit_process *jit, struct cursor *in, uint32_t record_size, uint64_t time)
 {
     struct jitdump *d = jit->jitdump;
     struct load_body body = cursor_read(in, struct load_body);
@@ -161,6 +161,12 @@ static void on_load(struct jit_process *jit, struct cursor *in, uint64_t time)
                                   .line_count = has_lines ? d->lines.count : 0};
     if (in->overrun || body.size > UINT32_MAX)
         return;
+    /* The machine code follows the name, which may have been cut here. */
+    size_t name_end = sizeof(struct record_header) + sizeof body + strlen(name) + 1;
+    if (strlen(name) < OWNPERF_CODE_NAME_MAX && name_end + body.size <= record_size) {
+        code.bytes_fd = jit->file.fd;
+        code.bytes_offset = jit->file.offset + name_end;
+    }
     if (*name)
         generated_add(&jit->code, &code);
     else
@@ -178,7 +184,7 @@ static void on_move(struct jit_process *jit, struct cursor *in, uint64_t time)
                          time);
 }
 
-/* False if the part that we need has not been written yet. We do not need the machine code. */
+/* False if the part that we need has not been written yet. Machine code is read later. */
 static bool apply_record(struct jit_process *jit, const struct record_header *header, uint64_t time)
 {
     size_t most = header->type == DEBUG_INFO ? DEBUG_INFO_MAX : OWNPERF_CODE_NAME_MAX + 64;
@@ -188,7 +194,7 @@ static bool apply_record(struct jit_process *jit, const struct record_header *he
         return false;
     cursor_take(&in, sizeof *header);
     if (header->type == CODE_LOAD)
-        on_load(jit, &in, time);
+        on_load(jit, &in, header->size, time);
     else if (header->type == CODE_MOVE)
         on_move(jit, &in, time);
     else if (header->type == DEBUG_INFO)
