@@ -208,7 +208,8 @@ static int take_build_id(struct perf_data *file, uint16_t misc, struct cursor in
 
     struct perf_data_build_id *known = perf_data_build_id(file, path);
     if (known) {
-        known->is_ambiguous |= known->size != id.size || memcmp(known->bytes, id.bytes, id.size);
+        known->is_ambiguous |=
+            known->size != id.size || memcmp(known->bytes, id.bytes, id.size) != 0;
         return 0;
     }
     if (vec_push(&file->build_ids, id) || !intern(&file->paths, path))

@@ -186,7 +186,7 @@ static bool is_at_limit(const struct perf_data_record *r)
     size_t count = 0;
     for (struct cursor in = r->sample.chain; cursor_left(&in);)
         count += cursor_read(&in, uint64_t) < PERF_CONTEXT_MAX;
-    return count >= (r->event->attr.sample_max_stack ?: PERF_MAX_STACK_DEPTH);
+    return count == (size_t)(r->event->attr.sample_max_stack ?: PERF_MAX_STACK_DEPTH);
 }
 
 /* A sample in a guest or in the hypervisor gets no frames, since our names are not theirs. */
