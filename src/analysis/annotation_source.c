@@ -157,8 +157,11 @@ void annotation_add_source(struct annotation *a)
     scoped(parts_free) struct parts files = {0}; /* ranges of `lines` */
     find_lines(a, &lines);
     struct sampled_line *all = lines.all.at;
-    if (!lines.all.count && a->sites.count)
-        note_no_lines(a, &a->profile->code.modules.at[a->sites.at->symbol->module]);
+    if (!all) {
+        if (a->sites.count)
+            note_no_lines(a, &a->profile->code.modules.at[a->sites.at->symbol->module]);
+        return;
+    }
     for (size_t i = 0; i < lines.all.count;) {
         struct part file = {i};
         for (; i < lines.all.count && all[i].file == all[file.first].file; i++)

@@ -135,9 +135,10 @@ static void put_annotation(struct json_writer *j, const struct annotation *a)
 static int rank_functions(const struct ownperf_profile *p, struct parts *ranks)
 {
     const struct profile_code *code = &p->code;
+    if (vec_reserve(&ranks->all, code->functions.count))
+        return -ENOMEM;
     for (size_t i = 0; i < code->functions.count; i++)
-        if (vec_push(&ranks->all, (struct part){i}))
-            return -ENOMEM;
+        ranks->all.at[ranks->all.count++] = (struct part){i};
     vec_each (tally, &p->tallies)
         for (uint32_t stack = tally->stack; stack; stack = code->stacks.at[stack].parent) {
             const struct profile_frame *frame = &code->frames.at[code->stacks.at[stack].frame];
