@@ -122,9 +122,9 @@ static void print_measures(const struct ownperf_profile *p, FILE *out)
     char text[CELL_TEXT_MAX];
     bool has_further = has_further_measures(p);
     if (has_further || p->filter.names_measure)
-        fprintf(out, "The measure shown is %s: %s in %" PRIu64 " samples.\n", p->measure->name,
+        fprintf(out, "The measure shown is %s: %s in %" PRIu64 " samples%s.\n", p->measure->name,
                 format_amount(p->measure->kind, (double)p->kept.weight, false, text),
-                p->kept.samples);
+                p->kept.samples, p->filter.is_active ? " that the filters keep" : "");
 
     size_t others = 0;
     vec_each (measure, &p->measures.all)

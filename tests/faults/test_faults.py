@@ -66,6 +66,7 @@ def fail_each(campaign, inputs):
     *(f"api diff OLD NEW {how}" for how in ["text", "json", "out.html", "out.folded"]),
     "api diff OLD NEW out.md", "ownperf diff REAL REAL --vs REAL",
     "api list page-*", "api doctor",
+    "ownperf report OLD --focus a --hide main --by line -f parse",
     "ownperf report REAL", "ownperf export REAL -o out.folded", "ownperf diff REAL REAL",
     "ownperf export REAL --format folded", "ownperf list page-*", "ownperf list --json page-*",
 ])

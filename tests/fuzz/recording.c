@@ -205,8 +205,9 @@ static int visit_sample(void *context, const struct ownperf_sample *sample)
  */
 static void report(const struct ownperf_profile *p, uint64_t rows)
 {
-    const uint64_t all = 2 * OWNPERF_REPORT_SLOW - 1 - OWNPERF_REPORT_SUMMARY;
+    const uint64_t all = 2 * OWNPERF_REPORT_ALL - 1 - OWNPERF_REPORT_SUMMARY;
     const struct ownperf_report_options views[] = {
+        {0},
         {.flags = all},
         {.flags = all | OWNPERF_REPORT_JSON},
         {.flags = OWNPERF_REPORT_SUMMARY | OWNPERF_REPORT_TRACES | OWNPERF_REPORT_SYSCALLS},
@@ -280,6 +281,8 @@ static int load(struct choices c, struct ownperf_profile **p)
                                            .threads = c.by_thread ? "work*" : NULL,
                                            .processes = c.by_process ? "100" : NULL,
                                            .labels = c.by_label ? "user=a*" : NULL,
+                                           .focus = c.by_process ? "a" : NULL,
+                                           .hide = c.by_thread ? "main\n[" : NULL,
                                            .from = c.from,
                                            .to = c.to};
     return ownperf_profile_load(FOLDER, &options, p);

@@ -34,6 +34,6 @@ su nobody -c "$record" >out 2>&1 || true
 expect 'sudo mount -o remount'
 sh -c "$(sed 's/.*sudo //' out)"
 su nobody -c "$record"
-ownperf report mine >out
+ownperf report mine -n 20 >out
 expect ' memfd_create$'
 umount /sys/kernel/tracing

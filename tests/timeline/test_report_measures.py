@@ -40,6 +40,7 @@ def test_filters_keep_a_share_of_the_measure_shown(built, tool):
     record(built)
     text = tool("report", "--measure", "sent", "--thread", "2").stdout
     assert "The filters keep 200 samples (50.0 %)." in text
+    assert "sent: 200 KiB in 200 samples that the filters keep." in text
 
 
 def test_diff_shows_the_measure_in_its_unit(built, tool):
