@@ -10,12 +10,13 @@ from collections import Counter
 from pathlib import Path
 
 import pytest
-from support import ROOT, run
+from support import IS_ROOT, ROOT, run
 from support.profiler import Stacks
 
 USER, KERNEL = 2, 1
 MMAP, LOST, COMM, EXIT, SAMPLE, LOST_SAMPLES, FINISHED_ROUND = 1, 2, 3, 4, 9, 13, 68
 PID = 100
+ALLOWED = "" if IS_ROOT else "u"  # the modifier for events that this user may sample
 
 
 @pytest.fixture(autouse=True)
@@ -28,7 +29,7 @@ def own_home(scratch, monkeypatch):
 def perf():
     if not shutil.which("perf"):
         pytest.skip("needs perf")
-    if int(Path("/proc/sys/kernel/perf_event_paranoid").read_text()) > 2 and os.geteuid():
+    if int(Path("/proc/sys/kernel/perf_event_paranoid").read_text()) > 2 and not IS_ROOT:
         pytest.skip("perf events are denied")
 
 
@@ -85,7 +86,8 @@ def assert_counts_are_perfs(ownperf, event_count):
 def test_counts_equal_perf_reports(ownperf, perf, flags, pipe_mode):
     """All the samples fit in one ring, so none is lost."""
     build("work")
-    record("-e", "cpu-clock/freq=499/,page-faults/period=20/", *flags.split(), pipe_mode=pipe_mode)
+    record("-e", f"cpu-clock/freq=499/{ALLOWED},page-faults/period=20/{ALLOWED}", *flags.split(),
+           pipe_mode=pipe_mode)
     assert "imported from perf" in run(ownperf, "import").stderr
     assert_counts_are_perfs(ownperf, 2)
 
@@ -101,7 +103,7 @@ def test_counts_equal_perf_reports(ownperf, perf, flags, pipe_mode):
 
 def test_a_group_that_its_leader_samples(ownperf, perf):
     build("work")
-    record("-e", "{page-faults,minor-faults}:S", "-c", "7", "--per-thread")
+    record("-e", "{page-faults,minor-faults}:S" + ALLOWED, "-c", "7", "--per-thread")
     run(ownperf, "import")
     assert_counts_are_perfs(ownperf, 2)
 
