@@ -68,6 +68,7 @@ def fail_each(campaign, inputs):
     "api list page-*", "api doctor",
     "ownperf report OLD --focus a --hide main --by line -f parse",
     "ownperf report REAL", "ownperf export REAL -o out.folded", "ownperf diff REAL REAL",
+    "ownperf annotate REAL sampled",
     "ownperf export REAL --format folded", "ownperf list page-*", "ownperf list --json page-*",
 ])
 def test_same_output_or_an_error(fail_each, line):
