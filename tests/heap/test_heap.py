@@ -1,6 +1,7 @@
 """Heap profiles of real programs. With an interval of 1, every figure is known exactly."""
 import json
 import re
+import signal
 from collections import Counter
 from pathlib import Path
 
@@ -202,6 +203,24 @@ def test_a_program_profiles_itself(profiler, built, engine):
 
 def test_a_program_that_did_not_link_the_library_is_told(built, scratch):
     assert "needs libownperf-heap" in run(built / "tests/heap/itself-unlinked", status=1).stdout
+
+
+def test_a_service_never_waits_for_a_stopped_recorder(ownperf, subject, scratch):
+    service = Running(*UNPRIVILEGED, ownperf, "serve", "--listen", "0", "--heap", "-o", "data",
+                      "--", subject, "service")
+    try:
+        service.started().listening()
+        service.process.send_signal(signal.SIGSTOP)
+        service.ask(400_000)
+        status = Path(f"/proc/{service.pid}/status").read_text()
+        service.process.send_signal(signal.SIGCONT)
+        # A wait is a run of sleeps of 200 microseconds.
+        assert int(re.search(r"^voluntary_ctxt_switches:\s*(\d+)", status, re.M)[1]) < 200
+        service.process.stdin.close()
+        assert service.process.wait() == 0
+        assert "figures are too low" in run(ownperf, "report", "data").stdout
+    finally:
+        service.close()
 
 
 def test_serving_go_profiles(ownperf, subject, scratch):

@@ -71,7 +71,8 @@ def test_the_macros_compile_strictly(scratch):
 @pytest.mark.skipif(not IS_ROOT, reason="the scheduler's tracepoint needs root")
 def test_the_scheduler_tells_who_woke_whom(ownperf, scratch, traced):
     tool = Profiler(ownperf, "perf")
-    waiter, waker = map(int, tool.record(traced / "wakes", flags=["--trace", "*"]).stdout.split())
+    printed = tool.record(traced / "wakes", flags=["--trace", "*", "--wall"]).stdout
+    waiter, waker = map(int, printed.split())
     trace = Trace()
     wakeups = list(zip(*(trace.numbers("ownperf:wakeup", field)
                          for field in ("tid", "waker", "by_interrupt"))))

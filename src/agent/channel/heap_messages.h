@@ -22,6 +22,9 @@ enum {
     HEAP_INTERVAL_LAST = 512 << 10,
 };
 
+/* As HEAP_INTERVAL_GROWING, but for a service: a thread never waits for room in the rings. */
+#define HEAP_INTERVAL_SERVING UINT64_MAX
+
 /* The kinds of message. An allocation is sent before the program has the block, and a release
  * before the allocator has it back. So the messages about one address come in the right order. */
 enum heap_message {

@@ -146,6 +146,13 @@ static void take(struct source *self, struct collector *c, const struct message 
     }
 }
 
+static uint64_t setting(struct source *self)
+{
+    const struct ownperf_recording_options *o = &self->request->options;
+    bool serves = o->flags & OWNPERF_RECORDING_METRICS;
+    return serves && !o->heap_interval ? HEAP_INTERVAL_SERVING : o->heap_interval;
+}
+
 /* Nothing says which blocks lost their releases, so none from before now may count as live. */
 static void dropped(struct source *self, struct collector *c, uint32_t pid, unsigned kind,
                     uint64_t count)
@@ -155,6 +162,13 @@ static void dropped(struct source *self, struct collector *c, uint32_t pid, unsi
         return;
     EMIT(&c->out, EVENT_LOST,
          .lost = {"the program could not send a record of its heap", count, LOSS_OF_DETAILS});
+    if ((kind == HEAP_ALLOCATED || kind == HEAP_MAPPED) && !s->has_warned_of_drops) {
+        s->has_warned_of_drops = true;
+        EMIT(&c->out, EVENT_WARNING,
+             .warning = {0, 0, "heap_dropped",
+                         "The heap's figures are too low, because some allocations could not be "
+                         "sent. If they came faster than ownperf reads, raise --heap-interval."});
+    }
     struct heap_process *p = tasks_process(&c->tasks, pid) ? need_process(s, c, pid) : NULL;
     if (p && (kind == HEAP_FREED || kind == HEAP_UNMAPPED)) {
         p->doubtful_until = clock_now();
@@ -264,7 +278,7 @@ static void start(struct source *self, struct collector *c)
     if (p && s->command_unreachable)
         warn_if_unreached(s, c, p, tasks_process(&c->tasks, root), s->command_unreachable);
     if (s->own)
-        own_host_start(self->request->options.heap_interval, self->request->options.stack_bytes);
+        own_host_start(setting(self), self->request->options.stack_bytes);
 }
 
 static void gather(struct source *self, struct collector *c)
@@ -303,11 +317,6 @@ static void close_source(struct source *self)
     each_process(p, s) free_process(p);
     map_free(&s->processes);
     intern_free(&s->warned);
-}
-
-static uint64_t setting(struct source *self)
-{
-    return self->request->options.heap_interval;
 }
 
 const struct source_type heap_source = {

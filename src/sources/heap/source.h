@@ -33,6 +33,7 @@ struct heap_process {
 
 struct heap_source {
     struct source source;
+    bool has_warned_of_drops;
     struct map processes; /* by ID; each is malloc'ed */
     uint64_t epoch;       /* when it started. The next two count from it. */
     uint64_t blocks, releases;

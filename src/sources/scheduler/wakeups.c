@@ -39,12 +39,13 @@ struct wakeup_source {
     struct map blocked_since; /* by thread, until its wake-up */
 };
 
-/* Wake-ups explain spans. A thread that the options leave in peace must not pay for them. */
+/* Wake-ups explain spans' waits. A thread that the options leave in peace must not pay for them. */
 static bool is_wanted(const struct recording_request *request)
 {
     enum target_kind kind = request->target.kind;
     return request->engine == ENGINE_PERF && request->writes && request->options.tracepoints &&
-           !request->options.threads && (kind == TARGET_COMMAND || kind == TARGET_PROCESSES);
+           request->options.flags & OWNPERF_RECORDING_WALL && !request->options.threads &&
+           (kind == TARGET_COMMAND || kind == TARGET_PROCESSES);
 }
 
 static void on_waking(struct wakeup_source *w, struct collector *c, struct cursor *in)

@@ -57,6 +57,11 @@ static void draw_distance(void)
     heap_bytes_left = 1 + (size_t)(product * thread.interval >> 2 * FRACTION_BITS);
 }
 
+static bool interval_grows(const struct extension_host *to)
+{
+    return to->setting == HEAP_INTERVAL_GROWING || to->setting == HEAP_INTERVAL_SERVING;
+}
+
 /* For an allocation that heap_passes() has refused. Returns the interval by which it is sampled, or
  * 0 if it is not after all. */
 static uint64_t choose(const struct extension_host *to, size_t size)
@@ -74,7 +79,7 @@ static uint64_t choose(const struct extension_host *to, size_t size)
     }
 
     uint64_t used = thread.interval, now = atomic_load_explicit(&interval, memory_order_relaxed);
-    if (to->setting == HEAP_INTERVAL_GROWING && now < HEAP_INTERVAL_LAST) {
+    if (interval_grows(to) && now < HEAP_INTERVAL_LAST) {
         now += now / GROWTH_DIVISOR;
         atomic_store_explicit(&interval, now < HEAP_INTERVAL_LAST ? now : HEAP_INTERVAL_LAST,
                               memory_order_relaxed);
@@ -89,13 +94,19 @@ const struct extension_host *ownperf_private_heap_host(void)
     return to && !*to->stopped ? to : NULL;
 }
 
+static bool send(const struct extension_host *to, const struct message *message,
+                 const struct call_site *site)
+{
+    return to->send(message, site, to->setting != HEAP_INTERVAL_SERVING);
+}
+
 bool heap_send(enum heap_message kind, uint64_t address, uint64_t size, uint64_t flags,
                const struct call_site *site)
 {
     const struct extension_host *to = ownperf_private_heap_host();
     struct message message = {
         EXTENSION_HEAP, kind, {[HEAP_ADDRESS] = address, [HEAP_SIZE] = size, [HEAP_FLAGS] = flags}};
-    return to && to->send(&message, site, true);
+    return to && send(to, &message, site);
 }
 
 void heap_note_allocation(uintptr_t address, size_t size, const struct call_site *site)
@@ -109,7 +120,7 @@ void heap_note_allocation(uintptr_t address, size_t size, const struct call_site
         HEAP_ALLOCATED,
         {[HEAP_ADDRESS] = address, [HEAP_SIZE] = size, [HEAP_INTERVAL] = used}};
     /* A block whose release we could not report must not look as if it had none. */
-    if (to->send(&message, site, true) && !heap_blocks_add(address))
+    if (send(to, &message, site) && !heap_blocks_add(address))
         heap_send(HEAP_FREED, address, 0, 0, NULL);
 }
 
@@ -174,12 +185,12 @@ void ownperf_private_heap_start(const struct extension_host *to)
     if (!to)
         return;
     heap_mappings_ignore_host((void *)to->send);
-    interval = to->setting == HEAP_INTERVAL_GROWING ? HEAP_INTERVAL_FIRST : to->setting;
+    interval = interval_grows(to) ? HEAP_INTERVAL_FIRST : to->setting;
     starts++;
     heap_bytes_left = 0;
     struct message message = {
         EXTENSION_HEAP, HEAP_STARTED, {[HEAP_FLAGS] = has_own_malloc ? HEAP_HAS_OWN_MALLOC : 0}};
-    to->send(&message, NULL, true);
+    send(to, &message, NULL);
     host = to;
     heap_count_mask = to->setting == HEAP_INTERVAL_EXACT ? 0 : SIZE_MAX;
 }
