@@ -69,9 +69,8 @@ static void add_types(struct builder *b)
         Pprof__ValueType *type = m->sample_types[m->n_sample_types++];
         type->type = string(b, measure->name);
         type->unit = string(b, measure->unit);
-        if (measure == p->measure)
-            m->period_type = type;
     }
+    m->period_type = m->sample_types[1 + (p->measure - p->measures.all.at)];
     /* Without this, pprof shows the last. */
     if (p->measure != vec_last(&p->measures.all))
         m->default_sample_type = string(b, p->measure->name);

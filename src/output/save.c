@@ -63,7 +63,9 @@ static int write_profile(const void *profile, const char *path, FILE *out)
 {
     const struct ownperf_profile *p = profile;
     const struct format *format = format_of(path);
-    int err = format ? profile_check(p) : refuse_extension(path);
+    if (!format)
+        return refuse_extension(path);
+    int err = profile_check(p);
     if (err)
         return err;
     if (p->origin.exports_arguments)

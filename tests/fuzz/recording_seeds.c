@@ -159,7 +159,7 @@ static void define_traces(void)
     EVENT(0, TRACEPOINT, .tracepoint = {4, "step", PHASE_END, false, "u32:span u64:duration", ""});
     EVENT(0, TRACEPOINT,
           .tracepoint = {5, "rx", PHASE_POINT, false, "s8:a u16:b f32:c f64:d x64:e blob:f", ""});
-    for (uint8_t phase = PHASE_FLOW_BEGIN; phase <= PHASE_FLOW_END; phase++)
+    for (int phase = PHASE_FLOW_BEGIN; phase <= PHASE_FLOW_END; phase++)
         EVENT(0, TRACEPOINT,
               .tracepoint = {FIRST_STEP + phase - PHASE_FLOW_BEGIN, "job", phase, false, "u64:id",
                              ""});

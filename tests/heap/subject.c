@@ -240,12 +240,16 @@ static void whose_malloc(void)
     puts(basename(info.dli_fname));
 }
 
-/* Answers each line with its ID, after leaking so many blocks of 1,000 bytes. */
+/* Answers each line with its ID, after leaking so many blocks of 1,000 bytes. For 0 it allocates
+ * and frees more than any ring has room for. */
 static void service(void)
 {
     churn(50, 2000);
     for (unsigned count = 0; printf("%d\n", getpid()), fflush(stdout), scanf("%u", &count) == 1;)
-        leak(count, 1000);
+        if (count)
+            leak(count, 1000);
+        else
+            churn(100000, MIB);
 }
 
 int main(int argc, char **argv)

@@ -211,7 +211,7 @@ def test_a_service_never_waits_for_a_stopped_recorder(ownperf, subject, scratch)
     try:
         service.started().listening()
         service.process.send_signal(signal.SIGSTOP)
-        service.ask(400_000)
+        service.ask(0)
         status = Path(f"/proc/{service.pid}/status").read_text()
         service.process.send_signal(signal.SIGCONT)
         # A wait is a run of sleeps of 200 microseconds.
