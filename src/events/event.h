@@ -128,7 +128,7 @@ enum event_kind {
 #define KIND_SHARING KIND
 #define FORM KIND
 #include "events/kinds.h"
-    EVENT_KINDS = 64 /* above every number */
+    EVENT_KINDS = 64 /* above every number; raise it for a new kind */
 };
 
 #define DECLARE_FIELD(member, TYPE, field) C_TYPE_##TYPE field;

@@ -2,16 +2,17 @@
 #include <ownperf/ownperf.h>
 #include <pthread.h>
 
+#include "programs/burn.h"
 #include "support/check.h"
 
 static void *volatile sink;
 
-static __attribute__((noipa)) void outside(void)
+KEEP static void outside(void)
 {
     sink = malloc(1 << 20);
 }
 
-static __attribute__((noipa)) void *inside(void *unused)
+KEEP static void *inside(void *unused)
 {
     for (int i = 0; i < 1000; i++) {
         sink = malloc(3000);

@@ -4,7 +4,11 @@
 #include <new>
 #include <vector>
 
+#if __has_attribute(noipa)
 #define SITE extern "C" __attribute__((noipa))
+#else
+#define SITE extern "C" __attribute__((noinline))
+#endif
 
 struct alignas(256) Aligned {
     char bytes[2048];

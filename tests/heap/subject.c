@@ -16,9 +16,10 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include "programs/burn.h"
 #include "support/check.h"
 
-#define SITE static __attribute__((noipa))
+#define SITE static KEEP
 
 enum {
     KIB = 1 << 10,
