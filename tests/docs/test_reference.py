@@ -126,5 +126,5 @@ def test_links_lead_somewhere():
 
 
 def test_the_readme_lists_every_page():
-    listed = re.findall(r"^\| \[.*?\]\((docs/\S+\.md)\)", (ROOT / "README.md").read_text(), re.M)
+    listed = re.findall(r"\| \[.*?\]\((docs/\S+\.md)\) \|", (ROOT / "README.md").read_text())
     assert {ROOT / path for path in listed} == set(ROOT.glob("docs/*.md"))
