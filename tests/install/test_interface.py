@@ -36,6 +36,8 @@ def test_each_private_export_is_used_by_another_part():
                for symbol in exported_by(library) if symbol.startswith("ownperf_private_")}
     imports = run("nm", "--dynamic", "--undefined-only", BUILD / "libownperf.so",
                   BUILD / "ownperf-writer").stdout
+    # The heap's library exports two that the collector looks for.
+    private |= {"ownperf_private_heap_host", "ownperf_private_heap_start"}
     assert private == set(re.findall(r"ownperf_private_\w+", imports))
 
 

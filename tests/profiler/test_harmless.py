@@ -240,7 +240,8 @@ def test_a_duration_ends_the_recording_and_not_the_program(profiler, programs):
 @needs_root
 def test_a_full_disk_leaves_the_program_running(profiler, programs):
     os.mkdir("small")
-    script = 'mount -t tmpfs -o size=12k,mode=777 none small && "$@"; echo status $?;'
+    # Three pages for the metadata, and one for events.
+    script = 'mount -t tmpfs -o size=16k,mode=777 none small && "$@"; echo status $?;'
     command = [*profiler.prefix, profiler.ownperf, "record", "--engine", profiler.engine]
     command += ["-o", "small/data", "--", programs / "split", 2000]
     result = run("unshare", "-m", "sh", "-c", script + "cp -a small/data kept", "sh", *command)

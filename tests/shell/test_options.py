@@ -7,7 +7,7 @@ import pytest
 from support import run
 
 LISTS = {"--thread", "--process", "--label", "--threads", "--cpus", "--trace", "--syscalls",
-         "--counters", "--pid"}
+         "--counters", "--pid", "--focus", "--hide", "--source-map"}
 LISTS_OF = {"stat": {"--event"}, "share": {"--event", "--cgroup"}, "diff": {"--output"},
             "compare": {"--output"}, "report": {"--by"}}
 # Two good values for each kind that --help names.

@@ -94,7 +94,7 @@ def test_the_json_only_gains_keys(ownperf, scratch, stored, name):
             pytest.skip("ownperf was built without libipt")
     expected = with_scripts_in_order(json.loads((stored / name).read_text()))
     produced = with_scripts_in_order(outputs.produce(ownperf, recording, name))
-    if "traceEvents" in produced:  # which has gained a category, too
+    if "traceEvents" in produced and stored.name == "1":  # a category that came later
         produced["traceEvents"] = [e for e in produced["traceEvents"] if e.get("cat") != "process"]
     assert outputs.known_part(produced, expected) == expected
 
