@@ -38,11 +38,13 @@ size_t event_encode(const struct event *event, uint8_t *out)
         } else if (f->type == FIELD_IDS) {
             const struct id_list *list = value;
             at = mempcpy(at, &list->count, sizeof list->count);
-            at = mempcpy(at, list->ids, list->count * sizeof(uint32_t));
+            if (list->count)
+                at = mempcpy(at, list->ids, list->count * sizeof(uint32_t));
         } else if (f->type == FIELD_WORDS) {
             const struct word_list *list = value;
             *at++ = list->count;
-            at = mempcpy(at, list->words, list->count * sizeof(uint64_t));
+            if (list->count)
+                at = mempcpy(at, list->words, list->count * sizeof(uint64_t));
         } else {
             at = mempcpy(at, value, integer_size[f->type]);
         }
