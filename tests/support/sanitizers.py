@@ -43,6 +43,8 @@ def is_wanted(item):
     """Instrumented code is many times slower, so a test of timing proves nothing about it."""
     if item.get_closest_marker("timing") or listed("left-out.txt", item.nodeid):
         return False
+    if "browser" in item.fixturenames:  # what they test is the page's script
+        return False
     if SANITIZERS != "thread":
         return True
     return listed("threaded.txt", item.nodeid) and not listed("left-out-of-tsan.txt", item.nodeid)

@@ -52,7 +52,8 @@ static uint64_t inode_of(int fd)
 int shared_link_ask(struct shared_link *link, const struct sockaddr_un *address, int kind)
 {
     struct shared_request request = {SHARED_MAGIC, SHARED_VERSION, kind, gettid(), sched_getcpu()};
-    int fd = socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
+    /* It is closed by the bare call, so a sanitizer that saw it made would take it for open. */
+    int fd = (int)syscall(SYS_socket, AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
     if ((fd = leave_standard_streams(fd < 0 ? -errno : fd)) < 0)
         return fd;
     link->fd = fd;
