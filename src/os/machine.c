@@ -12,8 +12,8 @@
 
 static const char *const paths[] = {
     [MACHINE_BOOT_ID] = "/proc/sys/kernel/random/boot_id",
-    [MACHINE_CLOCK_SOURCE] = CLOCK_FOLDER "current_clocksource",
-    [MACHINE_CLOCK_SOURCES] = CLOCK_FOLDER "available_clocksource",
+    [MACHINE_CLOCK_SOURCE] = (CLOCK_FOLDER "current_clocksource"),
+    [MACHINE_CLOCK_SOURCES] = (CLOCK_FOLDER "available_clocksource"),
     [MACHINE_CPU_INFO] = "/proc/cpuinfo",
     [MACHINE_KERNEL_MEMORY] = "/proc/kcore",
     [MACHINE_KERNEL_MODULES] = "/proc/modules",

@@ -65,6 +65,7 @@ static void add_types(struct builder *b)
     m->sample_types[0]->type = string(b, "samples");
     m->sample_types[0]->unit = string(b, UNIT_COUNT);
     m->n_sample_types = 1;
+    m->period = (int64_t)p->measure->period;
     vec_each (measure, &p->measures.all) {
         Pprof__ValueType *type = m->sample_types[m->n_sample_types++];
         type->type = string(b, measure->name);
@@ -74,7 +75,6 @@ static void add_types(struct builder *b)
     /* Without this, pprof shows the last. */
     if (p->measure != vec_last(&p->measures.all))
         m->default_sample_type = string(b, p->measure->name);
-    m->period = (int64_t)p->measure->period;
     m->unix_nanoseconds = (int64_t)(p->origin.unix_time + p->filter.from);
     uint64_t end =
         p->filter.to && p->filter.to < p->end - p->begin ? p->filter.to : p->end - p->begin;
