@@ -142,6 +142,10 @@ def test_other_preloads_stay(timer, programs):
     assert plugin in result.stdout
 
 
+def test_a_program_may_preload_libc_itself(timer, programs):
+    assert timer.record("env", "LD_PRELOAD=libc.so.6", programs / "split", 20).stdout == "done\n"
+
+
 def test_a_file_size_limit_does_not_kill_the_child(timer, programs):
     result = timer.record("sh", "-c", f"ulimit -f 8; {programs}/split 20; true")
     assert result.stdout == "done\n"

@@ -10,7 +10,9 @@ const struct real_functions *real(void)
     static bool found;
     if (!found) {
         KEEP_ERRNO;
-#define FIND(name) functions.name = dlsym(RTLD_NEXT, #name);
+        /* A program that preloads libc itself has it before us, and nothing after. */
+        void *where = dlsym(RTLD_NEXT, "execve") ? RTLD_NEXT : RTLD_DEFAULT;
+#define FIND(name) functions.name = dlsym(where, #name);
         REAL_FUNCTIONS(FIND)
         found = true;
     }
