@@ -60,7 +60,7 @@ struct go_profiles {
     /* Of each block in use: its stack and count as a pair, and its weight plus one. */
     struct map origin_by_block, weight_by_block;
     uint8_t blame_measure, wait_measure; /* 0: none */
-    bool has_reached_heap;
+    bool has_reached_heap, has_lost_releases;
 };
 
 /* NULL when out of memory. */
@@ -162,6 +162,7 @@ static int accept_event(struct consumer *self, const struct event *e)
     case EVENT_ALLOCATION:
         return e->allocation.is_mapping ? 0 : on_allocation(g, &e->allocation);
     case EVENT_RELEASE:
+        g->has_lost_releases |= e->release.cause == RELEASE_UNKNOWN;
         on_release(g, e->release.block);
         return 0;
     default:
@@ -237,6 +238,9 @@ static int take_snapshot(void *argument)
         return fail(ENODATA,
                     "ownperf has not reached the program's allocator. It may be statically "
                     "linked, be written in Go, or define malloc itself.");
+    if (g->has_lost_releases && s->kind->shown == INUSE_SPACE)
+        return fail(ENODATA, "a release was lost, so the memory in use is no longer known. With "
+                             "--heap-interval, the program waits for room instead.");
 
     struct output out = {.consumer = &s->consumer, .time = r->collector->out.time};
     const struct process *root = tasks_process(&r->collector->tasks, r->request.target.roots.at[0]);

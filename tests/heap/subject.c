@@ -226,6 +226,29 @@ static void killed(void)
     raise(SIGKILL);
 }
 
+/* A bare child's free(), jemalloc's own release, and a pool that reuses an address unannounced. */
+SITE void odd_releases(void)
+{
+    by_malloc();
+    pid_t child = (pid_t)syscall(SYS_clone, SIGCHLD, 0, 0, 0, 0); /* so no fork handler runs */
+    if (child == 0) {
+        free(sink);
+        _exit(0);
+    }
+    wait_for(child);
+
+    void *(*allocate)(size_t, int) = dlsym(RTLD_DEFAULT, "mallocx");
+    void (*release)(void *, size_t, int) = dlsym(RTLD_DEFAULT, "sdallocx");
+    if (allocate)
+        sink = allocate(1002, 0);
+    else
+        by_calloc();
+    release(sink, 1002, 0);
+
+    for (int i = 0; i < 1000; i++)
+        ownperf_heap_allocated(&child, 7);
+}
+
 static void plugin(void)
 {
     void *library = dlopen(arguments[0], RTLD_NOW);
@@ -259,10 +282,10 @@ int main(int argc, char **argv)
         const char *name;
         void (*run)(void);
     } scenes[] = {
-        {"family", family},   {"phases", phases},      {"tasks", tasks},
-        {"exec", after_exec}, {"mappings", mappings},  {"pool", from_pool},
-        {"scopes", scopes},   {"confined", confined},  {"killed", killed},
-        {"plugin", plugin},   {"whose", whose_malloc}, {"service", service},
+        {"family", family},     {"phases", phases},  {"tasks", tasks},      {"exec", after_exec},
+        {"mappings", mappings}, {"pool", from_pool}, {"scopes", scopes},    {"confined", confined},
+        {"killed", killed},     {"plugin", plugin},  {"odd", odd_releases}, {"whose", whose_malloc},
+        {"service", service},
     };
     CHECK(argc > 1);
     arguments = argv + 2;

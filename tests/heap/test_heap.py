@@ -60,6 +60,14 @@ def test_the_malloc_family(profiler, subject, allocator):
     assert heap["mapped"]["value"] == 0
 
 
+@pytest.mark.parametrize("libraries", ["", "libjemalloc.so.2", "libc.so.6 libjemalloc.so.2"])
+def test_odd_releases_neither_crash_nor_hide_a_leak(profiler, subject, libraries):
+    """In the last case jemalloc is loaded, but malloc() is glibc's."""
+    heap = heap_of(profiler, "env", f"LD_PRELOAD={libraries}", subject, "odd")
+    expected = {"by_malloc": 1001, "by_calloc": 0, "odd_releases": 7}
+    assert picked(by_function(heap, "leaked"), expected) == expected
+
+
 OPERATORS = {"by_new": 2001, "by_array": 2002, "by_nothrow": 2003, "by_aligned": 2048,
              "by_vector": 4000, "deleted": 0}
 

@@ -1,12 +1,30 @@
 /* Hosting the extensions: see agent/channel/extension.h. */
+#include <sys/mman.h>
+
 #include "agent/preload/preload.h"
 
 #pragma weak ownperf_private_heap_start
 #pragma weak ownperf_private_locks_start
 
+/* A copy of the process in which no fork handler has run still has its parent's rings, and must not
+ * write to them. This lies in a page that the kernel zeroes in every copy. */
+static bool fallback, *has_own_rings = &fallback;
+
+static void note_own_rings(void)
+{
+    if (has_own_rings == &fallback) {
+        void *page = mmap(NULL, 1, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+        if (page != MAP_FAILED && madvise(page, 1, MADV_WIPEONFORK) == 0)
+            has_own_rings = page;
+    }
+    *has_own_rings = true;
+}
+
 static bool send_message(const struct message *message, const struct call_site *site, bool may_wait)
 {
     KEEP_ERRNO;
+    if (!*has_own_rings)
+        return false;
     struct stack_bounds bounds;
     if (!site && !seccomp_confines() &&
         sampler_send_quietly(&sampler, message, threads_describe_self(&bounds)))
@@ -30,6 +48,8 @@ void extensions_start(void)
     for (unsigned i = 0; i < EXTENSIONS; i++) {
         if (!(process.extensions & 1U << i) || !start[i])
             continue;
+        if (sampler.channel.ring_count)
+            note_own_rings();
         hosts[i] = (struct extension_host){control->extension_settings[i], &control->stopped,
                                            send_message};
         start[i](sampler.channel.ring_count ? &hosts[i] : NULL);

@@ -141,8 +141,7 @@ INTERPOSER void free(void *block)
     release(block);
 }
 
-/* Other ways to release what malloc() gave: C23's, and jemalloc's. Their further arguments are only
- * hints. Libraries call them if anything defines them, so they must work over any allocator. */
+/* C23's further ways to release what malloc() gave. Their other arguments are only hints. */
 #define RELEASER(name)                                      \
     INTERPOSER void our_##name(void *block) __asm__(#name); \
     void our_##name(void *block)                            \
@@ -152,5 +151,45 @@ INTERPOSER void free(void *block)
 
 RELEASER(free_sized)
 RELEASER(free_aligned_sized)
-RELEASER(dallocx)
-RELEASER(sdallocx)
+
+/* jemalloc's ways to release a block. Their flags matter, and the block may be jemalloc's even
+ * where malloc() is not, so they are passed on. But libraries call them if anything defines them,
+ * so they must also work where there is no jemalloc. */
+
+typedef void jemalloc_release(void *block, size_t second, int third);
+
+static void release_plainly(void *block, size_t second, int third)
+{
+    (void)second, (void)third;
+    next.free(block);
+}
+
+/* A plug-in can bring a jemalloc that only its own handle finds. */
+static jemalloc_release *find_jemallocs(const char *name, void *caller)
+{
+    KEEP_ERRNO;
+    Dl_info calling, found, ours;
+    void *function = dlsym(RTLD_NEXT, name), *library;
+    if (!function && dladdr(caller, &calling) &&
+        (library = dlopen(calling.dli_fname, RTLD_LAZY | RTLD_NOLOAD)))
+        function = dlsym(library, name);
+    bool is_anothers = function && dladdr(function, &found) && dladdr(&next, &ours) &&
+                       found.dli_fbase != ours.dli_fbase;
+    return is_anothers ? function : release_plainly;
+}
+
+#define JEMALLOC_RELEASER(name)                                            \
+    INTERPOSER jemalloc_release our_##name __asm__(#name);                 \
+    void our_##name(void *block, size_t second, int third)                 \
+    {                                                                      \
+        static jemalloc_release *_Atomic original;                         \
+        if (!original)                                                     \
+            original = find_jemallocs(#name, __builtin_return_address(0)); \
+        if (heap_may_be_sampled((uintptr_t)block))                         \
+            heap_note_release((uintptr_t)block);                           \
+        jemalloc_release *pass_on = original;                              \
+        pass_on(block, second, third);                                     \
+    }
+
+JEMALLOC_RELEASER(dallocx)
+JEMALLOC_RELEASER(sdallocx)

@@ -19,12 +19,10 @@ _Atomic size_t heap_count_mask;
 
 static const struct extension_host *_Atomic host;
 static _Atomic uint64_t interval;
-static _Atomic uint32_t starts; /* how often a host has been set */
 
 static HANDLER_TLS struct {
     uint64_t random;
     uint64_t interval; /* from which heap_bytes_left was drawn */
-    uint32_t starts;   /* when that was done */
 } thread;
 
 /* SplitMix64. */
@@ -68,8 +66,10 @@ static uint64_t choose(const struct extension_host *to, size_t size)
 {
     if (to->setting == HEAP_INTERVAL_EXACT)
         return HEAP_INTERVAL_EXACT;
-    if (thread.starts != starts) {
-        thread.starts = starts;
+    /* The thread is new, or has just started the profile or forked. Any other keeps the distance
+     * that it drew under an earlier profile: discarding a sample that is due would bias the sums.
+     */
+    if (!heap_bytes_left) {
         thread.random = next_random() ^ clock_now() ^ (uintptr_t)&thread;
         draw_distance();
     }
@@ -119,6 +119,9 @@ void heap_note_allocation(uintptr_t address, size_t size, const struct call_site
         EXTENSION_HEAP,
         HEAP_ALLOCATED,
         {[HEAP_ADDRESS] = address, [HEAP_SIZE] = size, [HEAP_INTERVAL] = used}};
+    /* A pool that is reset may hand an address out again with no release between. */
+    if (heap_may_be_sampled(address))
+        heap_note_release(address);
     /* A block whose release we could not report must not look as if it had none. */
     if (send(to, &message, site) && !heap_blocks_add(address))
         heap_send(HEAP_FREED, address, 0, 0, NULL);
@@ -186,7 +189,6 @@ void ownperf_private_heap_start(const struct extension_host *to)
         return;
     heap_mappings_ignore_host((void *)to->send);
     interval = interval_grows(to) ? HEAP_INTERVAL_FIRST : to->setting;
-    starts++;
     heap_bytes_left = 0;
     struct message message = {
         EXTENSION_HEAP, HEAP_STARTED, {[HEAP_FLAGS] = has_own_malloc ? HEAP_HAS_OWN_MALLOC : 0}};
