@@ -56,6 +56,24 @@ static void *last_stage(void *unused)
     return unused;
 }
 
+/* A worker takes over two spans, and hands the first on while it has the labels of the second. */
+static void *batch(void *unused)
+{
+    struct ownperf_labels first, second;
+    ownperf_label_set("tenant", "east");
+    OWNPERF_HAND_OVER("peek", 1, &first);
+    ownperf_label_set("tenant", "west");
+    OWNPERF_HAND_OVER("peek", 2, &second);
+    ownperf_label_clear();
+    OWNPERF_TAKE_OVER("peek", 1, &first);
+    OWNPERF_TAKE_OVER("peek", 2, &second);
+    OWNPERF_HAND_OVER("peek", 1, &first);
+    OWNPERF_HAND_OVER("peek", 2, &second);
+    OWNPERF_TAKE_OVER("peek", 1, &first);
+    show_labels("first of a batch");
+    return unused;
+}
+
 static int run_thread(void *(*function)(void *))
 {
     pthread_t thread;
@@ -73,5 +91,6 @@ int main(void)
     OWNPERF_HAND_OVER("request", job.id + evaluated++, &job.labels);
     ownperf_label_clear();
     OWNPERF_VALUE("depth", -0.5);
-    return run_thread(second_stage) || run_thread(last_stage) || evaluated != 1;
+    return run_thread(second_stage) || run_thread(last_stage) || run_thread(batch) ||
+           evaluated != 1;
 }

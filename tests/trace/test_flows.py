@@ -13,6 +13,7 @@ handed on:pool=io;
 taken again:stage=2;tenant=north;
 ended:
 never filled:
+first of a batch:tenant=east;
 """
 HINT = "has tracepoints. `ownperf record --trace '*'` records them."
 programs = pytest.mark.parametrize("program", ["flows-c", "flows-cpp"])

@@ -12,7 +12,14 @@
 #include "os/clock.h"
 
 enum {
-    SLOT_RECORD_BYTES = 32
+    SLOT_RECORD_BYTES = 32,
+    DISPLACED_MAX = 64,
+};
+
+/* A span that a thread has taken over, and where its labels came from. That is only compared. */
+struct held_span {
+    uint64_t key;
+    const struct ownperf_labels *source;
 };
 
 /* A thread's private copy of its labels. When the thread ends, this keeps the slot for the next. */
@@ -27,6 +34,9 @@ struct thread_labels {
     size_t length;
     char text[OWNPERF_LABEL_BYTES_MAX];
     struct ownperf_labels set_aside; /* its own, while it has those of a span */
+    /* The spans that it still holds, but whose labels a later take-over has replaced. */
+    struct held_span displaced[DISPLACED_MAX];
+    size_t displaced_count;
 };
 
 static LIST_HEAD(labels_list, thread_labels) in_use, spare;
@@ -37,7 +47,7 @@ static HANDLER_TLS struct thread_labels *self;
 
 /* The span whose labels the thread has in place of its own. */
 static HANDLER_TLS struct {
-    uint64_t key;
+    struct held_span span;
     bool is_set;
 } borrowed_from;
 
@@ -270,22 +280,49 @@ static __attribute__((noinline)) void give(struct thread_labels *thread,
     }
 }
 
+static __attribute__((noinline)) void displace(struct thread_labels *thread, struct held_span span)
+{
+    if (thread->displaced_count == DISPLACED_MAX)
+        memmove(thread->displaced, thread->displaced + 1, --thread->displaced_count * sizeof span);
+    thread->displaced[thread->displaced_count++] = span;
+}
+
+/* Returns whether the span was displaced. The thread's labels are then not the span's, so it keeps
+ * those that it came with, or gets none if the caller has passed another struct. */
+static __attribute__((noinline)) bool give_displaced(struct thread_labels *thread, uint64_t key,
+                                                     struct ownperf_labels *copy)
+{
+    for (size_t i = thread->displaced_count; i--;) {
+        if (thread->displaced[i].key != key)
+            continue;
+        if (copy && copy != thread->displaced[i].source)
+            copy->length = 0;
+        thread->displaced[i] = thread->displaced[--thread->displaced_count];
+        return true;
+    }
+    return false;
+}
+
 void ownperf_inline_take_labels(uint64_t key, const struct ownperf_labels *given)
 {
     if (!given)
         return;
     bool is_first = !borrowed_from.is_set;
-    borrowed_from.key = key;
-    borrowed_from.is_set = true;
     if (given->length || has_labels(self))
         borrow(given, is_first);
+    if (!is_first && self && borrowed_from.span.key != key)
+        displace(self, borrowed_from.span);
+    borrowed_from.span = (struct held_span){key, given};
+    borrowed_from.is_set = true;
 }
 
 void ownperf_inline_give_labels(uint64_t key, struct ownperf_labels *copy)
 {
-    bool were_borrowed = borrowed_from.is_set && borrowed_from.key == key;
+    bool were_borrowed = borrowed_from.is_set && borrowed_from.span.key == key;
     if (were_borrowed)
         borrowed_from.is_set = false;
+    else if (self && self->displaced_count && give_displaced(self, key, copy))
+        return;
     if (copy)
         copy->length = 0;
     if (has_labels(self))
