@@ -195,6 +195,13 @@ def test_the_command_is_kept_off_the_screen(terminal, ownperf):
     assert b"\r\n299999\r\n300000\r\nthe " in t.written
 
 
+def test_a_child_that_outlives_the_command_can_still_write(terminal, ownperf):
+    os.mkfifo("go")
+    t = terminal("sh", "-c", '"$@"; echo > go; sleep 600', "sh", ownperf, "top", *FAST, "--",
+                 "sh", "-c", "(cat go; echo late; echo and unharmed) &")
+    t.see("^and unharmed")
+
+
 def test_a_command_that_will_not_end_is_waited_for(terminal, ownperf):
     t = terminal(ownperf, "top", *FAST, "--", "sh", "-c",
                  "trap '' TERM; echo ready; exec sleep 600")

@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 #include <poll.h>
+#include <spawn.h>
 #include <string.h>
 #include <sys/ioctl.h>
 #include <sys/wait.h>
@@ -141,4 +142,20 @@ void command_output_follow(pid_t command, int seconds)
         ioctl(pipe_fd, FIONREAD, &left);
     for (ssize_t size; left > 0 && (size = take()) > 0;)
         left -= (int)size;
+}
+
+void command_output_hand_on(void)
+{
+    struct pollfd end = {pipe_fd, POLLIN, 0};
+    posix_spawn_file_actions_t actions;
+    if (pipe_fd < 0 || (poll(&end, 1, 0) > 0 && end.revents == POLLHUP) ||
+        posix_spawn_file_actions_init(&actions))
+        return;
+    fcntl(pipe_fd, F_SETFL, 0);
+    int code = posix_spawn_file_actions_adddup2(&actions, pipe_fd, STDIN_FILENO);
+    code =
+        code ?: posix_spawnp(&(pid_t){0}, "cat", &actions, NULL, (char *[]){"cat", NULL}, environ);
+    if (code)
+        cli_fail(0, "cannot pass on the output of processes that still run: %s", strerror(code));
+    posix_spawn_file_actions_destroy(&actions);
 }

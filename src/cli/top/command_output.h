@@ -23,3 +23,7 @@ void command_output_release(void);
 /* Take output until the command has ended, or for about so many seconds unless that is 0. The
  * command is not reaped. */
 void command_output_follow(pid_t command, int seconds);
+
+/* If the command has left children that can still write, leave a `cat` to print that. They would
+ * otherwise die of SIGPIPE. */
+void command_output_hand_on(void);

@@ -399,6 +399,7 @@ static int show_command(struct top *top)
     }
     supervise_say_waiting("sampling has ended");
     command_output_follow(pid, 0);
+    command_output_hand_on();
     int status = supervise_reap(NULL);
     if (ending == ENDED_BY_KEY && status == 128 + SIGTERM)
         status = 0;
