@@ -211,6 +211,12 @@ int annotation_build(struct annotation *a, const char *name)
     for (uint32_t line = 1; line < code->lines.count; line++)
         if (annotation_has_line(a, line))
             annotation_credit(a, line, title);
+    vec_each (site, &a->sites)
+        if (site->symbol->module != a->sites.at->symbol->module) {
+            annotation_note(a, "Several modules have a function of this name, and the figures add "
+                               "them up. Choose one program with --process.");
+            break;
+        }
     if (!a->error)
         annotation_add_source(a);
     if (!a->error)

@@ -88,8 +88,10 @@ static int add_series(struct units *units, const char *values, uint32_t checksum
 int units_add(struct units *units, const struct event *e)
 {
     const char *labels = e->sample.labels;
-    if (!find_label(labels, "cgroup="))
+    if (!find_label(labels, "cgroup=")) { /* as when it was removed before it could be named */
+        units->other_cpu_time += e->sample.weight;
         return 0;
+    }
     char values[2 * (NAME_MAX + 1)], *end = copy_label(values, labels, "unit=");
     *end++ = '\n';
     end = copy_label(end, labels, "container=");

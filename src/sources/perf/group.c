@@ -208,6 +208,25 @@ static void emit_without_thread(struct collector *c, struct process *process, co
     coverage_count_late(&c->tasks, process, capture->weight);
 }
 
+static bool is_cgroup_label(const char *label)
+{
+    return !strncmp(label, "cgroup=", 7) || !strncmp(label, "unit=", 5) ||
+           !strncmp(label, "container=", 10);
+}
+
+/* A program's own label with one of our keys would charge its time to another, so it is left out.
+ */
+static void join_labels(char *joined, const char *of_cgroup, const char *own)
+{
+    char *end = stpcpy(joined, of_cgroup);
+    for (size_t length; *own; own += length + (own[length] == '\n')) {
+        length = strcspn(own, "\n");
+        if (!is_cgroup_label(own))
+            end = mempcpy(stpcpy(end, end > joined ? "\n" : ""), own, length);
+    }
+    *end = '\0';
+}
+
 static void emit_of_thread(struct perf_source *perf, struct collector *c, const char *labels,
                            const struct capture *capture)
 {
@@ -222,7 +241,7 @@ static void emit_of_thread(struct perf_source *perf, struct collector *c, const 
     char joined[OWNPERF_LABEL_BYTES_MAX + 1 + CGROUP_LABELS_MAX];
     const char *own = thread->process->followers ? providers_labels(c, thread) : NULL;
     if (own && *own) {
-        snprintf(joined, sizeof joined, "%s%s%s", labels, *labels ? "\n" : "", own);
+        join_labels(joined, labels, own);
         labels = joined;
     }
     thread->last_stack = stack;

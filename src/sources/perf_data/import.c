@@ -202,8 +202,12 @@ static uint32_t stack_of(struct import *im, const struct perf_data_record *r, st
 
     struct capture capture = {thread, .kernel = im->chain, .kernel_count = end - im->chain};
     if (!(in_kernel || in_user) || r->sample.abi != PERF_SAMPLE_REGS_ABI_64 ||
-        !cursor_left(&r->sample.stack) || !read_registers(r, registers))
-        return collector_chain_stack(im->collector, &capture, is_at_limit(r));
+        !cursor_left(&r->sample.stack) || !read_registers(r, registers)) {
+        /* The user's callers were to come from a copy of the stack, which is of no use. */
+        bool lacks_callers = (in_kernel || in_user) && r->sample.abi &&
+                             r->event->attr.sample_type & PERF_SAMPLE_STACK_USER;
+        return collector_chain_stack(im->collector, &capture, lacks_callers || is_at_limit(r));
+    }
     capture.registers = registers;
     capture.stack = (struct stack_copy){registers[REGISTER_SP], r->sample.stack.at,
                                         cursor_left(&r->sample.stack)};
