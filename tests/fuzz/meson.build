@@ -19,7 +19,7 @@ targets = {
   'perf_data': [[], []],
   'perf_map': [[], []],
   'recording': [['recording_seeds.c'], ['pt_file_holds']],
-  'shared_reader': [[], ['socket', 'syscall']],
+  'shared_reader': [[], ['syscall']],
   'symbols': [[], []],
   'timer_ring': [[], []],
   'trace_ring': [[], ['mkdtemp']],

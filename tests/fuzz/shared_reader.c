@@ -53,8 +53,7 @@ static void answer(size_t size)
 }
 
 /* The reader's socket is one of a pair, and the answer comes as soon as it has asked. */
-int __wrap_socket(int domain, int type, int protocol);
-int __wrap_socket(int domain, int type, int protocol)
+static int make_socket(int domain, int type, int protocol)
 {
     int pair[2];
     CHECK(!socketpair(domain, type, protocol, pair));
@@ -66,6 +65,8 @@ long __real_syscall(long number, ...);
 long __wrap_syscall(long number, long a, long b, long c, long d, long e, long f);
 long __wrap_syscall(long number, long a, long b, long c, long d, long e, long f)
 {
+    if (number == SYS_socket)
+        return make_socket((int)a, (int)b, (int)c);
     if (number == SYS_ppoll)
         machine_pass_time(10000000000);
     if (number == SYS_connect || number == SYS_ppoll)

@@ -53,9 +53,9 @@ def stacks(ownperf, *flags):
     return Stacks.read("out.folded")
 
 
-def perf_report():
+def perf_report(*flags):
     """For each event, the samples and the weight of each function."""
-    text = run("perf", "report", "-i", "perf.data", "--stdio", "--no-children", "--no-group", "-g",
+    text = run("perf", "report", "-i", "perf.data", "--stdio", "--no-children", *flags, "-g",
                "none", "-t", "|", "-F", "sample,period,sym").stdout
     events = {}
     for part in text.split("# Samples: ")[1:]:
@@ -67,8 +67,8 @@ def perf_report():
     return events
 
 
-def assert_counts_are_perfs(ownperf, event_count):
-    events = perf_report()
+def assert_counts_are_perfs(ownperf, event_count, *flags):
+    events = perf_report(*flags)
     assert len(events) == event_count
     for name, (samples, weights) in events.items():
         result, ours = report(ownperf, "--measure", name), Counter()
@@ -105,7 +105,8 @@ def test_a_group_that_its_leader_samples(ownperf, perf):
     build("work")
     record("-e", "{page-faults,minor-faults}:S" + ALLOWED, "-c", "7", "--per-thread")
     run(ownperf, "import")
-    assert_counts_are_perfs(ownperf, 2)
+    # Only here: on a file that has no group, this flag can crash perf 6.1.
+    assert_counts_are_perfs(ownperf, 2, "--no-group")
 
 
 def test_a_changed_file_gives_the_cached_names_or_none(ownperf, perf):

@@ -175,7 +175,7 @@ static jemalloc_release *find_jemallocs(const char *name, void *caller)
         function = dlsym(library, name);
     bool is_anothers = function && dladdr(function, &found) && dladdr(&next, &ours) &&
                        found.dli_fbase != ours.dli_fbase;
-    return is_anothers ? function : release_plainly;
+    return is_anothers ? (jemalloc_release *)function : release_plainly;
 }
 
 #define JEMALLOC_RELEASER(name)                                            \
