@@ -50,9 +50,9 @@ def peak_mb(*arguments: object) -> float:
 
 
 def inside_mb(samples: int) -> float:
-    """Scaled to that many samples, if fewer were taken."""
-    result = subprocess.run([BUILD / "bench/memory/distinct-stacks", str(samples)],
-                            stdout=subprocess.PIPE, check=True)
+    """Scaled to that many samples, if fewer were taken. GNU time starts this one too."""
+    result = subprocess.run(["time", "-o", os.devnull, BUILD / "bench/memory/distinct-stacks",
+                             str(samples)], stdout=subprocess.PIPE, check=True)
     taken, kibibytes = map(int, result.stdout.split())
     return kibibytes / 1000 * max(1, samples / taken)
 
