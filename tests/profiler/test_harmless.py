@@ -142,6 +142,32 @@ def test_other_preloads_stay(timer, programs):
     assert plugin in result.stdout
 
 
+SETS_ITS_HANDLER = """
+#define _GNU_SOURCE
+#include <signal.h>
+#include <time.h>
+static volatile int calls;
+static void count(int number) { calls++; }
+int main(void)
+{
+    if (sigset(SIGURG, count) != SIG_DFL)
+        return 1;
+    while (clock() < CLOCKS_PER_SEC / 10)
+        for (volatile int i = 0; i < 1000000; i++)
+            continue;
+    if (calls || sigset(SIGURG, SIG_HOLD) != count || raise(SIGURG) || calls)
+        return 2;
+    return sigset(SIGURG, count) == SIG_HOLD && calls == 1 ? 0 : 3;
+}
+"""
+
+
+def test_a_handler_set_by_sigset_gets_only_the_programs_signals(timer):
+    run("cc", "-w", "-xc", "-", "-o", "program", input=SETS_ITS_HANDLER)
+    run("./program")
+    timer.record("./program")
+
+
 def test_a_program_may_preload_libc_itself(timer, programs):
     assert timer.record("env", "LD_PRELOAD=libc.so.6", programs / "split", 20).stdout == "done\n"
 

@@ -314,6 +314,19 @@ INTERPOSER sighandler_t sysv_signal(int number, sighandler_t handler)
     return set_handler(real()->__sysv_signal, number, handler);
 }
 
+/* glibc's own would go past our sigaction() and sigprocmask(). */
+INTERPOSER sighandler_t sigset(int number, sighandler_t handler)
+{
+    sigset_t only, mask;
+    struct sigaction action = {.sa_handler = handler}, old;
+    bool holds = handler == SIG_HOLD;
+    sigemptyset(&only);
+    if (sigaddset(&only, number) || sigaction(number, holds ? NULL : &action, &old) ||
+        sigprocmask(holds ? SIG_BLOCK : SIG_UNBLOCK, &only, &mask))
+        return SIG_ERR;
+    return sigismember(&mask, number) ? SIG_HOLD : old.sa_handler;
+}
+
 /* Hand over those of our signals that this change of the mask singles out. But the last one that we
  * can send is not given up merely for being blocked, since libraries block long lists of signals
  * for a moment. The thread is suspended instead, so that none of ours is pending for the program.
