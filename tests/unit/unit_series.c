@@ -44,14 +44,15 @@ int main(void)
     for (int i = 1; i < UNIT_SERIES_MAX + 100; i++)
         add_numbered(200, i);
     CHECK_EQ(units.series.count, UNIT_SERIES_MAX);
-    CHECK(has_line("{unit=\"[other]\",container=\"[other]\"} 100.000000000\n"));
+    /* The first two samples, whose cgroup is not known, count here too. */
+    CHECK(has_line("{unit=\"[other]\",container=\"[other]\"} 102.000000000\n"));
 
     /* By now only the first has long been unused. */
     add_numbered(400, 1000);
     add_numbered(400, 1001);
     CHECK_EQ(units.series.count, UNIT_SERIES_MAX);
     CHECK(has_line("container=\"1000\"} 1.0") && !has_line(".service"));
-    CHECK(has_line("container=\"[other]\"} 101.0"));
+    CHECK(has_line("container=\"[other]\"} 103.0"));
     units_free(&units);
     return 0;
 }
