@@ -113,10 +113,10 @@ static int check_comparable(struct diff *d)
 
     diff_each_run (run, d)
         if (d->sampled && first->measure.name != run->measure.name)
-            return fail(
-                EINVAL,
-                "cannot compare samples of %s with samples of %s: record both with the same -e",
-                first->trigger, run->trigger);
+            return fail(EINVAL,
+                        "cannot compare the measure %s with %s: choose one that both have with "
+                        "--measure, or record both with the same -e, --heap and --locks",
+                        first->measure.name, run->measure.name);
     if (!d->sampled && d->method != METHOD_PAIRED && !(has_spans(d, OLD) && has_spans(d, NEW))) {
         diff_each_run (run, d)
             if (run->missing)

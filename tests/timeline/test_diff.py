@@ -141,7 +141,9 @@ def test_failures_are_not_regressions(tool, built):
     profile(BASE, trigger="page-faults").write(built, "faults")
     Composition(rate=0).write(built, "empty")
     for arguments, said in [(["time"], "two recordings"), (["time", "missing"], "missing"),
-                            (["time", "faults"], "same -e"), (["time", "empty"], "nothing to"),
+                            (["time", "faults"], "same -e"),
+                            (["time", "faults"], "the measure cpu with "),
+                            (["time", "empty"], "nothing to"),
                             (["time", "time", "--threshold", "much"], "--threshold takes"),
                             (["time", "time", "--totals", "--shares"], "not both"),
                             (["time", "time", "-o", "out.png"], ".html or .folded")]:
