@@ -36,6 +36,7 @@ test:
 test-extra:
 	@scripts/setup lint vm
 	@scripts/fetch-perfetto
+	@scripts/fetch-runtimes
 	@test -d viewer/node_modules/speedscope || npm --prefix viewer ci --loglevel=error
 	@OWNPERF_EXTRA=1 $(MAKE) --no-print-directory test TESTS='-m extra'
 
