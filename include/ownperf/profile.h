@@ -77,6 +77,9 @@ enum {
     OWNPERF_LOAD_FOR_SUMMARY = 4,
     /* Let an .html file that is saved from this profile hold the hot functions' source text. */
     OWNPERF_LOAD_EXPORT_SOURCE = 8,
+    /* Keep the frames of a language's runtime, such as the interpreter's loop. Without it they are
+     * folded into the script's functions. */
+    OWNPERF_LOAD_INTERNALS = 16,
 };
 
 struct ownperf_load_options {

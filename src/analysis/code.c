@@ -1,5 +1,6 @@
 #include "analysis/code.h"
 
+#include <fnmatch.h>
 #include <string.h>
 
 #include "agent/channel/extension.h"
@@ -9,6 +10,17 @@
 /* Whether `number` is that of an entry in the table, other than the one for none. */
 #define is_defined(table, number) ((number)-1 < (table)->count - 1)
 
+/* Every package has a file of such a name, so the name is shown with its folder. */
+static const char *module_name(const struct event_module *e)
+{
+    const char *name = basename(e->path);
+    if (e->kind != MODULE_RUNTIME || name == e->path ||
+        fnmatch("@(__init__|__main__|index).*", name, FNM_EXTMATCH) != 0)
+        return name;
+    const char *slash = memrchr(e->path, '/', name - 1 - e->path);
+    return slash ? slash + 1 : e->path;
+}
+
 /* The collector defines a file again after it has unloaded it. Both get one entry. */
 static int on_module(struct profile_code *code, struct intern *strings,
                      const struct event_module *e)
@@ -17,7 +29,7 @@ static int on_module(struct profile_code *code, struct intern *strings,
         e->build_id[strspn(e->build_id, "0123456789abcdef")])
         return -EBADMSG;
     struct profile_module module = {e->kind, intern(strings, e->path), intern(strings, e->build_id),
-                                    intern_printable(strings, basename(e->path))};
+                                    intern_printable(strings, module_name(e))};
     if (!module.path || !module.build_id || !module.name)
         return fail_memory();
 
@@ -37,9 +49,12 @@ static int on_function(struct profile_code *code, struct intern *strings,
 {
     if (e->id != code->symbols.count || e->module >= code->module_by_id.count)
         return -EBADMSG;
-    struct profile_symbol symbol = {
-        code->module_by_id.at[e->module], e->start, intern(strings, e->name),
-        intern_printable(strings, e->source ?: ""), intern_printable(strings, e->aliases ?: "")};
+    struct profile_symbol symbol = {code->module_by_id.at[e->module],
+                                    e->role,
+                                    e->start,
+                                    intern(strings, e->name),
+                                    intern_printable(strings, e->source ?: ""),
+                                    intern_printable(strings, e->aliases ?: "")};
     if (!symbol.name || !symbol.source || !symbol.aliases)
         return fail_memory();
     return vec_push(&code->symbols, symbol);
@@ -111,6 +126,28 @@ static uint32_t skip_interposers(const struct profile_code *code, uint32_t paren
     return parent;
 }
 
+static enum function_role role_of_frame(const struct profile_code *code, uint32_t frame)
+{
+    return code->symbols.at[code->frames.at[frame].symbol].role;
+}
+
+/* A runtime's internal frames are left out where they lead to a script's frame or work for one. A
+ * stack without a script, such as a garbage collector's, keeps them. */
+static struct profile_stack put_on(const struct profile_code *code, uint32_t parent, uint32_t frame)
+{
+    const struct profile_stack *stacks = code->stacks.at;
+    enum function_role role = code->keeps_internals ? FUNCTION_PLAIN : role_of_frame(code, frame);
+    if (role == FUNCTION_INTERNAL && stacks[parent].in_script)
+        return stacks[parent];
+
+    parent = skip_interposers(code, parent, frame);
+    while (role == FUNCTION_OF_SCRIPT && parent &&
+           role_of_frame(code, stacks[parent].frame) == FUNCTION_INTERNAL)
+        parent = stacks[parent].parent;
+    bool in_script = role == FUNCTION_OF_SCRIPT || stacks[parent].in_script;
+    return (struct profile_stack){parent, frame, .in_script = in_script, .state = RUN_ON_CPU};
+}
+
 static int on_stack(struct profile_code *code, const struct event_stack *e)
 {
     uint32_t parent = e->parent;
@@ -123,12 +160,11 @@ static int on_stack(struct profile_code *code, const struct event_stack *e)
         uint32_t frame = id_list_at(&e->frames, i);
         if (!is_defined(&code->frames, frame))
             return -EBADMSG;
-        parent = skip_interposers(code, parent, frame);
         uint32_t index = code->stacks.count++;
         struct profile_stack *stack = &code->stacks.at[index];
-        *stack = (struct profile_stack){parent, frame, .state = RUN_ON_CPU};
-        stack->truncated =
-            parent ? code->stacks.at[parent].truncated : code_ends_in(code, index, TRUNCATED_NAME);
+        *stack = put_on(code, parent, frame);
+        stack->truncated = stack->parent ? code->stacks.at[stack->parent].truncated
+                                         : code_ends_in(code, index, TRUNCATED_NAME);
         stack->uncovered = code_ends_in(code, index, NOT_SAMPLED_NAME) ||
                            code_ends_in(code, index, SYSTEM_TIME_NAME);
         parent = index;

@@ -21,6 +21,7 @@ struct profile_module {
 
 struct profile_symbol {
     uint32_t module;
+    uint8_t role; /* enum function_role */
     uint64_t start;
     const char *name;             /* may be "" */
     const char *source, *aliases; /* as in the event; "" or NULL if none */
@@ -56,7 +57,7 @@ struct profile_frame {
 };
 
 enum {
-    FRAME_BITS = 27
+    FRAME_BITS = 26
 };
 
 /* There is one for each frame of each distinct stack, so their size decides a profile's. */
@@ -64,6 +65,7 @@ struct profile_stack {
     uint32_t parent;
     unsigned frame : FRAME_BITS;
     bool truncated : 1;
+    bool in_script : 1; /* it has a frame of a script */
     bool uncovered : 1; /* it is of CPU time that no sample covers */
     unsigned state : 3; /* enum run_state: RUN_ON_CPU, unless it is the stack of a wait */
 };
@@ -87,6 +89,7 @@ struct profile_code {
     VEC(uint32_t) module_by_id;
     struct map module_by_file;
     struct module_search search;
+    bool keeps_internals; /* OWNPERF_LOAD_INTERNALS */
 };
 
 int code_init(struct profile_code *code, const char *empty_string);

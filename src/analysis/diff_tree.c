@@ -45,6 +45,16 @@ static int lasting_length(const char *name)
     return (int)length;
 }
 
+/* The length of a JIT's name for a function without its position, as in "work app.js:12:3". */
+static int length_without_position(const char *name)
+{
+    const char *end = strchr(name, '\0');
+    for (const char *at = end; at > name && strchr("0123456789:", at[-1]); at--)
+        if (at[-1] == ':' && *at)
+            end = at - 1;
+    return (int)(end - name);
+}
+
 static int describe_function(struct intern *strings, const struct ownperf_profile *p,
                              uint32_t index, struct seen_function *seen)
 {
@@ -56,6 +66,8 @@ static int describe_function(struct intern *strings, const struct ownperf_profil
     bool is_offset =
         prefix && !strncmp(name, module->name, prefix) && !strncmp(name + prefix, "+0x", 3);
     int length = is_offset ? (int)strlen(name) : lasting_length(name);
+    if (module->kind == MODULE_RUNTIME)
+        length = length_without_position(name);
 
     char *joined;
     if (asprintf(&joined, "%.*s%s", length, name, qualifier) < 0)

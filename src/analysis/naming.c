@@ -158,6 +158,9 @@ static int name_frame(struct namesakes *functions, struct module_files *s,
         return count;
     if (count == 0)
         places[count++] = (struct source_place){.file = frame->file, .line = frame->line};
+    if (symbol->role == FUNCTION_OF_SCRIPT)
+        places[0].definition = (struct definition){module->path, (uint32_t)symbol->start,
+                                                   symbol->start >> 32, .is_local = true};
     frame->first_line = p->code.lines.count;
     frame->line_count = count;
     int err = add_line(p, functions, outermost, &places[0]);

@@ -195,11 +195,12 @@ int profile_fill(struct ownperf_profile *p, const char *directory,
 {
     if (options_check_flags(o->flags, OWNPERF_LOAD_NO_DEBUG_INFO | OWNPERF_LOAD_FOR_SUMMARY |
                                           OWNPERF_LOAD_EXPORT_ARGUMENTS |
-                                          OWNPERF_LOAD_EXPORT_SOURCE))
+                                          OWNPERF_LOAD_EXPORT_SOURCE | OWNPERF_LOAD_INTERNALS))
         return -EINVAL;
     if (o->to && o->to <= o->from)
         return fail(EINVAL, "the time range ends before it starts");
     p->origin.exports_arguments = o->flags & OWNPERF_LOAD_EXPORT_ARGUMENTS;
+    p->code.keeps_internals = o->flags & OWNPERF_LOAD_INTERNALS;
     p->filter.from = o->from;
     p->filter.to = o->to;
 

@@ -9,6 +9,7 @@
  * stay valid until frames_forget(). Whoever keeps one must check `forgotten`. */
 #pragma once
 
+#include "collect/scripts.h"
 #include "collect/tasks.h"
 #include "symbols/kernel.h"
 #include "unwind/unwind.h"
@@ -38,6 +39,7 @@ struct frames {
 
     struct map site_by_place, function_by_start, kernel_frames;
     VEC(struct site) sites;
+    struct scripts scripts;
     uint32_t module_count, function_count, frame_count;
     uint32_t space_count;
 };
@@ -60,6 +62,8 @@ uint32_t frames_define_module(struct frames *frames, enum module_kind kind, cons
                               const char *build_id);
 uint32_t frames_define_function(struct frames *frames, uint32_t module, uint64_t start,
                                 const char *name);
+/* For a piece of a runtime that has no symbol, such as a generated stub. See enum function_role. */
+uint32_t frames_define_internal(struct frames *frames, uint32_t module, const char *name);
 uint32_t frames_define_frame(struct frames *frames, uint32_t function, uint64_t address);
 
 /* The frame of an address in the kernel. */

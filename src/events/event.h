@@ -30,6 +30,14 @@ enum module_kind {
     MODULE_RUNTIME = 3, /* JIT code or a script: addresses are offsets in the function */
 };
 
+/* A language's runtime has "internal" functions, such as the interpreter's loop. Reports fold them
+ * into the script's function that they work for. */
+enum function_role {
+    FUNCTION_PLAIN = 0,
+    FUNCTION_OF_SCRIPT = 1, /* its start is its first line, with the column in the upper half */
+    FUNCTION_INTERNAL = 2,
+};
+
 /* What an EVENT_LOST counts. */
 enum loss_kind {
     LOSS_OF_SAMPLES = 0,
@@ -128,7 +136,7 @@ enum event_kind {
 #define KIND_SHARING KIND
 #define FORM KIND
 #include "events/kinds.h"
-    EVENT_KINDS = 64 /* above every number; raise it for a new kind */
+    EVENT_KINDS = 80 /* above every number; raise it for a new kind */
 };
 
 #define DECLARE_FIELD(member, TYPE, field) C_TYPE_##TYPE field;

@@ -86,7 +86,8 @@ KIND(12, EVENT_FUNCTION, "function", function,
       * name is "NAME#2". May be "" or NULL, as may the next. */
      (STRING, source),
      /* The symbols of other functions that were folded into this code, between spaces. */
-     (STRING, aliases))
+     (STRING, aliases),
+     (U8, role)) /* enum function_role */
 KIND(13, EVENT_FRAME, "frame", frame,
      (ROLE_DEFINES, THE(FRAME, frame.id), {THE(FUNCTION, frame.function)}),
      (U32, id), (U32, function),

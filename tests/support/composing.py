@@ -1,4 +1,5 @@
 """Recordings whose every event is chosen by the test, so that figures are known exactly."""
+import re
 import struct
 
 from support import run
@@ -11,7 +12,8 @@ OFF_CPU, WALL, FIRST_FREE_MEASURE = 1, 2, 3
 
 class Composition:
     """Times are in milliseconds from the start. A stack is "root;...;leaf"; "module!name" puts a
-    function in another module."""
+    function in another module, of which libvm.so is a runtime's own. "name@file:FIRST:LINE" is a
+    line of a script's function."""
 
     def __init__(self, command="app", rate=1000, trigger="task-clock", wall=False, ends=True):
         self.definitions, self.events, self.traced, self.ids = [], [], {}, {}
@@ -42,12 +44,25 @@ class Composition:
         self.number("thread", tid, lambda _: self.define("thread", PID, tid, name or f"t{tid}"))
         return tid
 
+    def script_frame(self, text):
+        name, file, first_line, line = re.fullmatch(r"(.*)@(.*):(\d+):(\d+)", text).groups()
+        module = self.number("module", file, lambda n: self.define("module", n, 3, file, ""))
+
+        def define(n):
+            self.define("function", n, module, first_line, name, "", "", 1)
+            self.define("frame", n, n, 0)
+            self.define("frame_source", n, n, line, file, 0)
+
+        return self.number("frame", text, define)
+
     def frame(self, text):
+        if re.search(r"@.*:\d+:\d+$", text):
+            return self.script_frame(text)
         path, _, name = text.partition("!") if text.startswith("lib") else ("app", "", text)
         module = self.number("module", path, lambda n: self.define("module", n, 0, path, ""))
 
         def define(n):
-            self.define("function", n, module, 16 * n, name)
+            self.define("function", n, module, 16 * n, name, "", "", 2 * (path == "libvm.so"))
             self.define("frame", n, n, 16 * n)
 
         return self.number("frame", text, define)
