@@ -3,7 +3,7 @@ import json
 from pathlib import Path
 
 import pytest
-from support.composing import Composition
+from support.composing import MS, Composition
 
 pytestmark = pytest.mark.quick
 
@@ -27,7 +27,7 @@ def folded(tool, *flags):
 
 def self_samples(tool):
     report = json.loads(tool("report", "--json").stdout)
-    return {(row["name"], row["module"]): row["self"] for row in report["functions"]
+    return {(row["name"], row["module"]): row["self"] // MS for row in report["functions"]
             if row["self"]}
 
 
