@@ -23,6 +23,13 @@ uint32_t frames_define_function(struct frames *f, uint32_t module, uint64_t star
     return f->function_count;
 }
 
+uint32_t frames_define_internal(struct frames *f, uint32_t module, const char *name)
+{
+    EMIT(f->out, EVENT_FUNCTION,
+         .function = {++f->function_count, module, 0, name, .role = FUNCTION_INTERNAL});
+    return f->function_count;
+}
+
 uint32_t frames_define_frame(struct frames *f, uint32_t function, uint64_t address)
 {
     EMIT(f->out, EVENT_FRAME, .frame = {++f->frame_count, function, address});
@@ -42,9 +49,11 @@ static uint32_t define_function(struct frames *f, const struct module *m, const 
     if (place->is_stub)
         snprintf(stub, sizeof stub, "%.1000s@plt", place->name);
     symtab_details(&m->symbols, place->symbol, &details);
+    bool is_internal = providers_is_internal(f->process->collector, m, place);
     EMIT(f->out, EVENT_FUNCTION,
          .function = {++f->function_count, m->id, place->function_start,
-                      place->is_stub ? stub : place->name, details.source, details.aliases});
+                      place->is_stub ? stub : place->name, details.source, details.aliases,
+                      is_internal ? FUNCTION_INTERNAL : FUNCTION_PLAIN});
     return f->function_count;
 }
 
@@ -212,6 +221,7 @@ void frames_forget(struct frames *f)
     map_clear(&f->site_by_place);
     map_clear(&f->function_by_start);
     map_clear(&f->kernel_frames);
+    scripts_clear(&f->scripts);
     vec_each (module, &f->modules.loaded)
         (*module)->id = 0;
     frames_begin(f, f->out);
@@ -266,4 +276,5 @@ void frames_free(struct frames *f)
     map_free(&f->function_by_start);
     map_free(&f->kernel_frames);
     vec_free(&f->sites);
+    scripts_clear(&f->scripts);
 }

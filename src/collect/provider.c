@@ -184,6 +184,15 @@ size_t providers_build_stack(struct collector *c, const struct capture *capture)
     return has_frames ? merge_with_native(c, capture) : 0;
 }
 
+bool providers_is_internal(struct collector *c, const struct module *module,
+                           const struct place *place)
+{
+    each_provider_with (is_internal, p, c)
+        if (p->ops->is_internal(module, place))
+            return true;
+    return false;
+}
+
 const char *providers_labels(struct collector *c, struct thread *thread)
 {
     (void)c;

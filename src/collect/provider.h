@@ -27,6 +27,8 @@ enum {
 
 struct capture;
 struct collector;
+struct module;
+struct place;
 
 /* The first member of a provider's state, of which each collector has one. */
 struct provider {
@@ -80,8 +82,12 @@ struct provider_ops {
     int (*open_table)(struct elf_file *file, void **table, size_t *bytes);
     /* Describe an address in that file which has no call-frame rules. False if it is not listed. */
     bool (*describe)(const void *table, uint64_t address, struct place *place);
+    /* Whether a function of any file is one of the runtime's own: see enum function_role. It is
+     * asked once, for all processes. */
+    bool (*is_internal)(const struct module *module, const struct place *place);
 
-    /* Samples. Frame numbers come from frames_define_frame(), and are valid as frames.h says. */
+    /* Samples. Frame numbers come from scripts_frame() or frames_define_frame(), and are valid as
+     * frames.h says. */
 
     /* Bring the state up to the output's time. Called before each sample and after each drain. */
     void (*advance)(struct follower *self);
@@ -202,6 +208,8 @@ void providers_begin(struct collector *collector);
  * at once. It may set the collector's time to an earlier one, and add samples of its own. */
 void providers_catch_up(struct collector *collector, uint64_t time);
 
+bool providers_is_internal(struct collector *collector, const struct module *module,
+                           const struct place *place);
 bool providers_find_code(struct process *process, uint64_t address, bool is_generated,
                          struct site *site);
 
