@@ -191,6 +191,11 @@ static bool find_passing(struct code_space *space, uint64_t address, struct site
     return m && site_in(f, m, offset, address, site);
 }
 
+static bool step_by_provider(struct code_space *space, struct runtime_step *step)
+{
+    return providers_step(((struct frames *)space)->process, step);
+}
+
 static const struct cfi *rules(struct code_space *space, uint64_t *address)
 {
     struct frames *f = (struct frames *)space;
@@ -238,6 +243,7 @@ struct code_space *frames_space(struct frames *f, struct process *process)
     f->process = process;
     f->space.id = process->code.space;
     f->space.pid = process->pid;
+    f->space.step = process->followers && providers_have_step(process) ? step_by_provider : NULL;
     return &f->space;
 }
 

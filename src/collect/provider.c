@@ -143,6 +143,22 @@ bool providers_find_code(struct process *process, uint64_t address, bool is_gene
     return false;
 }
 
+bool providers_have_step(const struct process *process)
+{
+    each_follower (f, process)
+        if (f->provider->ops->step)
+            return true;
+    return false;
+}
+
+bool providers_step(struct process *process, struct runtime_step *step)
+{
+    each_follower (f, process)
+        if (f->provider->ops->step && f->provider->ops->step(f, step))
+            return true;
+    return false;
+}
+
 /* Unwind the native stack, and let the followers that have frames add them to each of its own. */
 static size_t merge_with_native(struct collector *c, const struct capture *capture)
 {

@@ -1,10 +1,11 @@
 /* Frame providers: how a language or a runtime adds what native unwinding cannot give.
  *
  * A provider fills in the hooks of struct provider_ops that it needs, and has a line in
- * providers/list.c. It can contribute in three ways:
+ * providers/list.c. It can contribute in four ways:
  *
  *   names and unwind rules from a table in an ELF file, as Go has       open_table, describe
  *   names and unwind rules for code that is generated at run time       find_code
+ *   frames whose layout only the runtime knows, as in a JVM             step
  *   frames that run within native ones, as an interpreter's do          find_frames, add_frames
  *
  * A provider "follows" the processes that it cares about, mostly from the moment that its `mapping`
@@ -95,6 +96,9 @@ struct provider_ops {
      * it is in executable memory of the kind that JITs use. generated_code.h does most of this. */
     bool (*find_code)(struct provider *self, struct process *process, uint64_t address,
                       bool is_generated, struct site *site);
+    /* Name a frame and step out of it, or return false if it is not the runtime's. This is asked
+     * first for every frame of a followed process, and may be asked again for the same sample. */
+    bool (*step)(struct follower *self, struct runtime_step *step);
     enum provided_frames (*find_frames)(struct follower *self, const struct capture *capture);
     /* Write the frames that run within a native frame, outermost first, and return how many there
      * are: at most `room`. Native frames come outermost first too. */
@@ -212,6 +216,10 @@ bool providers_is_internal(struct collector *collector, const struct module *mod
                            const struct place *place);
 bool providers_find_code(struct process *process, uint64_t address, bool is_generated,
                          struct site *site);
+
+/* Whether any of the process's followers has a `step` hook, and a call of those hooks. */
+bool providers_have_step(const struct process *process);
+bool providers_step(struct process *process, struct runtime_step *step);
 
 /* If a follower has frames for the sample, build its user stack in collector->stack and return the
  * depth. Otherwise 0. */

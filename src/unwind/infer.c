@@ -75,20 +75,25 @@ static enum step run_trial(struct walk *w, struct trace *trace)
 {
     for (size_t depth = 0; depth < UNWIND_FRAMES_MAX; depth++) {
         const uint64_t address = frame_address(&w->frame);
-        const struct site *site = walk_find_site(w, address);
-        if (!site)
-            return STEP_FAILED;
         if (trace && depth < TRACE_FRAMES)
             trace->at[trace->count++] = (struct unwind_place){w->frame.value[REGISTER_SP], address};
 
-        const struct rule rule = site->rule;
+        enum step status;
         w->has_searched = false;
-        enum step status = walk_step(w, &rule);
+        const bool is_runtimes = walk_step_by_runtime(w, 0, &status);
+        if (!is_runtimes) {
+            const struct site *site = walk_find_site(w, address);
+            if (!site)
+                return STEP_FAILED;
+            const struct rule rule = site->rule;
+            status = walk_step(w, &rule);
+        }
         if (trace && depth == 0)
             trace->begins_with_search = w->has_searched;
         if (status != STEP_DONE)
             return status;
-        if (!w->frame.interrupted && link_between(w, &w->frame, address, false) < LINK_POSSIBLE)
+        if (!is_runtimes && !w->frame.interrupted &&
+            link_between(w, &w->frame, address, false) < LINK_POSSIBLE)
             return STEP_FAILED;
     }
     return STEP_FAILED;

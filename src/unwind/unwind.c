@@ -248,6 +248,12 @@ enum step walk_step(struct walk *w, const struct rule *rule)
     }
 }
 
+static struct unwind_place place_of(const struct frame_state *frame)
+{
+    return (struct unwind_place){frame->value[REGISTER_SP], frame->value[REGISTER_PC],
+                                 frame_knows(frame, REGISTER_FP) ? frame->value[REGISTER_FP] : 0};
+}
+
 /* Out of the frame that was added last. `registers` are the sample's. */
 static enum step step_out(struct walk *w, struct rule rule, const uint64_t *registers)
 {
@@ -268,6 +274,35 @@ static enum step step_out(struct walk *w, struct rule rule, const uint64_t *regi
     return w->stack->chain_count && !w->places ? chain_follow(w, rule, registers) : STEP_FAILED;
 }
 
+bool walk_step_by_runtime(struct walk *w, size_t room, enum step *status)
+{
+    if (!w->space->step)
+        return false;
+    struct frame_state caller = w->frame;
+    struct runtime_step step = {&caller, w->stack, w->out->frames + w->out->count, room,
+                                .result = STEP_FAILED};
+    if (!w->space->step(w->space, &step))
+        return false;
+
+    /* The calls that were inlined into a frame share its place. */
+    for (size_t i = 0; w->places && i < step.count; i++)
+        w->places[w->out->count + i] = place_of(&w->frame);
+    w->out->count += step.count;
+    w->unread_frame_end = 0;
+    w->followed_record = false;
+
+    /* Only an interrupted frame can be empty, so every walk comes to an end. */
+    const bool rises = !caller.interrupted && caller.value[REGISTER_SP] + w->frame.interrupted >
+                                                  w->frame.value[REGISTER_SP];
+    const bool is_full = w->out->count == UNWIND_FRAMES_MAX;
+    *status = step.result == STEP_DONE && (!rises || is_full) ? STEP_FAILED : step.result;
+    if (*status == STEP_DONE)
+        w->frame = caller;
+    else if (room)
+        w->out->ran_out = step.ran_out || is_full;
+    return true;
+}
+
 /* One pass from the leaf to the root, or as far as it gets. */
 static enum step walk(struct walk *w, const uint64_t *registers)
 {
@@ -281,7 +316,13 @@ static enum step walk(struct walk *w, const uint64_t *registers)
     w->out->ran_out = false;
 
     for (;;) {
-        if (!w->thorough && !w->places && w->stack->size >= sizeof(uint64_t) &&
+        enum step status;
+        if (walk_step_by_runtime(w, UNWIND_FRAMES_MAX - w->out->count, &status)) {
+            if (status != STEP_DONE)
+                return status;
+            continue;
+        }
+        if (!w->thorough && !w->places && !w->space->step && w->stack->size >= sizeof(uint64_t) &&
             (w->frame.known & FAST_REGISTERS) == FAST_REGISTERS)
             run_fast(w);
 
@@ -290,12 +331,10 @@ static enum step walk(struct walk *w, const uint64_t *registers)
             return STEP_INTO_NO_CODE;
         site = site ?: &unknown;
         if (w->places)
-            w->places[w->out->count] = (struct unwind_place){
-                w->frame.value[REGISTER_SP], w->frame.value[REGISTER_PC],
-                frame_knows(&w->frame, REGISTER_FP) ? w->frame.value[REGISTER_FP] : 0};
+            w->places[w->out->count] = place_of(&w->frame);
         w->out->frames[w->out->count++] = site->frame;
 
-        enum step status = step_out(w, site->rule, registers);
+        status = step_out(w, site->rule, registers);
         if (status != STEP_DONE)
             return status;
     }

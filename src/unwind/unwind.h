@@ -18,6 +18,31 @@ struct site {
 
 struct code_facts;
 
+/* A step out of a frame whose layout only a language's runtime knows. */
+struct runtime_step {
+    /* The frame, which a step that succeeds turns into its caller. Only an interrupted frame is
+     * sure to have other registers than SP and PC. */
+    struct frame_state *frame;
+    const struct stack_copy *stack;
+    /* The numbers of the calls that the frame stands for, innermost first: several if calls were
+     * inlined, or none for glue. `room` is 0 in a walk that needs no names. */
+    uint32_t *frames;
+    size_t room, count;
+    enum step result; /* STEP_DONE, STEP_ROOT or, as at first, STEP_FAILED */
+    bool ran_out;     /* it failed only because the copy ended */
+};
+
+/* Make `frame` its caller, which goes on at the return address `pc`. */
+static inline void frame_return_to(struct frame_state *frame, uint64_t pc, uint64_t sp, uint64_t fp)
+{
+    frame->value[REGISTER_PC] = code_address(pc);
+    frame->value[REGISTER_SP] = sp;
+    frame->value[REGISTER_FP] = fp;
+    frame->known =
+        REGISTER_BIT(REGISTER_PC) | REGISTER_BIT(REGISTER_SP) | REGISTER_BIT(REGISTER_FP);
+    frame->interrupted = false;
+}
+
 /* One process's code at one time. */
 struct code_space {
     /* Not 0, and never used again once any address in it has changed its meaning. */
@@ -33,6 +58,9 @@ struct code_space {
     uint32_t pid;
     /* What its machine code says. It may be NULL or return NULL, and nothing is then inferred. */
     struct code_facts *(*facts)(struct code_space *self);
+    /* Asked first for every frame, and false for one that is not a runtime's. NULL for most
+     * processes. */
+    bool (*step)(struct code_space *self, struct runtime_step *step);
 };
 
 /* A zeroed one is empty. Keys are the address plus one, which for a caller is its return

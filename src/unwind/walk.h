@@ -40,6 +40,8 @@ static inline struct code_facts *walk_facts(const struct walk *w)
 const struct site *walk_find_site(struct walk *w, uint64_t address);
 enum step walk_step(struct walk *w, const struct rule *rule);
 enum step walk_step_by_record(struct walk *w);
+/* If the frame is a runtime's, step out of it and add up to `room` frames to w->out. */
+bool walk_step_by_runtime(struct walk *w, size_t room, enum step *status);
 
 /* infer.c: steps out of code that has no rules, whose rules need what the copy lacks, or whose
  * rules lead to no code. */
