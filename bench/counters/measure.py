@@ -1,28 +1,33 @@
-"""The cost of one read, beside the bare instruction, the bare system call and PAPI."""
+"""The cost of one read. Each contender reads in a loop for 10 ms, in 101 rounds.
+
+Only the contender's own events are open. The groups are of page faults, and the bare call reads the
+same events in the same format. tests/vm counts the instructions of a hardware read on arm64."""
 import math
 import subprocess
 from functools import partial
-from statistics import median
 from typing import Optional
 
-from harness import BUILD, interleave, number, ratios, row
+from harness import BUILD, interleave, not_measured, ratio_row
 
 ROUNDS = 101
 
 # What is measured, what it is measured against, and the most that their ratio may be.
 COMPARISONS: list[tuple[str, str, str, Optional[float]]] = [
-    ("task-clock / cycle counter", "ours task-clock", "ticks", 1.5),
-    ("task-clock alone / cycle counter", "one task-clock", "ticks", 1.5),
-    ("task-clock, ordered / cycle counter", "ordered task-clock", "ticks", None),
-    ("empty region / cycle counter", "region task-clock", "ticks", None),
-    ("context-switches / cycle counter", "ours context-switches", "ticks", None),
-    ("PAPI / task-clock", "papi perf::TASK-CLOCK", "ours task-clock", None),
-    ("read(2) / task-clock", "read 1", "ours task-clock", None),
-    ("thread CPU clock / task-clock", "cpu-clock", "ours task-clock", None),
-    ("instructions / bare instruction", "ours instructions:u", "counter", 1.25),
-    ("group of 1 / bare read(2)", "ours faults:u", "read 2", 1.05),
-    ("group of 3 / bare read(2)", "ours faults:u,minor-faults:u,major-faults:u", "read 256", 1.05),
+    ("`task-clock`, against a bare `rdtsc`", "ours task-clock", "ticks", 1.5),
+    ("the same by `ownperf_counters_read_one`", "one task-clock", "ticks", 1.5),
+    ("an ordered read, against `rdtsc`", "ordered task-clock", "ticks", None),
+    ("an empty region, against `rdtsc`", "region task-clock", "ticks", None),
+    ("`context-switches`, against `rdtsc`", "ours context-switches", "ticks", None),
+    ("`task-clock`, against PAPI", "ours task-clock", "papi perf::TASK-CLOCK", None),
+    ("`task-clock`, against `read(2)`", "ours task-clock", "read 1", None),
+    ("`task-clock`, against the thread's CPU clock", "ours task-clock", "cpu-clock", None),
+    ("`instructions`, against a bare `rdpmc`", "ours instructions:u", "counter", 1.25),
+    ("a group of one, against `read(2)`", "ours faults:u", "read 2", 1.05),
+    ("a group of three, against `read(2)`", "ours faults:u,minor-faults:u,major-faults:u",
+     "read 256", 1.05),
 ]
+WHY_GROUPS_MISS = ("A group's `read(2)` follows an `fcntl`, which checks that the program has not "
+                   "closed the descriptor and opened another under its number.")
 
 
 def ask(program: "subprocess.Popen[str]", contender: str) -> float:
@@ -38,9 +43,8 @@ def main() -> None:
                                     for _, first, second, _ in COMPARISONS
                                     for contender in (first, second)})
     for measure, first, second, target in COMPARISONS:
-        values = ratios(times[first], times[second])
-        if any(math.isnan(value) for value in values):
-            print(f"| {measure} | cannot run on this machine | | | |")
+        if any(math.isnan(value) for value in times[first] + times[second]):
+            not_measured(measure, "This machine lacks what the row without a result needs.")
         else:
-            figures = " / ".join(number(median(times[side])) for side in (first, second))
-            row(measure, f"{figures} ns", values, " ×", at_most=target)
+            ratio_row(measure, times[first], times[second], "ns", at_most=target,
+                      publish="PAPI" in measure, why=WHY_GROUPS_MISS if "group" in measure else "")

@@ -1,11 +1,11 @@
-"""`ownperf compare` as a gate, on a job of about 0.3 s in Debian's sqlite3.
+"""`ownperf compare` on a job of 0.3 s in sqlite3, whose slower versions call one SQL function more
+often. The peer is hyperfine, given as long. The simulation draws from 100 measured pairs of runs.
 
-ONLY=name,name runs some of PARTS. TRIALS= is the number of comparisons in a row (20). Each is
-followed by hyperfine for as long, unless PEER=0. hyperfine gives no verdict, so it is used as
-scripts use it: a regression is a ratio of mean times past the threshold.
+ONLY=name,name runs some of PARTS. TRIALS= is the number of comparisons in a row. The first PEER=
+of them (all) are each followed by hyperfine for as long. hyperfine gives no verdict, so it is used
+as scripts use it: a regression is a ratio of mean times past the threshold.
 
-The job builds, sorts and searches a table, and spends about a tenth of its time in the SQL function
-instr(). The slower versions call that more often."""
+The job builds, sorts and searches a table, and spends about a tenth of its time in instr()."""
 import functools
 import json
 import os
@@ -19,12 +19,13 @@ from dataclasses import dataclass
 from math import log
 from pathlib import Path
 from statistics import median, stdev
-from typing import Any
+from typing import Any, Optional
 
 from harness import BUILD, number, row
 
 SECONDS = 0.3
 TRIALS = int(os.environ.get("TRIALS", 20))
+PEER_TRIALS = int(os.environ.get("PEER", TRIALS))
 NOISE_PAIRS = 100
 FOLDER = tempfile.TemporaryDirectory()
 
@@ -99,11 +100,16 @@ def hyperfine(old: str, new: str, threshold: float, seconds: float) -> str:
 @dataclass
 class Trials:
     outcomes: Counter[str]
+    peer: Counter[str]
     named_first: int
     figures: str
 
-    def share(self, outcome: str) -> list[float]:
-        return [100 * self.outcomes[outcome] / TRIALS]
+    def report(self, measure: str, outcome: str, *, at_most: Optional[float] = None,
+               at_least: Optional[float] = None) -> None:
+        """The share of the trials that had this outcome, beside hyperfine's."""
+        peer = f"{self.peer[outcome]} of {self.peer.total()}" if self.peer else ""
+        row(measure, self.figures, [100 * self.outcomes[outcome] / TRIALS], " %", at_most=at_most,
+            at_least=at_least, sides=(f"{self.outcomes[outcome]} of {TRIALS}", peer))
 
 
 def describe(outcomes: Counter[str]) -> str:
@@ -114,11 +120,11 @@ def trials(more_percent: float, threshold: float, limit: int, *options: str) -> 
     old, new = workload().command(), workload().command(more_percent)
     reports, durations = [], []
     peer: Counter[str] = Counter()
-    for _ in range(TRIALS):
+    for trial in range(TRIALS):
         start = time.monotonic()
         reports.append(compare("--threshold", threshold, "-d", limit, *options, old, new))
         durations.append(time.monotonic() - start)
-        if os.environ.get("PEER") != "0":
+        if trial < PEER_TRIALS:
             peer[hyperfine(old, new, threshold, durations[-1])] += 1
 
     outcomes = Counter(report["outcome"] for report in reports)
@@ -126,7 +132,7 @@ def trials(more_percent: float, threshold: float, limit: int, *options: str) -> 
     run = median(report["totals"]["cpu"]["old"] for report in reports) / 1e9
     figures = (f"{describe(outcomes)}; medians: {number(median(durations))} s, "
                f"{change:+.1f} % of {number(run)} s")
-    return Trials(outcomes,
+    return Trials(outcomes, peer,
                   sum(report["functions"][0]["name"] == workload().slowed for report in reports),
                   figures + (f"; hyperfine: {describe(peer)}" if peer else ""))
 
@@ -144,36 +150,32 @@ def simulated() -> None:
 
 
 def same() -> None:
-    result = trials(0, 2, 60)
-    row("the same program, `--threshold 2`, 60 s: regressions", result.figures,
-        result.share("regression"), " %", at_most=0)
+    trials(0, 2, 60).report("the same program, `--threshold 2`, 60 s: regressions", "regression",
+                            at_most=0)
 
 
 def named_row(result: Trials) -> None:
-    row("of those, the slowed function named first", f"{result.named_first} of {TRIALS}",
-        [100 * result.named_first / TRIALS], " %", at_least=95)
+    row("of those, the slowed function named first", "", [100 * result.named_first / TRIALS], " %",
+        at_least=95, sides=(f"{result.named_first} of {TRIALS}", ""))
 
 
 def tenth() -> None:
     result = trials(10, 5, 60)
-    row("10 % more work, `--threshold 5`, 60 s: found", result.figures, result.share("regression"),
-        " %", at_least=80)
-    row("of those, passed", f"{result.outcomes['pass']} of {TRIALS}", result.share("pass"), " %",
-        at_most=0)
+    result.report("10 % more work, `--threshold 5`, 60 s: found", "regression", at_least=80)
+    result.report("of those, passed", "pass", at_most=0)
     named_row(result)
 
 
 def together() -> None:
     result = trials(4, 2, 25, "--together")
-    row("4 % more work, `--together --threshold 2`, 25 s: found", result.figures,
-        result.share("regression"), " %", at_least=95)
+    result.report("4 % more work, `--together --threshold 2`, 25 s: found", "regression",
+                  at_least=95)
     named_row(result)
 
 
 def together_same() -> None:
     result = trials(0, 2, 25, "--together")
-    row("the same program, `--together --threshold 2`, 25 s: passed", result.figures,
-        result.share("pass"), " %", at_least=95)
+    result.report("the same program, `--together --threshold 2`, 25 s: passed", "pass", at_least=95)
 
 
 PARTS = {"simulated": simulated, "same": same, "tenth": tenth, "together": together,

@@ -1,11 +1,23 @@
-"""Profiles inside the program, beside gperftools. ONLY=name,name runs some of PARTS."""
+"""A program profiles itself, and the peer is gperftools. A sample's cost is the longest gap that
+a spinning thread sees in each tick, less the same unprofiled, plus the collector's time. Memory is
+what is anonymous, without the rings.
+
+The tick is long and uneven in a virtual machine, which makes the pause uncertain by about its own
+size. The collector's time is that of all other threads, and includes looking for new threads.
+Memory rises in steps, since a file's tables are read when a sample first falls in it.
+
+"Start and stop" is of the only profile, after an earlier one, and includes freeing it. The bare
+calls list the threads, make and remove the timers or events and the rings, start and join one
+thread and read the CPU time twice. For `perf` they also read the maps.
+
+ONLY=name,name runs some of PARTS."""
 import os
 import subprocess
 import tempfile
 from collections.abc import Callable, Sequence
 from functools import partial
 
-from harness import BUILD, interleave, ratios, row, spread
+from harness import BUILD, interleave, ratio_row, row, spread
 
 LIBRARIES = {"gperftools": "libprofiler.so.0"}
 
@@ -34,11 +46,9 @@ def sample() -> None:
     ours, theirs = ([gap - bare for gap, bare in zip(column(runs[who], 0, 1e3), tick)]
                     for who in ("timer", "gperftools"))
     collector = column(runs["timer"], 1, 1e3)
-    row("a sample at depth 30, `timer`: pause and collector, over gperftools' pause",
-        f"{spread(ours, ' µs')} and {spread(collector, ' µs')}; {spread(theirs, ' µs')}; "
-        f"each beyond the tick's own {spread(tick, ' µs')}",
-        ratios([a + b for a, b in zip(ours, collector)], theirs), "×", at_most=0.5)
-    row("the pause alone", "", ratios(ours, theirs), "×")
+    ratio_row("a sample at depth 30, `timer`", [a + b for a, b in zip(ours, collector)], theirs,
+              "µs", at_most=0.5, details=f"the tick's own gap is {spread(tick, ' µs')}")
+    ratio_row("its pause alone", ours, theirs, "µs", publish=True)
 
 
 def memory() -> None:
@@ -47,26 +57,25 @@ def memory() -> None:
     theirs = column(runs.pop("gperftools"), 0, 1e6)
     for engine, results in runs.items():
         ours = column(results, 0, 1e6)
-        row(f"memory added, `{engine}`, over gperftools'",
-            f"{spread(ours, ' MB')}; {spread(theirs, ' MB')}", ratios(ours, theirs), "×",
-            at_most=0.5)
+        ratio_row(f"memory added, `{engine}`", ours, theirs, "MB", at_most=0.5)
 
 
 def many() -> None:
     for engine in ("timer", "perf"):
-        sizes = sampled("many", engine)
-        row(f"memory added, `{engine}`, after 100 profiles and each 1,000 more; the first step",
-            ", ".join(f"{size / 1e6:.2f}" for size in sizes) + " MB", [sizes[1] / sizes[0]], "×",
-            at_most=1.1)
-        row("the last step", "", [sizes[-1] / sizes[-2]], "×")
+        sizes = [size / 1e6 for size in sampled("many", engine)]
+        ratio_row(f"memory after 1,100 profiles, against 100, `{engine}`", sizes[1:2], sizes[:1],
+                  "MB", at_most=1.1,
+                  why="A file's tables are read when a sample first falls in it.")
+        ratio_row("after the last 1,000, against before", sizes[-1:], sizes[-2:-1], "MB")
 
 
 def start_stop() -> None:
     for engine, rounds in (("timer", 500), ("perf", 40)):
         runs = [figures("start-stop", engine, rounds) for _ in range(5)]
         bare, alone, beside = (column(runs, index, 1e3) for index in range(3))
-        row(f"start and stop, `{engine}`, 8 threads, over the bare system calls",
-            f"{spread(alone, ' µs')}; {spread(bare, ' µs')}", ratios(alone, bare), "×", at_most=2)
+        ratio_row(f"start and stop, `{engine}`, against the bare system calls", alone, bare, "µs",
+                  at_most=2, why="Starting gives our thread a descriptor table of its own, so that "
+                  "the program may close any descriptor.")
         row("the same while another profile runs", "", beside, " µs")
 
 

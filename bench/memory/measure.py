@@ -1,7 +1,7 @@
-"""Peak memory when nearly every sample has a stack of its own, and at ten times the size.
+"""Peak resident memory when each sample has a stack of its own, of 41 frames. Each is run once.
 
 The recordings are composed, and take a few seconds. Sampling inside a program takes 35 s more,
-which ONLY=recordings leaves out. Memory hardly varies from run to run, so each is run once."""
+which ONLY=recordings leaves out. Memory hardly varies from run to run."""
 import os
 import random
 import subprocess
@@ -9,7 +9,7 @@ import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
-from harness import BUILD, row
+from harness import BUILD, ratio_row, row
 
 STACKS = 30_000
 DEPTH = 41
@@ -60,7 +60,7 @@ def inside_mb(samples: int) -> float:
 def print_rows(what: str, small: float, large: float, target: bool) -> None:
     row(f"{what}, {STACKS:,} distinct stacks", "", [small], " MB",
         at_most=TARGET_MB if target else None)
-    row(f"{what}, ten times as many", f"{large:.0f} MB", [large / small], " ×", at_most=10)
+    ratio_row(f"{what}, ten times as many", [large], [small], "MB", at_most=10)
 
 
 def main() -> None:
@@ -74,5 +74,5 @@ def main() -> None:
                             for recording in sizes)
             print_rows(f"`export` to .{extension}", small, large, target=False)
     if os.environ.get("ONLY") != "recordings":
-        print_rows("a profile and its report inside the program", inside_mb(STACKS),
+        print_rows("inside the program", inside_mb(STACKS),
                    inside_mb(10 * STACKS), target=True)

@@ -1,11 +1,10 @@
-"""What many short processes cost, unprivileged: the CPU time of the program and the recorder
-together, over that of the program alone."""
+"""The CPU time of the program and the recorder together, against the program alone.
+It runs unprivileged, at 1 kHz. The default preloads a library, to sample system time."""
 from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
-from statistics import median
 
-from harness import interleave, number, ratios, row
+from harness import interleave, ratio_row
 from profiler import tools
 
 ROUNDS = 5
@@ -42,9 +41,7 @@ def measure(name: str, command: Sequence[object]) -> None:
     times = interleave(ROUNDS, contenders)
     alone = times.pop("alone")
     for who, seconds in times.items():
-        row(f"{name}, {who}: all CPU time, over unprofiled",
-            f"{number(median(seconds))} s; unprofiled {number(median(alone))} s",
-            ratios(seconds, alone), "×")
+        ratio_row(f"{name}, {who}", seconds, alone, "s", publish=True)
 
 
 def main() -> None:

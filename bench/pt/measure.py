@@ -1,6 +1,10 @@
-"""Decoding Intel PT, and the memory of 1,000 threads. $ONLY chooses among: decode, perf, threads.
+"""Millions of instructions decoded a second. The trace is of a real execution, software-encoded.
+The last rows record 1,000 live threads through the tests' stand-in for the driver.
 
-The trace is of a real execution, software-encoded, and goes through the real capture code."""
+The execution is of libc's qsort, snprintf and strtod, single-stepped and repeated, and goes through
+the real capture code. Each contender is a whole process that writes to /dev/null. ownperf prints
+the timed tree of each call. The bare decoder only adds up instructions, and the totals must agree.
+$ONLY chooses among: decode, perf, threads."""
 import importlib
 import json
 import os
@@ -10,10 +14,9 @@ import tempfile
 import time
 from collections.abc import Sequence
 from pathlib import Path
-from statistics import median
 from typing import Any
 
-from harness import BUILD, interleave, number, ratios, row
+from harness import BUILD, interleave, not_measured, ratio_row, row
 from pt import perf_data
 
 RIG, OWNPERF = BUILD / "tests/pt", BUILD / "ownperf"
@@ -43,8 +46,8 @@ def record(folder: Path, calls: int) -> tuple[Path, int]:
     return recording, int(total.split()[-2])
 
 
-def rate(instructions: int, times: Sequence[float]) -> str:
-    return f"{number(instructions / median(times) / 1e6)} M"
+def rates(instructions: int, times: Sequence[float]) -> list[float]:
+    return [instructions / time / 1e6 for time in times]
 
 
 def against_libipt(folder: Path, mappings: Sequence[tuple[str, int, int, int]]) -> None:
@@ -62,14 +65,12 @@ def against_libipt(folder: Path, mappings: Sequence[tuple[str, int, int, int]]) 
         "two": lambda: seconds(OWNPERF, "decode", recording, cores=2),
         "pair": lambda: seconds("sh", "-c", '"$@" & "$@"; wait', "sh", OWNPERF, "decode", "-j1",
                                 recording, cores=2) / 2})
-    row("one core, against a bare libipt block decoder",
-        f"{rate(instructions, times['one'])} and {rate(instructions, times['bare'])} "
-        "instructions a second", ratios(times["bare"], times["one"]), " ×", at_least=0.8)
-    row("two cores, against one", f"{rate(instructions, times['two'])} instructions a second",
-        ratios(times["one"], times["two"]), " ×", at_least=1.7)
-    row("what the machine allows: two separate decodes at once, against one",
-        f"{rate(instructions, times['pair'])} instructions a second",
-        ratios(times["one"], times["pair"]), " ×")
+    rate = {who: rates(instructions, taken) for who, taken in times.items()}
+    ratio_row("one core, against libipt's block decoder", rate["one"], rate["bare"], "M",
+              at_least=0.8)
+    ratio_row("two cores, against one", rate["two"], rate["one"], "M", at_least=1.7)
+    ratio_row("what the machine allows: two decodes at once", rate["pair"], rate["one"], "M",
+              publish=True)
 
 
 def against_perf(folder: Path, mappings: Sequence[tuple[str, int, int, int]]) -> None:
@@ -84,15 +85,15 @@ def against_perf(folder: Path, mappings: Sequence[tuple[str, int, int, int]]) ->
         "`perf script --itrace=e`, which prints nothing": lambda: seconds(*script, "--itrace=e")})
     ours = times.pop("ours")
     for name, theirs in times.items():
-        row(f"one core, against {name}",
-            f"{rate(instructions, ours)} and {rate(instructions, theirs)} instructions a second",
-            ratios(theirs, ours), " ×", at_least=3 if name == "`perf script`" else None)
+        ratio_row(f"one core, against {name}", rates(instructions, ours),
+                  rates(instructions, theirs), "M",
+                  at_least=3 if name == "`perf script`" else None)
 
 
 def many_threads(folder: Path) -> None:
     """A real program under `record`, all of whose threads are alive at once."""
     if os.geteuid():
-        print("| 1,000 threads | not measured: tracing system calls needs root | | | |")
+        not_measured("1,000 threads", "Tracing system calls needs root.")
         return
     mount = 'mount -t tracefs none /sys/kernel/tracing 2>/dev/null; exec "$@"'
     for memory in (256, 64):
@@ -110,7 +111,7 @@ def many_threads(folder: Path) -> None:
 
 def main() -> None:
     if not (RIG / "replay").exists():
-        print("| Intel PT | not measured: it needs x86-64, libipt and Zydis | | | |")
+        not_measured("Intel PT", "It needs x86-64, libipt and Zydis.")
         return
     sys.path.append(str(BUILD.parent / "tests/pt"))
     machine: Any = importlib.import_module("fake_machine")

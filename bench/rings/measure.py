@@ -1,4 +1,4 @@
-"""Whether one collector keeps up with a large, busy machine, whose rings replay.c plays to it.
+"""A thread plays the rings of a busy machine with 256 CPUs to one collector.
 
 It takes two idle cores and 1 GiB. The thread that plays the kernel has one core to itself."""
 import subprocess
@@ -32,10 +32,10 @@ def replay(rate: int) -> Replay:
 def main() -> None:
     results = interleave(ROUNDS, {str(rate): partial(replay, rate) for rate in (999, 99)})
     for rate, runs in results.items():
-        what = f"replayed rings of {CPUS} CPUs at {rate} Hz"
+        what = f"{rate} Hz"
         played, kibibytes = runs[0].written + runs[0].lost, runs[0].ring_bytes / 1024
         row(f"{what}: samples lost", f"of {played:,.0f}; {kibibytes:,.0f} KiB a ring",
             [run.lost + run.written - run.recorded for run in runs], at_most=0)
         cost = median(run.load * SECONDS / run.recorded for run in runs)
         row(f"{what}: the collector's share of a core", f"{cost * 1e6:.2f} µs a sample",
-            [100 * run.load for run in runs], " %")
+            [100 * run.load for run in runs], " %", publish=True)

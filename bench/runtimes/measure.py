@@ -1,12 +1,17 @@
-"""Code events beside a write to a perf map file; lookups; labels, frames and requested samples."""
+"""The peer of a code event is one `snprintf()` and `write()` to a perf map. Each round is a new
+process that makes 100,000 calls.
+
+The name has 47 bytes. Removing and moving work on 10,000 functions. The longest event is the one
+that writes a fresh journal, and the means include such events. Lookups are the collector's, of 256
+addresses in either table: a logarithm alone would give 2 ×. The label is one of two, with a 16-byte
+value. The requested sample is of a shallow stack. ONLY=code_events, lookups or calls runs one."""
 import os
 import subprocess
 import tempfile
 from functools import partial
-from statistics import median
-from typing import Any, Optional
+from typing import Any
 
-from harness import BUILD, interleave, number, ratios, row
+from harness import BUILD, interleave, ratio_row, row
 
 PROGRAMS = BUILD / "bench/runtimes"
 ROUNDS = 11
@@ -27,11 +32,6 @@ def recorded(what: str) -> float:
                            "--", PROGRAMS / "costs", what)
 
 
-def compare(measure: str, ours: list[float], theirs: list[float], most: Optional[float]) -> None:
-    row(measure, f"{number(median(ours))} / {number(median(theirs))} ns", ratios(ours, theirs),
-        " ×", at_most=most)
-
-
 def code_events() -> None:
     results = interleave(ROUNDS, {
         "map": partial(alone, "map"),
@@ -42,7 +42,7 @@ def code_events() -> None:
     })
     peer = results.pop("map")
     for name, times in results.items():
-        compare(f"{name} / perf map", times, peer, 0.2)
+        ratio_row(name, times, peer, "ns", at_most=0.2)
     row("the longest code event", "100,000 functions, replaced three times",
         [alone("longest") / 1e6 for _ in range(5)], " ms")
 
@@ -51,18 +51,19 @@ def lookups() -> None:
     sizes = {"few": (1000, 256), "many": (1000000, 256), "cold": (1000000, 1000000)}
     results = interleave(5, {name: partial(nanoseconds, PROGRAMS / "lookup", *size)
                              for name, size in sizes.items()})
-    compare("lookup: a million entries / a thousand", results["many"], results["few"], 3)
-    compare("the same, all of the million in use", results["cold"], results["few"], None)
+    ratio_row("a lookup among a million, against a thousand", results["many"], results["few"], "ns",
+              at_most=3)
+    ratio_row("the same, all of the million in use", results["cold"], results["few"], "ns")
 
 
 def calls() -> None:
     names = {"label": "setting a label", "call": "pushing and popping a frame",
              "sample": "`ownperf_sample_now()`"}
     for what, name in names.items():
-        results = interleave(5, {"nobody profiles": partial(alone, what),
+        results = interleave(5, {"not recorded": partial(alone, what),
                                  "recorded": partial(recorded, what)})
         for situation, times in results.items():
-            row(name, situation, times, " ns")
+            row(f"{name}, {situation}", "", times, " ns", publish=situation == "recorded")
 
 
 def main() -> None:

@@ -1,4 +1,8 @@
-"""`ownperf serve` at 99 Hz on Redis under redis-benchmark. ONLY=name,name runs some of PARTS."""
+"""`ownperf serve` at 99 Hz on Redis under `redis-benchmark`, scraped all the time.
+
+After 2 s to settle, a round fetches a profile of 10 s and then /metrics, and compares the two
+processes' CPU clocks. The time for which a sample interrupts Redis is charged to Redis. For memory,
+one run fetches a profile of 1 s and /metrics 40 times. ONLY=name,name runs some of PARTS."""
 import contextlib
 import http.client
 import os
@@ -11,7 +15,7 @@ from ctypes import CDLL, byref, c_int
 from pathlib import Path
 from statistics import median
 
-from harness import BUILD, interleave, number, ratios, row
+from harness import BUILD, interleave, number, ratio_row, ratios, row
 
 SCRAPE_SECONDS = 10  # Parca's default; Prometheus's is 60
 
@@ -79,7 +83,7 @@ def one_scrape(engine: str) -> tuple[float, float]:
 
 def cpu(engine: str) -> None:
     ours, theirs = zip(*interleave(3, {engine: lambda: one_scrape(engine)})[engine])
-    row(f"ownperf's CPU time / Redis's, {engine} engine",
+    row(f"ownperf's CPU time as a share of Redis's, {engine} engine",
         f"{number(median(ours) * 1000)} ms / {number(median(theirs))} s",
         [100 * share for share in ratios(ours, theirs)], " %", at_most=0.3)
 
@@ -91,8 +95,7 @@ def memory() -> None:
             for _ in range(4):
                 served.scrape(1)
             sizes.append(served.megabytes())
-    row("resident memory after 40 s / after 4 s", f"{number(sizes[-1])} / {number(sizes[0])} MiB",
-        [sizes[-1] / sizes[0]], " ×", at_most=1.1)
+    ratio_row("resident memory after 40 s, against 4 s", sizes[-1:], sizes[:1], "MiB", at_most=1.1)
 
 
 PARTS = {"perf": lambda: cpu("perf"), "timer": lambda: cpu("timer"), "memory": memory}

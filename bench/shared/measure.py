@@ -1,12 +1,22 @@
-"""Shared counters beside private ones: a read, a switch, the error, and a leader's return."""
+"""The peer is private counters, and all events are software ones. For a switch, threads on one CPU
+pass a semaphore round. For the error, a thread reads in bursts on a busy machine.
+
+Each thread counts task-clock, context-switches and page-faults. A round takes the quickest of 12
+stretches of 2,000 switches, and subtracts the same with no counters. Unlike private events, a
+leader also costs something at the switches of threads that read nothing. Debian 12's perf is built
+without --bpf-counters, so it is no peer.
+
+The machine is kept busy by two spinning processes for each CPU, and the bursts are 100 µs apart.
+
+For its return, a leader is killed and `ownperf share` started at once. Most of that time is an RCU
+grace period, which the kernel imposes on a tracepoint that has just lost its program."""
 import os
 import subprocess
 import tempfile
 from collections.abc import Callable
 from functools import partial
-from statistics import median
 
-from harness import BUILD, interleave, number, ratios, row
+from harness import BUILD, interleave, not_measured, ratio_row, row
 
 Ask = Callable[[str], list[float]]
 
@@ -15,9 +25,7 @@ EVENTS = "task-clock,context-switches,page-faults"
 
 def reads(ask: Ask) -> None:
     ours, theirs = zip(*(ask("read") for _ in range(21)))
-    row("read(2) / shared read of CPU time",
-        f"{number(median(theirs))} / {number(median(ours))} ns", ratios(theirs, ours), " ×",
-        at_least=20)
+    ratio_row("a read of CPU time, against `read(2)`", ours, theirs, "ns", at_most=1 / 20)
 
 
 def switches(ask: Ask) -> None:
@@ -27,13 +35,10 @@ def switches(ask: Ask) -> None:
                                     for kind in ("none", "private", "shared")})
         ours, theirs = ([ns[0] - bare[0] for ns, bare in zip(times[kind], times["none"])]
                         for kind in ("shared", "private"))
-        row(f"added to a switch among {threads:,} readers, shared / private",
-            f"{number(median(ours))} / {number(median(theirs))} ns", ratios(ours, theirs), " ×",
-            at_most=1)
+        ratio_row(f"added to a switch among {threads:,} readers", ours, theirs, "ns", at_most=1)
     pairs = ask(f"switch shared {EVENTS} 1000 2")
     few, many = pairs[::2], pairs[1::2]
-    row("a whole switch, with 1,000 readers attached / with 2",
-        f"{number(median(many))} / {number(median(few))} ns", ratios(many, few), " ×", at_most=1.05)
+    ratio_row("a switch with 1,000 readers attached, against 2", many, few, "ns", at_most=1.05)
 
 
 def errors(ask: Ask) -> None:
@@ -47,9 +52,12 @@ def errors(ask: Ask) -> None:
             rival.kill()
             rival.wait()
     for burst, rounds in results.items():
-        for measure, values in zip(("error of CPU time", "error of switches", "reads flagged"),
-                                   zip(*rounds)):
-            row(f"{measure}, busy machine", f"bursts of {burst}", values, " %", at_most=1)
+        times, switches, flagged = zip(*rounds)
+        row(f"error of CPU time, bursts of {burst}", "", times, " %", at_most=1,
+            why="A shared clock runs from the scheduler's tracepoint and a private one from the "
+            "end of the switch, so they differ by a fixed amount for each switch.")
+        row(f"wrong switches or flagged reads, bursts of {burst}", "the more of the two",
+            list(map(max, switches, flagged)), " %", at_most=1)
 
 
 def returns(ask: Ask) -> None:
@@ -74,4 +82,4 @@ def main() -> None:
                 measure(ask)
         except EOFError:
             said.seek(0)
-            print(f"| shared counters | cannot run: {said.read().splitlines()[-1]} | | | |")
+            not_measured("shared counters", said.read().splitlines()[-1])

@@ -1,6 +1,9 @@
-"""What tracing adds to a system call, beside strace and perf record. Needs root.
+"""A program writes a byte to `/dev/null` 100,000 times, and times its own loop. perf records the
+same two tracepoints.
 
-ONLY=NAME... leaves out the other optional tools, and ROUNDS=N sets the rounds.
+It needs root. ownperf also records when the thread leaves the CPU, and asks for fewer fields in
+each record than perf. With user stacks a ring lasts only a few milliseconds of this loop, so a
+stall can lose records. ONLY=NAME... leaves out the other optional tools. ROUNDS=N sets the rounds.
 """
 import json
 import os
@@ -14,7 +17,7 @@ from pathlib import Path
 from statistics import median
 from typing import Any, Optional
 
-from harness import BUILD, interleave, number, ratios, row
+from harness import BUILD, interleave, not_measured, ratio_row, row
 
 OWNPERF = BUILD / "ownperf"
 CALLER = BUILD / "bench/syscalls/caller"
@@ -37,11 +40,11 @@ TOOLS: dict[str, tuple[list[Any], int]] = {
     "kernel": ([*OURS, "--kernel-trace=samples", "--"], CALLS),
 }
 COMPARISONS: list[tuple[str, str, str, Optional[float]]] = [
-    ("added to a call: ownperf / strace", "ours", "strace", 0.2),
-    ("added to a call: ownperf / perf record", "ours", "perf", 1),
-    ("a call that the filter leaves out / one traced", "other", "ours", None),
-    ("with user stacks / without", "stacks", "ours", None),
-    ("with kernel samples / without", "kernel", "ours", None),
+    ("added to a call, against strace", "ours", "strace", 0.2),
+    ("added to a call, against perf", "ours", "perf", 1),
+    ("a call that the filter leaves out, against one traced", "other", "ours", None),
+    ("with user stacks, against without", "stacks", "ours", None),
+    ("with kernel samples, against without", "kernel", "ours", None),
 ]
 
 
@@ -71,15 +74,9 @@ def measure(tool: list[Any], calls: int) -> Run:
         return Run(float(printed), cpu, size / calls, lost)
 
 
-def compare(measure_: str, ours: list[float], theirs: list[float], unit: str,
-            at_most: Optional[float] = None) -> None:
-    row(measure_, f"{number(median(ours))} / {number(median(theirs))} {unit}",
-        ratios(ours, theirs), " ×", at_most=at_most)
-
-
 def main() -> None:
     if os.geteuid() != 0 or not shutil.which("strace") or not shutil.which("perf"):
-        print("| system calls | this needs root, strace and perf | | | |")
+        not_measured("system calls", "It needs root, strace and perf.")
         return
     only = os.environ.get("ONLY", " ".join(TOOLS)).split()
     runs = interleave(ROUNDS, {name: partial(measure, *tool) for name, tool in TOOLS.items()
@@ -89,13 +86,14 @@ def main() -> None:
     row("the call alone", "", [run.nanoseconds for run in runs["bare"]], " ns")
     for title, first, second, most in COMPARISONS:
         if first in runs and second in runs:
-            compare(title, added[first], added[second], "ns", most)
+            ratio_row(title, added[first], added[second], "ns", at_most=most)
     pair = runs["ours"], runs["perf"]
-    compare("CPU time, the program's too: ownperf / perf record",
-            [1000 * run.cpu for run in pair[0]], [1000 * run.cpu for run in pair[1]], "ms")
-    compare("stored for a call: ownperf / perf record",
-            [run.size for run in pair[0]], [run.size for run in pair[1]], "bytes")
+    ratio_row("CPU time, the program's too, against perf",
+              [1000 * run.cpu for run in pair[0]], [1000 * run.cpu for run in pair[1]], "ms")
+    ratio_row("stored for a call, against perf",
+              [run.size for run in pair[0]], [run.size for run in pair[1]], "bytes", publish=True)
     # A dropped record is cheap, so any would flatter the figures.
     for name, title in (("ours", "records lost"), ("stacks", "records lost, with user stacks")):
         if name in runs:
-            row(title, f"of {2 * TOOLS[name][1]:,}", [run.lost for run in runs[name]])
+            row(title, f"of {2 * TOOLS[name][1]:,}", [run.lost for run in runs[name]],
+                publish=name == "ours")

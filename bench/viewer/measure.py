@@ -1,17 +1,17 @@
-"""The HTML report on a million samples and a million spans, beside speedscope on the samples alone.
-Then typing into its search, over a million distinct stacks.
+"""Headless Chromium, with no GPU, opens a made-up page of a million samples and a million spans.
+speedscope only reads the samples, and draws nothing. The other rows time the slowest key.
 
-ONLY=prepare just writes the files. speedscope is given up after PATIENCE seconds."""
+Each round has a new browser. ONLY=prepare just writes the files. speedscope is given up after
+PATIENCE seconds, and then counts as that long."""
 import os
 import shutil
 import subprocess
 import time
 from collections.abc import Callable
 from functools import partial
-from statistics import median
 from typing import Any
 
-from harness import BUILD, interleave, ratios, row
+from harness import BUILD, interleave, ratio_row, row
 from selenium.common.exceptions import TimeoutException
 from selenium.webdriver.chrome.options import Options
 from selenium.webdriver.chrome.service import Service
@@ -178,10 +178,9 @@ def main() -> None:
 
     ours, theirs = column("ours", "open"), column("theirs", "open")
     given_up = sum(column("theirs", "given up"))
-    row("opening / speedscope's reading" + f", given up {given_up:.0f} times" * (given_up > 0),
-        f"{median(ours):,.0f} / {median(theirs):,.0f} ms; "
-        f"{megabytes('html'):.0f} / {megabytes('speedscope.json'):.0f} MB",
-        ratios(ours, theirs), " ×", at_most=1)
+    ratio_row("opening, against speedscope" + f", given up {given_up:.0f} times" * (given_up > 0),
+              ours, theirs, "ms", at_most=1,
+              details=f"{megabytes('html'):.0f} and {megabytes('speedscope.json'):.0f} MB")
     row("longest pause while opening", "", column("ours", "longest"), " ms")
     for name in ACTIONS:
         row(name, "the slowest, from key to frame", column("ours", name), " ms", at_most=200)

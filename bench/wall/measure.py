@@ -1,4 +1,13 @@
-"""The sampler thread's rate, and what it costs to watch sleeping threads.
+"""The sampler thread's error in its rate, and its CPU time for a tick at 100 Hz among 1,000
+sleeping threads. The peer is a thread that reads each sleeper's CPU clock.
+
+For the rate, each tick works for a tenth of the period. Missed ticks are not made up, so a stall of
+the machine shows in full. The two other ways of pacing are plain loops round nanosleep().
+
+Our cost is of the sampler thread and the collector, and under `record` of the writing too. In the
+"waking" part the program wakes another thread at every tick. Without switch records that one must
+be searched for, and from outside only schedstat can be read. A sleeper counts as woken if its CPU
+clock has moved and the program did not wake it.
 
 ONLY=rate, asleep or waking runs one part; ROUNDS changes the number of rounds.
 """
@@ -10,7 +19,7 @@ from functools import partial
 from statistics import median
 from typing import Any, Optional
 
-from harness import BUILD, interleave, number, ratios, row
+from harness import BUILD, interleave, number, ratio_row, row
 
 PROGRAMS = BUILD / "bench/wall"
 ROUNDS = int(os.environ.get("ROUNDS", 5))
@@ -39,7 +48,8 @@ def measure_rates() -> None:
         for way, name in WAYS.items():
             errors = [100 * abs(got / rate - 1) for got in runs[way]]
             row(f"error at {rate:,} Hz: {name}", f"{number(median(runs[way]))} Hz", errors, " %",
-                at_most=0.5 if way == "ours" else None)
+                at_most=0.5 if way == "ours" else None,
+                why="Ticks that the machine stalls are counted, and not made up.")
 
 
 def watch(prefix: list[Any], watcher: str, wakes: int) -> tuple[float, int]:
@@ -56,8 +66,8 @@ def measure_watching(title: str, wakes: int) -> None:
     clocks = [cost for cost, _ in runs.pop("clocks")]
     for name, results in runs.items():
         costs = [cost for cost, _ in results]
-        row(f"{title}: {name} / clocks", f"{number(median(costs))} / {number(median(clocks))} µs",
-            ratios(costs, clocks), " ×", at_most=None if wakes else WATCHERS[name][2])
+        ratio_row(f"{title}: {name}", costs, clocks, "µs",
+                  at_most=None if wakes else WATCHERS[name][2])
     row(f"{title}: sleepers woken", "in all runs",
         [sum(ran for results in runs.values() for _, ran in results)], at_most=0)
 
@@ -65,7 +75,7 @@ def measure_watching(title: str, wakes: int) -> None:
 def main() -> None:
     parts: dict[str, Callable[[], None]] = {
         "rate": measure_rates,
-        "asleep": partial(measure_watching, "1,000 asleep", 0),
+        "asleep": partial(measure_watching, "all asleep", 0),
         "waking": partial(measure_watching, "100 wakings a second", 100),
     }
     for name, part in parts.items():
