@@ -91,14 +91,12 @@ if get_option('command')
              include_directories: private_include)
 
   command = executable('ownperf', cli_sources, dependencies: [ownperf_dep, cli_deps], install: true,
+                       include_directories: cli_include,
                        install_rpath: '$ORIGIN/..' / get_option('libdir'))
 endif
 
 subdir('packaging')
-subdir('man')
-if get_option('command')
-  subdir('completion')
-endif
+install_man('man/ownperf.3')
 if get_option('tests')
   subdir('tests')
 elif get_option('bench') # which makes its traces with the tests' stand-in

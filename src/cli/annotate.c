@@ -3,20 +3,6 @@
 
 #include "reading.h"
 
-static const char help[] =
-    "Usage: ownperf annotate [DIR] FUNCTION [OPTIONS]\n"
-    "Shows a function's source lines and instructions with their shares, hottest parts first.\n"
-    "FUNCTION is a name from `ownperf report`, or a part of just one. DIR is a recording\n"
-    "(default: " DEFAULT_DIRECTORY ").\n\n"
-    "      --min-percent P   fold stretches where nothing has this share (default: 1)\n"
-    "      --all             fold nothing, and keep to the code's own order\n" SOURCE_MAP_HELP
-        READING_HELP;
-
-enum {
-    OPTION_MIN_PERCENT = 0x2000,
-    OPTION_ALL,
-};
-
 static bool is_recording(const char *path)
 {
     char metadata[4096];
@@ -27,21 +13,13 @@ static bool is_recording(const char *path)
 
 int cli_annotate(int argc, char **argv)
 {
-    static const struct option options[] = {
-        {"min-percent", required_argument, NULL, OPTION_MIN_PERCENT},
-        {"all", no_argument, NULL, OPTION_ALL},
-        SOURCE_MAP_OPTION,
-        {"help", no_argument, NULL, 'h'},
-        READING_OPTIONS,
-        {0},
-    };
     struct reading reading = {0};
     double min_percent = 1;
     bool shows_all = false;
     int status = 0;
-    for (int option; !status && (option = cli_getopt(argc, argv, ":h", options)) != -1;) {
+    for (int option; !status && (option = cli_getopt(argc, argv)) != -1;) {
         if (option == 'h')
-            return fputs(help, stdout) < 0;
+            return cli_help();
         if (option == OPTION_ALL)
             shows_all = true;
         else if (option == OPTION_MIN_PERCENT)

@@ -28,7 +28,7 @@ static struct given {
     bool may_repeat;
 } given[OPTIONS_MAX], *latest;
 static const struct given *repeated; /* the one that it has just refused */
-static bool has_letter;
+static const struct cli_subcommand *running;
 
 int cli_fail(int status, const char *format, ...)
 {
@@ -47,28 +47,44 @@ void cli_notice(void *context, const char *text)
     cli_fail(0, "%s", text);
 }
 
-/* Advice for a user who has typed an option of perf that we lack, or "". */
+/* Advice for a user who has typed an option of perf or of another subcommand, or "". */
 static const char *advice_for(const char *subcommand, const char *option)
 {
     static const struct {
         const char *subcommand, *option, *advice;
-    } perf_options[] = {
+    } mistakes[] = {
         {"record", "-g", " Stacks are always recorded."},
         {"record", "--call-graph", " Stacks are always recorded."},
         {"record", "-G", " For a cgroup, use --cgroup PATH."},
+        {"record", "--listen", " It is one of `ownperf serve`."},
+        {"record", "--token-file", " It is one of `ownperf serve`."},
+        {"record", "--no-auth", " It is one of `ownperf serve`."},
+        {"record", "--counters", " It is one of `ownperf serve`."},
         {"report", "-i", " Name the recording without it."},
         {"report", "--stdio", " The report is always text."},
     };
-    for (size_t i = 0; i < CLI_COUNT(perf_options); i++)
-        if (!strcasecmp(subcommand, perf_options[i].subcommand) &&
-            !strncmp(option, perf_options[i].option, strlen(perf_options[i].option)))
-            return perf_options[i].advice;
+    for (size_t i = 0; i < CLI_COUNT(mistakes); i++)
+        if (!strcasecmp(subcommand, mistakes[i].subcommand) &&
+            !strncmp(option, mistakes[i].option, strlen(mistakes[i].option)))
+            return mistakes[i].advice;
     return "";
 }
 
-int cli_getopt(int argc, char **argv, const char *letters, const struct option *options)
+int cli_run(const struct cli_subcommand *subcommand, int argc, char **argv)
 {
-    int found = getopt_long(argc, argv, letters, options, NULL);
+    running = subcommand;
+    return subcommand->run(argc, argv);
+}
+
+int cli_help(void)
+{
+    return fputs(running->help, stdout) < 0;
+}
+
+int cli_getopt(int argc, char **argv)
+{
+    const struct option *options = running->options;
+    int found = getopt_long(argc, argv, running->letters, options, NULL);
     size_t place = 0;
     while (options[place].name && options[place].val != found)
         place++;
@@ -81,7 +97,6 @@ int cli_getopt(int argc, char **argv, const char *letters, const struct option *
     bool is_same = latest->value && optarg && !strcmp(latest->value, optarg);
     if (latest->option && !latest->may_repeat && !is_same) {
         repeated = latest;
-        has_letter = found <= CHAR_MAX && strchr(letters, found);
         return '?';
     }
     latest->option = &options[place];
@@ -99,7 +114,7 @@ static int refuse_repetition(int status, const char *subcommand)
 {
     const struct option *option = repeated->option;
     char name[64];
-    if (has_letter)
+    if (option->val < OPTION_BEFORE_FIRST)
         snprintf(name, sizeof name, "-%c (--%s)", option->val, option->name);
     else
         snprintf(name, sizeof name, "--%s", option->name);

@@ -5,6 +5,8 @@
 #include <ownperf/ownperf.h>
 #include <stdbool.h>
 
+#include "flags.h" /* made from reference/commands.txt, which describes every flag */
+
 enum {
     EXIT_USAGE = 2,
     /* For subcommands that pass on a command's status, as env(1) does. */
@@ -16,21 +18,22 @@ enum {
 #define DEFAULT_DIRECTORY "ownperf.data"
 #define CLI_COUNT(array) (sizeof(array) / sizeof *(array))
 
-int cli_record(int argc, char **argv);
-int cli_top(int argc, char **argv);
-int cli_report(int argc, char **argv);
-int cli_annotate(int argc, char **argv);
-int cli_export(int argc, char **argv);
-int cli_import(int argc, char **argv);
-int cli_diff(int argc, char **argv);
-int cli_compare(int argc, char **argv);
-int cli_stat(int argc, char **argv);
-int cli_serve(int argc, char **argv);
-int cli_share(int argc, char **argv);
-int cli_list(int argc, char **argv);
-int cli_decode(int argc, char **argv);
-int cli_repair(int argc, char **argv);
-int cli_doctor(int argc, char **argv);
+struct cli_subcommand {
+    const char *name, *summary;
+    int (*run)(int argc, char **argv);
+    const char *letters; /* this and the next are for getopt_long() */
+    const struct option *options;
+    const char *help;
+};
+
+/* Ends with one that has no name. */
+extern const struct cli_subcommand cli_subcommands[];
+
+/* Run a subcommand. From then on cli_getopt() and cli_help() know its flags. */
+int cli_run(const struct cli_subcommand *subcommand, int argc, char **argv);
+
+/* Print the subcommand's help, and return the status to exit with. */
+int cli_help(void);
 
 /* Print "ownperf: ..." and a newline on standard error, and return `status`. */
 __attribute__((format(printf, 2, 3))) int cli_fail(int status, const char *format, ...);
@@ -46,13 +49,12 @@ int cli_remove_tree(const char *path);
 
 /* getopt_long() for every subcommand. It returns '?' too for an option that is given again with
  * another value, which would drop the first, unless cli_allow_repeats() was called for it. */
-int cli_getopt(int argc, char **argv, const char *letters, const struct option *options);
+int cli_getopt(int argc, char **argv);
 
 /* The option that cli_getopt() just returned adds to a list. cli_append() says this by itself. */
 void cli_allow_repeats(void);
 
-/* Explain the '?' or ':' that cli_getopt() just returned, and return `status`. The option
- * string must begin with ':' (after any '+'). */
+/* Explain the '?' or ':' that cli_getopt() just returned, and return `status`. */
 int cli_bad_option(int status, int returned, char **argv);
 
 enum {

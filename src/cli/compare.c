@@ -15,29 +15,7 @@
 #include "seconds.h"
 #include "supervise.h"
 
-static const char help[] =
-    "Usage: ownperf compare [OPTIONS] 'OLD COMMAND' 'NEW COMMAND'\n"
-    "Runs two shell commands in pairs, until it can tell whether the new one is slower, and "
-    "where.\n" COMPARING_STATUS_HELP
-    "      --threshold P     pass only if CPU time and elapsed time surely rose by less than P %\n"
-    "      --together        run each pair at once on one CPU: far less noise, but CPU time only\n"
-    "  -d, --time-limit TIME  stop after this long (default: 60 seconds, but at least 10 pairs)\n"
-    "  -r, --runs N          run exactly N pairs\n"
-    "      --warmup N        pairs that come first and do not count (default: 1)\n"
-    "      --prepare COMMAND  run this before each run, or with --together before each pair\n"
-    "  -F, --rate HZ         samples a second of CPU time (default: 999); 0 turns sampling off\n"
-    "      --heap            compare allocations and the heap's peak too\n"
-    "      --trace LIST      record these tracepoints too, and compare their "
-    "spans\n" COMPARING_OUTPUT_HELP
-    "      --arguments       put the commands in the files too; they may hold secrets\n";
-
 enum {
-    OPTION_WARMUP = OPTION_THRESHOLD + 1,
-    OPTION_PREPARE,
-    OPTION_TRACE,
-    OPTION_HEAP,
-    OPTION_ARGUMENTS,
-
     DEFAULT_SECONDS = 60,
     DEFAULT_LEAST_PAIRS = 10,
     RUNS_MAX = 1000000,
@@ -89,6 +67,9 @@ static bool take_option(struct job *job, int option, char **argv)
     case OPTION_HEAP:
         job->runner.recording.flags |= OWNPERF_RECORDING_HEAP;
         return true;
+    case OPTION_INTERNALS:
+        job->load_flags |= OWNPERF_LOAD_INTERNALS;
+        return true;
     case OPTION_ARGUMENTS:
         job->load_flags |= OWNPERF_LOAD_EXPORT_ARGUMENTS;
         return true;
@@ -102,23 +83,9 @@ static bool take_option(struct job *job, int option, char **argv)
 /* Returns -1 to go on, or else the exit status. */
 static int parse(struct job *job, int argc, char **argv)
 {
-    static const struct option options[] = {
-        COMPARING_OPTIONS,
-        {"together", no_argument, NULL, OPTION_FLAG + OWNPERF_DIFF_TOGETHER},
-        {"time-limit", required_argument, NULL, 'd'},
-        {"runs", required_argument, NULL, 'r'},
-        {"warmup", required_argument, NULL, OPTION_WARMUP},
-        {"prepare", required_argument, NULL, OPTION_PREPARE},
-        {"rate", required_argument, NULL, 'F'},
-        {"trace", required_argument, NULL, OPTION_TRACE},
-        {"heap", no_argument, NULL, OPTION_HEAP},
-        {"arguments", no_argument, NULL, OPTION_ARGUMENTS},
-        {"help", no_argument, NULL, 'h'},
-        {0},
-    };
-    for (int option; (option = cli_getopt(argc, argv, ":d:r:F:o:n:h", options)) != -1;) {
+    for (int option; (option = cli_getopt(argc, argv)) != -1;) {
         if (option == 'h')
-            return fputs(help, stdout) < 0;
+            return cli_help();
         if (!take_option(job, option, argv))
             return EXIT_USAGE;
     }

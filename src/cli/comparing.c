@@ -3,9 +3,28 @@
 #include <errno.h>
 #include <limits.h>
 
+/* The flag of the comparison that an option sets, or 0. */
+static uint64_t flag_of(int option)
+{
+    switch (option) {
+    case OPTION_JSON:
+        return OWNPERF_DIFF_JSON;
+    case OPTION_MARKDOWN:
+        return OWNPERF_DIFF_MARKDOWN;
+    case OPTION_TOTALS:
+        return OWNPERF_DIFF_TOTALS;
+    case OPTION_SHARES:
+        return OWNPERF_DIFF_SHARES;
+    case OPTION_TOGETHER:
+        return OWNPERF_DIFF_TOGETHER;
+    default:
+        return 0;
+    }
+}
+
 bool comparing_has_option(int option)
 {
-    return option == OPTION_THRESHOLD || option == 'o' || option == 'n' || option >= OPTION_FLAG;
+    return option == OPTION_THRESHOLD || option == 'o' || option == 'n' || flag_of(option);
 }
 
 bool comparing_take_option(struct comparing *c, int option)
@@ -29,7 +48,7 @@ bool comparing_take_option(struct comparing *c, int option)
         c->options.rows = rows;
         return true;
     default:
-        c->options.flags |= option - OPTION_FLAG;
+        c->options.flags |= flag_of(option);
         return true;
     }
 }

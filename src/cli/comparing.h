@@ -6,29 +6,7 @@
 enum {
     EXIT_TROUBLE = 2, /* as for diff(1) */
     OUTPUTS_MAX = 8,
-
-    OPTION_THRESHOLD = 0x2000,
-    OPTION_FLAG = 0x100000, /* plus one of the comparison's flags */
 };
-
-/* clang-format off */
-#define COMPARING_OPTIONS                                               \
-    {"threshold", required_argument, NULL, OPTION_THRESHOLD},           \
-    {"output", required_argument, NULL, 'o'},                           \
-    {"rows", required_argument, NULL, 'n'},                             \
-    {"json", no_argument, NULL, OPTION_FLAG + OWNPERF_DIFF_JSON},       \
-    {"markdown", no_argument, NULL, OPTION_FLAG + OWNPERF_DIFF_MARKDOWN}
-/* clang-format on */
-
-#define COMPARING_STATUS_HELP                                                                    \
-    "With --threshold, exits with 0 for a pass, 1 for a regression, 2 for a failure, and 3 if\n" \
-    "it cannot tell.\n\n"
-
-#define COMPARING_OUTPUT_HELP                                                               \
-    "  -o, --output FILE     also write .md, .json, or a flame graph as .html or .folded\n" \
-    "  -n, --rows N          the most rows in a table\n"                                    \
-    "      --json            write JSON\n"                                                  \
-    "      --markdown        write Markdown, as for a pull request\n"
 
 struct comparing {
     struct ownperf_diff_options options;

@@ -4,32 +4,6 @@
 
 #include "reading.h"
 
-static const char help[] =
-    "Usage: ownperf decode [DIR] [OPTIONS]\n"
-    "Shows what the kernel did inside each system call of a recording (default: " DEFAULT_DIRECTORY
-    ")\nmade with --kernel-trace=pt, as a timed tree of functions.\n\n"
-    "      --instructions    show every instruction instead\n"
-    "      --packets         count the trace's packets instead\n"
-    "      --syscalls LIST   only the calls with these names\n"
-    "      --syscall-min TIME  only calls that took this long, such as 1ms\n"
-    "      --all             also interrupts, faults and calls that were not recorded\n"
-    "      --json            write JSON\n"
-    "  -o, --output FILE     write there; a name in .json or .trace.json chooses that format\n"
-    "  -j, --jobs N          decode on this many cores (default: all)\n"
-    "      --thread LIST     only these threads: IDs or name patterns, with commas\n"
-    "      --process LIST    only these processes, likewise\n"
-    "      --from TIME       only calls from this time on, such as 1.5 or 200ms\n"
-    "      --to TIME         only calls before this time\n";
-
-enum {
-    OPTION_INSTRUCTIONS = 0x2000,
-    OPTION_PACKETS,
-    OPTION_CALLS,
-    OPTION_LEAST,
-    OPTION_ALL,
-    OPTION_JSON,
-};
-
 struct job {
     struct reading reading;
     struct ownperf_decode_options options;
@@ -55,10 +29,10 @@ static int take_option(struct job *job, int option, char **argv)
         return take_view(job, OWNPERF_DECODE_INSTRUCTIONS);
     case OPTION_PACKETS:
         return take_view(job, OWNPERF_DECODE_PACKETS);
-    case OPTION_CALLS:
+    case OPTION_SYSCALLS:
         good = cli_append(&job->options.calls, job->calls, optarg);
         break;
-    case OPTION_LEAST:
+    case OPTION_SYSCALL_MIN:
         good = cli_seconds("--syscall-min", optarg, &seconds);
         job->options.min_duration = (uint64_t)(seconds * 1e9 + 0.5);
         break;
@@ -120,28 +94,12 @@ static int decode(struct job *job, const struct ownperf_profile *profile)
 
 int cli_decode(int argc, char **argv)
 {
-    static const struct option options[] = {
-        {"instructions", no_argument, NULL, OPTION_INSTRUCTIONS},
-        {"packets", no_argument, NULL, OPTION_PACKETS},
-        {"syscalls", required_argument, NULL, OPTION_CALLS},
-        {"syscall-min", required_argument, NULL, OPTION_LEAST},
-        {"all", no_argument, NULL, OPTION_ALL},
-        {"json", no_argument, NULL, OPTION_JSON},
-        {"output", required_argument, NULL, 'o'},
-        {"jobs", required_argument, NULL, 'j'},
-        {"thread", required_argument, NULL, OPTION_THREAD},
-        {"process", required_argument, NULL, OPTION_PROCESS},
-        {"from", required_argument, NULL, OPTION_FROM},
-        {"to", required_argument, NULL, OPTION_TO},
-        {"help", no_argument, NULL, 'h'},
-        {0},
-    };
     struct job job = {.reading.options.flags = OWNPERF_LOAD_NO_DEBUG_INFO,
                       .options.size = sizeof job.options};
     int status = 0;
-    for (int option; !status && (option = cli_getopt(argc, argv, ":o:j:h", options)) != -1;) {
+    for (int option; !status && (option = cli_getopt(argc, argv)) != -1;) {
         if (option == 'h')
-            return fputs(help, stdout) < 0;
+            return cli_help();
         status = take_option(&job, option, argv);
     }
 

@@ -4,22 +4,8 @@
 #include "comparing.h"
 #include "reading.h"
 
-static const char help[] =
-    "Usage: ownperf diff OLD NEW [OPTIONS]\n"
-    "       ownperf diff OLD... --vs NEW... [OPTIONS]\n"
-    "Compares recordings' totals, functions and spans, and tells real changes from "
-    "noise.\n" COMPARING_STATUS_HELP "      --threshold P     pass only if no total or span rose "
-    "by P %, nor a function by P % of all\n"
-    "      --vs              stands between several old recordings and several new ones\n"
-    "      --noise P         for one pair: how far the machine may move a function (default: 30)\n"
-    "      --totals          compare times: both did the same work (default for whole commands)\n"
-    "      --shares          compare shares of the total (default "
-    "otherwise)\n" COMPARING_OUTPUT_HELP ARGUMENTS_HELP READING_HELP;
-
 enum {
     OPERAND = 1, /* from getopt_long(), which is asked to keep them in order */
-    OPTION_NOISE = OPTION_THRESHOLD + 1,
-    OPTION_VERSUS,
 };
 
 struct request {
@@ -37,7 +23,7 @@ static bool take_option(struct request *r, int option, char **argv)
     case OPERAND:
         r->recordings[r->count++] = optarg;
         return true;
-    case OPTION_VERSUS:
+    case OPTION_VS:
         if (r->has_versus)
             return cli_fail(false, "--vs is given twice, but there are only two sides.");
         r->old_count = r->count;
@@ -90,20 +76,9 @@ static bool add_recording(const struct request *r, size_t index)
 
 static int run(struct request *r, int argc, char **argv)
 {
-    static const struct option options[] = {
-        COMPARING_OPTIONS,
-        {"vs", no_argument, NULL, OPTION_VERSUS},
-        {"noise", required_argument, NULL, OPTION_NOISE},
-        {"totals", no_argument, NULL, OPTION_FLAG + OWNPERF_DIFF_TOTALS},
-        {"shares", no_argument, NULL, OPTION_FLAG + OWNPERF_DIFF_SHARES},
-        {"help", no_argument, NULL, 'h'},
-        ARGUMENTS_OPTION,
-        READING_OPTIONS,
-        {0},
-    };
-    for (int option; (option = cli_getopt(argc, argv, "-:o:n:h", options)) != -1;) {
+    for (int option; (option = cli_getopt(argc, argv)) != -1;) {
         if (option == 'h')
-            return fputs(help, stdout) < 0;
+            return cli_help();
         if (!take_option(r, option, argv))
             return EXIT_USAGE;
     }

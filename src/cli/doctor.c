@@ -3,12 +3,6 @@
 #include "cli.h"
 #include "self_test.h"
 
-static const char help[] =
-    "Usage: ownperf doctor [--test]\n"
-    "Shows what works on this machine for this user, and what would change it.\n"
-    "\n"
-    "      --test  check each way of measuring against a known answer\n";
-
 static int print_finding(void *context, const struct ownperf_finding *finding)
 {
     static const char *const verdicts[] = {[OWNPERF_VERDICT_WORKS] = "ok",
@@ -23,13 +17,11 @@ static int print_finding(void *context, const struct ownperf_finding *finding)
 
 int cli_doctor(int argc, char **argv)
 {
-    static const struct option options[] = {
-        {"test", no_argument, NULL, 't'}, {"help", no_argument, NULL, 'h'}, {0}};
     bool tests = false;
-    for (int option; (option = cli_getopt(argc, argv, ":h", options)) != -1;) {
+    for (int option; (option = cli_getopt(argc, argv)) != -1;) {
         if (option == 'h')
-            return fputs(help, stdout) < 0;
-        if (option != 't')
+            return cli_help();
+        if (option != OPTION_TEST)
             return cli_bad_option(EXIT_USAGE, option, argv);
         tests = true;
     }

@@ -6,29 +6,6 @@
 
 #include "reading.h"
 
-static const char help[] =
-    "Usage: ownperf export [DIR] -o FILE [OPTIONS]\n"
-    "       ownperf export [DIR] --format NAME [OPTIONS]\n"
-    "Writes a recording (default: " DEFAULT_DIRECTORY
-    ") in the format that FILE's name ends with.\n\n"
-    "  .html             a timeline, the slowest spans and a flame graph, in one offline file\n"
-    "  .svg              a flame graph as a picture\n"
-    "  .pprof, .pb.gz    for `go tool pprof` and its kin\n"
-    "  .cpuprofile       for Chrome's DevTools and VS Code\n"
-    "  .speedscope.json  for speedscope, with a profile for each thread\n"
-    "  .folded           a line for each stack: root;...;leaf COUNT\n"
-    "  .trace.json       a timeline of spans, counters and samples, for Perfetto\n\n"
-    "  -o, --output FILE     the file to write; - is standard output\n"
-    "      --format NAME     write to standard output, in one of those, such as folded\n"
-    "      --source          put the hot functions' source text in an .html file too\n"
-    /* Those that it shares with other subcommands: */
-    SOURCE_MAP_HELP ARGUMENTS_HELP READING_HELP;
-
-enum {
-    OPTION_FORMAT = 0x2000,
-    OPTION_SOURCE,
-};
-
 static void say_written(const char *path)
 {
     struct stat st;
@@ -70,22 +47,12 @@ static int write_out(const struct ownperf_profile *profile, const char *path, co
 
 int cli_export(int argc, char **argv)
 {
-    static const struct option options[] = {
-        {"output", required_argument, NULL, 'o'},
-        {"format", required_argument, NULL, OPTION_FORMAT},
-        ARGUMENTS_OPTION,
-        {"source", no_argument, NULL, OPTION_SOURCE},
-        SOURCE_MAP_OPTION,
-        {"help", no_argument, NULL, 'h'},
-        READING_OPTIONS,
-        {0},
-    };
     struct reading reading = {0};
     const char *path = NULL, *format = NULL;
     int status = 0;
-    for (int option; !status && (option = cli_getopt(argc, argv, ":o:h", options)) != -1;) {
+    for (int option; !status && (option = cli_getopt(argc, argv)) != -1;) {
         if (option == 'h')
-            return fputs(help, stdout) < 0;
+            return cli_help();
         if (option == 'o')
             path = cli_output_name(optarg);
         else if (option == OPTION_FORMAT)

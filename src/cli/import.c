@@ -4,12 +4,6 @@
 
 #define DEFAULT_FILE "perf.data"
 
-static const char help[] =
-    "Usage: ownperf import [FILE] [-o DIR]\n"
-    "Makes a recording out of a file from `perf record` (default: " DEFAULT_FILE ").\n"
-    "Each event in it becomes a measure.\n\n"
-    "  -o, --output DIR  where to write the recording (default: " DEFAULT_DIRECTORY ")\n";
-
 static void print_import_summary(const char *directory)
 {
     struct ownperf_load_options load = {sizeof load, .flags = OWNPERF_LOAD_FOR_SUMMARY};
@@ -29,15 +23,10 @@ static void print_import_summary(const char *directory)
 
 int cli_import(int argc, char **argv)
 {
-    static const struct option options[] = {
-        {"output", required_argument, NULL, 'o'},
-        {"help", no_argument, NULL, 'h'},
-        {0},
-    };
     const char *directory = DEFAULT_DIRECTORY;
-    for (int option; (option = cli_getopt(argc, argv, ":o:h", options)) != -1;) {
+    for (int option; (option = cli_getopt(argc, argv)) != -1;) {
         if (option == 'h')
-            return fputs(help, stdout) < 0;
+            return cli_help();
         if (option != 'o')
             return cli_bad_option(EXIT_USAGE, option, argv);
         directory = optarg;

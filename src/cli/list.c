@@ -11,12 +11,6 @@ enum {
     NAMES_SHOWN = 24
 };
 
-static const char usage[] =
-    "Usage: ownperf list [--all] [--json] [PATTERN]\n\n"
-    "  PATTERN   part of an event's name or kind, such as \"cache\" or \"l2*miss\"\n"
-    "  --all     name every event that is not usable, however many there are\n"
-    "  --json    print an array of all the events\n";
-
 /* A vendor's description may not be UTF-8, and is then left out. */
 static json_t *description_json(const char *text)
 {
@@ -113,15 +107,13 @@ static int list(const char *pattern, bool json, bool all)
 
 int cli_list(int argc, char **argv)
 {
-    static const struct option options[] = {
-        {"all", 0, 0, 'a'}, {"json", 0, 0, 'j'}, {"help", 0, 0, 'h'}, {0}};
     bool all = false, json = false;
-    for (int option; (option = cli_getopt(argc, argv, ":h", options)) != -1;) {
+    for (int option; (option = cli_getopt(argc, argv)) != -1;) {
         if (option == 'h')
-            return fputs(usage, stdout) < 0;
-        if (option == 'a')
+            return cli_help();
+        if (option == OPTION_ALL)
             all = true;
-        else if (option == 'j')
+        else if (option == OPTION_JSON)
             json = true;
         else
             return cli_bad_option(EXIT_USAGE, option, argv);

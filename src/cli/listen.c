@@ -21,7 +21,9 @@ bool listener_take_option(struct listener *l, int option)
         l->token_file = optarg;
     else if (option == OPTION_NO_AUTH)
         l->no_auth = true;
-    return option >= OPTION_LISTEN && option <= OPTION_NO_AUTH;
+    else
+        return false;
+    return true;
 }
 
 /* Copy `text` without the spaces around it. False if it does not fit. */

@@ -4,28 +4,7 @@
 #include <getopt.h>
 #include <stdbool.h>
 
-enum {
-    OPTION_LISTEN = 0x4000,
-    OPTION_TOKEN_FILE,
-    OPTION_NO_AUTH,
-};
-
 #define TOKEN_VARIABLE "OWNPERF_TOKEN"
-
-/* clang-format off */
-#define LISTEN_OPTIONS                                          \
-    {"listen", required_argument, NULL, OPTION_LISTEN},         \
-    {"token-file", required_argument, NULL, OPTION_TOKEN_FILE}, \
-    {"no-auth", no_argument, NULL, OPTION_NO_AUTH}
-/* clang-format on */
-
-#define LISTEN_HELP                                                                           \
-    "      --listen ADDRESS   PORT on loopback, HOST:PORT, [IPV6]:PORT, or :PORT for every\n" \
-    "                         address; port 0 takes a free one\n"                             \
-    "      --token-file FILE  answer only requests with this bearer token (default:\n"        \
-    "                         $" TOKEN_VARIABLE "); without one, loopback only, for\n"        \
-    "                         this user and root\n"                                           \
-    "      --no-auth          answer anyone who can reach the address\n"
 
 enum {
     TOKEN_MAX = 1024,
@@ -44,7 +23,7 @@ struct listener {
     bool chose_port; /* port 0 was given, so only `url` tells it */
 };
 
-/* Whether this is one of LISTEN_OPTIONS, which is then taken. */
+/* Whether this is --listen, --token-file or --no-auth, which is then taken. */
 bool listener_take_option(struct listener *listener, int option);
 
 /* Check the options and bind. It takes the token out of the environment. Without an address it only

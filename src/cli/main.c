@@ -1,33 +1,10 @@
-/* The table of subcommands, and the helpers for processes and files that several share. */
+/* Choosing the subcommand, and the helpers for processes and files that several share. */
 #include <errno.h>
 #include <ftw.h>
 #include <stdio.h>
 #include <string.h>
 
 #include "cli.h"
-
-static const struct subcommand {
-    const char *name;
-    int (*run)(int argc, char **argv);
-    const char *summary;
-} subcommands[] = {
-    {"record", cli_record, "profile a command or a running process"},
-    {"top", cli_top, "show where the time goes, as it happens"},
-    {"report", cli_report, "show where the time went"},
-    {"annotate", cli_annotate, "show a function's source and instructions, with their shares"},
-    {"export", cli_export, "write an HTML report, pprof or another format"},
-    {"import", cli_import, "make a recording out of a perf.data file"},
-    {"diff", cli_diff, "compare two recordings, and tell real changes from noise"},
-    {"compare", cli_compare, "run two commands until it is clear which is slower, and where"},
-    {"decode", cli_decode, "show what the kernel did in each system call, from Intel PT"},
-    {"repair", cli_repair, "trim a recording that was cut off"},
-    {"doctor", cli_doctor, "show what works here, and what would change it"},
-    {"stat", cli_stat, "count events for a command or a process"},
-    {"list", cli_list, "show the events, and which are usable here"},
-    {"serve", cli_serve, "measure a service, and serve its metrics and profiles over HTTP"},
-    {"share", cli_share, "own the counters, for every reader on this host"},
-    {0},
-};
 
 int cli_exec_status(int code)
 {
@@ -48,7 +25,7 @@ int cli_remove_tree(const char *path)
 static void usage(FILE *out)
 {
     fputs("Usage: ownperf SUBCOMMAND [OPTIONS]\n\n", out);
-    for (const struct subcommand *s = subcommands; s->name; s++)
+    for (const struct cli_subcommand *s = cli_subcommands; s->name; s++)
         fprintf(out, "  %-8s %s\n", s->name, s->summary);
     fputs("\n`ownperf SUBCOMMAND --help` lists the options.\n", out);
 }
@@ -66,9 +43,9 @@ static int run(int argc, char **argv)
         printf("ownperf %s\n", ownperf_version());
         return 0;
     }
-    for (const struct subcommand *s = subcommands; s->name; s++)
+    for (const struct cli_subcommand *s = cli_subcommands; s->name; s++)
         if (!strcasecmp(name, s->name))
-            return s->run(argc, argv);
+            return cli_run(s, argc, argv);
     if (strchr(name, '/'))
         return cli_fail(EXIT_USAGE,
                         "\"%s\" is not a subcommand. To profile it: ownperf record -- %s", name,

@@ -13,4 +13,6 @@ microhttpd = dependency('libmicrohttpd', version: '>= 0.9.74', required: get_opt
 cli_sources += files(microhttpd.found() ? 'http.c' : 'http_built_out.c')
 cli_deps += [microhttpd.partial_dependency(compile_args: true), cc.find_library('dl')]
 
+subdir('reference')
 subdir('top')
+cli_include = include_directories('.')

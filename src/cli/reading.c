@@ -43,6 +43,9 @@ int reading_option(struct reading *r, int option, char **argv)
         return take_pattern(&o->focus, r->focus) ? 0 : EXIT_USAGE;
     case OPTION_HIDE:
         return take_pattern(&o->hide, r->hide) ? 0 : EXIT_USAGE;
+    case OPTION_INTERNALS:
+        o->flags |= OWNPERF_LOAD_INTERNALS;
+        return 0;
     case OPTION_FROM:
         return take_time("--from", &o->from, 0) ? 0 : EXIT_USAGE;
     case OPTION_TO:

@@ -12,53 +12,6 @@
 #include "supervise.h"
 #include "target.h"
 
-static const char help[] =
-    "Usage: ownperf record [OPTIONS] -- COMMAND [ARGUMENTS]\n"
-    "       ownperf record [OPTIONS] (-p PID | --cgroup PATH | -a)\n"
-    "Samples a program with all its threads and children, and exits with the command's status.\n\n"
-    "  -o, --output DIR       the recording (default: " DEFAULT_DIRECTORY
-    "); a previous one becomes DIR.old\n"
-    "  -F, --rate HZ          samples a second of CPU time (default: 999); 0 turns sampling off\n"
-    "  -e, --event EVENT      sample on this event instead, such as cycles or page-faults\n"
-    "  -d, --duration TIME    end the recording after this long; the program runs on\n" TARGET_HELP
-    "      --wall             also sample where threads wait, without waking them\n"
-    "      --locks            also record waits for locks, and who held them\n"
-    "      --heap             also sample allocations, for the heap's peak and its leaks\n"
-    "      --heap-interval SIZE  the same, once in so many bytes; 1 records every allocation\n"
-    "      --engine NAME      auto (default), perf, timer or paced\n"
-    "      --stack-size SIZE  how much of the stack a sample copies, up to 64K\n"
-    "      --threads LIST     sample only the threads with these names\n"
-    "      --cpus LIST        sample only on these CPUs, such as 0-3,8\n"
-    "      --max-size SIZE    record in pieces, and remove the oldest to stay within this\n"
-    "      --rotate TIME      begin a new piece at least this often\n"
-    "  -q, --quiet            print nothing but errors\n\n"
-    "      --trace LIST       record these tracepoints too; with -F 0, them alone\n"
-    "      --trace-buffer SIZE  each thread's buffer (default: 4M)\n"
-    "      --trace-memory SIZE  the most that all buffers may take (default: 256M)\n"
-    "      --flight-recorder  keep the newest events, and write them at the end, when the program\n"
-    "                         asks, and when ownperf gets SIGUSR1\n"
-    "      --system-clock     time events by clock_gettime, not by the cycle "
-    "counter\n\n" SYSCALL_HELP
-    "A LIST of names has commas between globs and /regular expressions/; !PATTERN leaves out.\n";
-
-enum {
-    OPTION_ENGINE = 0x3000,
-    OPTION_WALL,
-    OPTION_LOCKS,
-    OPTION_HEAP,
-    OPTION_HEAP_INTERVAL,
-    OPTION_STACK_SIZE,
-    OPTION_THREADS,
-    OPTION_CPUS,
-    OPTION_MAX_SIZE,
-    OPTION_ROTATE,
-    OPTION_TRACE,
-    OPTION_TRACE_BUFFER,
-    OPTION_TRACE_MEMORY,
-    OPTION_FLIGHT_RECORDER,
-    OPTION_SYSTEM_CLOCK,
-};
-
 enum {
     PIECE_DURATION_MIN = 100000000
 };
@@ -293,42 +246,14 @@ static int record_running(const struct job *job)
 
 static int run(struct service *service, int argc, char **argv)
 {
-    static const struct option options[] = {
-        {"output", required_argument, NULL, 'o'},
-        {"rate", required_argument, NULL, 'F'},
-        {"event", required_argument, NULL, 'e'},
-        {"duration", required_argument, NULL, 'd'},
-        TARGET_OPTIONS,
-        {"engine", required_argument, NULL, OPTION_ENGINE},
-        {"locks", no_argument, NULL, OPTION_LOCKS},
-        {"wall", no_argument, NULL, OPTION_WALL},
-        {"heap", no_argument, NULL, OPTION_HEAP},
-        {"heap-interval", required_argument, NULL, OPTION_HEAP_INTERVAL},
-        {"stack-size", required_argument, NULL, OPTION_STACK_SIZE},
-        {"threads", required_argument, NULL, OPTION_THREADS},
-        {"cpus", required_argument, NULL, OPTION_CPUS},
-        {"trace", required_argument, NULL, OPTION_TRACE},
-        {"trace-buffer", required_argument, NULL, OPTION_TRACE_BUFFER},
-        {"trace-memory", required_argument, NULL, OPTION_TRACE_MEMORY},
-        {"flight-recorder", no_argument, NULL, OPTION_FLIGHT_RECORDER},
-        {"system-clock", no_argument, NULL, OPTION_SYSTEM_CLOCK},
-        SYSCALL_OPTIONS,
-        {"max-size", required_argument, NULL, OPTION_MAX_SIZE},
-        {"rotate", required_argument, NULL, OPTION_ROTATE},
-        SERVE_OPTIONS,
-        {"quiet", no_argument, NULL, 'q'},
-        {"help", no_argument, NULL, 'h'},
-        {0},
-    };
     struct job job = {{sizeof job.options, OWNPERF_RECORDING_NO_WRITER, .notice = cli_notice},
                       service,
                       .directory = service ? NULL : DEFAULT_DIRECTORY};
-    for (int option;
-         (option = cli_getopt(argc, argv, "+:o:F:e:d:qh" TARGET_LETTERS, options)) != -1;) {
+    for (int option; (option = cli_getopt(argc, argv)) != -1;) {
         if (option == 'h')
-            return fputs(service ? serve_help : help, stdout) < 0;
-        if (serve_has_option(option) ? !serve_take_option(service, option, &job.options)
-                                     : !take_option(&job, option, argv))
+            return cli_help();
+        if (service && serve_has_option(option) ? !serve_take_option(service, option, &job.options)
+                                                : !take_option(&job, option, argv))
             return EXIT_OWN_FAILURE;
     }
     bool is_running = cli_target_is_given(&job.running);

@@ -53,7 +53,7 @@ static bool take_min_duration(struct ownperf_recording_options *o)
 static bool take_buffer_option(struct ownperf_recording_options *o, int option, char **argv)
 {
     long value = 0;
-    if (option == OPTION_KERNEL_TRACE_SHIFT) {
+    if (option == OPTION_KERNEL_TRACE_BUFFER_SIZE_SHIFT) {
         bool good =
             cli_integer("--kernel-trace-buffer-size-shift", optarg, OWNPERF_KERNEL_TRACE_SHIFT_MIN,
                         OWNPERF_KERNEL_TRACE_SHIFT_MAX, &value);

@@ -3,18 +3,11 @@
 
 #include "reading.h"
 
-static const char help[] =
-    "Usage: ownperf repair [DIR]\n"
-    "Trims a cut or damaged recording (default: " DEFAULT_DIRECTORY
-    ") to its last good packet, so\n"
-    "that any CTF reader opens it. What is trimmed is kept in DIR/trimmed.\n";
-
 int cli_repair(int argc, char **argv)
 {
-    static const struct option options[] = {{"help", no_argument, NULL, 'h'}, {0}};
-    int option = cli_getopt(argc, argv, ":h", options);
+    int option = cli_getopt(argc, argv);
     if (option != -1)
-        return option == 'h' ? fputs(help, stdout) < 0 : cli_bad_option(EXIT_USAGE, option, argv);
+        return option == 'h' ? cli_help() : cli_bad_option(EXIT_USAGE, option, argv);
     const char *directory = reading_directory(argc, argv);
     if (!directory)
         return EXIT_USAGE;

@@ -4,32 +4,25 @@
 
 #include "reading.h"
 
-static const char help[] =
-    "Usage: ownperf report [DIR] [OPTIONS]\n"
-    "Shows where the time went in a recording (default: " DEFAULT_DIRECTORY ").\n\n"
-    "      --spans           spans' times and counters, and tracepoints' counts\n"
-    "      --syscalls        a table by system call, and the slowest calls\n"
-    "      --functions       self and total time by function\n"
-    "      --by WHAT         a table by function (the same), line, file, module or program\n"
-    "      --tree            the call tree\n"
-    "      --processes       the process tree, with command lines and times\n"
-    "      --threads         the threads\n"
-    "      --labels          time by label\n"
-    "      --slow[=NAME]     why the slowest spans were slow, beside typical ones;\n"
-    "                        NAME may also choose by field, as in id=7\n"
-    "      --tracepoints     every tracepoint in the program, on or off\n"
-    "  -f, --function NAME   one function's tree of callers, its callees and hot lines\n"
-    "      --all             all down to --labels, with standard libraries and full accounting\n"
-    "  Without any of these: one screen, which leads with the program's own code.\n\n"
-    "  -n, --rows N          rows in a table (default: 20, or 8 on the one screen)\n"
-    "      --min-percent P   leave smaller branches out of trees (default: 1)\n"
-    "      --json            write JSON\n" READING_HELP;
-
-enum {
-    OPTION_FLAG = 0x100000, /* plus the report's flag */
-    OPTION_MIN_PERCENT = 0x2000,
-    OPTION_BY,
-};
+/* The flag of the report that an option sets, or 0. */
+static uint64_t flag_of(int option)
+{
+    static const struct {
+        int option;
+        uint64_t flag;
+    } flags[] = {
+        {OPTION_FUNCTIONS, OWNPERF_REPORT_FUNCTIONS}, {OPTION_TREE, OWNPERF_REPORT_TREE},
+        {OPTION_PROCESSES, OWNPERF_REPORT_PROCESSES}, {OPTION_THREADS, OWNPERF_REPORT_THREADS},
+        {OPTION_LABELS, OWNPERF_REPORT_LABELS},       {OPTION_SPANS, OWNPERF_REPORT_TRACES},
+        {OPTION_SLOW, OWNPERF_REPORT_SLOW},           {OPTION_TRACEPOINTS, OWNPERF_REPORT_SITES},
+        {OPTION_SYSCALLS, OWNPERF_REPORT_SYSCALLS},   {OPTION_ALL, OWNPERF_REPORT_ALL},
+        {OPTION_JSON, OWNPERF_REPORT_JSON},
+    };
+    for (size_t i = 0; i < CLI_COUNT(flags); i++)
+        if (flags[i].option == option)
+            return flags[i].flag;
+    return 0;
+}
 
 static bool take_percent(double *percent)
 {
@@ -68,10 +61,10 @@ static int take_option(struct ownperf_report_options *report, struct reading *re
                        char **argv)
 {
     long rows;
-    if (option == OPTION_FLAG + OWNPERF_REPORT_SLOW)
+    if (option == OPTION_SLOW)
         report->span = optarg ?: spaced_span_name(argv);
-    if (option > OPTION_FLAG)
-        report->flags |= option - OPTION_FLAG;
+    if (flag_of(option))
+        report->flags |= flag_of(option);
     else if (option == 'f')
         report->function = optarg;
     else if (option == OPTION_BY)
@@ -89,32 +82,12 @@ static int take_option(struct ownperf_report_options *report, struct reading *re
 
 int cli_report(int argc, char **argv)
 {
-    static const struct option options[] = {
-        {"functions", no_argument, NULL, OPTION_FLAG + OWNPERF_REPORT_FUNCTIONS},
-        {"by", required_argument, NULL, OPTION_BY},
-        {"tree", no_argument, NULL, OPTION_FLAG + OWNPERF_REPORT_TREE},
-        {"processes", no_argument, NULL, OPTION_FLAG + OWNPERF_REPORT_PROCESSES},
-        {"threads", no_argument, NULL, OPTION_FLAG + OWNPERF_REPORT_THREADS},
-        {"labels", no_argument, NULL, OPTION_FLAG + OWNPERF_REPORT_LABELS},
-        {"spans", no_argument, NULL, OPTION_FLAG + OWNPERF_REPORT_TRACES},
-        {"slow", optional_argument, NULL, OPTION_FLAG + OWNPERF_REPORT_SLOW},
-        {"tracepoints", no_argument, NULL, OPTION_FLAG + OWNPERF_REPORT_SITES},
-        {"syscalls", no_argument, NULL, OPTION_FLAG + OWNPERF_REPORT_SYSCALLS},
-        {"all", no_argument, NULL, OPTION_FLAG + OWNPERF_REPORT_ALL},
-        {"json", no_argument, NULL, OPTION_FLAG + OWNPERF_REPORT_JSON},
-        {"function", required_argument, NULL, 'f'},
-        {"rows", required_argument, NULL, 'n'},
-        {"min-percent", required_argument, NULL, OPTION_MIN_PERCENT},
-        {"help", no_argument, NULL, 'h'},
-        READING_OPTIONS,
-        {0},
-    };
     struct ownperf_report_options report = {.size = sizeof report};
     struct reading reading = {0};
     int status = 0;
-    for (int option; !status && (option = cli_getopt(argc, argv, ":f:n:h", options)) != -1;) {
+    for (int option; !status && (option = cli_getopt(argc, argv)) != -1;) {
         if (option == 'h')
-            return fputs(help, stdout) < 0;
+            return cli_help();
         status = take_option(&report, &reading, option, argv);
     }
 

@@ -17,31 +17,15 @@ enum {
     PROFILES_MAX = 8,
 };
 
-const char serve_help[] =
-    "Usage: ownperf serve --listen ADDRESS [OPTIONS] -- COMMAND [ARGUMENTS]\n"
-    "       ownperf serve --listen ADDRESS [OPTIONS] (-p PID | --cgroup PATH | -a)\n"
-    "Measures a program for as long as it runs, serves /metrics and /debug/pprof/profile, and\n"
-    "exits with the command's status.\n\n" LISTEN_HELP TARGET_HELP
-    "  -F, --rate HZ          samples a second of CPU time (default: 99)\n"
-    "      --counters EVENTS  what /metrics counts (default: task-clock, context-switches,\n"
-    "                         page-faults)\n"
-    "      --trace LIST       the spans and tracepoints in /metrics (default: all; '!*': none)\n"
-    "  -o, --output DIR       keep a recording too, in pieces\n"
-    "      --max-size SIZE    the most that the pieces may take (default: 256M)\n"
-    "      --rotate TIME      begin a new piece at least this often\n\n"
-    "The other options of `ownperf record` work here too.\n";
-
 bool serve_has_option(int option)
 {
-    return option == OPTION_COUNTERS || (option >= OPTION_LISTEN && option <= OPTION_NO_AUTH);
+    return option == OPTION_COUNTERS || option == OPTION_LISTEN || option == OPTION_TOKEN_FILE ||
+           option == OPTION_NO_AUTH;
 }
 
 bool serve_take_option(struct service *service, int option,
                        struct ownperf_recording_options *options)
 {
-    if (!service)
-        return cli_fail(false, "--listen, --token-file, --no-auth and --counters are options of "
-                               "`ownperf serve`.");
     return listener_take_option(&service->listener, option) ||
            cli_append(&options->counters, service->counters, optarg);
 }

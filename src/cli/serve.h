@@ -4,16 +4,6 @@
 #include "cli.h"
 #include "listen.h"
 
-enum {
-    OPTION_COUNTERS = 0x4100,
-};
-
-#define SERVE_OPTIONS                                        \
-    LISTEN_OPTIONS,                                          \
-    {                                                        \
-        "counters", required_argument, NULL, OPTION_COUNTERS \
-    }
-
 /* A zeroed one is ready. */
 struct service {
     struct listener listener;
@@ -24,11 +14,9 @@ struct service {
     _Atomic int profiles; /* being taken */
 };
 
-extern const char serve_help[];
-
 bool serve_has_option(int option);
 
-/* Returns false after a message, as do the others. `service` is NULL under `record`. */
+/* Returns false after a message, as do the others. */
 bool serve_take_option(struct service *service, int option,
                        struct ownperf_recording_options *options);
 

@@ -1,4 +1,4 @@
-/* ownperf share: run_leader the host's shared counters until told to stop. */
+/* ownperf share: lead the host's shared counters until told to stop. */
 #include <getopt.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -7,17 +7,6 @@
 #include "cli.h"
 #include "http.h"
 #include "supervise.h"
-
-static const char usage[] =
-    "Usage: ownperf share -e EVENTS [OPTIONS]\n\n"
-    "  -e, --event EVENTS        what to count, joined by commas (see `ownperf list`)\n"
-    "      --socket PATH         where readers attach (default: $OWNPERF_SOCKET, or\n"
-    "                            " OWNPERF_SOCKET ")\n"
-    "      --group GROUP         who may, besides root (default: ownperf, if there is one)\n"
-    "      --mode MODE           the socket's mode, in octal (default: 660)\n"
-    "  -G, --cgroup PATH         keep totals for it and its descendants; may be repeated\n"
-    "      --threads-per-user N  how many one user may attach (default: 2048)\n\n"
-    "To serve the totals of the host and the cgroups at /metrics, for Prometheus:\n" LISTEN_HELP;
 
 struct job {
     char *events;
@@ -44,16 +33,16 @@ static bool take_option(struct job *job, int option, char **argv)
     case 'e':
         cli_allow_repeats();
         return cli_add_events(&job->events, optarg);
-    case 's':
+    case OPTION_SOCKET:
         return (job->socket = optarg);
-    case 'g':
+    case OPTION_GROUP:
         return (job->options.group = optarg);
-    case 'm':
+    case OPTION_MODE:
         return parse_mode(optarg, &job->options.mode);
     case 'G':
         cli_allow_repeats();
         return (job->cgroups[job->cgroup_count++] = optarg);
-    case 't':
+    case OPTION_THREADS_PER_USER:
         return cli_integer("--threads-per-user", optarg, 1, OWNPERF_SHARED_THREADS_MAX, &threads) &&
                (job->options.threads_per_user = threads);
     default:
@@ -64,13 +53,9 @@ static bool take_option(struct job *job, int option, char **argv)
 /* Returns -1 to go on, or else the exit status. */
 static int parse(struct job *job, int argc, char **argv)
 {
-    static const struct option options[] = {
-        {"event", 1, 0, 'e'}, {"socket", 1, 0, 's'}, {"group", 1, 0, 'g'},
-        {"mode", 1, 0, 'm'},  {"cgroup", 1, 0, 'G'}, {"threads-per-user", 1, 0, 't'},
-        LISTEN_OPTIONS,       {"help", 0, 0, 'h'},   {0}};
-    for (int option; (option = cli_getopt(argc, argv, ":e:G:h", options)) != -1;) {
+    for (int option; (option = cli_getopt(argc, argv)) != -1;) {
         if (option == 'h')
-            return fputs(usage, stdout) < 0;
+            return cli_help();
         if (!take_option(job, option, argv))
             return EXIT_USAGE;
     }

@@ -26,18 +26,6 @@
 #define POLL_SECONDS 0.02
 #define POLL_SHARE 0.01
 
-static const char usage[] =
-    "Usage: ownperf stat [OPTIONS] (-- COMMAND... | -p PID | --cgroup PATH | -a | --shared)\n\n"
-    "  -e, --event EVENTS     what to count, joined by commas (see `ownperf list`)\n" TARGET_HELP
-    "      --shared           show a leader's totals for the host and its cgroups\n"
-    "      --socket PATH      where that leader is (default: $OWNPERF_SOCKET, or " OWNPERF_SOCKET
-    ")\n"
-    "  -d, --duration TIME    without a command, stop after this many seconds\n"
-    "  -I, --interval MS      report every MS milliseconds, 10 or more\n"
-    "  -r, --repeat N         run the command N times, and give each count's mean and spread\n"
-    "      --json             print each report as a line of JSON\n"
-    "  -o, --output FILE      default: standard error for a command, else standard output\n";
-
 /* What we change in our own process, and the command must get as we were given it. */
 struct inherited_state {
     sigset_t mask;
@@ -82,11 +70,11 @@ static bool take_option(struct job *job, int option, char **argv)
         return job->report.intervals = parse_interval(optarg, &job->interval);
     case 'r':
         return cli_integer("-r", optarg, 1, INT_MAX, &job->repeat);
-    case 'j':
+    case OPTION_JSON:
         return job->report.json = true;
-    case 's':
+    case OPTION_SHARED:
         return job->shared = true;
-    case 'S':
+    case OPTION_SOCKET:
         return (job->socket = optarg);
     case 'o':
         return (job->output = optarg);
@@ -98,21 +86,9 @@ static bool take_option(struct job *job, int option, char **argv)
 /* Returns -1 to go on, or else the exit status. */
 static int parse(struct job *job, int argc, char **argv)
 {
-    static const struct option options[] = {{"event", 1, 0, 'e'},
-                                            TARGET_OPTIONS,
-                                            {"duration", 1, 0, 'd'},
-                                            {"interval", 1, 0, 'I'},
-                                            {"json", 0, 0, 'j'},
-                                            {"output", 1, 0, 'o'},
-                                            {"shared", 0, 0, 's'},
-                                            {"socket", 1, 0, 'S'},
-                                            {"repeat", 1, 0, 'r'},
-                                            {"help", 0, 0, 'h'},
-                                            {0}};
-    for (int option;
-         (option = cli_getopt(argc, argv, "+:e:d:I:r:o:h" TARGET_LETTERS, options)) != -1;) {
+    for (int option; (option = cli_getopt(argc, argv)) != -1;) {
         if (option == 'h')
-            return fputs(usage, stdout) < 0;
+            return cli_help();
         if (!take_option(job, option, argv))
             return EXIT_OWN_FAILURE;
     }

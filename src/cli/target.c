@@ -4,8 +4,8 @@
 
 bool cli_target_has_option(int option)
 {
-    return option == 'p' || option == 'a' || option == OPTION_TARGET_CGROUP ||
-           option == OPTION_TARGET_NO_CHILDREN;
+    return option == 'p' || option == 'a' || option == OPTION_CGROUP ||
+           option == OPTION_NO_CHILDREN;
 }
 
 bool cli_target_take_option(struct cli_target *given, int option)
@@ -14,7 +14,7 @@ bool cli_target_take_option(struct cli_target *given, int option)
     target->size = sizeof *target;
     if (option == 'p')
         return cli_append(&target->processes, given->processes, optarg);
-    if (option == OPTION_TARGET_CGROUP)
+    if (option == OPTION_CGROUP)
         target->cgroup = optarg;
     else
         target->flags |= option == 'a' ? OWNPERF_TARGET_MACHINE : OWNPERF_TARGET_NO_CHILDREN;

@@ -4,27 +4,8 @@
 #include "cli.h"
 
 enum {
-    OPTION_TARGET_CGROUP = 0x4200,
-    OPTION_TARGET_NO_CHILDREN,
     CLI_TARGET_NAME_MAX = 160,
 };
-
-#define TARGET_LETTERS "p:a"
-
-/* clang-format off */
-#define TARGET_OPTIONS                                         \
-    {"pid", required_argument, NULL, 'p'},                     \
-    {"cgroup", required_argument, NULL, OPTION_TARGET_CGROUP}, \
-    {"all", no_argument, NULL, 'a'},                           \
-    {"no-children", no_argument, NULL, OPTION_TARGET_NO_CHILDREN}
-/* clang-format on */
-
-#define TARGET_HELP                                                                          \
-    "  -p, --pid PID          running processes and their descendants: IDs or names, with\n" \
-    "                         commas between\n"                                              \
-    "      --no-children      with -p, leave out the descendants\n"                          \
-    "      --cgroup PATH      a cgroup, such as a service's or a container's (needs root)\n" \
-    "  -a, --all              the whole machine (needs root)\n"
 
 /* A zeroed one names nothing. */
 struct cli_target {

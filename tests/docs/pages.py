@@ -3,10 +3,11 @@ import re
 import shlex
 from dataclasses import dataclass
 
-from support import ROOT
+from support import BUILD, ROOT
 
 MARKDOWN = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
-MAN_PAGES = sorted(ROOT.glob("man/*.[13]"))
+GENERATED = BUILD / "src/cli/reference"
+MAN_PAGES = [*sorted(GENERATED.glob("man1/*.1")), ROOT / "man/ownperf.3"]
 # The benchmarks' commands are those of bench/, and of other tools.
 MANUAL = [page for page in MARKDOWN if "benchmarks" not in str(page.relative_to(ROOT))] + MAN_PAGES
 

@@ -6,22 +6,22 @@ import shlex
 import subprocess
 from pathlib import Path
 
-from support import ROOT, run
+from pages import GENERATED
+from support import run
 
-FOLDER = ROOT / "completion"
 PROMPT = b"<ready>"
 
 # Each binds Ctrl-T to put every completion on the line, and Ctrl-B to save the line.
 BASH = f"""
 PS1='<''ready>'
 . /usr/share/bash-completion/bash_completion
-. {shlex.quote(str(FOLDER))}/ownperf.bash
+. {shlex.quote(str(GENERATED))}/ownperf
 bind '"\\C-t": insert-completions'
 bind -x '"\\C-b": echo "$READLINE_LINE" >~/line; READLINE_LINE='
 """
 ZSH = f"""
 PS1='<''ready>'
-fpath=({shlex.quote(str(FOLDER))} $fpath)
+fpath=({shlex.quote(str(GENERATED))} $fpath)
 autoload compinit && compinit -u -D
 everything() {{ _main_complete; compstate[insert]=all; compstate[list]= }}
 save() {{ print -r -- $BUFFER >~/line; BUFFER= }}
@@ -73,7 +73,7 @@ class Fish:
 
     def complete(self, line):
         result = run("fish", "--no-config", "-c", "source $argv[1]; complete -C $argv[2]",
-                     FOLDER / "ownperf.fish", line, env=self.environment,
+                     GENERATED / "ownperf.fish", line, env=self.environment,
                      cwd=self.environment["HOME"])
         assert not result.stderr
         return [offer.split("\t")[0] for offer in result.stdout.splitlines()]

@@ -9,70 +9,33 @@ from support import ROOT, run
 FOREIGN_OPTIONS = {"--perf-basic-prof", "--perf-prof", "-w"}  # of Node, and of Go's linker
 
 
-def in_help(text):
-    """Each option's letter and kind of value, and what is said of it."""
-    pattern = r"^ {2,6}(?:(-\w), )?(--[a-z-]+)(\[=\S*| [A-Z]+)? (.*(?:\n {8,}.*)*)"
-    kinds = {"": "none", " ": "required", "[": "optional"}
-    return {long: ((letter or None, kinds[value[:1]]), about)
-            for letter, long, value, about in re.findall(pattern, text, re.M)}
+def test_every_flag_is_handled(ownperf, helps):
+    """A flag that is described reaches code that knows it, whatever that makes of its value."""
+    for subcommand, text in helps.items():
+        for flag, value in re.findall(r"^ {2,6}(?:-\w, )?(--[a-z-]+)( [A-Z]+ )?", text, re.M):
+            said = run(ownperf, subcommand, f"{flag}=1" if value else flag, "--help", status=None)
+            assert "is not an option" not in said.stderr, (subcommand, flag)
 
 
-def in_man_page(subcommand):
-    source = (ROOT / f"man/ownperf-{subcommand}.1").read_text()
-    kinds = {"": "none", " Ar": "required", " Ns Op =": "optional"}
-    items = re.findall(r"^\.It (Fl .*)\n((?:(?!\.It Fl|\.S[hs]).*\n)*)", source, re.M)
-    pattern = r"Fl (?:(\w) , )?(-[a-z-]+)( Ar| Ns Op =)?"
-    return {f"-{long}": ((f"-{letter}" if letter else None, kinds[value]), about)
-            for head, about in items for letter, long, value in re.findall(pattern, head)}
-
-
-def assert_describes(accepted, describe):
-    for subcommand, options in accepted.items():
-        described = describe(subcommand)
-        if subcommand == "serve":  # which refers to `record` for the rest
-            described = {**describe("record"), **described}
-        assert {long: form for long, (form, _) in described.items()} == {
-            long: option for long, option in options.items() if long != "--help"}, subcommand
-
-
-def test_help_has_every_option(accepted, helps):
-    assert_describes(accepted, lambda subcommand: in_help(helps[subcommand]))
-
-
-def test_the_man_pages_have_every_option(accepted):
-    assert_describes(accepted, in_man_page)
-
-
-def test_the_man_pages_have_the_defaults_of_help(helps):
-    defaults = [(subcommand, long, found[1]) for subcommand, text in helps.items()
-                for long, (_, about) in in_help(text).items()
-                if (found := re.search(r"\(default:\s+\$?([^\s,;)]+)", about))]
-    assert len(defaults) > 20
-    for subcommand, long, default in defaults:
-        assert default in re.split(r"[.,;]?\s", in_man_page(subcommand)[long][1]), long
-
-
-def test_the_man_pages_cover_the_product(accepted, engines, extensions):
+def test_the_man_pages_cover_the_product():
     pages = {page.name: page.read_text() for page in MAN_PAGES}
-    assert set(pages) == {"ownperf.1", "ownperf.3", *(f"ownperf-{s}.1" for s in accepted)}
-    assert set(re.findall(r"^\.It Xr ownperf-(\w+)", pages["ownperf.1"], re.M)) == set(accepted)
-    assert set(re.findall(r"It Cm (\w+)", in_man_page("record")["--engine"][1])) == engines
-    assert set(re.findall(r" (\.[a-z][a-z.]+)", " ".join(
-        re.findall(r"^\.It Pa .*", pages["ownperf-export.1"], re.M)))) == extensions
     assert set(re.findall(r"In (ownperf/\w+\.h)", pages["ownperf.3"])) == {
         "ownperf/ownperf.h", *re.findall("<(.*)>", (ROOT / "include/ownperf/ownperf.h").read_text())
     } - {"ownperf/base.h"}
 
     sources = "".join(path.read_text() for path in ROOT.glob("src/**/*.[ch]"))
     variables = re.findall(r'(?:getenv\(|variable_\w+\(|take_\w+\(|_VARIABLE )"([A-Z_]+)"', sources)
-    assert set(variables) - {"PATH", "LD_PRELOAD"} == set(re.findall(r"\b[A-Z][A-Z_]+", " ".join(
-        re.findall(r"^\.(?:It )?Ev .*", pages["ownperf.1"] + pages["ownperf.3"], re.M)))
-    ) - {"LD_PRELOAD"}
+    environment = pages["ownperf.1"].partition(".Sh ENVIRONMENT")[2].partition(".Sh ")[0]
+    terms = re.findall(r"^\.It .*?fB(.*)", environment, re.M)
+    terms += re.findall(r"^\.(?:It )?Ev .*", pages["ownperf.3"], re.M)
+    described = set(re.findall(r"\b[A-Z][A-Z_]+", " ".join(terms)))
+    assert set(variables) - {"PATH", "LD_PRELOAD"} == described - {"LD_PRELOAD"}
     for page, section in re.findall(r"Xr (ownperf\S*) (\d)", "".join(pages.values())):
         assert f"{page}.{section}" in pages
 
 
 def test_the_man_pages_are_well_formed():
+    assert len(MAN_PAGES) > 16
     complaints = run("mandoc", "-Tlint", "-Wwarning", *MAN_PAGES, status=None).stdout.splitlines()
     assert [line for line in complaints if "date in the future" not in line] == []
 
@@ -88,8 +51,8 @@ def test_commands_parse(ownperf, page):
 
 def test_options_in_the_text_exist(accepted):
     def forms(subcommands):
-        return {form for subcommand in subcommands for long, option in accepted[subcommand].items()
-                for form in (long, option.letter)}
+        return {form for subcommand in subcommands for both in accepted[subcommand].items()
+                for form in both}
 
     for page in set(MANUAL) & set(MARKDOWN):
         for code in re.findall(r"`([^`]+)`", prose(page)):

@@ -3,7 +3,7 @@ import json
 import os
 from pathlib import Path
 
-from support import ROOT, run
+from support import BUILD, ROOT, run
 
 HERE = Path(__file__).parent
 
@@ -18,12 +18,15 @@ def profiles(command, program, *before):
 
 
 def has_man_pages_and_completion(share, zsh="site-functions"):
+    made = BUILD / "src/cli/reference"
+    pages = [*made.glob("man1/*.1"), ROOT / "man/ownperf.3"]
+    assert len(pages) > 16
     assert {f"{page.parent.name}/{page.name.removesuffix('.gz')}" for page in share.glob("man/*/*")
-            } == {f"man{page.suffix[1:]}/{page.name}" for page in ROOT.glob("man/*.[13]")}
-    for source, path in (("ownperf.bash", "bash-completion/completions/ownperf"),
+            } == {f"man{page.suffix[1:]}/{page.name}" for page in pages}
+    for source, path in (("ownperf", "bash-completion/completions/ownperf"),
                          ("_ownperf", f"zsh/{zsh}/_ownperf"),
                          ("ownperf.fish", "fish/vendor_completions.d/ownperf.fish")):
-        assert (share / path).read_text() == (ROOT / "completion" / source).read_text()
+        assert (share / path).read_text() == (made / source).read_text()
 
 
 def needed_by(program):

@@ -13,5 +13,5 @@ internal = {'include_directories': test_include, 'link_with': [full_internal, co
 executable('test-escape', 'escape.c', kwargs: internal)
 executable('test-cgroup', 'cgroup.c', link_args: '-Wl,--wrap=sys_open', kwargs: internal)
 executable('listen-built-out', 'built_out.c', '../../src/cli/arguments.c',
-           '../../src/cli/http_built_out.c', '../../src/cli/listen.c',
+           '../../src/cli/http_built_out.c', '../../src/cli/listen.c', cli_flags_header,
            include_directories: test_include)

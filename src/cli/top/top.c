@@ -18,31 +18,6 @@
 #include "screen.h"
 #include "terminal.h"
 
-static const char help[] =
-    "Usage: ownperf top [OPTIONS] [-- COMMAND [ARGUMENTS] | -p PID | --cgroup PATH | -a]\n"
-    "Shows where the time goes, as it happens. With no target it shows the whole machine, and\n"
-    "without a terminal it prints a table each interval. On the screen, ? lists the "
-    "keys.\n\n" TARGET_HELP
-    "      --by WHAT          rows by function (default), program, process, thread or unit\n"
-    "      --wall             also sample where threads wait\n"
-    "      --measure M        cpu, off_cpu or wall; the last two turn --wall on\n"
-    "  -e, --event EVENT      sample on this event instead, such as cycles or page-faults\n"
-    "  -F, --rate HZ          samples a second of CPU time (default: 199)\n"
-    "  -I, --interval TIME    how often to update (default: 1s); a bare number is milliseconds\n"
-    "      --window TIME      how far back the figures reach (default: 5s, but in plain tables\n"
-    "                         one interval)\n"
-    "  -d, --duration TIME    stop after this long\n"
-    "      --plain            print tables, even on a terminal\n"
-    "  -n, --rows N           rows in a printed table (default: 20)\n";
-
-enum {
-    OPTION_BY = 0x3000,
-    OPTION_WALL,
-    OPTION_MEASURE,
-    OPTION_WINDOW,
-    OPTION_PLAIN,
-};
-
 enum {
     DEFAULT_RATE = 199,
     DEFAULT_ROWS = 20,
@@ -417,31 +392,15 @@ static int show_running(struct top *top)
 
 int cli_top(int argc, char **argv)
 {
-    static const struct option options[] = {
-        TARGET_OPTIONS,
-        {"by", required_argument, NULL, OPTION_BY},
-        {"wall", no_argument, NULL, OPTION_WALL},
-        {"measure", required_argument, NULL, OPTION_MEASURE},
-        {"event", required_argument, NULL, 'e'},
-        {"rate", required_argument, NULL, 'F'},
-        {"interval", required_argument, NULL, 'I'},
-        {"window", required_argument, NULL, OPTION_WINDOW},
-        {"duration", required_argument, NULL, 'd'},
-        {"plain", no_argument, NULL, OPTION_PLAIN},
-        {"rows", required_argument, NULL, 'n'},
-        {"help", no_argument, NULL, 'h'},
-        {0},
-    };
     struct top top = {
         .options = {sizeof top.options, OWNPERF_RECORDING_NO_WRITER, .rate = DEFAULT_RATE,
                     .notice = cli_notice},
         .interval = 1,
         .rows = DEFAULT_ROWS,
     };
-    for (int option;
-         (option = cli_getopt(argc, argv, "+:" TARGET_LETTERS "e:F:I:d:n:h", options)) != -1;) {
+    for (int option; (option = cli_getopt(argc, argv)) != -1;) {
         if (option == 'h')
-            return fputs(help, stdout) < 0;
+            return cli_help();
         if (!take_option(&top, option, argv))
             return EXIT_OWN_FAILURE;
     }
