@@ -1,5 +1,6 @@
 #!/bin/sh
-# Usage: guest.sh machine | version1    What reads every process, or changes the whole machine.
+# Usage: guest.sh machine | serve | version1
+# What reads every process, or changes the whole machine.
 set -eu
 split=/build/tests/programs/split
 status=0
@@ -35,6 +36,16 @@ start_in() {
     sh -c "echo \$\$ >$1/cgroup.procs; exec $split 1000000" &
     busy=$!
     until grep -q split "/proc/$busy/comm"; do sleep 0.1; done
+}
+
+# Usage: scrape PATH
+scrape() {
+    wget -q -O - --header 'Authorization: Bearer guest' "http://127.0.0.1:9464$1"
+}
+
+# Usage: metric NAME    Its value in the latest scrape. NAME includes the labels.
+metric() {
+    awk -v name="ownperf_$1" '$1 == name { value = $2 } END { print value + 0 }' metrics.txt
 }
 
 case $1 in
@@ -79,6 +90,45 @@ machine)
     su nobody -c "/build/ownperf record -a -o other" >report.txt 2>&1 && fail "anyone may record all"
     grep -q 'whole machine needs root, CAP_PERFMON' report.txt || fail "the cause is not named"
     rmdir cgroups/work.service
+    umount cgroups
+    ;;
+serve)
+    ifconfig lo up
+    mkdir cgroups
+    mount -t cgroup2 none cgroups
+    start_in cgroups/web.service
+    web=$busy
+    # This kernel has its socket diagnostics in a module that is absent, so clients need a token.
+    OWNPERF_TOKEN=guest ownperf serve -a --listen 127.0.0.1:9464 --stack-size 8K 2>said.txt &
+    server=$!
+    until grep -q serving said.txt; do
+        kill -0 "$server" || { cat said.txt; exit 1; }
+        sleep 0.1
+    done
+    # A container that starts after the server.
+    id=$(echo container | sha256sum | cut -d' ' -f1)
+    start_in "cgroups/docker-$id.scope"
+
+    scrape '/debug/pprof/profile?seconds=2' >profile.gz
+    gunzip profile.gz
+    for text in sixty cgroup /web.service unit container "docker-$id.scope"; do
+        grep -q "$text" profile || fail "the profile lacks $text"
+    done
+
+    scrape /metrics >metrics.txt
+    grep -v '^#' metrics.txt
+    of_web=$(metric 'unit_cpu_seconds_total{unit="web.service",container=""}')
+    of_box=$(metric "unit_cpu_seconds_total{unit=\"docker-$id.scope\",container=\"$id\"}")
+    holds "$of_web > 0 && $of_box > 0"
+    # The container's cgroup has existed only while the server ran, so the kernel's count bounds it.
+    counted=$(awk '/^usage_usec/ { print $2 / 1e6 }' "cgroups/docker-$id.scope/cpu.stat")
+    holds "$of_box < 1.5 * $counted + 0.1"
+
+    kill "$server" "$web" "$busy"
+    wait "$server" || fail "serve ended with status $?"
+    wait
+    cat said.txt
+    rmdir cgroups/web.service "cgroups/docker-$id.scope"
     umount cgroups
     ;;
 version1)

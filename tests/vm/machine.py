@@ -9,7 +9,7 @@ from support import ROOT, run
 BUILD = ROOT / "build-arm64"
 SYSROOT = ROOT / "build-sysroot"
 LIBRARY_FOLDERS = [SYSROOT / "lib/aarch64-linux-gnu", SYSROOT / "usr/lib/aarch64-linux-gnu"]
-OPENED_AT_RUN_TIME = ["libgcc_s.so.1", "libpfm.so.4"]
+OPENED_AT_RUN_TIME = ["libgcc_s.so.1", "libmicrohttpd.so.12", "libpfm.so.4"]
 TIMEOUT = 600
 
 # QEMU's options, then the kernel's.
