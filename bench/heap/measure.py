@@ -1,34 +1,39 @@
-"""What heap profiles cost, and how near they come to heaptrack's exact counts.
+"""Each program runs beside a plain copy of itself, both pinned to one CPU, and their CPU times are
+compared. A slowdown adds the time that the tool takes to start and end. CPU sampling is off, and
+Python has `PYTHONMALLOC=malloc`. The exact counts are heaptrack's.
+
+Two copies on one CPU meet the same noise, which resolves 1 %. ownperf's collector works on a thread
+of its own and delays nothing, so its time is only in the rows of all CPU time. jemalloc's profiler
+is compared with plain jemalloc. The runs take under a second, so the interval is still short.
+
+Debian's programs are stripped, and the two tools name only exported functions alike. So a site is
+the innermost four frames, with any that has no such name matching any other that has none.
 
 ONLY=pairs, g++, sqlite3, python3 or accuracy runs some parts; ROUNDS changes the number of rounds.
-`record` runs with -F 0, so that the cost is the heap's alone. It needs heaptrack and jemalloc.
+It needs heaptrack and jemalloc.
 """
 import json
 import os
 import re
-import resource
 import subprocess
 import tempfile
 import time
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import partial
+from math import hypot
 from pathlib import Path
 from statistics import median
 from typing import Any
 
-from harness import BUILD, interleave, number, ratios, row
+from harness import BUILD, interleave, ratio_row, ratios, row, with_unit
 
 ROUNDS = int(os.environ.get("ROUNDS", 9))
-SLOW_ROUNDS = min(ROUNDS, 2)  # for heaptrack
+SITE_DEPTH = 4
 OWNPERF = BUILD / "ownperf"
 JEMALLOC = ["env", "LD_PRELOAD=libjemalloc.so.2"]
-PREFIXES: dict[str, list[Any]] = {
-    "plain": [],
-    "ownperf": [OWNPERF, "record", "-q", "--heap", "-F", "0", "--"],
-    "jemalloc": JEMALLOC,
-    "jemalloc's profiler": [*JEMALLOC, "MALLOC_CONF=prof:true"],
-}
+RECORD: list[Any] = [OWNPERF, "record", "-q", "--heap", "-F", "0", "--"]
+ENVIRONMENT = {**os.environ, "PYTHONMALLOC": "malloc"}
 HEAPTRACK = ["heaptrack", "-o", "exact"]
 
 SOURCE = """#include <map>
@@ -54,7 +59,7 @@ PROGRAMS = {
 
 def output(folder: Path, *command: Any) -> str:
     return subprocess.check_output(command, cwd=folder, text=True, stderr=subprocess.DEVNULL,
-                                   env={**os.environ, "PYTHONMALLOC": "malloc"})
+                                   env=ENVIRONMENT)
 
 
 def pair_cost(folder: Path, prefix: list[Any], count: int) -> float:
@@ -65,43 +70,84 @@ def pair_cost(folder: Path, prefix: list[Any], count: int) -> float:
 def measure_pairs(folder: Path) -> None:
     runs = interleave(ROUNDS, {
         "plain": partial(pair_cost, folder, [], 30_000_000),
-        "ownperf": partial(pair_cost, folder, PREFIXES["ownperf"], 30_000_000),
+        "ownperf": partial(pair_cost, folder, RECORD, 30_000_000),
         "heaptrack": partial(pair_cost, folder, HEAPTRACK, 500_000)})
     for name in ("ownperf", "heaptrack"):
-        row(f"a 64-byte malloc and free: {name} / glibc",
-            f"{number(median(runs[name]))} / {number(median(runs['plain']))} ns",
-            ratios(runs[name], runs["plain"]), " ×", at_most=1.3 if name == "ownperf" else None)
+        ratio_row(f"a 64-byte malloc and free: {name} / glibc", runs[name], runs["plain"], "ns",
+                  at_most=1.3 if name == "ownperf" else None, publish=True)
 
 
-def cost(folder: Path, prefix: list[Any], program: str) -> tuple[float, float]:
-    """The elapsed time, and the CPU time of all processes, from the tool's start to its end."""
-    before, start = resource.getrusage(resource.RUSAGE_CHILDREN), time.monotonic()
-    output(folder, *prefix, *PROGRAMS[program])
-    elapsed, after = time.monotonic() - start, resource.getrusage(resource.RUSAGE_CHILDREN)
-    return elapsed, after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime
+def together(folder: Path, turn: int, *commands: list[Any]) -> list[float]:
+    """Runs them at once on one CPU, and returns the CPU time of each with its children. Which
+    one starts first depends on the turn."""
+    cpu = max(os.sched_getaffinity(0))
+    order = range(len(commands))[::-1 if turn % 2 else 1]
+    started = {index: subprocess.Popen(
+        commands[index], cwd=folder, env=ENVIRONMENT, stdout=subprocess.DEVNULL,
+        stderr=subprocess.DEVNULL, preexec_fn=lambda: os.sched_setaffinity(0, {cpu}))
+        for index in order}
+    times = []
+    for _, process in sorted(started.items()):
+        _, process.returncode, usage = os.wait4(process.pid, 0)
+        assert process.returncode == 0, process.args
+        times.append(usage.ru_utime + usage.ru_stime)
+    return times
 
 
-def slowdown(program: str, name: str, runs: list[tuple[float, float]],
-             base: list[tuple[float, float]]) -> None:
-    for index, what in enumerate(("slowdown", "CPU time added")):
-        ours, theirs = ([run[index] for run in side] for side in (runs, base))
-        row(f"{program}, {what}: {name}", f"{number(median(ours))} / {number(median(theirs))} s",
-            [100 * (ratio - 1) for ratio in ratios(ours, theirs)], " %",
-            at_most=2 if (name, index) == ("ownperf", 0) else None)
+def elapsed(folder: Path, *command: Any) -> float:
+    start = time.monotonic()
+    output(folder, *command)
+    return time.monotonic() - start
+
+
+def start_and_end(folder: Path) -> float:
+    """The seconds that `record` adds to a program that does nothing."""
+    runs = interleave(ROUNDS, {"plain": partial(elapsed, folder, "true"),
+                               "ownperf": partial(elapsed, folder, *RECORD, "true")})
+    return median(runs["ownperf"]) - median(runs["plain"])
+
+
+def report(folder: Path) -> Any:
+    return json.loads(output(folder, OWNPERF, "report", "--json", "--no-debug-info", "-n", "9999"))
+
+
+def added_row(measure: str, times: list[float], plain: list[float], **options: Any) -> None:
+    row(measure, "", [100 * (ratio - 1) for ratio in ratios(times, plain)], " %",
+        sides=(with_unit(median(times), "s"), with_unit(median(plain), "s")), **options)
 
 
 def measure_program(program: str, folder: Path) -> None:
-    runs = interleave(ROUNDS, {name: partial(cost, folder, prefix, program)
-                               for name, prefix in PREFIXES.items()})
-    slowdown(program, "ownperf", runs["ownperf"], runs["plain"])
-    slowdown(program, "jemalloc's profiler", runs["jemalloc's profiler"], runs["jemalloc"])
-    runs = interleave(SLOW_ROUNDS, {"plain": partial(cost, folder, [], program),
-                                    "heaptrack": partial(cost, folder, HEAPTRACK, program)})
-    slowdown(program, "heaptrack", runs["heaptrack"], runs["plain"])
+    command = PROGRAMS[program]
+    plain, own, with_recorder = [], [], []
+    for turn in range(ROUNDS):
+        times = together(folder, turn, command, [*RECORD, *command])
+        plain.append(times[0])
+        with_recorder.append(times[1])
+        own.append(report(folder)["cpu_seconds"])
+    fixed = start_and_end(folder)
+    added_row(f"{program}, slowdown: ownperf", [seconds + fixed for seconds in own], plain,
+              at_most=2, why="The runs take under a second, so the recorder's start and end are "
+              "about 1 % of them. The rest is mostly one more jump in each `malloc` and `free`.")
+    added_row(f"{program}, slowdown less the start and end: ownperf", own, plain)
+    added_row(f"{program}, all CPU time added: ownperf", with_recorder, plain)
+
+    for name, rounds, base, tool in (
+            ("jemalloc's profiler", min(ROUNDS, 3), JEMALLOC, [*JEMALLOC, "MALLOC_CONF=prof:true"]),
+            ("heaptrack", 1, [], HEAPTRACK)):
+        pairs = [together(folder, turn, [*base, *command], [*tool, *command])
+                 for turn in range(rounds)]
+        added_row(f"{program}, all CPU time added: {name}", [pair[1] for pair in pairs],
+                  [pair[0] for pair in pairs], publish=program == "sqlite3")
+
+
+def site_of(names: Iterable[str]) -> str:
+    """From the names of a stack's frames, innermost first."""
+    plain = ["?" if "0x" in name else name.split(" (")[0] for name in names]
+    return " < ".join(plain[:SITE_DEPTH])
 
 
 def exact_counts(folder: Path, program: str) -> tuple[int, Counter[str], int]:
-    """heaptrack's bytes allocated, its peak by the function that called malloc, and that peak."""
+    """heaptrack's bytes allocated, its peak by site, and that peak."""
     output(folder, *HEAPTRACK, *PROGRAMS[program])
     [data] = folder.glob("exact.*")
     output(folder, "heaptrack_print", data, "-p0", "-a0", "-T0", "-H", "sizes", "-F", "stacks",
@@ -110,38 +156,38 @@ def exact_counts(folder: Path, program: str) -> tuple[int, Counter[str], int]:
     peak: Counter[str] = Counter()
     for line in (folder / "stacks").read_text().splitlines():
         stack, amount = line.rsplit(" ", 1)
-        peak[stack] += int(amount)
+        peak[site_of(reversed(stack.rstrip(";").split(";")))] += int(amount)
     return sum(int(size) * int(count) for size, count in sizes), peak, sum(peak.values())
 
 
-def bytes_under(stacks: Counter[str], function: str) -> int:
-    pattern = re.compile(rf"(^|;){re.escape(function)}( \(|;|$)")
-    return sum(amount for stack, amount in stacks.items() if pattern.search(stack))
+def site_distances(heap: Any, exact: Counter[str], peak: int) -> dict[str, float]:
+    """For each site with over 5 % of the peak in either tool, in the errors that the report states.
+    """
+    found: Counter[str] = Counter()
+    errors: dict[str, float] = {}
+    for stack in heap["stacks"]["peak"]:
+        site = site_of([stack["function"], *stack["callers"]])
+        found[site] += stack["bytes"]
+        errors[site] = hypot(errors.get(site, 0), stack["error"])
+    return {site: abs(found[site] - exact[site]) / (errors.get(site) or 1)
+            for site in found | exact if max(found[site], exact[site]) > peak / 20}
 
 
 def measure_accuracy(folder: Path) -> None:
-    """Debian's programs are stripped, and the tools name only exported functions alike. So a site
-    is all that lies under such a function, and its error follows from its share of the samples."""
     for program in ("sqlite3", "python3"):
-        allocated, stacks, peak = exact_counts(folder, program)
-        misses: dict[str, list[float]] = {"allocated": [], "peak": [], "worst site over 5 %": []}
-        for _ in range(min(ROUNDS, 5)):
-            output(folder, *PREFIXES["ownperf"], *PROGRAMS[program])
-            report = json.loads(output(folder, OWNPERF, "report", "--json", "--no-debug-info"))
-            heap = report["heap"]
-            for name, truth in (("allocated", allocated), ("peak", peak)):
-                misses[name].append(abs(heap[name]["value"] - truth) / heap[name]["error"])
-            sites = [(site["total"], truth) for site in report["functions"]
-                     if site["total_percent"] > 5 and "+0x" not in site["name"]
-                     and not site["module"].startswith("libc.")
-                     and (truth := bytes_under(stacks, site["name"]))]
-            misses["worst site over 5 %"].append(max(
-                abs(ours - truth) / heap["peak"]["error"] / (ours / heap["peak"]["value"]) ** 0.5
-                for ours, truth in sites))
-        figures = {"allocated": f"{allocated:,} bytes", "peak": f"{peak:,} bytes"}
-        for name, values in misses.items():
-            row(f"{program}, {name}: distance from heaptrack / stated error",
-                figures.get(name, f"{len(sites)} sites"), values, " ×", at_most=1)
+        allocated, exact, peak = exact_counts(folder, program)
+        totals, sites = [], []
+        for _ in range(ROUNDS):
+            output(folder, *RECORD, *PROGRAMS[program])
+            heap = report(folder)["heap"]
+            totals.append(max(abs(heap[name]["value"] - truth) / heap[name]["error"]
+                              for name, truth in (("allocated", allocated), ("peak", peak))))
+            distances = site_distances(heap, exact, peak)
+            sites.append(max(distances.values()))
+        row(f"{program}, bytes allocated and peak: distance from heaptrack / stated error",
+            f"{allocated:,} and {peak:,} bytes", totals, " ×", at_most=1)
+        row(f"{program}, worst site over 5 %: distance from heaptrack / stated error",
+            f"{len(distances)} sites", sites, " ×", at_most=1)
 
 
 def main() -> None:

@@ -3,6 +3,7 @@
 #include <string.h>
 #include <sys/param.h>
 
+#include "agent/channel/heap_messages.h"
 #include "analysis/profile.h"
 #include "base/scope.h"
 #include "os/clock.h"
@@ -21,7 +22,7 @@ static const struct event_measure definitions[HEAP_MEASURES] = {
 
 uint64_t estimate_error(const struct estimate *estimate)
 {
-    return (uint64_t)fmin(ceil(3 * sqrt(estimate->variance)), 0x1p63);
+    return (uint64_t)fmin(ceil(ERROR_DEVIATIONS * sqrt(estimate->variance)), 0x1p63);
 }
 
 static int define_measures(struct ownperf_profile *p, unsigned first, unsigned last)
@@ -103,10 +104,14 @@ struct block {
     double variance;
     uint32_t site; /* from 1; 0 if the filters leave it out */
     bool is_mapping;
+    bool
+        is_heavy; /* it was sampled at a longer interval than usual, while the rings were crowded */
 };
 
 struct space {
-    uint64_t bytes, most_bytes;
+    uint64_t bytes;
+    double heavy_variance;          /* of the heavy blocks that are in use */
+    double peak_height;             /* see height_of() */
     uint64_t peak_order, peak_time; /* of the allocation that made the peak */
     VEC(struct block) released;     /* since the peak, of those that were in use at it */
 };
@@ -114,6 +119,7 @@ struct space {
 struct ledger {
     struct consumer consumer;
     struct ownperf_profile *profile;
+    struct heap_observer *observer; /* or NULL */
     struct thread_replay threads;
     struct map contexts, site_by_context_and_stack;
     uint64_t epoch, last_release, allocations;
@@ -144,7 +150,7 @@ static int find_site(struct ledger *l, struct heap_site site, uint32_t *number)
     *number = map_get(&l->site_by_context_and_stack, key);
     if (*number)
         return 0;
-    *number = heap->sites.count + 1;
+    *number = site.number = heap->sites.count + 1;
     return vec_push(&heap->sites, site) ?: map_put(&l->site_by_context_and_stack, key, *number);
 }
 
@@ -155,6 +161,24 @@ static void count(struct heap *heap, uint32_t site, unsigned amount, uint64_t va
     estimate_add(&heap->totals[amount], more);
     if (site)
         estimate_add(&heap->sites.at[site - 1].amounts[amount], more);
+}
+
+static int show_change(const struct ledger *l, const struct block *block, uint64_t time,
+                       bool is_release)
+{
+    if (!l->observer || block->is_mapping)
+        return 0;
+    struct heap_change change = {time,        block->id, block->bytes, block->variance,
+                                 block->site, is_release};
+    return l->observer->change(l->observer, &change);
+}
+
+/* The peak is where this is greatest. One heavy block can stand for more than the whole heap, and
+ * would make a false peak however briefly it lived. So heavy blocks count for less, by two of their
+ * standard deviations, and it takes several to make a peak. */
+static double height_of(const struct space *space)
+{
+    return (double)space->bytes - 2 * sqrt(fmax(space->heavy_variance, 0));
 }
 
 /* A sample that had the chance p adds w * w * (1 - p) to the variance of a sum of weights w. */
@@ -174,6 +198,8 @@ static int on_allocation(struct ledger *l, const struct event *e)
                           a->weight,
                           (double)a->weight * (double)(a->weight - a->size),
                           .is_mapping = a->is_mapping};
+    /* A weight exceeds its size by no more than the interval. */
+    block.is_heavy = !p->heap.interval && a->weight - a->size > HEAP_INTERVAL_LAST;
     struct heap_site site = {thread, a->stack, labels_find(&p->labels, a->labels)};
     if (profile_keeps(p, entry, e->time) && labels_keep(&p->labels, site.labels) &&
         find_site(l, site, &block.site))
@@ -187,13 +213,16 @@ static int on_allocation(struct ledger *l, const struct event *e)
 
     struct space *space = &l->spaces[block.is_mapping];
     space->bytes += block.bytes;
-    if (space->bytes > space->most_bytes) {
-        space->most_bytes = space->bytes;
+    space->heavy_variance += block.is_heavy ? block.variance : 0;
+    if (height_of(space) > space->peak_height) {
+        space->peak_height = height_of(space);
         space->peak_order = block.order;
         space->peak_time = e->time;
         space->released.count = 0;
     }
-    return vec_push(&l->blocks, block) ?: map_put(&l->place_by_block, block.id, l->blocks.count);
+    if (vec_push(&l->blocks, block) || map_put(&l->place_by_block, block.id, l->blocks.count))
+        return -ENOMEM;
+    return show_change(l, &block, e->time, false);
 }
 
 static int count_live(struct ledger *l, const struct block *block, bool is_young)
@@ -216,8 +245,11 @@ static int release(struct ledger *l, size_t index, uint64_t bytes, enum release_
     part.bytes = bytes ? MIN(bytes, block->bytes) : block->bytes;
     block->bytes -= part.bytes;
     space->bytes -= part.bytes;
+    space->heavy_variance -= part.is_heavy ? part.variance : 0;
 
-    int err = part.order <= space->peak_order ? vec_push(&space->released, part) : 0;
+    int err = show_change(l, &part, time, true);
+    if (!err && part.order <= space->peak_order)
+        err = vec_push(&space->released, part);
     if (cause == RELEASE_BY_EXIT || cause == RELEASE_BY_DEATH) {
         bool is_young = cause == RELEASE_BY_DEATH && time - part.time < heap->young_age;
         err = err ?: count_live(l, &part, is_young);
@@ -332,6 +364,17 @@ int heap_add_up(struct ownperf_profile *p)
     heap->peak_time = profile_elapsed(p, l.spaces[0].peak_time);
     for (size_t i = 0; !err && i < COUNT_OF(measures); i++)
         err = add_tallies(p, measures[i]);
+    return err;
+}
+
+int heap_replay(const struct ownperf_profile *p, struct heap_observer *observer)
+{
+    /* The ledger adds to its profile's heap, so it gets an empty one. */
+    struct ownperf_profile view = *p;
+    view.heap = (struct heap){.interval = p->heap.interval};
+    scoped(ledger_free) struct ledger l = {{on_event}, &view, observer};
+    int err = reader_play(p->reader, &l.consumer, NULL);
+    heap_release(&view.heap);
     return err;
 }
 

@@ -31,6 +31,7 @@ static inline unsigned heap_amount(unsigned measure)
 /* The kept blocks that have the same thread, stack and labels. */
 struct heap_site {
     uint32_t thread, stack, labels;
+    uint32_t number; /* from 1, in order of first use */
     struct estimate amounts[HEAP_AMOUNTS];
 };
 
@@ -58,6 +59,21 @@ int heap_accept(struct ownperf_profile *profile, const struct event *event);
  * at the end, and add the tallies for that. */
 int heap_add_up(struct ownperf_profile *profile);
 
+/* The allocation or release of a block of the heap, in the chosen processes. */
+struct heap_change {
+    uint64_t time, block, bytes;
+    double variance;
+    uint32_t site; /* its number; 0 if the filters leave it out */
+    bool is_release;
+};
+
+struct heap_observer {
+    int (*change)(struct heap_observer *self, const struct heap_change *change);
+};
+
+/* After heap_add_up(): play the recording again, and show the observer each change. */
+int heap_replay(const struct ownperf_profile *profile, struct heap_observer *observer);
+
 /* heap_fold.c, after naming: take the allocator's frames off the top of each stack. */
 int heap_fold(struct ownperf_profile *profile);
 
@@ -79,7 +95,11 @@ static inline void estimate_add(struct estimate *sum, struct estimate more)
     sum->variance += more.variance;
 }
 
-/* Three standard deviations. */
+/* An error is so many standard deviations. */
+enum {
+    ERROR_DEVIATIONS = 3
+};
+
 uint64_t estimate_error(const struct estimate *estimate);
 
 /* heap_tables.c: the rows of a report's tables. */
@@ -92,17 +112,24 @@ enum {
 struct heap_row {
     const struct profile_line *lines[HEAP_ROW_DEPTH]; /* innermost first; NULL past the last */
     bool is_cut;                                      /* the stacks go on beyond those */
+    bool has_rival; /* it was notably different at a rival of the peak: see heap_peaks.c */
     struct estimate amount, allocations;
 };
 
 struct heap_rows {
     VEC(struct heap_row) all; /* largest first */
     struct estimate sum;
+    uint64_t rival_time; /* of the rival at which a row differs most, or 0 */
 };
 
 int heap_rows_by_stack(const struct ownperf_profile *profile, unsigned amount,
                        struct heap_rows *rows);
 void heap_rows_free(struct heap_rows *rows);
+
+/* heap_peaks.c: widen the errors of the peak's rows, for the other moments at which the true peak
+ * may have been. The map gives a row's index plus 1 for the number of a site. */
+int heap_allow_for_rivals(const struct ownperf_profile *profile, const struct map *row_by_site,
+                          struct heap_rows *rows);
 
 /* What was allocated under one label, or in the spans of one name. */
 struct heap_scope {

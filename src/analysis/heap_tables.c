@@ -42,12 +42,37 @@ static void take_lines(const struct ownperf_profile *p, uint32_t stack, struct h
         row->lines[shown++] = NULL;
 }
 
+/* For rows that are in order of place. Those with no bytes stay only if they had many at a rival.
+ */
+static int finish_peak_rows(const struct ownperf_profile *p, struct heap_rows *rows)
+{
+    scoped(map_free) struct map row_by_site = {0};
+    vec_each (site, &p->heap.sites) {
+        struct heap_row key = {0};
+        take_lines(p, site->stack, &key);
+        size_t index =
+            count_leading(i, rows->all.count, compare_places(&rows->all.at[i], &key) < 0);
+        bool has_row = index < rows->all.count && !compare_places(&rows->all.at[index], &key);
+        if (has_row && map_put(&row_by_site, site->number, index + 1))
+            return -ENOMEM;
+    }
+    int err = heap_allow_for_rivals(p, &row_by_site, rows);
+
+    size_t count = 0;
+    vec_each (row, &rows->all)
+        if (row->amount.value || row->has_rival)
+            rows->all.at[count++] = *row;
+    rows->all.count = count;
+    return err;
+}
+
 int heap_rows_by_stack(const struct ownperf_profile *p, unsigned amount, struct heap_rows *rows)
 {
+    bool is_peak = amount == heap_amount(MEASURE_PEAK);
     vec_each (site, &p->heap.sites) {
         struct heap_row row = {.amount = site->amounts[amount],
                                .allocations = site->amounts[heap_amount(MEASURE_ALLOCATIONS)]};
-        if (!row.amount.value)
+        if (!row.amount.value && !(is_peak && row.allocations.value))
             continue;
         take_lines(p, site->stack, &row);
         estimate_add(&rows->sum, row.amount);
@@ -68,8 +93,9 @@ int heap_rows_by_stack(const struct ownperf_profile *p, unsigned amount, struct 
         last->is_cut |= row->is_cut;
     }
     rows->all.count = count;
+    int err = is_peak ? finish_peak_rows(p, rows) : 0;
     vec_sort(&rows->all, by_amount);
-    return 0;
+    return err;
 }
 
 void heap_rows_free(struct heap_rows *rows)

@@ -18,6 +18,7 @@ full_sources += files(
   'flows.c',
   'heap.c',
   'heap_fold.c',
+  'heap_peaks.c',
   'heap_tables.c',
   'labels.c',
   'locks.c',

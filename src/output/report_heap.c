@@ -207,6 +207,11 @@ static int put_stacks(const struct report *r, struct table *t, const struct heap
     table_end(t);
     if (!report_is_short(r))
         table_print_more(t, rows.all.count - count);
+    if (rows.rival_time && !t->json)
+        fprintf(t->out,
+                "%sThe true peak may instead have been after %.2f s, with other stacks. The errors "
+                "allow for that, and a shorter --heap-interval tells which it was.\n",
+                t->is_markdown ? "\n" : "", in_seconds(profile_elapsed(p, rows.rival_time)));
     return 0;
 }
 

@@ -86,6 +86,37 @@ def test_the_error_is_three_deviations(built, scratch):
     assert report(built)["heap"]["peak"] == {"value": 100_000, "error": 24_000, "samples": 100}
 
 
+@pytest.mark.parametrize("samples, rows", [
+    (90, {"steady": (5000, 0), "buffer": (95_000, 95_000), "pages": (0, 92_836)}),
+    (70, {"steady": (5000, 0), "buffer": (95_000, 0)})])
+def test_errors_allow_for_a_second_peak_that_is_as_high_within_its_error(built, scratch, samples,
+                                                                         rows):
+    """The buffer is known exactly. The later pages are estimated at 90,000 ± 22,768 bytes, which
+    may really be more than it, or at 70,000 ± 20,080, which may not."""
+    c = Heap(interval=1000)
+    c.allocate(1, 5000, "main;steady")
+    c.release(3, c.allocate(2, 95_000, "main;buffer"))
+    for _ in range(samples):
+        c.allocate(500, 360, "main;pages", weight=1000)
+    c.write(built)
+    for flags in ([], ["--hide", "main"]):
+        found = report(built, *flags)["heap"]["stacks"]["peak"]
+        assert {row["function"]: (row["bytes"], pytest.approx(row["error"], abs=1))
+                for row in found} == rows
+    text = run(built / "ownperf", "report").stdout
+    assert ("may instead have been after 0.50 s" in text) == ("pages" in rows)
+
+
+@pytest.mark.parametrize("count, peak", [(1, {"real": 20 << 20}), (8, {"burst": 512 << 20})])
+def test_it_takes_several_heavy_samples_to_make_a_peak(built, scratch, count, peak):
+    c = Heap(interval=0)
+    c.release(2, c.allocate(1, 20 << 20, "main;real"))
+    for _ in range(count):
+        c.allocate(3, 1000, "main;burst", weight=64 << 20)
+    c.write(built)
+    assert folded(built, "peak") == peak
+
+
 @pytest.mark.parametrize("stack, leaf", [
     ("main;f;_ZNSt6vectorIiSaIiEE17_M_realloc_insertIJiEEEv"
      "N9__gnu_cxx17__normal_iteratorIPiS1_EEDpOT_;libstdc++.so.6!_Znwm", "f"),

@@ -5,10 +5,10 @@ FREED, UNKNOWN, BY_EXIT, BY_DEATH = range(4)
 
 
 class Heap(Composition):
-    def __init__(self, **options):
+    def __init__(self, interval=1, **options):
         super().__init__(**options)
         self.blocks = self.releases = 0
-        self.define("heap", PID, 1, 1)
+        self.define("heap", PID, interval, 1)
 
     def allocate(self, time, size, stack, tid=1, weight=None):
         self.blocks += 1
