@@ -30,6 +30,22 @@ class Generated(Scenario):
             yield "code is silently unnamed"
 
 
+class Allocating(Scenario):
+    """Of the scene "mappings" in tests/heap/subject.c."""
+
+    def inspect(self, built, home, outcome):
+        if outcome.status or names_cause(outcome.err, outcome.injected):
+            return
+        report = json.loads(run(built / "ownperf", "report", "--json", "--no-debug-info",
+                                home / "recording").stdout)
+        figures = [report["heap"].get(key, {}).get("value")
+                   for key in ("peak", "live", "mapped", "mapped_live")]
+        is_declared = report["losses"] or report["unsampled"] or report["warnings"]
+        assert outcome.injected or not is_declared
+        if figures != [(32 << 20) + 1009, 1009, 12 << 20, 10 << 20] and not is_declared:
+            yield f"the heap's figures are silently {figures}"
+
+
 class Traced(Scenario):
     """Of tests/pt/puppet.c, which makes four calls."""
 

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 from faults.injection import FILES, IS_LONG, Campaign, Scenario
-from faults.recorded import Generated, Traced
+from faults.recorded import Allocating, Generated, Traced
 from faults.served import Leading, Serving
 from shared.sharing import Host
 from support import run
@@ -45,7 +45,7 @@ def inputs(campaign, built):
                "SYMBOLS": debug.parent, "SUBJECT": subject, "STRIPPED": stripped,
                "ownperf": built / "ownperf", "api": built / "tests/faults/scenario",
                "deny": built / "tests/programs/deny", "JIT": built / "tests/runtimes/jit",
-               "GUARDS": built / "tests/locks/guards"}
+               "GUARDS": built / "tests/locks/guards", "HEAP": built / "tests/heap/subject"}
 
 
 @pytest.fixture
@@ -102,6 +102,11 @@ def test_a_cgroup(fail_each, cgroup, start, family, verb):
 @pytest.mark.parametrize("file", ["map", "dump"])
 def test_code_from_files(fail_each, file):
     fail_each(f"ownperf record -q -o recording -- JIT reuse {file}", kind=Generated)
+
+
+def test_the_heap(fail_each):
+    fail_each("ownperf record -q -F 0 --heap-interval 1 -o recording -- HEAP mappings",
+              kind=Allocating)
 
 
 def test_serving(fail_each):

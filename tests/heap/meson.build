@@ -11,5 +11,7 @@ if get_option('command')
   endif
   executable('itself', 'itself.c', link_with: heap, dependencies: [ownperf_dep, threads],
              kwargs: plain)
+  executable('again', 'again.c', link_with: heap, dependencies: [ownperf_dep, threads],
+             kwargs: plain)
   executable('itself-unlinked', 'itself.c', dependencies: [ownperf_dep, threads], kwargs: plain)
 endif

@@ -276,16 +276,29 @@ static void service(void)
             churn(100000, MIB);
 }
 
+/* It loses its releases, and then answers and waits. The filter forbids getpid(). */
+static void confined_service(void)
+{
+    pid_t pid = getpid();
+    confined();
+    printf("%d\n", pid);
+    fflush(stdout);
+    getchar();
+}
+
 int main(int argc, char **argv)
 {
     static const struct {
         const char *name;
         void (*run)(void);
     } scenes[] = {
-        {"family", family},     {"phases", phases},  {"tasks", tasks},      {"exec", after_exec},
-        {"mappings", mappings}, {"pool", from_pool}, {"scopes", scopes},    {"confined", confined},
-        {"killed", killed},     {"plugin", plugin},  {"odd", odd_releases}, {"whose", whose_malloc},
-        {"service", service},
+        {"family", family},     {"phases", phases},
+        {"tasks", tasks},       {"exec", after_exec},
+        {"mappings", mappings}, {"pool", from_pool},
+        {"scopes", scopes},     {"confined", confined},
+        {"killed", killed},     {"plugin", plugin},
+        {"odd", odd_releases},  {"whose", whose_malloc},
+        {"service", service},   {"confined-service", confined_service},
     };
     CHECK(argc > 1);
     arguments = argv + 2;

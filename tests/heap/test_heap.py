@@ -209,15 +209,25 @@ def test_a_program_profiles_itself(profiler, built, engine):
     assert abs(sampled["live"]["value"] - 6_000_000) < 2 * sampled["live"]["error"] < 1_500_000
 
 
+def test_a_later_profile_is_not_biased_by_an_earlier_one(built, scratch):
+    """Each of 200 threads counts down to a sample in one profile, and allocates in the next."""
+    printed = run(*UNPRIVILEGED, built / "tests/heap/again").stdout
+    allocated = json.loads(printed)["heap"]["allocated"]
+    truth = 200 * 64 * 1024
+    assert abs(allocated["value"] - truth) < 1.5 * allocated["error"] < truth / 2
+
+
 def test_a_program_that_did_not_link_the_library_is_told(built, scratch):
     assert "needs libownperf-heap" in run(built / "tests/heap/itself-unlinked", status=1).stdout
 
 
-def test_a_service_never_waits_for_a_stopped_recorder(ownperf, subject, scratch):
-    service = Running(*UNPRIVILEGED, ownperf, "serve", "--listen", "0", "--heap", "-o", "data",
-                      "--", subject, "service")
+@pytest.mark.parametrize("verb", ["record", "serve --listen 0"])
+def test_a_stopped_recorder_neither_delays_allocations_nor_biases_them(ownperf, subject, scratch,
+                                                                       verb):
+    service = Running(*UNPRIVILEGED, ownperf, *verb.split(), "--heap", "-o", "data", "--", subject,
+                      "service")
     try:
-        service.started().listening()
+        service.started()
         service.process.send_signal(signal.SIGSTOP)
         service.ask(0)
         status = Path(f"/proc/{service.pid}/status").read_text()
@@ -226,7 +236,25 @@ def test_a_service_never_waits_for_a_stopped_recorder(ownperf, subject, scratch)
         assert int(re.search(r"^voluntary_ctxt_switches:\s*(\d+)", status, re.M)[1]) < 200
         service.process.stdin.close()
         assert service.process.wait() == 0
-        assert "figures are too low" in run(ownperf, "report", "data").stdout
+    finally:
+        service.close()
+    heap = json.loads(run(ownperf, "report", "--json", "data").stdout)["heap"]
+    allocated, truth = heap["allocated"], 100_000 * MIB
+    assert abs(allocated["value"] - truth) < 2 * allocated["error"] < truth
+    assert allocated["samples"] < 20_000
+    assert heap["unknown"] == by_function(heap, "leaked")["churn"] == 0
+    assert heap["peak"]["value"] < 5 * MIB
+
+
+def test_serve_refuses_the_memory_in_use_once_a_release_is_lost(ownperf, subject, scratch):
+    service = Running(*UNPRIVILEGED, ownperf, "serve", "--listen", "0", *EXACT, "--", subject,
+                      "confined-service")
+    try:
+        service.started().listening()
+        refusal = service.get("/debug/pprof/heap")
+        assert refusal.status >= 400 and b"lost" in refusal.body
+        top = pprof_top(f"{service.url}/debug/pprof/allocs", "-unit=B")
+        assert re.search(r"^ *1000000B .* hold$", top, re.M)
     finally:
         service.close()
 

@@ -25,6 +25,7 @@ static inline const char *extension_file(enum extension extension)
 enum {
     MESSAGE_KINDS = 6,
     MESSAGE_VALUES = 5,
+    RINGS_FULL = 256,
 };
 
 struct message {
@@ -59,6 +60,9 @@ struct extension_host {
      * It keeps errno, allocates nothing, waits for no lock and is no cancellation point. It may
      * call pthread_mutex_trylock() and pthread_mutex_unlock(). Signals: safe. */
     bool (*send)(const struct message *message, const struct call_site *site, bool may_wait);
+
+    /* How full the rings are, from 0 to RINGS_FULL. It makes no system call. Signals: safe. */
+    unsigned (*fullness)(void);
 };
 
 /* Each extension exports one of these. It is called before the program's constructors, and again in

@@ -14,7 +14,8 @@
 /* The host's `setting` is the interval, or one of these. */
 enum {
     /* It begins short, so that a small program gets enough samples, and grows with each sample, so
-     * that one which allocates much is not slowed. */
+     * that one which allocates much is not slowed. It is also longer while the rings are crowded,
+     * so that allocations do not fill them. */
     HEAP_INTERVAL_GROWING = 0,
     HEAP_INTERVAL_EXACT = 1, /* every allocation is reported */
 
@@ -22,7 +23,8 @@ enum {
     HEAP_INTERVAL_LAST = 512 << 10,
 };
 
-/* As HEAP_INTERVAL_GROWING, but for a service: a thread never waits for room in the rings. */
+/* As HEAP_INTERVAL_GROWING, but for a service: if releases or mappings fill the rings after all, a
+ * thread drops its message and does not wait for room. */
 #define HEAP_INTERVAL_SERVING UINT64_MAX
 
 /* The kinds of message. An allocation is sent before the program has the block, and a release

@@ -37,6 +37,11 @@ static bool send_message(const struct message *message, const struct call_site *
     return sampler_send(&sampler, message, site, tid, &bounds, may_wait);
 }
 
+static unsigned fullness(void)
+{
+    return *has_own_rings ? sampler_fullness(&sampler) : 0;
+}
+
 void extensions_start(void)
 {
     static struct extension_host hosts[EXTENSIONS];
@@ -51,7 +56,7 @@ void extensions_start(void)
         if (sampler.channel.ring_count)
             note_own_rings();
         hosts[i] = (struct extension_host){control->extension_settings[i], &control->stopped,
-                                           send_message};
+                                           send_message, fullness};
         start[i](sampler.channel.ring_count ? &hosts[i] : NULL);
     }
 }

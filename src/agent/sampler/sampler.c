@@ -217,6 +217,23 @@ bool sampler_send_quietly(struct sampler *sampler, const struct message *message
     return ring && write_message(sampler, ring, message, tid, NULL, 0);
 }
 
+unsigned sampler_fullness(const struct sampler *sampler)
+{
+    /* The large ring is added when the others are full, and then has most of the room. */
+    if (sampler->may_add_large_ring)
+        return 0;
+    const struct channel *channel = &sampler->channel;
+    uint64_t used = 0, size = 0;
+    for (uint32_t i = 0, count = channel->ring_count; i < count; i++) {
+        const struct ring *ring = &channel->rings[i].ring;
+        /* The head and the tail are read at different moments, so the tail may seem ahead. */
+        uint64_t bytes = ring_used(ring);
+        used += bytes <= ring->size ? bytes : 0;
+        size += ring->size;
+    }
+    return size ? used * RINGS_FULL / size : 0;
+}
+
 /* Sleep a little, unless it is time to give up. A futex does it, since seccomp filters allow those,
  * and it is no cancellation point. */
 static bool wait_for_room(struct sampler *sampler, uint64_t *deadline)

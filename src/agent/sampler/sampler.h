@@ -82,6 +82,9 @@ bool sampler_send(struct sampler *sampler, const struct message *message,
                   const struct call_site *site, uint32_t tid, const struct stack_bounds *bounds,
                   bool may_wait);
 
+/* Do as a host's `fullness`. Signals: safe. */
+unsigned sampler_fullness(const struct sampler *sampler);
+
 /* Send a message without a stack, if that takes no system call. If not, nothing is counted.
  * Signals: safe. */
 bool sampler_send_quietly(struct sampler *sampler, const struct message *message, uint32_t tid);

@@ -41,6 +41,11 @@ static bool send_message(const struct message *message, const struct call_site *
     return sampler_send(&own->sampler, message, site, tid, &bounds, may_wait && !is_ours);
 }
 
+static unsigned fullness(void)
+{
+    return sampler_fullness(&own->sampler);
+}
+
 static int make_host(void)
 {
     struct own_host *made = mmap(NULL, sizeof *made, PROT_READ | PROT_WRITE,
@@ -54,7 +59,8 @@ static int make_host(void)
     channel->ring_count = OWN_HOST_RINGS;
     channel->control = &made->control;
     made->control.stopped = true;
-    made->host = (struct extension_host){.stopped = &made->control.stopped, .send = send_message};
+    made->host = (struct extension_host){
+        .stopped = &made->control.stopped, .send = send_message, .fullness = fullness};
     made->first_thread = sampler_first_thread_bounds();
     made->sampler.pid = getpid();
     own = made;

@@ -10,6 +10,9 @@ enum {
     /* A growing interval gains one part in this many with each sample. That makes it the same part
      * of all the bytes that have been allocated. */
     GROWTH_DIVISOR = 1024,
+    /* Past this fullness of the rings, a growing interval doubles with each further step. */
+    CROWDED = RINGS_FULL * 3 / 8,
+    CROWDING_STEP = RINGS_FULL / 25,
     FRACTION_BITS = 20, /* of a logarithm */
     LN_2 = 726817,      /* with as many */
 };
@@ -48,16 +51,37 @@ static uint64_t negative_log2(uint64_t x)
     return ((uint64_t)(zeroes + 1) << FRACTION_BITS) - fraction;
 }
 
+/* From the exponential distribution with this mean, rounded up. */
+static size_t random_distance(uint64_t mean)
+{
+    unsigned __int128 product = (unsigned __int128)negative_log2(next_random()) * LN_2;
+    return 1 + (size_t)(product * mean >> 2 * FRACTION_BITS);
+}
+
 static void draw_distance(void)
 {
     thread.interval = atomic_load_explicit(&interval, memory_order_relaxed);
-    unsigned __int128 product = (unsigned __int128)negative_log2(next_random()) * LN_2;
-    heap_bytes_left = 1 + (size_t)(product * thread.interval >> 2 * FRACTION_BITS);
+    heap_bytes_left = random_distance(thread.interval);
 }
 
 static bool interval_grows(const struct extension_host *to)
 {
     return to->setting == HEAP_INTERVAL_GROWING || to->setting == HEAP_INTERVAL_SERVING;
+}
+
+/* The count has run out within an allocation, which has `rest` more bytes. Returns the interval by
+ * which it is sampled, or 0 if it is passed over to spare the rings.
+ *
+ * If only one in `factor` of the points at which counts run out is kept, the kept ones are as if
+ * drawn with an interval `factor` times as long. So the allocation is sampled if this point is
+ * kept, or the next kept one lies within it too. That leaves the sums unbiased. */
+static uint64_t thin_out(unsigned fullness, size_t rest)
+{
+    if (fullness < CROWDED + CROWDING_STEP)
+        return thread.interval;
+    uint64_t factor = UINT64_C(1) << (fullness - CROWDED) / CROWDING_STEP;
+    uint64_t longer = thread.interval * factor;
+    return next_random() % factor == 0 || random_distance(longer) <= rest ? longer : 0;
 }
 
 /* For an allocation that heap_passes() has refused. Returns the interval by which it is sampled, or
@@ -79,7 +103,9 @@ static uint64_t choose(const struct extension_host *to, size_t size)
     }
 
     uint64_t used = thread.interval, now = atomic_load_explicit(&interval, memory_order_relaxed);
-    if (interval_grows(to) && now < HEAP_INTERVAL_LAST) {
+    if (interval_grows(to))
+        used = thin_out(to->fullness(), size - heap_bytes_left);
+    if (used && interval_grows(to) && now < HEAP_INTERVAL_LAST) {
         now += now / GROWTH_DIVISOR;
         atomic_store_explicit(&interval, now < HEAP_INTERVAL_LAST ? now : HEAP_INTERVAL_LAST,
                               memory_order_relaxed);
