@@ -1,9 +1,10 @@
 /* The functions that take the place of glibc's for mutexes, read-write locks and semaphores.
  *
- * Each returns what glibc's would. They never write to a lock, and read only the fields that say
- * what kind it is and who owns it, whose places are fixed by the ABI. */
+ * Each returns what glibc's would. They read the fields that say what kind a lock is and who owns
+ * it, whose places are fixed by the ABI. Only take_plain_mutex() writes to one. */
 #include <dlfcn.h>
 #include <semaphore.h>
+#include <string.h>
 
 #include "agent/preload/locks/locks.h"
 
@@ -50,6 +51,7 @@ static struct {
     REAL_FUNCTIONS(DECLARE)
 } real;
 static bool has_originals;
+static bool originals_are_glibcs; /* and not those of a further interposer */
 
 /* glibc has it from 2.32. */
 extern char __libc_single_threaded __attribute__((weak));
@@ -79,6 +81,10 @@ __attribute__((constructor, cold)) void locks_find_originals(void)
 #endif
     if (&__libc_single_threaded)
         is_single_threaded = &__libc_single_threaded;
+    Dl_info library;
+    originals_are_glibcs =
+        dladdr((void *)real.pthread_mutex_lock, &library) &&
+        (strstr(library.dli_fname, "/libc.so.6") || strstr(library.dli_fname, "/libpthread.so.0"));
 }
 
 /* For where `locks_host` may be NULL. */
@@ -165,6 +171,7 @@ enum {
     MUTEX_TYPE_MASK = 3,
     MUTEX_ROBUST = 16,
     MUTEX_SHARED = 128,
+    MUTEX_NO_ELISION = 512, /* what an explicit PTHREAD_MUTEX_NORMAL adds */
 };
 
 static unsigned mutex_flags(const pthread_mutex_t *mutex)
@@ -210,16 +217,61 @@ SLOW_PATH int wait_for_mutex(pthread_mutex_t *mutex, const struct call_site *sit
                                  deadline ? NULL : block_on_mutex_until, clock, deadline});
 }
 
-INTERPOSER int pthread_mutex_lock(pthread_mutex_t *mutex)
+/* A "plain" mutex is of the default kind, as nearly all are. glibc's trylock takes much longer over
+ * one than its lock does, so we take it ourselves, by the same steps: the futex word goes from 0 to
+ * 1, and then the owner and the number of users are set. A thread does so only once it has seen
+ * glibc leave just that state, which also tells it its ID. With lock elision it never does. */
+
+HANDLER_TLS int locks_owner_id;
+
+/* For a mutex that glibc has just given to this thread. */
+static void learn_owner_id(const pthread_mutex_t *mutex)
+{
+    const struct __pthread_mutex_s *fields = &mutex->__data;
+    if (originals_are_glibcs && !fields->__kind && fields->__lock == 1 && fields->__nusers == 1)
+        locks_owner_id = fields->__owner;
+}
+
+static inline bool take_plain_mutex(pthread_mutex_t *mutex, int owner)
+{
+    struct __pthread_mutex_s *fields = &mutex->__data;
+    int unlocked = 0;
+    if (*is_single_threaded && !fields->__lock)
+        fields->__lock = 1;
+    else if (!__atomic_compare_exchange_n(&fields->__lock, &unlocked, 1, false, __ATOMIC_ACQUIRE,
+                                          __ATOMIC_RELAXED))
+        return false;
+    fields->__owner = owner;
+    fields->__nusers++;
+    return true;
+}
+
+/* This and the next are only for tail calls, so that their call sites are the program's. */
+static __attribute__((noinline)) int wait_for_plain_mutex(pthread_mutex_t *mutex)
+{
+    return wait_for_mutex(mutex, &push_taken(mutex, CALL_SITE())->site, 0, NULL);
+}
+
+static __attribute__((noinline)) int lock_any_mutex(pthread_mutex_t *mutex)
 {
     if (!locks_host)
         return REAL(pthread_mutex_lock)(mutex);
     struct taken *taken = push_taken(mutex, CALL_SITE());
-    /* There glibc spares the atomic instruction, which its trylock does not. */
-    if (*is_single_threaded && !(mutex->__data.__kind & MUTEX_SHARED))
-        return real.pthread_mutex_lock(mutex);
     int result = try_mutex(mutex);
+    if (result == 0 && !locks_owner_id)
+        learn_owner_id(mutex);
     return result == EBUSY ? wait_for_mutex(mutex, &taken->site, 0, NULL) : result;
+}
+
+INTERPOSER int pthread_mutex_lock(pthread_mutex_t *mutex)
+{
+    int owner = locks_owner_id;
+    if (__builtin_expect(!owner || mutex->__data.__kind & ~MUTEX_NO_ELISION, 0))
+        return lock_any_mutex(mutex);
+    if (__builtin_expect(!take_plain_mutex(mutex, owner), 0))
+        return wait_for_plain_mutex(mutex);
+    push_taken(mutex, CALL_SITE());
+    return 0;
 }
 
 static int lock_mutex_until(pthread_mutex_t *mutex, struct call_site site, clockid_t clock,

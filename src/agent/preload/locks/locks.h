@@ -20,6 +20,10 @@ extern const struct extension_host *locks_host;
  * one thread: it is a constructor, unless a lock is used even earlier. */
 void locks_find_originals(void);
 
+/* What glibc writes into a mutex as its owner when the calling thread takes it, or 0 if that is not
+ * known yet. */
+extern HANDLER_TLS int locks_owner_id;
+
 static inline size_t lock_hash(const void *lock, unsigned bits)
 {
     return (uintptr_t)lock * UINT64_C(0x9e3779b97f4a7c15) >> (64 - bits);

@@ -278,6 +278,7 @@ static void set_up(void)
 static void restart_in_child(void)
 {
     memset(&self, 0, sizeof self);
+    locks_owner_id = 0;
     next_wait_due = 0;
     for (size_t i = 0; i < COUNT_OF(private_watches); i++)
         if (private_watches[i].state)
