@@ -12,7 +12,6 @@
 #include "base/scope.h"
 
 enum {
-    ANSWER_MS = 10000,
     SCAN_MS = 50,
     CLOSE_MS = 1000,
     UNREAD_BYTES_MAX = 16 << 10, /* as the kernel counts them: some twenty messages */
@@ -41,12 +40,22 @@ static int connect_to(int fd, pid_t pid)
     return 0;
 }
 
-static int take_reply(int fd)
+int attachment_connect(struct attachment *a, pid_t pid)
+{
+    *a = (struct attachment){-1};
+    scoped_fd int fd = socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
+    int err = fd < 0 ? fail_errno("socket") : connect_to(fd, pid);
+    if (!err)
+        a->fd = take_fd(fd);
+    return err;
+}
+
+int attachment_take_reply(const struct attachment *a, int milliseconds)
 {
     struct attach_reply reply;
-    if (!is_readable(fd, ANSWER_MS))
+    if (!is_readable(a->fd, milliseconds))
         return fail(ETIMEDOUT, "it does not answer. Is it stopped?");
-    if (recv(fd, &reply, sizeof reply, 0) != sizeof reply)
+    if (recv(a->fd, &reply, sizeof reply, 0) != sizeof reply)
         return fail(ECONNRESET, "it hung up: it has ended, or too many are attached to it");
     reply.message[sizeof reply.message - 1] = '\0';
     for (char *c = reply.message; *c; c++)
@@ -54,7 +63,7 @@ static int take_reply(int fd)
     return reply.error < 0 && reply.error > -4096 ? fail(-reply.error, "%s", reply.message) : 0;
 }
 
-static int ask(int fd, int memory_fd, const char *trace_folder)
+int attachment_ask(const struct attachment *a, int memory_fd, const char *trace_folder)
 {
     struct attach_message m;
     attach_message_init(&m);
@@ -67,21 +76,27 @@ static int ask(int fd, int memory_fd, const char *trace_folder)
         *rights = (struct cmsghdr){CMSG_LEN(sizeof memory_fd), SOL_SOCKET, .cmsg_type = SCM_RIGHTS};
         memcpy(CMSG_DATA(rights), &memory_fd, sizeof memory_fd);
     }
-    return sendmsg(fd, &m.header, MSG_NOSIGNAL) < 0 ? fail_errno("sendmsg") : 0;
+    return sendmsg(a->fd, &m.header, MSG_NOSIGNAL) < 0 ? fail_errno("sendmsg") : 0;
+}
+
+int attachment_explain(pid_t pid, int error)
+{
+    return fail(-error, "cannot attach to process %d: %s", pid, ownperf_error());
 }
 
 int attachment_open(struct attachment *a, pid_t pid, int memory_fd, const char *trace_folder)
 {
-    *a = (struct attachment){-1};
-    scoped_fd int fd = socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
-    int err = fd < 0 ? fail_errno("socket") : connect_to(fd, pid);
-    err = err ?: take_reply(fd);
-    err = err ?: ask(fd, memory_fd, trace_folder);
-    err = err ?: take_reply(fd);
-    if (err)
-        return fail(-err, "cannot attach to process %d: %s", pid, ownperf_error());
-    a->fd = take_fd(fd);
-    return 0;
+    int err = attachment_connect(a, pid);
+    if (!err)
+        err = attachment_take_reply(a, ATTACHMENT_ANSWER_MS);
+    if (!err)
+        err = attachment_ask(a, memory_fd, trace_folder);
+    if (!err)
+        err = attachment_take_reply(a, ATTACHMENT_ANSWER_MS);
+    if (!err)
+        return 0;
+    attachment_abandon(a);
+    return attachment_explain(pid, err);
 }
 
 void attachment_request_scan(struct attachment *a)
@@ -102,6 +117,12 @@ void attachment_request_sample(const struct attachment *a, uint32_t tid)
         send(a->fd, &tid, sizeof tid, MSG_NOSIGNAL | MSG_DONTWAIT);
 }
 
+void attachment_abandon(struct attachment *a)
+{
+    scope_close(&a->fd);
+    *a = (struct attachment){-1};
+}
+
 void attachment_close(struct attachment *a)
 {
     char byte;
@@ -111,7 +132,7 @@ void attachment_close(struct attachment *a)
     /* An overdue answer may come before the end. */
     for (int i = 0; i < 2 && is_readable(a->fd, CLOSE_MS) && recv(a->fd, &byte, 1, 0) == 1; i++)
         ;
-    close(take_fd(a->fd));
+    attachment_abandon(a);
 }
 
 /* The loader would not find the bare name in a build directory or an unpacked tarball. */

@@ -62,7 +62,6 @@ struct source {
     const struct source_type *type;
     struct source_set *set;
     struct recording_request *request;
-    pid_t pid; /* the root that it is for, if its type is `per_root` */
 
     /* The perf events that `attach_thread` has opened. The set disables and closes them. */
     struct perf_events events;
@@ -86,7 +85,6 @@ struct source_type {
     size_t size;            /* of its own struct */
     bool edits_environment; /* of a command, so it is opened before that is forked */
     const struct extension_type *extension; /* if it has one in the program: see extensions.h */
-    bool per_root;                          /* one is opened for each root of the target */
 
     /* Before anything is opened, for every type, wanted or not. The first refuses options that make
      * no sense. The second refuses what this user cannot have on this machine. Both may fill in

@@ -72,7 +72,7 @@ static void close_last(struct source_set *set)
     free(source);
 }
 
-static int open_source(struct source_set *set, const struct source_type *type, pid_t pid)
+static int open_source(struct source_set *set, const struct source_type *type)
 {
     struct source *source = aligned_alloc(SOURCE_ALIGNMENT, roundup(type->size, SOURCE_ALIGNMENT));
     if (!source || vec_push(&set->all, source)) {
@@ -80,7 +80,7 @@ static int open_source(struct source_set *set, const struct source_type *type, p
         return fail_memory();
     }
     memset(source, 0, type->size);
-    *source = (struct source){type, set, set->request, pid};
+    *source = (struct source){type, set, set->request};
 
     int result = type->open ? type->open(source, set->collector) : 0;
     if (result == SOURCE_DECLINES)
@@ -92,28 +92,6 @@ static int open_source(struct source_set *set, const struct source_type *type, p
     return MIN(result, 0);
 }
 
-/* Of many roots, some may not let the source in. It fails only if none does, as the first did. */
-static int open_for_roots(struct source_set *set, const struct source_type *type)
-{
-    const struct target *target = &set->request->target;
-    struct output first_failure = {0};
-    size_t failures = 0;
-    vec_each (pid, &target->roots) {
-        int err = open_source(set, type, *pid);
-        if (err && (err == -ENOMEM || target->roots.count == 1))
-            return err;
-        if (!output_failed(&first_failure, err))
-            continue;
-        close_last(set);
-        if (++failures == target->roots.count)
-            return fail(-first_failure.error, "%s", first_failure.message);
-        set->failed = NULL;
-        if (!proc_has_ended(*pid) && (err = vec_push(&set->unreached, *pid)))
-            return err;
-    }
-    return 0;
-}
-
 int sources_open(struct source_set *set, const struct source_type *const *types,
                  bool edits_environment)
 {
@@ -122,7 +100,7 @@ int sources_open(struct source_set *set, const struct source_type *const *types,
         const struct source_type *type = *types;
         if (type->edits_environment != edits_environment || !type->is_wanted(set->request))
             continue;
-        err = type->per_root ? open_for_roots(set, type) : open_source(set, type, 0);
+        err = open_source(set, type);
     }
     return err;
 }

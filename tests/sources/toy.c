@@ -27,7 +27,7 @@ static uint32_t push_function(struct collector *c, uint32_t stack, const char *n
 static uint64_t take(struct record_queue *queue, struct collector *c)
 {
     struct toys *toys = (struct toys *)((char *)queue - offsetof(struct toys, queue));
-    struct process *process = tasks_process(&c->tasks, toys->source.pid);
+    struct process *process = tasks_process(&c->tasks, toys->source.request->target.roots.at[0]);
     struct thread *thread = process ? tasks_thread(&c->tasks, process, process->pid) : NULL;
     if (thread) {
         uint32_t stack = push_function(c, push_function(c, 0, "workshop"), "make_toy");
@@ -63,7 +63,6 @@ static void gather(struct source *self, struct collector *c)
 
 static const struct source_type toy_source = {
     .size = sizeof(struct toys),
-    .per_root = true,
     .is_wanted = is_wanted,
     .start = start,
     .gather = gather,

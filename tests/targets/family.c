@@ -3,6 +3,8 @@
  *
  *   busy        Start a child that computes for ever. Answers its ID.
  *   waiter      Start a child that waits for "work". Answers its ID.
+ *   exec PATH   Start a waiter that executes this copy of the program first. Answers its ID.
+ *   become PATH Execute this copy of the program, which answers its ID.
  *   breed       Start waiters, one after another, until the next line comes. Answers 0 at once.
  *   work MS     Have each waiter compute for so long and end. Answers their number, once they have.
  *   burn MS     Compute in the parent.
@@ -52,16 +54,26 @@ static pid_t start_child(void)
     return pid;
 }
 
-static pid_t start_waiter(void)
+static void wait_for_work(int from)
 {
     double ms;
+    if (read(from, &ms, sizeof ms) == sizeof ms)
+        child_work(ms);
+    _exit(0);
+}
+
+/* `program` may be NULL. */
+static pid_t start_waiter(const char *program)
+{
     pid_t pid = start_child();
     waiters++;
     if (pid)
         return pid;
-    if (read(orders[0], &ms, sizeof ms) == sizeof ms)
-        child_work(ms);
-    _exit(0);
+    if (!program)
+        wait_for_work(orders[0]);
+    dup2(orders[0], 0);
+    execl(program, program, "waiter", NULL);
+    _exit(1);
 }
 
 static long run_waiters(double ms)
@@ -78,7 +90,7 @@ static long run_waiters(double ms)
 static void breed(void)
 {
     while (waiters < WAITERS_MAX && poll(&(struct pollfd){0, POLLIN}, 1, 1) == 0)
-        start_waiter();
+        start_waiter(NULL);
 }
 
 static void run_short_processes(long count, long microseconds)
@@ -96,6 +108,8 @@ static void run_short_processes(long count, long microseconds)
 int main(int argc, char **argv)
 {
     size_t room = strchr(argv[argc - 1], '\0') - argv[0];
+    if (argc == 2 && !strcmp(argv[1], "waiter"))
+        wait_for_work(0);
     if (pipe(orders))
         return 1;
     setvbuf(stdin, NULL, _IONBF, 0);
@@ -106,7 +120,11 @@ int main(int argc, char **argv)
         if (!strcmp(line, "busy\n") && !(answer = start_child()))
             child_work(1e9);
         else if (!strcmp(line, "waiter\n"))
-            answer = start_waiter();
+            answer = start_waiter(NULL);
+        else if (sscanf(line, "exec %127[^\n]", text) == 1)
+            answer = start_waiter(text);
+        else if (sscanf(line, "become %127[^\n]", text) == 1)
+            answer = execl(text, text, NULL);
         else if (sscanf(line, "work %ld", &first) == 1)
             answer = run_waiters((double)first);
         else if (sscanf(line, "burn %ld", &first) == 1)

@@ -2,7 +2,9 @@
 import json
 import os
 import shutil
+import signal
 import uuid
+from pathlib import Path
 
 import pytest
 from support import UNPRIVILEGED, run
@@ -100,9 +102,79 @@ def test_refusals(ownperf, scratch, verb, flags, message):
     assert message in run(ownperf, verb, *flags, status=125).stderr
 
 
+@pytest.fixture
+def listens(built):
+    """The environment of a program that lets ownperf attach without perf events."""
+    return {**CLEAN, "OWNPERF_ATTACH": "1", "LD_PRELOAD": str(built / "libownperf-core.so.0")}
+
+
+def wait_until_reached(pid, name="family"):
+    """A process that ownperf has reached has a timer."""
+    folder = Path(f"/proc/{pid}")
+    wait_until(lambda: (folder / "comm").read_text() == name + "\n"
+               and (folder / "timers").read_text())
+
+
+@pytest.mark.parametrize("engine", ["auto", "paced"])
+def test_without_perf_events_later_children_are_reached(
+        perf, start, family, recording, programs, listens, engine):
+    shutil.copy(family, "other")
+    parent = start(family, env=listens).started()
+    with recording("-p", parent.pid, "--engine", engine,
+                   prefix=[programs / "deny", "perf_event_open"]):
+        forked, executed = parent.ask("waiter"), parent.ask("exec ./other")
+        wait_until_reached(forked)
+        wait_until_reached(executed, "other")
+        parent.ask("work 200")
+    report = perf.report()
+    rows = {row["pid"]: row for row in processes_in(report)}
+    assert {pid: (row["name"], row["parent"]) for pid, row in rows.items()} == {
+        parent.pid: ("family", 0), forked: ("family", parent.pid), executed: ("other", parent.pid)}
+    for pid in forked, executed:
+        assert perf.stacks("--process", pid).share("main", "child_work") > 80
+    assert not report["unsampled"]
+    assert report["cpu_seconds"] == pytest.approx(0.4, abs=0.08)
+
+
+def test_without_perf_events_an_exec_is_followed_and_children_can_be_left_out(
+        perf, start, family, recording, listens):
+    shutil.copy(family, "other")
+    parent = start(family, env=listens).started()
+    with recording("-p", parent.pid, "--no-children", "--engine", "timer"):
+        parent.ask("become ./other")
+        wait_until_reached(parent.pid, "other")
+        parent.ask("waiter")
+        parent.ask("burn 200")
+    report = perf.report()
+    assert [row["name"] for row in processes_in(report)] == ["family", "other"]
+    assert perf.stacks("--process", "other").share("main", "parent_work") > 80
+    assert not report["unsampled"]
+
+
+def test_without_perf_events_later_children_that_cannot_be_reached_are_named(
+        perf, start, family, recording, listens):
+    """One that is stopped must not hold up the sampling of the others."""
+    shutil.copy(family, "deaf")
+    Path("plain").write_text('#!/bin/sh\nOWNPERF_ATTACH=0 exec ./deaf "$@"\n')
+    Path("plain").chmod(0o755)
+    parent = start(family, env=listens).started()
+    with recording("-p", parent.pid, "--engine", "timer") as recorder:
+        os.kill(recorder.process.pid, signal.SIGSTOP)
+        stopped, deaf = parent.ask("waiter"), parent.ask("exec ./plain")
+        wait_until(lambda: f"-{stopped}\n" in Path("/proc/net/unix").read_text()
+                   and Path(f"/proc/{deaf}/comm").read_text() == "deaf\n")
+        os.kill(stopped, signal.SIGSTOP)
+        wait_until(lambda: all("\tT " in status.read_text()
+                               for status in Path(f"/proc/{stopped}/task").glob("*/status")))
+        os.kill(recorder.process.pid, signal.SIGCONT)
+        later = parent.ask("waiter")
+        wait_until_reached(later)
+    assert {row["pid"] for row in perf.report()["unsampled"]} == {stopped, deaf}
+    assert f"Not sampled: deaf (process {deaf})" in recorder.said
+
+
 def test_without_perf_events_it_reaches_those_that_listen_and_names_the_rest(
-        perf, start, family, recording, built, programs):
-    listens = {**CLEAN, "OWNPERF_ATTACH": "1", "LD_PRELOAD": str(built / "libownperf-core.so.0")}
+        perf, start, family, recording, programs, listens):
     deaf = start(family).started()
     shell = start("sh", "-c", '"$@"; :', "sh", "env", *map("=".join, listens.items()), family)
     child, other = shell.started(), start(family, env=listens).started()
