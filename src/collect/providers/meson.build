@@ -3,3 +3,5 @@ full_sources += files(
   'jit_files/jitdump.c', 'jit_files/perf_map.c', 'jit_files/provider.c',
   'runtime_api/discovery.c', 'runtime_api/interpreter.c', 'runtime_api/journal.c',
   'runtime_api/provider.c', 'runtime_api/reader.c', 'runtime_api/requests.c')
+full_sources += files(
+  'v8/code.c', 'v8/frames.c', 'v8/functions.c', 'v8/heap.c', 'v8/layout.c', 'v8/provider.c')

@@ -98,6 +98,10 @@ int jit_open(struct jit_process *jit, const char *path, struct stat *status);
 /* Take in how the file has changed. Call it before any sample that is later than the last call. */
 void jit_poll(struct jit_process *jit);
 
+/* For other providers: whether the process has a perf map or a jitdump. It is followed from then
+ * on, so this must not be called as it ends. */
+bool jit_files_look_for(struct process *process);
+
 /* perf_map.c */
 
 /* Look for the process's map, unless a file is open or the last search was a short while ago. */

@@ -157,6 +157,16 @@ static bool find_code(struct provider *self, struct process *process, uint64_t a
     return generated_site(&jit->code, address, is_generated, site);
 }
 
+bool jit_files_look_for(struct process *process)
+{
+    struct provider *self = providers_find(process->collector, &jit_files_provider);
+    struct jit_process *jit = self ? follow(self, process) : NULL;
+    if (!jit)
+        return false;
+    perf_map_search(jit);
+    return jit->file.is_open;
+}
+
 static void advance(struct follower *self)
 {
     struct jit_process *jit = (struct jit_process *)self;
