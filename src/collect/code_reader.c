@@ -63,13 +63,14 @@ size_t code_reader_read_file(const struct module *m, uint64_t offset, uint8_t *o
 }
 
 /* The first thread may have ended, and its ID then reaches no memory. */
-static size_t read_process(const struct process *process, uint64_t address, uint8_t *out)
+size_t code_reader_read_process(const struct process *process, uint64_t address, void *out,
+                                size_t wanted)
 {
     const struct thread *thread = LIST_FIRST(&process->threads);
     const struct system *system = process->collector->system;
-    size_t size = SYSTEM_ASK(system, read_memory, process->pid, address, out, CODE_PAGE_BYTES);
+    size_t size = SYSTEM_ASK(system, read_memory, process->pid, address, out, wanted);
     if (!size && thread && thread->tid != process->pid)
-        size = SYSTEM_ASK(system, read_memory, thread->tid, address, out, CODE_PAGE_BYTES);
+        size = SYSTEM_ASK(system, read_memory, thread->tid, address, out, wanted);
     return size;
 }
 
@@ -90,7 +91,8 @@ static const struct code_page *page_at(struct code_reader *reader, uint64_t addr
         at.module ? code_reader_read_file(at.module, at.key.offset, page->bytes, CODE_PAGE_BYTES)
                   : 0;
     if (!size)
-        size = read_process(reader->frames->process, address, page->bytes);
+        size = code_reader_read_process(reader->frames->process, address, page->bytes,
+                                        CODE_PAGE_BYTES);
     /* The last samples of a process are read after its end. Its code as it was must do for them. */
     bool is_older_copy = page->key.epoch && at.key.epoch && page->key.owner == at.key.owner &&
                          page->key.offset == at.key.offset;

@@ -32,3 +32,7 @@ struct code_reader *code_reader_new(struct frames *frames);
 /* Copy from a module's file, if that is still the same. Returns the number of bytes. */
 size_t code_reader_read_file(const struct module *module, uint64_t offset, uint8_t *out,
                              size_t wanted);
+
+/* The same from any of a process's memory, as it is now. */
+size_t code_reader_read_process(const struct process *process, uint64_t address, void *out,
+                                size_t wanted);

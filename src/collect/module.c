@@ -78,23 +78,34 @@ static int read_rules(struct module *m, const struct providers *providers)
     return err;
 }
 
-/* C puts its tracepoints in a section. C++ cannot, but imports the function that loads them. */
-static bool has_tracepoints(const struct elf_file *file)
+/* libelf keeps what the first call reads, so later ones work after the file has been closed. */
+static bool find_dynamic_symbol(const struct elf_file *file, const char *wanted, GElf_Sym *symbol)
 {
     GElf_Shdr header;
-    GElf_Sym symbol;
-    if (elf_file_section(file, "ownperf_sites", NULL))
-        return true;
     Elf_Scn *section = elf_file_section(file, ".dynsym", &header);
     Elf_Data *symbols = section ? elf_getdata(section, NULL) : NULL;
-    for (int i = 1; symbols && gelf_getsym(symbols, i, &symbol); i++) {
-        if (symbol.st_shndx != SHN_UNDEF)
-            continue;
-        const char *name = elf_strptr(file->elf, header.sh_link, symbol.st_name);
-        if (name && !strcmp(name, "ownperf_inline_load"))
+    for (int i = 1; symbols && gelf_getsym(symbols, i, symbol); i++) {
+        const char *name = elf_strptr(file->elf, header.sh_link, symbol->st_name);
+        if (name && !strcmp(name, wanted))
             return true;
     }
     return false;
+}
+
+/* C puts its tracepoints in a section. C++ cannot, but imports the function that loads them. */
+static bool has_tracepoints(const struct elf_file *file)
+{
+    GElf_Sym symbol;
+    if (find_dynamic_symbol(file, "ownperf_inline_load", &symbol) && symbol.st_shndx == SHN_UNDEF)
+        return true;
+    return elf_file_section(file, "ownperf_sites", NULL);
+}
+
+uint64_t module_export(const struct module *m, const char *name)
+{
+    GElf_Sym symbol;
+    bool is_listed = m->file.elf && find_dynamic_symbol(&m->file, name, &symbol);
+    return is_listed && symbol.st_shndx != SHN_UNDEF ? symbol.st_value : 0;
 }
 
 static int read_file(struct module *m, const char *root, const struct providers *providers)

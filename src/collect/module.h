@@ -38,6 +38,10 @@ struct module *module_load(struct elf_file *file, const char *path, const char *
                            const struct providers *providers);
 void module_free(struct module *module);
 
+/* The address of a function or variable that the file exports, or 0. It searches the whole table.
+ */
+uint64_t module_export(const struct module *module, const char *name);
+
 /* What a module says about one address. */
 struct place {
     uint64_t address, function_start;
