@@ -253,7 +253,7 @@ uint32_t frames_kernel(struct frames *f, uint64_t address)
     uint32_t frame = map_get(&f->kernel_frames, address);
     if (frame)
         return frame;
-    const struct symbol *symbol = symtab_find(&f->kernel.table, address, 0);
+    const struct symbol *symbol = kernel_symbols_find(&f->kernel, address);
     if (!symbol)
         return f->markers[MARKER_KERNEL];
 

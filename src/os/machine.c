@@ -11,12 +11,10 @@
 #define CLOCK_FOLDER "/sys/devices/system/clocksource/clocksource0/"
 
 static const char *const paths[] = {
-    [MACHINE_BOOT_ID] = "/proc/sys/kernel/random/boot_id",
     [MACHINE_CLOCK_SOURCE] = (CLOCK_FOLDER "current_clocksource"),
     [MACHINE_CLOCK_SOURCES] = (CLOCK_FOLDER "available_clocksource"),
     [MACHINE_CPU_INFO] = "/proc/cpuinfo",
     [MACHINE_KERNEL_MEMORY] = "/proc/kcore",
-    [MACHINE_KERNEL_MODULES] = "/proc/modules",
     [MACHINE_KERNEL_NOTES] = "/sys/kernel/notes",
     [MACHINE_KERNEL_SYMBOLS] = "/proc/kallsyms",
     [MACHINE_KERNEL_TYPES] = "/sys/kernel/btf/vmlinux",

@@ -11,12 +11,10 @@
 int machine_sysctl(const char *name, long *value);
 
 enum machine_file {
-    MACHINE_BOOT_ID,
     MACHINE_CLOCK_SOURCE,  /* the name of the one in use */
     MACHINE_CLOCK_SOURCES, /* the names of those that the kernel trusts */
     MACHINE_CPU_INFO,
     MACHINE_KERNEL_MEMORY,  /* kcore */
-    MACHINE_KERNEL_MODULES, /* a line for each that is loaded */
     MACHINE_KERNEL_NOTES,   /* its ELF notes, one of which is its build ID */
     MACHINE_KERNEL_SYMBOLS, /* kallsyms */
     MACHINE_KERNEL_TYPES,   /* BTF */

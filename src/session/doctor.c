@@ -142,7 +142,7 @@ static enum ownperf_verdict check_kernel_frames(struct advice *advice)
     }
 
     scoped(kernel_symbols_free) struct kernel_symbols kernel = {0};
-    if (kernel_symbols_read(&kernel) == 0 && kernel.table.symbols.count) {
+    if (kernel_symbols_read(&kernel) == 0 && kernel.text_start) {
         SAY(detail, "system time is sampled, with the kernel's functions");
         return OWNPERF_VERDICT_WORKS;
     }

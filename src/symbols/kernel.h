@@ -1,19 +1,30 @@
-/* The kernel's functions, from /proc/kallsyms. */
+/* The kernel's functions: asked for one at a time where that is allowed (kernel_query.h), and else
+ * all read from /proc/kallsyms. */
 #pragma once
 
 #include <stdio.h>
 
-#include "symbols/symtab.h"
+#include "base/intern.h"
+#include "symbols/kernel_query.h"
 
 /* A zeroed one is empty. */
 struct kernel_symbols {
-    struct symtab table;
-    VEC(char) names;
-    uint64_t text_start;
+    struct symtab table; /* all of them, or those that have been asked for so far */
+    uint64_t text_start; /* 0: the kernel hides its addresses from this user */
+    VEC(char) names;     /* of those that were read */
+
+    struct kernel_query query;
+    struct intern answered_names;
+    struct symbol latest_answer;
 };
 
-/* Leaves the table empty where the kernel hides its addresses from this user. */
+/* Prepare to name the running kernel's functions. */
 int kernel_symbols_read(struct kernel_symbols *kernel);
-/* The same from a copy of that file. */
+
+/* Fill the table from a copy of /proc/kallsyms. */
 int kernel_symbols_parse(struct kernel_symbols *kernel, FILE *file);
+
+/* The function that holds an address, or NULL. It lasts until the next call. */
+const struct symbol *kernel_symbols_find(struct kernel_symbols *kernel, uint64_t address);
+
 void kernel_symbols_free(struct kernel_symbols *kernel);

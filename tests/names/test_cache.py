@@ -1,11 +1,10 @@
 """The cache only ever saves time: it is private and bounded, and may be damaged or missing."""
 import os
-from pathlib import Path
 
 import pytest
 from small_programs import build
 from support import run
-from support.profiler import Profiler, needs_root, perf_allowed
+from support.profiler import Profiler
 
 # Enough debug information for a section of it to be cached.
 SOURCE = ("enum many {" + ",".join(f"a_name_that_takes_up_room_{n}" for n in range(25000))
@@ -63,17 +62,3 @@ def test_inflated_sections(tool, cache):
     cache.chmod(0o777)
     assert tool.stacks() == expected
     assert not list(cache.iterdir())
-
-
-@needs_root
-def test_kernel_symbols(tool, cache):
-    if not perf_allowed(tool.ownperf):
-        pytest.skip("perf events are denied here")
-    known = set(Path("/proc/kallsyms").read_text().split())
-    for _ in ("made", "used"):
-        tool.record("dd", "if=/dev/zero", "of=/dev/null", "bs=1M", "count=4000", flags=["-q"])
-        names = {row["name"] for row in tool.report("--no-debug-info")["functions"]
-                 if row["module"] == "[kernel]"}
-        assert names <= known and (names & {"vfs_read", "ksys_read", "read_zero"} or not names)
-        if "Seccomp:\t0" in Path("/proc/self/status").read_text() and names:
-            assert list(cache.glob("*.kernel"))
