@@ -1,4 +1,4 @@
-"""Running each profiler on a workload, unprivileged, in the current directory."""
+"""Running each profiler on a workload, in the current directory, by default unprivileged."""
 import json
 import os
 import re
@@ -17,20 +17,22 @@ from harness import BUILD
 UNPRIVILEGED = (
     ["setpriv", "--reuid=65534", "--regid=65534", "--clear-groups"] if os.geteuid() == 0 else []
 )
-ENVIRONMENT = {"PATH": "/usr/bin:/bin", "HOME": "."}
+ENVIRONMENT = {"PATH": "/usr/bin:/bin", "HOME": "."}  # with which ownperf has no cache
 OWNPERF = "build/ownperf"
 PROGRAMS = "build/bench/profiler"
 PERF_RECORD = ["perf", "record", "-N", "-o", "perf.data", "-e", "task-clock:u"]
+# Without the last flag perf asks for the kernel's frames too, which only root may have.
 PERF_DWARF = ["--call-graph", "dwarf,32768", "--user-callchains"]
 
 
 @dataclass
 class Run:
-    cpu: float  # the tool's own, from its start to a report
-    cpu_without_inlines: float
+    cpu: float  # the tool's own milliseconds
     size: int
-    samples: int
-    rooted: float  # percent
+    samples: int = 0
+    rooted: float = 0  # percent
+    lost: float = 0  # percent
+    rate: float = 0  # samples for each second of the program's CPU time
 
 
 @contextmanager
@@ -46,14 +48,14 @@ def scratch_with_build() -> Iterator[None]:
         os.chdir(before)
 
 
-def run(*command: object) -> str:
+def run(*command: object, as_root: bool = False) -> str:
     result = subprocess.run(
-        [*UNPRIVILEGED, *map(str, command)],
+        [*([] if as_root else UNPRIVILEGED), *map(str, command)],
         stdin=subprocess.DEVNULL,
         capture_output=True,
         text=True,
         errors="replace",
-        env=ENVIRONMENT,
+        env={**ENVIRONMENT, "XDG_CACHE_HOME": os.path.abspath("cache")},
     )
     if result.returncode:
         raise RuntimeError(f"{command} failed: {result.stderr}")
@@ -69,59 +71,73 @@ def program_times(file: str = "program.txt") -> tuple[float, float]:
     return user, system
 
 
-def cpu_time(*command: object) -> float:
+def times_of(command: Sequence[object], as_root: bool) -> list[float]:
+    Path("tool.txt").unlink(missing_ok=True)
+    run(*timed(command, "tool.txt"), as_root=as_root)
+    times = [float(word) for word in Path("tool.txt").read_text().split()]
+    Path("tool.txt").unlink()
+    return times
+
+
+def cpu_time(*command: object, as_root: bool = False) -> float:
     """Of a command and all its descendants."""
-    run(*timed(command, "tool.txt"))
-    return sum(program_times("tool.txt"))
+    return sum(times_of(command, as_root)[:2])
 
 
-def recorder_time(*command: object) -> float:
+def recorder_time(*command: object, as_root: bool = False) -> float:
     """Of a command's own process. Timing the program from inside the recording would add an exec,
     after which perf unwinds hardly any stack if the earlier libc lay at a lower address."""
-    run(*timed(command, "tool.txt"))
-    return float(Path("tool.txt").read_text().split()[2])
+    return times_of(command, as_root)[2]
 
 
-def report() -> Any:
-    return json.loads(run(OWNPERF, "report", "--json", "--no-debug-info"))
+def report(as_root: bool = False) -> Any:
+    return json.loads(run(OWNPERF, "report", "--json", "--no-debug-info", as_root=as_root))
 
 
 def forget_recordings() -> None:
     for old in Path().glob("ownperf.data*"):
         shutil.rmtree(old)
-    for old in Path().glob("perf.data*"):
+    for old in [*Path().glob("perf.data*"), *Path().glob("out.folded")]:
         old.unlink()
 
 
-def ownperf(engine: str, command: Sequence[object]) -> Run:
-    forget_recordings()
-    cpu = recorder_time(OWNPERF, "record", "--engine", engine, "-F", 1000, "--", *command)
-    export = [OWNPERF, "export", "-o", "out.folded"]
-    figures = report()
-    return Run(
-        cpu + cpu_time(*export),
-        cpu + cpu_time(*export, "--no-debug-info"),
-        sum(file.stat().st_size for file in Path("ownperf.data").iterdir()),
-        figures["samples"],
-        100 - 100 * figures["truncated"] / figures["samples"],
-    )
+def empty_cache(as_root: bool = False) -> None:
+    shutil.rmtree("cache", ignore_errors=True)
+    run("mkdir", "cache", as_root=as_root)
 
 
-def perf(command: Sequence[object]) -> Run:
+def ownperf(command: Sequence[object], *flags: object, as_root: bool = False,
+            to_a_report: bool = True) -> Run:
     forget_recordings()
-    cpu = recorder_time(*PERF_RECORD, "-F", 1000, *PERF_DWARF, "--", *command)
-    stacks = run("perf", "script", "--no-inline").strip().split("\n\n")
+    user, system, cpu = times_of([OWNPERF, "record", *flags, "--", *command], as_root)
+    program = user + system - cpu
+    if to_a_report:
+        cpu += cpu_time(OWNPERF, "export", "-o", "out.folded", as_root=as_root)
+    figures = report(as_root)
+    samples, lost = figures["samples"], figures["lost"]
+    return Run(1000 * cpu, sum(file.stat().st_size for file in Path("ownperf.data").iterdir()),
+               samples, 100 - 100 * figures["truncated"] / samples, 100 * lost / (samples + lost),
+               samples / program)
+
+
+def perf_time(command: Sequence[object], rate: int, stacks: Sequence[str], as_root: bool) -> float:
+    """As root it samples the kernel too, as ownperf then does."""
+    forget_recordings()
+    words = [*PERF_RECORD, "-F", rate, *stacks]
+    if as_root:
+        words = [str(word).removesuffix(":u") for word in words if word != "--user-callchains"]
+    return 1000 * recorder_time(*words, "--", *command, as_root=as_root)
+
+
+def perf(command: Sequence[object], as_root: bool = False) -> Run:
+    cpu = perf_time(command, 1000, PERF_DWARF, as_root)
+    cpu += 1000 * cpu_time("perf", "script", as_root=as_root)
+    stacks = run("perf", "script", "--no-inline", as_root=as_root).strip().split("\n\n")
     # A stripped program's entry point has no name, but the frame above it has.
     rooted = sum(
         bool(re.search(r"__libc_start_main|start_thread|_dl_start", stack)) for stack in stacks
     )
-    return Run(
-        cpu + cpu_time("perf", "script"),
-        cpu + cpu_time("perf", "script", "--no-inline"),
-        Path("perf.data").stat().st_size,
-        len(stacks),
-        100 * rooted / len(stacks),
-    )
+    return Run(cpu, Path("perf.data").stat().st_size, len(stacks), 100 * rooted / len(stacks))
 
 
 def gperftools_command(command: Sequence[object], rate: int) -> list[object]:

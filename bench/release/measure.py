@@ -1,7 +1,8 @@
-"""This build beside an earlier one, in interleaved rounds. Needs root.
+"""This build against the last release, in interleaved rounds and without a cache. Less is better.
+A row is worse only if it was worse in every round.
 
-BASELINE names the earlier build directory, made with -Dbench=true. ONLY=WORD,WORD picks the rows
-whose names hold one of the words, and ROUNDS=N sets the rounds.
+It needs root. BASELINE names the release's build directory, made with -Dbench=true. ONLY=WORD,WORD
+picks the rows whose names hold one of the words, and ROUNDS=N sets the rounds.
 """
 import os
 import shutil
@@ -12,7 +13,7 @@ from functools import partial
 from pathlib import Path
 from statistics import median
 
-from harness import BUILD, interleave, number, ratios, spread
+from harness import BUILD, Row, add, interleave, not_measured, ratio_row, ratios, with_unit
 from profiler.tools import ENVIRONMENT, UNPRIVILEGED
 from syscalls.measure import WITH_TRACEFS
 
@@ -28,7 +29,6 @@ def figures(command: Words, text: str = "") -> list[float]:
     """The numbers that a command prints. It runs in the copy of one build, and has no cache."""
     printed = subprocess.run([str(word) for word in command], input=text, env=ENVIRONMENT,
                              check=True, capture_output=True, text=True).stdout
-    shutil.rmtree(".cache", ignore_errors=True)
     return [float(word) for word in printed.split() if word.replace(".", "", 1).isdigit()]
 
 
@@ -60,14 +60,17 @@ def asked(command: Words, question: str) -> Callable[[], float]:
 
 TRACER = [*TRACE, "--flight-recorder", "--trace-buffer=1M", "bench/trace/ours"]
 MANY_EVENTS = [*TRACE, "--trace-buffer=64M", "bench/trace/ours", 4000000, 1]
+EMPTY_RUN = "`record -- true` as root: CPU time"
 SLEEPERS = ["bench/wall/sleepers", "timer", 0, 500]
 # Less is better in each.
 MEASURES: dict[str, tuple[Callable[[], float], str]] = {
     "sqlite3 to a report, perf engine: own CPU": (partial(to_a_report, "perf"), "ms"),
     "sqlite3 to a report, timer engine: own CPU": (partial(to_a_report, "timer"), "ms"),
-    "`record -- true` as root": (partial(cpu_ms, [*RECORD, "--", "true"]), "ms"),
+    EMPTY_RUN: (partial(cpu_ms, [*RECORD, "--", "true"]), "ms"),
     "500 × /bin/true, unprivileged: all CPU": (
         partial(cpu_ms, [*RECORD, "--", *TRUE_LOOP], UNPRIVILEGED), "ms"),
+    "500 × /bin/true, unprivileged, perf engine: all CPU": (
+        partial(cpu_ms, [*RECORD, "--engine", "perf", "--", *TRUE_LOOP], UNPRIVILEGED), "ms"),
     "unwinding a frame": (printed(["bench/profiler/unwind", 30, "ours"]), "ns"),
     "pause at 10 kHz": (
         printed([*UNPRIVILEGED, *RECORD, "-F", 10000, "--", "bench/profiler/pause", 0.3], 1), "ns"),
@@ -87,6 +90,22 @@ MEASURES: dict[str, tuple[Callable[[], float], str]] = {
                  50000]), "ns"),
 }
 
+# The rows that pay for a fix.
+WHY: dict[str, str] = {
+}
+
+
+def report(title: str, ours: Sequence[float], earlier: Sequence[float], unit: str) -> None:
+    if title == EMPTY_RUN:
+        ratio_row(title, ours, earlier, unit, at_most=1 / 3)
+        return
+    change = ratios(ours, earlier)
+    is_worse = min(change) > 1
+    add(Row(title, with_unit(median(ours), unit), with_unit(median(earlier), unit),
+            with_unit(median(change), "×"),
+            f"{with_unit(min(change), '')}–{with_unit(max(change), '')}", "≤ 1 × in some round",
+            is_missed=is_worse, why=WHY.get(title, "") if is_worse else ""), "")
+
 
 def within(folder: Path, measure: Callable[[], float]) -> float:
     os.chdir(folder)
@@ -98,7 +117,7 @@ def within(folder: Path, measure: Callable[[], float]) -> float:
 
 def main() -> None:
     if "BASELINE" not in os.environ or os.geteuid() != 0:
-        print("| against an earlier build | this needs root and BASELINE | | | |")
+        not_measured("against the last release", "It needs root and BASELINE.")
         return
     builds = {"ours": BUILD, "earlier": Path(os.environ["BASELINE"]).resolve()}
     before = Path.cwd()
@@ -114,8 +133,5 @@ def main() -> None:
                 continue
             runs = interleave(ROUNDS, {name: partial(within, Path(scratch, name), measure)
                                        for name in builds})
-            change = ratios(runs["ours"], runs["earlier"])
-            both = " / ".join(number(median(runs[name])) for name in builds)
-            print(f"| {title} | {both} {unit} | {spread(change, ' ×')} | ≤ 1 × in some round | "
-                  f"{'met' if min(change) <= 1 else 'MISSED'} |", flush=True)
+            report(title, runs["ours"], runs["earlier"], unit)
         os.chdir(before)
