@@ -188,7 +188,7 @@ static bool serves_interrupt(struct group *group, struct collector *c,
     for (size_t i = 0; i < capture->kernel_count; i++) {
         if (capture->kernel[i] >= PERF_CONTEXT_MAX)
             continue;
-        const struct symbol *symbol = symtab_find(&c->frames.kernel.table, capture->kernel[i], 0);
+        const struct symbol *symbol = kernel_symbols_find(&c->frames.kernel, capture->kernel[i]);
         if (symbol && is_interrupt_code(symbol->name))
             doing = CHAIN_SERVES_INTERRUPT;
     }
