@@ -1,6 +1,7 @@
 #include "symbols/sections.h"
 
 #include <endian.h>
+#include <inttypes.h>
 #include <libdeflate.h>
 #include <sys/stat.h>
 #include <zstd.h>
@@ -15,7 +16,8 @@ enum {
     COMPRESSED_ZSTD = 2,
     RATIO_MAX = 1 << 15, /* more than either format can reach */
     NAME_SIZE = 32,
-    CACHED_MIN = 512 << 10, /* a smaller section inflates in about a millisecond */
+    CACHED_MIN = 128 << 10, /* a smaller section inflates about as fast as an entry is read */
+    ENTRY_NAME_SIZE = BUILD_ID_TEXT + 64,
 };
 
 #define DAMAGED "a compressed debug section is damaged"
@@ -111,29 +113,37 @@ static int inflate_section(struct cursor in, Elf64_Chdr header, struct cursor *c
     return err;
 }
 
-/* zstd is too fast to gain from the cache. A build ID alone would not do as the entry's name, since
- * tools such as dwz rewrite sections and keep it. */
-static int inflate_through_cache(struct cursor in, Elf64_Chdr header, const char *build_id,
-                                 struct cursor *contents, const char **cause)
+/* Name the section's entry in the cache, without reading all of it. False if it should have none:
+ * zstd is too fast to gain. A build ID alone would not do, since tools such as dwz rewrite sections
+ * and keep it. But a zlib stream ends with a checksum of its contents. */
+static bool name_entry(const struct elf_file *file, const GElf_Shdr *header, bool is_zdebug,
+                       char name[ENTRY_NAME_SIZE], size_t *inflated_size)
 {
-    if (in.overrun || header.ch_type != COMPRESSED_ZLIB || header.ch_size < CACHED_MIN ||
-        header.ch_size > CACHE_ENTRY_MAX || !*build_id)
-        return inflate_section(in, header, contents, cause);
+    uint8_t start[sizeof(Elf64_Chdr)];
+    uint32_t checksum;
+    off_t end = (off_t)(header->sh_offset + header->sh_size);
+    if (!file->has_fd || !*file->build_id || header->sh_size < sizeof start + sizeof checksum ||
+        pread(file->fd, start, sizeof start, (off_t)header->sh_offset) != sizeof start ||
+        pread(file->fd, &checksum, sizeof checksum, end - sizeof checksum) != sizeof checksum)
+        return false;
 
-    char name[BUILD_ID_TEXT + 32];
+    struct cursor in = cursor_over(start, sizeof start);
+    Elf64_Chdr packing = take_header(&in, file, is_zdebug);
+    *inflated_size = packing.ch_size;
+    snprintf(name, ENTRY_NAME_SIZE, "%s-%" PRIx64 "-%08x.section", file->build_id, header->sh_size,
+             checksum);
+    return packing.ch_type == COMPRESSED_ZLIB && packing.ch_size >= CACHED_MIN &&
+           packing.ch_size <= CACHE_ENTRY_MAX;
+}
+
+static bool read_entry(const char *name, size_t inflated_size, struct cursor *contents)
+{
     size_t size;
-    snprintf(name, sizeof name, "%s-%08x.section", build_id,
-             libdeflate_crc32(0, in.at, cursor_left(&in)));
-    void *cached = cache_read(name, &size);
-    if (cached && size == header.ch_size) {
-        *contents = cursor_over(cached, size);
-        return 0;
-    }
-    free(cached);
-    int err = inflate_section(in, header, contents, cause);
-    if (!err)
-        cache_write(name, contents->at, header.ch_size);
-    return err;
+    scoped_free void *cached = cache_read(name, &size);
+    if (!cached || size != inflated_size)
+        return false;
+    *contents = cursor_over(take_ptr(cached), size);
+    return true;
 }
 
 int elf_file_unpack(const struct elf_file *file, const char *name, struct cursor *contents,
@@ -147,17 +157,27 @@ int elf_file_unpack(const struct elf_file *file, const char *name, struct cursor
     if (is_zdebug && !elf_file_section(file, zdebug, &header))
         return 0;
 
+    char entry[ENTRY_NAME_SIZE];
+    size_t inflated_size;
+    bool is_compressed = is_zdebug || header.sh_flags & SHF_COMPRESSED;
+    bool has_entry = is_compressed && name_entry(file, &header, is_zdebug, entry, &inflated_size);
+    if (has_entry && read_entry(entry, inflated_size, contents))
+        return 0;
+
     scoped_free uint8_t *stored = NULL;
     int err = read_stored(file, &header, &stored, cause);
     if (err)
         return err;
-    if (!is_zdebug && !(header.sh_flags & SHF_COMPRESSED)) {
+    if (!is_compressed) {
         *contents = cursor_over(take_ptr(stored), header.sh_size);
         return 0;
     }
     struct cursor in = cursor_over(stored, header.sh_size);
     Elf64_Chdr packing = take_header(&in, file, is_zdebug);
-    return inflate_through_cache(in, packing, file->build_id, contents, cause);
+    err = inflate_section(in, packing, contents, cause);
+    if (!err && has_entry)
+        cache_write(entry, contents->at, cursor_left(contents));
+    return err;
 }
 
 int debug_sections_read(struct debug_sections *sections, const struct elf_file *file,
