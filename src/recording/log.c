@@ -9,9 +9,15 @@ enum {
     FULL_TIME = 0
 };
 
+enum {
+    FIRST_BYTES = 32 << 10 /* of events that a log takes before it first grows */
+};
+
 int event_log_add(struct event_log *log, const struct event *event)
 {
-    int err = vec_reserve(&log->bytes, log->bytes.count + 1 + sizeof event->time + EVENT_MAX);
+    /* With room for only one event of the greatest size, the second would have it all copied. */
+    size_t used = log->bytes.count ?: FIRST_BYTES;
+    int err = vec_reserve(&log->bytes, used + 1 + sizeof event->time + EVENT_MAX);
     if (err)
         return err;
     uint8_t *at = log->bytes.at + log->bytes.count;

@@ -131,6 +131,9 @@ static void *run(void *argument)
             uint64_t wait = w->timed_work ? w->timed_work(w->context) : UINT64_MAX;
             now = clock_now();
             due = time_after(now, wait);
+            /* A poll that is a little early costs far less than waking up for it. */
+            if (privileges_due < due && wait <= OFTEN)
+                privileges_due = now;
         }
         if (now >= privileges_due)
             privileges_due = poll_privileges(w, now);

@@ -297,6 +297,7 @@ static void close_source(struct source *self)
     struct builtin_source *s = (struct builtin_source *)self;
     while (s->members.count)
         member_remove(s, s->members.count - 1);
+    lockstep_end_watch(&s->timer.lockstep);
     vec_free(&s->members);
     map_free(&s->sampled);
     pthread_mutex_destroy(&s->lock);
@@ -306,7 +307,9 @@ static void close_source(struct source *self)
 
 static void close_in_child(struct source *self)
 {
-    vec_each (m, &((struct builtin_source *)self)->members)
+    struct builtin_source *s = (struct builtin_source *)self;
+    lockstep_end_watch(&s->timer.lockstep);
+    vec_each (m, &s->members)
         if ((*m)->sampler)
             ownperf_private_builtin_close_in_child((*m)->sampler);
 }

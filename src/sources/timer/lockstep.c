@@ -21,11 +21,12 @@ enum {
 #define LOOK_TIME (NS_PER_MS / 10)    /* that one takes, at most */
 #define LEAST_BIAS 0.1
 
-static bool read_scheduled(uint32_t pid, uint32_t tid, struct scheduled *out)
+static bool read_scheduled(int schedstat_fd, struct scheduled *out)
 {
-    struct run_counts counts;
-    if (!proc_run_counts(pid, tid, &counts))
+    char text[96] = "";
+    if (pread(schedstat_fd, text, sizeof text - 1, 0) <= 0)
         return false;
+    struct run_counts counts = proc_parse_run_counts(text);
     *out = (struct scheduled){clock_now(), counts.cpu, counts.queued, counts.turns};
     return true;
 }
@@ -35,7 +36,7 @@ static bool read_scheduled(uint32_t pid, uint32_t tid, struct scheduled *out)
 static bool was_stopped_by_us(struct lockstep_watch *w, const struct scheduled *before)
 {
     struct scheduled own_before = w->own;
-    if (!read_scheduled(PROC_THREAD_SELF, PROC_WHOLE, &w->own))
+    if (!read_scheduled(w->own_schedstat_fd, &w->own))
         return false;
     uint64_t elapsed = w->latest.time - before->time;
     uint64_t used = w->latest.ran - before->ran + w->own.ran - own_before.ran;
@@ -114,14 +115,38 @@ static bool ran_throughout(const struct lockstep_watch *w)
     return *proc_status_field(status, "voluntary_ctxt_switches") && w->latest.turns > switches;
 }
 
+/* One that cannot be opened fails when it is read. */
+static void open_files(struct lockstep_watch *w)
+{
+    w->memory_fd = proc_open(w->tid, PROC_WHOLE, "mem");
+    w->schedstat_fd = proc_open(w->pid, w->tid, "schedstat");
+    w->own_schedstat_fd = proc_open(PROC_THREAD_SELF, PROC_WHOLE, "schedstat");
+    w->has_files = true;
+}
+
+void lockstep_end_watch(struct lockstep *l)
+{
+    struct lockstep_watch *w = &l->watch;
+    if (w->has_files) {
+        scope_close(&w->memory_fd);
+        scope_close(&w->schedstat_fd);
+        scope_close(&w->own_schedstat_fd);
+    }
+    w->has_files = false;
+    w->tid = 0;
+}
+
 /* Returns false if the thread is gone, or its memory is closed to us. */
 static bool take_look(struct lockstep_watch *w)
 {
     if (w->samples < LOCKSTEP_LAG || w->samples == w->samples_at_look)
         return true;
     struct scheduled before = w->latest;
-    scoped_fd int memory = proc_open(w->tid, PROC_WHOLE, "mem");
-    if (memory < 0 || !w->slot_count || !read_scheduled(w->pid, w->tid, &w->latest))
+    if (!w->slot_count)
+        return false;
+    if (!w->has_files)
+        open_files(w);
+    if (!read_scheduled(w->schedstat_fd, &w->latest))
         return false;
     if (!w->at_start.turns)
         w->at_start = w->latest;
@@ -129,7 +154,7 @@ static bool take_look(struct lockstep_watch *w)
     uint8_t bytes[SPAN_BYTES];
     uint64_t first = w->slots[0].address;
     size_t size = w->slots[w->slot_count - 1].address + sizeof(uint64_t) - first;
-    if (pread(memory, bytes, size, (off_t)first) != (ssize_t)size)
+    if (pread(w->memory_fd, bytes, size, (off_t)first) != (ssize_t)size)
         return false;
     /* Off the CPU it stands where it sleeps or the scheduler stopped it, which is no fair look.
      * The cheaper test comes first. */
@@ -230,7 +255,7 @@ uint64_t lockstep_look(struct lockstep *l, struct output *out)
     if (w->tid && now >= l->next_look) {
         l->next_look = now + LOOK_INTERVAL;
         if (!continue_watch(l, out, now))
-            w->tid = 0;
+            lockstep_end_watch(l);
     }
     if (!w->tid || !is_suspicious(w))
         return UINT64_MAX;

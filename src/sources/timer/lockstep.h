@@ -28,6 +28,9 @@ struct lockstep_watch {
     uint32_t pid, tid; /* 0: none */
     char name[16];
     uint64_t began;
+    /* Opening these for each look would cost more than collecting the samples does. */
+    bool has_files;
+    int memory_fd, schedstat_fd, own_schedstat_fd;
     struct scheduled at_start, latest;
     struct scheduled own; /* the collector's thread, at the latest look */
 
@@ -60,3 +63,6 @@ void lockstep_see_sample(struct lockstep *lockstep, const struct capture *captur
 /* After a pass: look at the watched thread, and emit a warning once the bias is certain. Returns
  * the nanoseconds after which it wants to be called again, or UINT64_MAX. */
 uint64_t lockstep_look(struct lockstep *lockstep, struct output *out);
+
+/* End the watch, if there is one, and close its files. */
+void lockstep_end_watch(struct lockstep *lockstep);

@@ -16,6 +16,8 @@ enum {
 
 /* Messages come in bursts, which no rate foretells. */
 #define MESSAGE_INTERVAL_MAX (20 * NS_PER_MS)
+/* Reading a thread's status costs as much as all the rest of a pass. */
+#define TRACER_SEARCH_INTERVAL (200 * NS_PER_MS)
 
 struct preloaded_source {
     struct timer_source timer;
@@ -128,7 +130,7 @@ static void find_tracers(struct preloaded_source *s, struct collector *c)
 {
     if (c->out.time < s->next_tracer_search)
         return;
-    s->next_tracer_search = c->out.time;
+    uint64_t interval = 0, least = TRACER_SEARCH_INTERVAL;
     vec_each (entry, &s->timer.folder.readers) {
         struct channel_reader *reader = *entry;
         if (!reader->pid || reader->pid_base || reader->done || reader->first->traced)
@@ -136,9 +138,13 @@ static void find_tracers(struct preloaded_source *s, struct collector *c)
         uint32_t tid = atomic_exchange(&reader->first->signalled_tid, 0);
         if (!tid)
             continue;
-        s->next_tracer_search += 10 * NS_PER_MS;
+        interval += 10 * NS_PER_MS;
         check_for_tracer(s, c, reader, tid);
     }
+    vec_each (reader, &s->timer.folder.readers)
+        if ((*reader)->has_tracer && !(*reader)->done && !(*reader)->first->traced)
+            least = 0;
+    s->next_tracer_search = c->out.time + MAX(interval, least);
 }
 
 /* The perf engine has seen these processes end. */
@@ -281,10 +287,16 @@ static void disable(struct source *self)
 static void close_source(struct source *self)
 {
     struct preloaded_source *s = (struct preloaded_source *)self;
+    lockstep_end_watch(&s->timer.lockstep);
     channel_folder_close(&s->timer.folder);
     vec_free(&s->timer.pid_namespaces);
     vec_free(&s->timer.queues);
     vec_free(&s->dead);
+}
+
+static void close_in_child(struct source *self)
+{
+    lockstep_end_watch(&((struct timer_source *)self)->lockstep);
 }
 
 const struct source_type preloaded_timer_source = {
@@ -299,4 +311,5 @@ const struct source_type preloaded_timer_source = {
     .request_sample = request_sample,
     .disable = disable,
     .close = close_source,
+    .close_in_child = close_in_child,
 };
