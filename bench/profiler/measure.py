@@ -113,8 +113,8 @@ def programs() -> None:
     tools.empty_cache()
     every = []
     for name, command in WORKLOADS.items():
-        runs = interleave(2, {engine: partial(tools.ownperf, command, "-F", 1000, "--engine", engine)
-                              for engine in ("perf", "timer")})
+        record = partial(tools.ownperf, command, "-F", 1000, "--engine")
+        runs = interleave(2, {engine: partial(record, engine) for engine in ("perf", "timer")})
         peer = tools.perf(command)
         for engine, ours in runs.items():
             recording_rows(f"{name}, {engine} engine", ours, peer)
