@@ -26,6 +26,10 @@ enum move_kind {
     MOVE_ADD,   /* subject = base + offset */
     MOVE_LOAD,  /* subject = the word at base + offset */
     MOVE_STORE, /* the word at base + offset = subject */
+    /* arm64 puts the size of a large frame in a register first. */
+    MOVE_SET,               /* subject = offset */
+    MOVE_ADD_REGISTER,      /* subject = base + the register whose number is `offset` */
+    MOVE_SUBTRACT_REGISTER, /* subject = base - that register */
 };
 
 struct move {
@@ -35,7 +39,7 @@ struct move {
 
 struct instruction {
     uint8_t length, flow, move_count;
-    int32_t target;       /* from the start of the instruction */
+    int32_t target;       /* of a direct jump or call, from the instruction's start; or 0 */
     uint32_t overwritten; /* a bit for each register that changes in a way that no move describes */
     struct move moves[MOVES_MAX]; /* in the order in which they happen */
 };

@@ -55,6 +55,8 @@ static bool decode_flow(const ZydisDecodedInstruction *in, const ZydisDecodedOpe
         return true;
     case ZYDIS_MNEMONIC_CALL:
         out->flow = FLOW_CALL;
+        if (operands->type == ZYDIS_OPERAND_TYPE_IMMEDIATE)
+            decode_jump(operands, FLOW_CALL, out);
         return true;
     case ZYDIS_MNEMONIC_RET:
         out->flow = FLOW_RETURN;

@@ -336,9 +336,20 @@ static bool follows_clearing_of_fp(struct code_source *source, uint64_t pc)
            instructions_clear_fp(code, sizeof code);
 }
 
+/* A C library's clone() ends the new thread as soon as its first function returns. */
+static bool precedes_end_of_thread(struct code_source *source, uint64_t pc)
+{
+    uint8_t code[SIGRETURN_BYTES] = {0};
+    source->read(source, pc, code, sizeof code);
+    return instructions_end_thread(code);
+}
+
 struct derived_rule derive_rule(struct explorer *explorer, uint64_t pc, bool interrupted,
                                 uint64_t function)
 {
+    if (!interrupted && precedes_end_of_thread(explorer->source, pc))
+        return (struct derived_rule){DERIVED_ROOT};
+
     struct exploration ahead = {explorer, GOAL_RETURN, .origin = pc};
     explore(&ahead, !interrupted);
     if (!interrupted && ahead.trapped && !ahead.left_straight_line &&
@@ -368,8 +379,14 @@ struct rule derived_rule_simplify(const struct derived_rule *rule)
         return (struct rule){.kind = RULE_ROOT};
     if (rule->kind != DERIVED_SURE || sp.loads ||
         (sp.base != REGISTER_SP && sp.base != REGISTER_FP) ||
-        !is_saved_at(rule->caller[PRESERVED_PC], sp, &return_at) ||
         !(formulas_equal(fp, formula_of(REGISTER_FP)) || is_saved_at(fp, sp, &fp_at)))
+        return (struct rule){.kind = RULE_NONE};
+
+    const struct formula pc = rule->caller[PRESERVED_PC];
+    if (HAS_LINK_REGISTER && sp.base == REGISTER_SP &&
+        formulas_equal(pc, formula_of(REGISTER_RETURN)))
+        return (struct rule){sp.offsets[0], sp.offsets[0], (int16_t)fp_at, RULE_LINK};
+    if (!is_saved_at(pc, sp, &return_at))
         return (struct rule){.kind = RULE_NONE};
     return (struct rule){sp.offsets[0], (int32_t)(sp.offsets[0] + return_at), (int16_t)fp_at,
                          sp.base == REGISTER_SP ? RULE_SP : RULE_FP};

@@ -273,9 +273,23 @@ enum step infer_by_search(struct walk *w)
 
 /* Derived rules. */
 
+/* On arm64 a step by a frame record leaves SP unknown. FP then points at the frame's own record,
+ * and a rule that says how far above SP the caller's FP is saved gives SP back. */
+static void recover_sp(struct frame_state *frame, const struct derived_rule *rule)
+{
+    const struct formula saved_fp = rule->caller[PRESERVED_FP];
+    if (frame_knows(frame, REGISTER_SP) || !frame_knows(frame, REGISTER_FP) ||
+        rule->kind != DERIVED_SURE || saved_fp.base != REGISTER_SP || saved_fp.loads != 1)
+        return;
+    frame->value[REGISTER_SP] = frame->value[REGISTER_FP] - saved_fp.offsets[0];
+    frame->known |= REGISTER_BIT(REGISTER_SP);
+}
+
 static enum step apply_rule(struct walk *w, const struct derived_rule *rule,
                             struct frame_state *caller)
 {
+    if (HAS_LINK_REGISTER)
+        recover_sp(&w->frame, rule);
     *caller = (struct frame_state){0};
     /* SP comes before PC, since it tells how much of the frame the copy lacks. */
     for (size_t i = PRESERVED_COUNT; i--;) {
@@ -296,6 +310,20 @@ static enum step apply_rule(struct walk *w, const struct derived_rule *rule,
     return rises ? STEP_DONE : STEP_FAILED;
 }
 
+/* arm64's first function may be entered by a jump, with both halves of its record cleared. */
+static bool is_null_caller(const struct walk *w, uint64_t pc, uint64_t fp)
+{
+    return HAS_LINK_REGISTER && !w->frame.interrupted && !w->trial_depth && pc == 0 && fp == 0;
+}
+
+static bool has_null_record(const struct walk *w)
+{
+    uint64_t record = w->frame.value[REGISTER_FP], pc, fp;
+    return frame_knows(&w->frame, REGISTER_FP) && record == w->frame.value[REGISTER_SP] &&
+           stack_read(w->stack, record, &fp) && stack_read(w->stack, record + 8, &pc) &&
+           is_null_caller(w, code_address(pc), fp);
+}
+
 static enum step step_by_derived_rule(struct walk *w, const struct derived_rule *rule)
 {
     struct frame_state caller;
@@ -303,6 +331,8 @@ static enum step step_by_derived_rule(struct walk *w, const struct derived_rule 
     if (status != STEP_DONE)
         return status == STEP_NEEDS_REGISTER && w->thorough ? STEP_FAILED : status;
     bool is_sure = rule->kind == DERIVED_SURE && !w->trial_depth;
+    if (is_sure && is_null_caller(w, caller.value[REGISTER_PC], caller.value[REGISTER_FP]))
+        return STEP_ROOT;
     if (link_between(w, &caller, frame_address(&w->frame), is_sure) < LINK_POSSIBLE)
         return STEP_FAILED;
 
@@ -374,7 +404,7 @@ static enum step step_by_code(struct walk *w, struct code_facts *facts)
 {
     const struct derived_rule rule =
         facts_rule(facts, w->frame.value[REGISTER_PC], w->frame.interrupted);
-    if (rule.kind == DERIVED_ROOT)
+    if (rule.kind == DERIVED_ROOT || (rule.kind != DERIVED_SURE && has_null_record(w)))
         return STEP_ROOT;
     enum step status = rule.kind == DERIVED_NOTHING ? STEP_FAILED : step_by_derived_rule(w, &rule);
     if (status != STEP_FAILED)
@@ -415,12 +445,14 @@ static bool has_code_address_below_record(const struct walk *w, struct code_fact
     return false;
 }
 
-/* Generated code that was reached by a record is taken to make one too. */
+/* Generated code that was reached by a record is taken to make one too. On arm64 an interrupted
+ * frame may have its return address in a register. */
 static enum step step_by_likely_record(struct walk *w, struct code_facts *facts,
                                        bool followed_record)
 {
     enum step status = STEP_FAILED;
-    if (!followed_record && has_code_address_below_record(w, facts))
+    const bool may_use_link = HAS_LINK_REGISTER && w->frame.interrupted;
+    if (may_use_link || (!followed_record && has_code_address_below_record(w, facts)))
         status = step_if_sure(w, facts);
     return status == STEP_FAILED ? walk_step_by_record(w) : status;
 }

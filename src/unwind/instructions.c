@@ -43,6 +43,22 @@ bool instructions_return_from_signal(const uint8_t code[SIGRETURN_BYTES])
            !memcmp(code, "\xb8\x0f\0\0\0\x0f\x05", 7);
 }
 
+bool instructions_end_thread(const uint8_t code[SIGRETURN_BYTES])
+{
+    (void)code;
+    return false;
+}
+
+/* NOP or INT3, perhaps with prefixes. */
+bool instructions_pad(const uint8_t *code, size_t length)
+{
+    size_t i = 0;
+    while (i + 1 < length && (code[i] == 0x66 || code[i] == 0x2e))
+        i++;
+    return code[i] == 0x90 || code[i] == 0xcc ||
+           (i + 1 < length && code[i] == 0x0f && code[i + 1] == 0x1f);
+}
+
 bool instructions_end_context(const uint8_t code[SIGRETURN_BYTES])
 {
     return memmem(code, SIGRETURN_BYTES, "\x48\x89\xdc", 3); /* mov %rbx, %rsp */
@@ -105,6 +121,16 @@ bool instructions_clear_fp(const uint8_t *code, size_t size)
 bool instructions_return_from_signal(const uint8_t code[SIGRETURN_BYTES])
 {
     return !memcmp(code, "\x68\x11\x80\xd2\x01\0\0\xd4", 8); /* mov x8, #139; svc #0 */
+}
+
+bool instructions_end_thread(const uint8_t code[SIGRETURN_BYTES])
+{
+    return !memcmp(code, "\xa8\x0b\x80\xd2\x01\0\0\xd4", 8); /* mov x8, #93; svc #0 */
+}
+
+bool instructions_pad(const uint8_t *code, size_t length)
+{
+    return length == 4 && !memcmp(code, "\x1f\x20\x03\xd5", 4); /* nop */
 }
 
 bool instructions_end_context(const uint8_t code[SIGRETURN_BYTES])

@@ -32,6 +32,12 @@ bool instructions_clear_fp(const uint8_t *code, size_t size);
 /* Whether these begin with the system call that ends a signal handler. */
 bool instructions_return_from_signal(const uint8_t code[SIGRETURN_BYTES]);
 
+/* Whether these begin with the system call that ends a thread. Only arm64 needs to know. */
+bool instructions_end_thread(const uint8_t code[SIGRETURN_BYTES]);
+
+/* Whether the instruction is one that fills the space between functions. */
+bool instructions_pad(const uint8_t *code, size_t length);
+
 /* Whether these begin the C library's code that a makecontext() function returns to. */
 bool instructions_end_context(const uint8_t code[SIGRETURN_BYTES]);
 

@@ -6,6 +6,8 @@ full_deps += [dependency('libdw'), dependency('libelf')]
 zydis = dependency('', required: false)
 if host_machine.cpu_family() == 'x86_64'
   zydis = cc.find_library('Zydis', has_headers: 'Zydis/Zydis.h', required: get_option('zydis'))
+  full_sources += files(zydis.found() ? 'decode_x86_64.c' : 'decode_built_out.c')
+else
+  full_sources += files('decode_arm64.c')
 endif
-full_sources += files(zydis.found() ? 'decode_x86_64.c' : 'decode_built_out.c')
 full_deps += zydis

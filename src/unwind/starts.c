@@ -9,11 +9,12 @@
 #include <sys/param.h>
 
 #include "unwind/decode.h"
+#include "unwind/instructions.h"
+#include "unwind/state.h"
 
 enum {
     BLOCKS_BACK_MAX = 16,
-    OPCODE_CALL = 0xe8,
-    OPCODE_BREAKPOINT = 0xcc,
+    INSTRUCTION_BYTES_MIN = HAS_LINK_REGISTER ? 4 : 1,
 };
 
 enum mark {
@@ -23,24 +24,12 @@ enum mark {
     MARK_BRANCH = 8,
 };
 
-static bool is_padding(const uint8_t *code, size_t length)
-{
-    size_t i = 0;
-    while (i + 1 < length && (code[i] == 0x66 || code[i] == 0x2e))
-        i++;
-    return code[i] == 0x90 || code[i] == OPCODE_BREAKPOINT ||
-           (i + 1 < length && code[i] == 0x0f && code[i + 1] == 0x1f);
-}
-
 static void mark_target(struct starts_window *w, int at, const struct instruction *instruction)
 {
-    const bool is_call = w->code[at] == OPCODE_CALL;
-    int64_t target = (int64_t)at + instruction->target;
-    if (is_call) {
-        int32_t reach;
-        memcpy(&reach, w->code + at + 1, sizeof reach);
-        target = reach ? (int64_t)at + instruction->length + reach : -1;
-    }
+    /* A call of the next instruction only serves to learn its address. */
+    const bool is_call = instruction->flow == FLOW_CALL && instruction->target != 0 &&
+                         instruction->target != instruction->length;
+    const int64_t target = (int64_t)at + instruction->target;
     if (target < 0 || target >= STARTS_WINDOW_BYTES)
         return;
 
@@ -59,8 +48,8 @@ static void mark_instructions(struct starts_window *w)
     for (int at = 0, length; at < STARTS_WINDOW_BYTES; at += length) {
         const struct instruction instruction = decode(w->code + at, STARTS_WINDOW_BYTES - at);
         const enum flow flow = instruction.flow;
-        length = MAX(instruction.length, 1);
-        if (!instruction.length || is_padding(w->code + at, length)) {
+        length = MAX(instruction.length, INSTRUCTION_BYTES_MIN);
+        if (!instruction.length || instructions_pad(w->code + at, length)) {
             has_ended |= flow == FLOW_STOP;
             continue;
         }

@@ -1,7 +1,8 @@
 #include "unwind/symbolic.h"
 
 enum {
-    UNKNOWN = UINT16_MAX /* the base of a formula that has grown too long */
+    CONSTANT = UINT16_MAX,    /* the base of a formula that is just its offset */
+    UNKNOWN = UINT16_MAX - 1, /* and of one that has grown too long */
 };
 
 struct formula formula_plus(struct formula formula, int64_t offset)
@@ -85,6 +86,22 @@ static void store(struct symbolic_state *state, struct formula address, struct f
     state->stores[i].value = value;
 }
 
+static struct formula new_unknown(struct symbolic_state *state)
+{
+    const struct formula unknown = formula_of(state->next_unknown);
+    state->next_unknown += state->next_unknown < UNKNOWN;
+    return unknown;
+}
+
+static struct formula sum_of_registers(struct symbolic_state *state, const struct move *move)
+{
+    int64_t amount;
+    if (!formula_distance(state->registers[move->offset], formula_of(CONSTANT), &amount))
+        return new_unknown(state);
+    return formula_plus(state->registers[move->base],
+                        move->kind == MOVE_ADD_REGISTER ? amount : -amount);
+}
+
 static void run_move(struct symbolic_state *state, const struct move *move)
 {
     struct formula *subject = &state->registers[move->subject];
@@ -93,8 +110,12 @@ static void run_move(struct symbolic_state *state, const struct move *move)
         *subject = sum;
     else if (move->kind == MOVE_LOAD)
         *subject = symbolic_load(state, sum);
-    else
+    else if (move->kind == MOVE_STORE)
         store(state, sum, *subject);
+    else if (move->kind == MOVE_SET)
+        *subject = formula_plus(formula_of(CONSTANT), move->offset);
+    else
+        *subject = sum_of_registers(state, move);
 }
 
 static uint64_t overwritten_by_calls(void)
@@ -112,8 +133,6 @@ void symbolic_run(struct symbolic_state *state, const struct instruction *instru
 
     uint64_t left =
         instruction->flow == FLOW_CALL ? overwritten_by_calls() : instruction->overwritten;
-    for (; left; left &= left - 1) {
-        state->registers[__builtin_ctzll(left)] = formula_of(state->next_unknown);
-        state->next_unknown += state->next_unknown < UNKNOWN;
-    }
+    for (; left; left &= left - 1)
+        state->registers[__builtin_ctzll(left)] = new_unknown(state);
 }
