@@ -33,6 +33,8 @@ static enum link link_needed(struct code_facts *facts, const struct frame_state 
 {
     if (rule.kind == RULE_NONE && facts_code_kind(facts, frame_address(frame)) == CODE_IN_MEMORY)
         return LINK_POSSIBLE;
+    if (HAS_LINK_REGISTER && rule.fp_use == FP_AT_OWN_RECORD && !frame->interrupted)
+        return LINK_POSSIBLE;
     rule = rule_of(facts, frame, rule);
     if (!rule.fp_at || rule.return_at != rule.frame_size + rule.fp_at + 8)
         return LINK_DIRECT;
@@ -85,10 +87,34 @@ static uint64_t record_after_go_routine(struct walk *w, const uint64_t *register
     return stack_read(w->stack, record + 8, &saved) && saved == w->stack->chain[1] ? record : 0;
 }
 
-/* The index in the chain of the record at the frame's FP, or the chain's length. */
-static size_t find_frame_in_chain(struct walk *w, const uint64_t *registers)
+/* On arm64, Go keeps a record just below its frame, so the first is not in the copy and the chain
+ * cannot be retraced. It is laid beside the frames found so far instead. It lacks the callers of
+ * functions that make no record, but must have the last frame unless that is the leaf's caller. */
+static size_t match_frames_with_chain(struct walk *w, const uint64_t *registers)
 {
     const struct stack_copy *stack = w->stack;
+    struct site site;
+    const bool leaf_has_record =
+        !w->space->find(w->space, registers[REGISTER_PC], &site) || site.rule.kind != RULE_LINK;
+    size_t next = 0;
+    bool is_matched = true;
+    for (size_t i = leaf_has_record ? 1 : 2; i < w->out->count && next < stack->chain_count; i++) {
+        is_matched = w->space->find(w->space, code_address(stack->chain[next]) - 1, &site) &&
+                     site.frame == w->out->frames[i];
+        next += is_matched;
+    }
+    return is_matched || w->out->count == 2 ? next : stack->chain_count;
+}
+
+/* The index in the chain of the record at the frame's FP, or the chain's length. */
+static size_t find_frame_in_chain(struct walk *w, struct rule rule, const uint64_t *registers)
+{
+    const struct stack_copy *stack = w->stack;
+    if (HAS_LINK_REGISTER && (rule.kind == RULE_SWITCH || rule.fp_use == FP_AT_OWN_RECORD))
+        return match_frames_with_chain(w, registers);
+    if (HAS_LINK_REGISTER)
+        return find_in_chain(stack, 0, registers[REGISTER_FP], w->frame.value[REGISTER_FP]);
+
     const uint64_t wanted = w->frame.value[REGISTER_FP];
     const uint64_t second = record_after_go_routine(w, registers);
     if (second)
@@ -104,7 +130,7 @@ enum step chain_follow(struct walk *w, struct rule rule, const uint64_t *registe
     if (!facts || !frame_knows(&w->frame, REGISTER_FP))
         return STEP_FAILED;
 
-    size_t next = find_frame_in_chain(w, registers);
+    size_t next = find_frame_in_chain(w, rule, registers);
     for (; next < stack->chain_count && w->out->count + 2 <= UNWIND_FRAMES_MAX; next++) {
         const uint64_t address = frame_address(&w->frame);
         const uint64_t return_address = code_address(stack->chain[next]);

@@ -26,6 +26,8 @@ struct stack_copy {
      * first. It does so at the moment of the copy, and may get much further. */
     const uint64_t *chain;
     size_t chain_count;
+
+    bool may_be_stale; /* it was read after the thread had moved on, so its frames may be dead */
 };
 
 static inline bool stack_read(const struct stack_copy *stack, uint64_t address, uint64_t *value)

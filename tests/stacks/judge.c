@@ -1,6 +1,7 @@
-/* Usage: judge [--stripped] COMMAND...
+/* Usage: judge [--stripped | --cut] COMMAND...
  * Records a command with the perf engine, and unwinds each sample twice more: with the call-frame
  * rules, and as if the same code had been built without them, and perhaps without symbols too.
+ * With --cut it shortens each copy instead, and compares what is reread with the whole copy.
  * Prints each difference to standard error, and writes the totals to judged.json. */
 #include <poll.h>
 #include <stdio.h>
@@ -10,13 +11,22 @@
 
 #include "collect/collector.h"
 #include "support/check.h"
+#include "unwind/facts.h"
 
 void __real_collector_sample(struct collector *collector, const struct capture *capture);
 void __wrap_collector_sample(struct collector *collector, const struct capture *capture);
 struct place __real_module_describe(const struct module *module, uint64_t address);
 struct place __wrap_module_describe(const struct module *module, uint64_t address);
+void __real_reread_finish(struct collector *collector, const struct capture *capture);
+void __wrap_reread_finish(struct collector *collector, const struct capture *capture);
 
-static bool hides_rules, hides_symbols;
+enum {
+    CUT_BYTES =
+        (32 << 10) - 8 /* so that it ends at no page boundary, which would pass for a hole */
+};
+
+static bool hides_rules, hides_symbols, cuts_copies;
+static const struct capture *uncut;
 static FILE *differences; /* in memory, since the collector's thread may have no standard error */
 static struct {
     unsigned long samples, inferred, whole, wrong;
@@ -129,8 +139,61 @@ static void judge(struct collector *c, const struct capture *capture)
     }
 }
 
+/* The frame that names the function at this address, but no place in it. */
+static uint32_t frame_at_start(struct collector *c, uint64_t address)
+{
+    struct code_space *space = &c->frames.space;
+    struct site site = {0};
+    space->find(space, facts_function(space->facts(space), address), &site);
+    return site.frame;
+}
+
+void __wrap_reread_finish(struct collector *c, const struct capture *capture)
+{
+    static struct walked right;
+    __real_reread_finish(c, capture);
+    if (!cuts_copies)
+        return;
+    unwind_with_places(&c->cache, frames_space(&c->frames, uncut->thread->process),
+                       uncut->registers, &uncut->stack, &right.unwound, right.places);
+    if (!right.unwound.complete)
+        return;
+    totals.samples++;
+    if (!c->unwound.complete)
+        return;
+
+    size_t same = 0;
+    while (same < c->unwound.count && same < right.unwound.count &&
+           (c->unwound.frames[same] == right.unwound.frames[same] ||
+            c->unwound.frames[same] == frame_at_start(c, right.places[same].pc - 1)))
+        same++;
+    totals.inferred++;
+    totals.whole++;
+    if (same < c->unwound.count || same < right.unwound.count) {
+        totals.wrong++;
+        print_place(c, "wrong at", right.places[same - 1].pc);
+        if (same < right.unwound.count)
+            print_place(c, "right", right.places[same].pc);
+        fputc('\n', differences);
+    }
+}
+
+static void take_cut_sample(struct collector *c, const struct capture *capture)
+{
+    struct capture cut = *capture;
+    cut.kernel_count = 0;
+    if (cut.stack.size > CUT_BYTES)
+        cut.stack.size = CUT_BYTES;
+    uncut = capture;
+    __real_collector_sample(c, &cut);
+}
+
 void __wrap_collector_sample(struct collector *collector, const struct capture *capture)
 {
+    if (cuts_copies) {
+        take_cut_sample(collector, capture);
+        return;
+    }
     __real_collector_sample(collector, capture);
     if (capture->registers)
         judge(collector, capture);
@@ -139,7 +202,9 @@ void __wrap_collector_sample(struct collector *collector, const struct capture *
 int main(int argc, char **argv)
 {
     hides_symbols = argc > 1 && strcmp(argv[1], "--stripped") == 0;
-    CHECK(argc > 1 + hides_symbols);
+    cuts_copies = argc > 1 && strcmp(argv[1], "--cut") == 0;
+    char **command = argv + 1 + hides_symbols + cuts_copies;
+    CHECK(*command);
     struct ownperf_recording_options options = {sizeof options, .engine = OWNPERF_ENGINE_PERF};
     struct ownperf_recording *recording;
     char *text;
@@ -147,8 +212,7 @@ int main(int argc, char **argv)
     CHECK(differences = open_memstream(&text, &size));
     pid_t pid;
     int status;
-    if (ownperf_recording_spawn("ownperf.data", argv + 1 + hides_symbols, &options, &pid,
-                                &recording))
+    if (ownperf_recording_spawn("ownperf.data", command, &options, &pid, &recording))
         FAIL("%s", ownperf_error());
     CHECK_EQ(poll(&(struct pollfd){ownperf_recording_fd(recording), POLLIN}, 1, -1), 1);
     CHECK_EQ(ownperf_recording_stop(recording), 0);

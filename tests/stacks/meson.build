@@ -4,5 +4,5 @@ if get_option('command')
   executable('test-derived-rules', 'derived_rules.c', kwargs: inside)
   executable('test-own-handler', 'own_handler.c', kwargs: inside)
   executable('judge', 'judge.c', kwargs: inside,
-             link_args: '-Wl,--wrap=collector_sample,--wrap=module_describe')
+             link_args: '-Wl,--wrap=collector_sample,--wrap=module_describe,--wrap=reread_finish')
 endif

@@ -12,6 +12,7 @@ from support.profiler import Profiler, wait_until
 HERE = ROOT / "tests/stacks"
 NO_RULES = ["-fno-asynchronous-unwind-tables", "-fno-unwind-tables"]
 WITH_FP, WITHOUT_FP = "-fno-omit-frame-pointer", "-fomit-frame-pointer"
+NO_REREADING = ["-F", 2001]  # so that only proofs add outer frames
 
 x86_only = pytest.mark.skipif(platform.machine() != "x86_64", reason="reads x86-64 code")
 
@@ -147,14 +148,14 @@ def without_lateness(stacks):
     ("recursion", r"main;starts_recursion;recurse;\[more frames\](;recurse)+"),
     ("mutual", r"main;even;\[more frames\](;odd|;even)+")])
 def test_the_call_graph_proves_outer_frames(perf, shape, pattern):
-    perf.record(build(WITHOUT_FP), shape)
+    perf.record(build(WITHOUT_FP), shape, flags=NO_REREADING)
     stacks = perf.stacks()
     assert_reached(without_lateness(stacks), "leaf", pattern)
     assert stacks.share("[truncated]", "leaf") < stacks.share("leaf") / 2
 
 
 def test_the_only_direct_caller_is_not_assumed(perf):
-    result = perf.record(build(WITHOUT_FP), "pointer")
+    result = perf.record(build(WITHOUT_FP), "pointer", flags=NO_REREADING)
     assert callers_of(perf.stacks(), "leaf") == {"[truncated];pointed_at"}
     assert "deeper than" in result.stderr
 
@@ -162,14 +163,14 @@ def test_the_only_direct_caller_is_not_assumed(perf):
 @pytest.mark.parametrize("ballast", [1, 9 << 20], ids=["small file", "too large to search"])
 def test_a_function_that_starts_one_thread_may_have_a_caller_in_another(perf, ballast):
     Path("ballast.c").write_text(f"const char ballast[{ballast}] = {{1}};")
-    perf.record(build(WITHOUT_FP, "ballast.c"), "two-roles")
+    perf.record(build(WITHOUT_FP, "ballast.c"), "two-roles", flags=NO_REREADING)
     assert callers_of(perf.stacks(), "leaf") == {"[truncated];has_two_roles"}
 
 
 @x86_only
 @pytest.mark.parametrize("worker", ["large_worker", "deep_worker"])
 def test_a_function_that_starts_one_thread_may_be_called_by_pointer_in_another(perf, worker):
-    perf.record(build(WITHOUT_FP), worker)
+    perf.record(build(WITHOUT_FP), worker, flags=NO_REREADING)
     ways = callers_of(perf.stacks(), "second_leaf")
     assert ways and all(way.startswith(f"[truncated];{worker}") for way in ways)
 

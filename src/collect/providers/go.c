@@ -31,12 +31,14 @@ static struct rule rule_of(const struct go_function *f)
     if (f->is_root || is_named(f, "runtime.mcall") || is_named(f, "runtime.morestack"))
         return (struct rule){.kind = RULE_ROOT};
 
-    /* The other stack is not in the copy, so only the kernel's chain of frame pointers leads to it.
-     * arm64's kernel ends that chain at the first record with a lower address than the last. */
+    /* The other stack is not in the copy. The kernel's chain of frame pointers may lead to it. On
+     * arm64 it often does not, and collect/goroutine.c then looks for that stack. */
     if (HAS_LINK_REGISTER && f->switches_stacks)
-        return (struct rule){.kind = RULE_UNKNOWABLE};
+        return (struct rule){used, 0, 0, used ? RULE_SWITCH : RULE_UNKNOWABLE};
+    if (HAS_LINK_REGISTER && used)
+        return (struct rule){used, 0, 0, RULE_SP, FP_AT_OWN_RECORD};
     if (HAS_LINK_REGISTER)
-        return (struct rule){used, 0, 0, used ? RULE_SP : RULE_LINK};
+        return (struct rule){.kind = RULE_LINK};
 
     /* Before Go 1.21 these two had no frames, but left the frame pointer alone. */
     bool keeps_fp = is_named(f, "runtime.systemstack") || is_named(f, "runtime.asmcgocall");
