@@ -1,4 +1,4 @@
-/* Old and new runs side by side. docs/comparing.md explains how a change is judged.
+/* Old and new runs side by side. diff.c explains how a change is judged.
  *
  * A `struct ownperf_comparison` keeps what is needed of each run's profile. A `struct diff` is the
  * judgement of all the runs so far, and is worked out afresh for each report.

@@ -9,7 +9,8 @@
  * link       the wait that made a span slow, who ended it, and what that thread did meanwhile
  * chain      a span's link, then that of the thread which it waited for, and so on
  *
- * Reports and the HTML page only show what is worked out here. docs/slow-spans.md has the rules. */
+ * Reports and the HTML page only show what is worked out here. Each slow*.c opens with its rules.
+ */
 #pragma once
 
 #include <stdio.h>

@@ -1,5 +1,5 @@
 /* A comparison's tables of totals, spans and functions. The JSON keys are a contract:
- * docs/comparing.md. */
+ * docs/json.md. */
 #include <math.h>
 #include <sys/param.h>
 

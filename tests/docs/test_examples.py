@@ -22,15 +22,9 @@ from support.syscalls import syscall_tracer
 
 HERE = Path(__file__).parent
 PROGRAMS = ("app", "app-before", "app-after", "router", "server", "service", "shop")
-SCRIPT = """for (let i = 0, sum = 0; i < 1e6; i++) sum += Math.sqrt(i);
-require("fs").unlinkSync(`/tmp/perf-${process.pid}.map`);
-"""
-# Node aborts if another user has left a perf map under its PID.
-NODE = f"""#!/bin/sh
-[ -e /tmp/perf-$$.map ] || exec {shutil.which("node")} "$@"
-"$0" "$@"
-exit
-"""
+SCRIPT = "for (let i = 0, sum = 0; i < 1e6; i++) sum += Math.sqrt(i);"
+# The blocks of these pages build on each other, and so share one folder.
+CONTINUED = ("tutorial", "heap")
 # What would take long or never end is cut short, and nothing takes a fixed port.
 CHANGES = [(r"-d 10\b", "-d 100ms"), (r"^(?!.* -d ).*(-p 1234|-I 1000).*", r"\g<0> -d 100ms"),
            ("seconds=10", "seconds=1"), ("--listen 9464", "--listen 0"),
@@ -59,8 +53,6 @@ def environment():
                      "PKG_CONFIG_PATH": str(descriptions[0].parent),
                      "LD_LIBRARY_PATH": str(descriptions[0].parents[1])}
         build(HERE / "app.c", command.with_name("redis-server"), "ownperf-core", variables)
-        command.with_name("node").write_text(NODE)
-        command.with_name("node").chmod(0o755)
         yield variables
 
 
@@ -83,6 +75,8 @@ def stand_ins(environment):
         run("strip", app, "-o", folder / "stripped-app")
         (folder / "app.js").write_text(SCRIPT)
         shutil.copytree(ROOT / "examples", folder / "examples")
+        (folder / "scripts").mkdir()
+        (folder / "scripts/demo.sql").write_text("SELECT 1;")
         run(*UNPRIVILEGED, command, "record", "--trace", "*", "./app", cwd=folder, env=environment)
         for copy in ("old.data", "old-1.data", "old-2.data", "new.data"):
             run("cp", "-a", "ownperf.data", copy, cwd=folder)
@@ -118,7 +112,6 @@ class Terminal(contextlib.ExitStack):
             wait_until(lambda: re.search(rf"ownperf-attach-\d+-{pid}\b".encode(),
                                          sockets.read_bytes()))
             self.real["1234"] = self.real["$(pidof redis-server)"] = pid
-            self.environment["SERVER_PID"] = pid
 
     def enter(self, command, folder):
         if "-p 1234" in command and "1234" not in self.real:
@@ -158,16 +151,18 @@ def test_examples_work(page, scratch, environment, stand_ins):
     (scratch / "run").mkdir()
     can_mount = IS_ROOT and not run(*OWN_RUN, scratch / "run", "true", status=None).returncode
     prefix = [*OWN_RUN, scratch / "run"] if can_mount else []
-    privileged = any(re.search("^sudo ", block.text, re.M) for block in shell_blocks(page))
+    privileged = any(re.search("^sudo ", block.text, re.M)
+                     for block in shell_blocks(page) if not block.excuse)
     if privileged:
         prefix += syscall_tracer(None).prefix
 
     with Terminal(environment, prefix) as terminal:
         for block in shell_blocks(page):
             if not block.excuse:
-                folder = scratch / f"line-{block.line}"
-                run("cp", "-a", stand_ins, folder)
+                folder = scratch / ("all" if page.stem in CONTINUED else f"line-{block.line}")
+                if not folder.exists():
+                    run("cp", "-a", stand_ins, folder)
                 for command in block.commands():
                     terminal.enter(command, folder)
         if c_blocks(page):
-            terminal.enter("sudo ./around" if privileged else "./around", scratch)
+            terminal.enter("./around", scratch)

@@ -6,7 +6,7 @@ import pytest
 from pages import MAN_PAGES, MANUAL, MARKDOWN, OWNPERF, arguments, name, prose, shell_blocks
 from support import ROOT, run
 
-FOREIGN_OPTIONS = {"--perf-basic-prof", "--perf-prof", "-w"}  # of Node, and of Go's linker
+FOREIGN_OPTIONS = {"--perf-basic-prof", "--perf-prof", "-w", "-g"}  # of Node, Go and cc
 
 
 def test_every_flag_is_handled(ownperf, helps):

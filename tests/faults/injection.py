@@ -248,7 +248,7 @@ class Campaign:
         found = list(problems(scenario, good, got))
         wrong = "; ".join(found)
         where = wrong and (in_words(self.built, got.places[0]) if got.places else "nothing failed")
-        # A program that cannot join has no way to say so: see the limits in docs/tracing.md.
+        # A program that cannot join has no way to say so: see src/agent/trace/join.c.
         if re.search("map_session|tracer_join", where):
             wrong *= 'silently lacks "count"' not in got.err
         # Nor has one that cannot listen for recorders, which can say only that it does not.

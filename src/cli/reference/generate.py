@@ -183,7 +183,7 @@ def completion_of(flag: Flag, command: Command) -> str:
 
 
 def completion_script(shell: str, commands: list[Command]) -> str:
-    tables = {
+    tables: dict[str, list[tuple[str, ...]]] = {
         "@SUBCOMMANDS@": [(c.name, c.operands, c.summary) for c in commands],
         "@FLAGS@": [(c.name, f"-{f.letter}" if f.letter else "", f"--{f.name}", f.argument,
                      completion_of(f, c), f.summary) for c in commands for f in (*c.flags, HELP)]}
