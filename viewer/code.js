@@ -8,7 +8,7 @@
  * @property {Annotation[]} functions
  *
  * @typedef {object} Annotation
- * @property {string} name
+ * @property {number} id of its function
  * @property {string[]} notes sentences on what is missing, or not to be trusted
  * @property {CodeRow[]} rows the first is for the whole function
  *
@@ -31,8 +31,9 @@ function makeCodeRow([kind, self, total, label, arrows, text], whole) {
 }
 
 /** @param {Annotation} annotation @param {boolean} hasSource @returns {HTMLElement[]} */
-function makeAnnotation({ name, notes, rows: [[, , whole], ...rows] }, hasSource) {
+function makeAnnotation({ id, notes, rows: [[, , whole], ...rows] }, hasSource) {
   const measure = data.measures[data.measure];
+  const name = `${functions[id].name} (${functions[id].module})`;
   const sentences = [
     `Shares of the ${formatAmount(whole, measure.unit)} of ${measure.name} that ${name} has in ` +
       "the whole export. This page's filters do not change them.",
@@ -47,14 +48,13 @@ function makeAnnotation({ name, notes, rows: [[, , whole], ...rows] }, hasSource
 /** @param {Annotation[]} annotations @returns {HTMLElement} */
 function makeCodeMenu(annotations) {
   const hottestFirst = [...annotations].sort((a, b) => b.rows[0][1] - a.rows[0][1]);
-  const items = hottestFirst.map(({ name }) => {
-    const id = functions.findIndex((each) => each.name === name);
+  const items = hottestFirst.map(({ id }) => {
     const link = makeButton("link", functions[id].shortName, () => {
       stacks.chosen = id;
       showView("code");
       element("show-code").focus();
     });
-    return make("li", "", link);
+    return make("li", "", link, ` (${moduleOf(id)})`);
   });
   return make("ul", "", ...items);
 }
@@ -62,7 +62,7 @@ function makeCodeMenu(annotations) {
 /** @returns {void} */
 function drawCode() {
   const { hasSource, functions: annotations } = data.code ?? { hasSource: false, functions: [] };
-  const chosen = annotations.find(({ name }) => name === functions[stacks.chosen].name);
+  const chosen = annotations.find(({ id }) => id === stacks.chosen);
   const offer = annotations.length ? "This page has the code of these:" : "This page has no code.";
   element("code").replaceChildren(
     ...(chosen ? makeAnnotation(chosen, hasSource) : []),

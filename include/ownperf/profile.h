@@ -224,7 +224,8 @@ struct ownperf_report_options {
     /* Default: about a screen of text on what was recorded, which leads with the program's own
      * code. JSON always has all but the tree, the lines, the files and the modules. */
     uint64_t flags;
-    /* Show this function's callers, callees and hot lines: its name, or a part of just one name. */
+    /* Show this function's callers, callees and hot lines: its name, or a part of just one name.
+     * Of several modules' functions it takes the heaviest, or the one in "NAME (MODULE)". */
     const char *function;
     /* The most rows in a table. Default: 20 in text, or 8 with no flags, and all in JSON. */
     uint64_t rows;

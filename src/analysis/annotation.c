@@ -64,7 +64,8 @@ bool annotation_has_line(const struct annotation *a, uint32_t line)
 {
     const struct profile_code *code = &a->profile->code;
     const struct profile_function *function = &code->functions.at[code->lines.at[line].function];
-    return function->name == a->name || function->plain_name == a->name;
+    return function->module == a->module &&
+           (function->name == a->name || function->plain_name == a->name);
 }
 
 bool annotation_open_module(struct annotation *a, uint32_t module)
@@ -193,10 +194,11 @@ static void close_files(struct annotation *a)
     a->files.count = 0;
 }
 
-int annotation_build(struct annotation *a, const char *name)
+int annotation_build(struct annotation *a, const char *name, uint32_t module)
 {
     const struct profile_code *code = &a->profile->code;
     a->name = name;
+    a->module = module;
     a->rows.count = a->notes.count = a->sites.count = a->credits.count = 0;
     close_files(a);
     free(a->first_credit);
@@ -211,12 +213,6 @@ int annotation_build(struct annotation *a, const char *name)
     for (uint32_t line = 1; line < code->lines.count; line++)
         if (annotation_has_line(a, line))
             annotation_credit(a, line, title);
-    vec_each (site, &a->sites)
-        if (site->symbol->module != a->sites.at->symbol->module) {
-            annotation_note(a, "Several modules have a function of this name, and the figures add "
-                               "them up. Choose one program with --process.");
-            break;
-        }
     if (!a->error)
         annotation_add_source(a);
     if (!a->error)

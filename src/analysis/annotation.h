@@ -65,6 +65,7 @@ struct annotation {
 
     /* The rest is for annotation*.c. */
     const char *name;
+    uint32_t module;
     uint64_t least; /* the weight that is hot */
     VEC(struct annotation_site) sites;
     VEC(struct annotation_credit) credits;
@@ -77,7 +78,7 @@ struct annotation {
 };
 
 /* `name` is the profile's own string: a function's `name`, or the `plain_name` of several. */
-int annotation_build(struct annotation *a, const char *name);
+int annotation_build(struct annotation *a, const char *name, uint32_t module);
 void annotation_free(struct annotation *a);
 
 /* For annotation_source.c and annotation_code.c. None of these returns a failure: see `error`. */

@@ -73,18 +73,25 @@ enum grouping {
 /* Each row has one of the lines that it stands for. Waits count by place. */
 int shares_by(const struct ownperf_profile *profile, enum grouping grouping, struct shares *shares);
 
-/* Everything about the functions of one name. */
+/* Everything about the functions of one name in one module. */
 struct focus {
     const char *name;
+    uint32_t module;
     uint64_t self, total;
     struct shares callers, callees, lines;
+    struct shares elsewhere; /* the total of that name in each other module, heaviest first */
 };
 
-/* `text` is the name, or a part of just one name, in any letter case. */
+/* `text` is the name, or a part of just one name, in any letter case. It may end in " (MODULE)",
+ * with a module's name or path. Of the modules that fit, the heaviest is taken. */
 int focus_build(const struct ownperf_profile *profile, const char *text, struct focus *focus);
 void focus_free(struct focus *focus);
 bool focus_includes(const struct ownperf_profile *profile, const struct focus *focus,
                     uint32_t function);
+
+/* How `text` would name one of its modules: by the path if another of them has the same name. */
+const char *focus_module_label(const struct ownperf_profile *profile, const struct focus *focus,
+                               uint32_t module);
 
 /* caller_tree.c: fill a zeroed tree whose root is the focus, and in which a node's children are its
  * callers. A node's `self` is the part of its total in which the focus was innermost. Cycles of

@@ -159,45 +159,131 @@ static bool bare_name_contains(const char *name, const char *text)
     return contains(bare_name(name, room), text);
 }
 
-static int find_name(const struct ownperf_profile *p, const char *given, const char **name)
+/* What the user has typed, taken apart. */
+struct wanted_function {
+    char *text;
+    const char *module; /* the profile's own string for a name or a path; NULL: any */
+};
+
+static void wanted_function_free(struct wanted_function *wanted)
 {
-    static bool (*const tests[])(const char *, const char *) = {is_equal, is_alike, is_shown_as,
-                                                                bare_name_contains, contains};
+    free(wanted->text);
+}
+
+static int parse_function(const struct ownperf_profile *p, const char *given,
+                          struct wanted_function *wanted)
+{
     given += strspn(given, " \t\r\n");
     size_t length = strlen(given);
     while (length && isspace((unsigned char)given[length - 1]))
         length--;
-    scoped_free char *text = strndup(given, length);
+    char *text = wanted->text = strndup(given, length);
     if (!text)
         return fail_memory();
 
-    vec_each (module, &p->code.modules)
-        text[length_without_module(text, module->name)] = '\0';
+    vec_each (module, &p->code.modules) {
+        const char *const labels[] = {module->name, module->path};
+        for (size_t i = 0; i < COUNT_OF(labels) && !wanted->module; i++) {
+            size_t name_length = length_without_module(text, labels[i]);
+            wanted->module = name_length < length ? labels[i] : NULL;
+            text[name_length] = '\0';
+        }
+    }
+    return 0;
+}
+
+static bool is_in_wanted_module(const struct ownperf_profile *p,
+                                const struct wanted_function *wanted, uint32_t function)
+{
+    const struct profile_module *module =
+        &p->code.modules.at[p->code.functions.at[function].module];
+    return !wanted->module || !strcmp(module->name, wanted->module) ||
+           !strcmp(module->path, wanted->module);
+}
+
+static int find_name(const struct ownperf_profile *p, const struct wanted_function *wanted,
+                     const char **name)
+{
+    static bool (*const tests[])(const char *, const char *) = {is_equal, is_alike, is_shown_as,
+                                                                bare_name_contains, contains};
+    const char *text = wanted->text;
 
     /* The name that several functions share, such as overloads, means them all. */
     for (size_t i = 1; i < p->code.functions.count; i++)
         if (p->code.functions.at[i].plain_name &&
-            is_equal(p->code.functions.at[i].plain_name, text))
+            is_equal(p->code.functions.at[i].plain_name, text) && is_in_wanted_module(p, wanted, i))
             *name = p->code.functions.at[i].plain_name;
 
     char first[SHORT_NAME_MAX], second[SHORT_NAME_MAX];
     for (size_t t = 0; t < COUNT_OF(tests) && !*name; t++)
         for (size_t i = 1; i < p->code.functions.count; i++) {
             const char *candidate = p->code.functions.at[i].name;
-            if (candidate == *name || !tests[t](candidate, text))
+            if (candidate == *name || !tests[t](candidate, text) ||
+                !is_in_wanted_module(p, wanted, i))
                 continue;
             if (*name)
                 return fail(EINVAL, "\"%s\" matches several functions, such as %s and %s", text,
                             short_name(*name, first), short_name(candidate, second));
             *name = candidate;
         }
-    return *name ? 0 : fail(ENOENT, "no sampled function is called \"%s\"", text);
+    if (*name)
+        return 0;
+    return fail(ENOENT, "no sampled function%s%s is called \"%s\"", wanted->module ? " of " : "",
+                wanted->module ?: "", text);
+}
+
+static bool has_name(const struct profile_function *function, const char *name)
+{
+    return function->name == name || function->plain_name == name;
+}
+
+/* Add up the focus's name in each module, and take the heaviest that the user may have meant. */
+static int choose_module(const struct ownperf_profile *p, const struct wanted_function *wanted,
+                         struct focus *focus)
+{
+    const struct profile_function *functions = p->code.functions.at;
+    scoped(counting_free) struct counting modules = {.shares = &focus->elsewhere};
+    for (size_t i = 0; i < p->tallies.count; i++) {
+        struct line_walk walk = {&p->code, .stack = p->tallies.at[i].stack};
+        uint64_t weight = p->tallies.at[i].amount.weight;
+        for (const struct profile_line *line; weight && (line = line_walk_next(&walk));)
+            if (has_name(&functions[line->function], focus->name) &&
+                count(&modules, functions[line->function].module, i,
+                      (struct share){line->function, .total = weight}))
+                return -ENOMEM;
+    }
+    vec_sort(&focus->elsewhere.rows, by_total);
+
+    vec_each (row, &focus->elsewhere.rows) {
+        if (!is_in_wanted_module(p, wanted, row->function))
+            continue;
+        focus->module = functions[row->function].module;
+        memmove(row, row + 1, (vec_last(&focus->elsewhere.rows) - row) * sizeof *row);
+        focus->elsewhere.rows.count--;
+        return 0;
+    }
+    /* It has no weight in this measure, or none that the filters keep. */
+    for (uint32_t i = 1; i < p->code.functions.count; i++)
+        if (has_name(&functions[i], focus->name) && is_in_wanted_module(p, wanted, i))
+            focus->module = functions[i].module;
+    return 0;
 }
 
 bool focus_includes(const struct ownperf_profile *p, const struct focus *focus, uint32_t function)
 {
     const struct profile_function *candidate = &p->code.functions.at[function];
-    return candidate->name == focus->name || candidate->plain_name == focus->name;
+    return candidate->module == focus->module && has_name(candidate, focus->name);
+}
+
+const char *focus_module_label(const struct ownperf_profile *p, const struct focus *focus,
+                               uint32_t module)
+{
+    const struct profile_module *modules = p->code.modules.at;
+    const struct profile_module *own = &modules[module];
+    size_t alike = !strcmp(modules[focus->module].name, own->name);
+    vec_each (row, &focus->elsewhere.rows)
+        alike += !strcmp(profile_module_name(p, row->function), own->name);
+    return alike > 1 ? own->path : own->name;
 }
 
 struct focus_counting {
@@ -249,7 +335,12 @@ int focus_build(const struct ownperf_profile *p, const char *text, struct focus 
     *focus = (struct focus){0};
     scoped(focus_counting_free) struct focus_counting counting = {
         {.shares = &focus->callers}, {.shares = &focus->callees}, {.shares = &focus->lines}};
-    int err = find_name(p, text, &focus->name);
+    scoped(wanted_function_free) struct wanted_function wanted = {0};
+    int err = parse_function(p, text, &wanted);
+    if (!err)
+        err = find_name(p, &wanted, &focus->name);
+    if (!err)
+        err = choose_module(p, &wanted, focus);
     for (size_t i = 0; !err && i < p->tallies.count; i++)
         err = count_tally(p, i, focus, &counting);
     vec_sort(&focus->callers.rows, by_total);
@@ -263,4 +354,5 @@ void focus_free(struct focus *focus)
     shares_free(&focus->callers);
     shares_free(&focus->callees);
     shares_free(&focus->lines);
+    shares_free(&focus->elsewhere);
 }

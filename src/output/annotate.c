@@ -5,7 +5,7 @@
 #include "analysis/annotation.h"
 #include "analysis/call_tree.h"
 #include "base/scope.h"
-#include "output/table.h"
+#include "output/report.h"
 
 enum {
     PAGE_FUNCTIONS = 20,
@@ -55,14 +55,15 @@ static void print_row(const struct annotation_row *row, uint64_t whole, struct w
     fputc('\n', out);
 }
 
-static void print_annotation(const struct annotation *a, FILE *out)
+static void print_annotation(const struct annotation *a, const struct focus *focus, FILE *out)
 {
     const struct ownperf_profile *p = a->profile;
     const struct annotation_row *title = a->rows.at, *end = title + a->rows.count;
     char amount[CELL_TEXT_MAX];
-    fprintf(out, "%s: %.1f%% self, %.1f%% total\nThe shares below are of that total: %s of %s.\n",
-            title->text, profile_percent(p, title->self), profile_percent(p, title->total),
+    report_print_focus(p, focus, out);
+    fprintf(out, "The shares below are of that total: %s of %s.\n",
             format_amount(p->measure->kind, (double)title->total, false, amount), p->measure->name);
+    report_print_elsewhere(p, focus, out);
     if (profile_incompleteness(p))
         fprintf(out, "The recording is not whole: %s.\n", profile_incompleteness(p));
     vec_each (note, &a->notes)
@@ -90,7 +91,7 @@ int ownperf_profile_annotate(const struct ownperf_profile *p, const char *functi
     if (!err)
         err = focus_build(p, function, &focus);
     if (!err)
-        err = annotation_build(&a, focus.name);
+        err = annotation_build(&a, focus.name, focus.module);
     if (err)
         return err;
     if (!a.sites.count)
@@ -99,18 +100,18 @@ int ownperf_profile_annotate(const struct ownperf_profile *p, const char *functi
     if (a.rows.count == 1)
         return fail(ENODATA, "cannot annotate %s. %s", focus.name,
                     a.notes.count ? *vec_last(&a.notes) : "It has neither lines nor instructions.");
-    print_annotation(&a, out);
+    print_annotation(&a, &focus, out);
     return fflush(out) || ferror(out) ? fail_errno("cannot write the annotation") : 0;
 }
 
-static void put_annotation(struct json_writer *j, const struct annotation *a)
+static void put_annotation(struct json_writer *j, const struct annotation *a, size_t function)
 {
     static const char *const kinds[] = {
         [ROW_TITLE] = "title",  [ROW_HEADING] = "heading", [ROW_PART] = "part",
         [ROW_LINE] = "line",    [ROW_PLACE] = "place",     [ROW_INSTRUCTION] = "instruction",
         [ROW_FOLDED] = "folded"};
     json_open_object(j, NULL);
-    json_put_string(j, "name", a->name);
+    json_put_unsigned(j, "id", function);
     json_open_array(j, "notes");
     vec_each (note, &a->notes)
         json_put_string(j, NULL, *note);
@@ -179,9 +180,10 @@ int html_put_code(struct json_writer *j, const struct ownperf_profile *p)
     vec_each (rank, &ranks.all) {
         if (profile_percent(p, rank->weight) < PAGE_LEAST_PERCENT)
             continue;
-        if ((err = annotation_build(&a, p->code.functions.at[rank->first].name)))
+        const struct profile_function *function = &p->code.functions.at[rank->first];
+        if ((err = annotation_build(&a, function->name, function->module)))
             return err;
-        put_annotation(j, &a);
+        put_annotation(j, &a, rank->first);
     }
     json_close(j);
     json_close(j);

@@ -1,5 +1,5 @@
 /* A report is a list of sections, each of which writes itself as text or as JSON through a struct
- * table. The JSON keys are a contract: docs/reports.md, slow-spans.md and syscalls.md. */
+ * table. The JSON keys are a contract: docs/json.md. */
 #pragma once
 
 #include "analysis/call_tree.h"
@@ -46,6 +46,11 @@ void report_print_indent(uint32_t depth, FILE *out);
 
 /* report_functions.c: a function's name and module, and a newline. */
 void report_print_function(const struct ownperf_profile *p, uint32_t function, FILE *out);
+
+/* report_functions.c: a line on the function in focus, and one on its namesakes in other modules,
+ * if it has any. */
+void report_print_focus(const struct ownperf_profile *p, const struct focus *focus, FILE *out);
+void report_print_elsewhere(const struct ownperf_profile *p, const struct focus *focus, FILE *out);
 
 /* report_functions.c: the row of a folded call tree, as text. `follows_gap` says that its nearest
  * callers are left out. */

@@ -5,7 +5,8 @@
 #include "output/report.h"
 
 enum {
-    INDENT_MAX = 60
+    INDENT_MAX = 60,
+    ELSEWHERE_SHOWN = 3,
 };
 
 void report_print_indent(uint32_t depth, FILE *out)
@@ -164,24 +165,46 @@ int report_modules(const struct report *r, struct table *t)
     return put_groups(r, t, BY_MODULE, "modules", "module");
 }
 
-/* Functions of one name are in focus together, even the `main` of each of several programs. */
-static void print_focus_modules(const struct report *r, FILE *out)
+void report_print_focus(const struct ownperf_profile *p, const struct focus *focus, FILE *out)
 {
-    const struct ownperf_profile *p = r->profile;
-    const char *first = NULL;
-    vec_each (row, &r->functions.rows) {
-        const char *module = profile_module_name(p, row->function);
-        if (p->code.functions.at[row->function].name != r->focus.name)
-            continue;
-        if (first && module != first) {
-            fprintf(out,
-                    "That is all functions of this name together, as in %s and %s. --process "
-                    "chooses one program.\n",
-                    first, module);
-            return;
-        }
-        first = module;
+    fputs(focus->name, out);
+    if (focus->elsewhere.rows.count)
+        fprintf(out, " (%s)", focus_module_label(p, focus, focus->module));
+    fprintf(out, ": %.1f%% self, %.1f%% total\n", profile_percent(p, focus->self),
+            profile_percent(p, focus->total));
+}
+
+void report_print_elsewhere(const struct ownperf_profile *p, const struct focus *focus, FILE *out)
+{
+    const struct share *rows = focus->elsewhere.rows.at;
+    size_t count = focus->elsewhere.rows.count;
+    if (!count)
+        return;
+    char room[SHORT_NAME_MAX];
+    const char *name = short_name(focus->name, room);
+    fputs("For another function of this name, give", out);
+    for (size_t i = 0; i < count && i < ELSEWHERE_SHOWN; i++)
+        fprintf(out, "%s \"%s (%s)\", with %.1f%%", i ? "; or" : "", name,
+                focus_module_label(p, focus, p->code.functions.at[rows[i].function].module),
+                profile_percent(p, rows[i].total));
+    if (count > ELSEWHERE_SHOWN)
+        fprintf(out, "; or one of %zu more", count - ELSEWHERE_SHOWN);
+    fputs(".\n", out);
+}
+
+static void put_focus_modules(const struct ownperf_profile *p, const struct focus *focus,
+                              struct table *t)
+{
+    table_string(t, p->code.modules.at[focus->module].name, "module");
+    table_begin(t, "other_modules", NULL);
+    vec_each (row, &focus->elsewhere.rows) {
+        uint32_t module = p->code.functions.at[row->function].module;
+        table_begin_row(t, NULL);
+        table_string(t, focus_module_label(p, focus, module), "module");
+        table_number(t, row->total, "total");
+        table_end_row(t);
     }
+    table_end(t);
 }
 
 static void print_node(const char *name, const struct call *call, uint32_t depth, bool follows_gap,
@@ -225,15 +248,15 @@ int report_focus(const struct report *r, struct table *t)
     if (!r->options.function)
         return 0;
     table_begin_group(t, "function");
-    if (t->json)
+    if (t->json) {
         put_weights(p, t, focus->name, focus->self, focus->total, false);
-    else
-        fprintf(t->out, "\n%s: %.1f%% self, %.1f%% total\n", focus->name,
-                profile_percent(p, focus->self), profile_percent(p, focus->total));
-    if (!t->json && p->programs.are_several)
-        print_focus_modules(r, t->out);
-    if (t->json)
+        put_focus_modules(p, focus, t);
         put_shares(r, t, "callers", NULL, &focus->callers);
+    } else {
+        fputc('\n', t->out);
+        report_print_focus(p, focus, t->out);
+        report_print_elsewhere(p, focus, t->out);
+    }
     int err = put_caller_tree(r, t);
     if (err)
         return err;

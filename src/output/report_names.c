@@ -113,11 +113,6 @@ void report_print_why_no_lines(const struct ownperf_profile *p, uint32_t functio
 
 void report_print_missing_lines(const struct report *r, FILE *out)
 {
-    const struct ownperf_profile *p = r->profile;
-    vec_each (function, &p->code.functions)
-        if (function->name == r->focus.name || function->plain_name == r->focus.name) {
-            fprintf(out, "\nNo source lines. %s.\n",
-                    why_no_lines(&p->code.modules.at[function->module]));
-            return;
-        }
+    fprintf(out, "\nNo source lines. %s.\n",
+            why_no_lines(&r->profile->code.modules.at[r->focus.module]));
 }

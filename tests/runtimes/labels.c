@@ -1,4 +1,4 @@
-/* Usage: labels threads | requested COUNT | daemon | early | hidden | brief
+/* Usage: labels threads | requested COUNT | daemon | early | hidden | brief | unit
  *
  * Only serve_K runs with the label tenant=K. */
 #include <pthread.h>
@@ -80,6 +80,15 @@ static void in_brief_threads(void)
     }
 }
 
+/* With the keys that ownperf gives to a cgroup's samples, and one that only begins like them. */
+static void in_own_unit(void)
+{
+    static const char *const keys[] = {"unit", "units", "cgroup", "container"};
+    for (size_t i = 0; i < sizeof keys / sizeof *keys; i++)
+        OK(ownperf_label_set(keys[i], "own"));
+    BURN(200);
+}
+
 static void close_mirror(void)
 {
     for (int fd = 3; fd < 64; fd++) {
@@ -104,6 +113,8 @@ int main(int argc, char **argv)
     begin();
     if (!strcmp(argv[1], "brief"))
         in_brief_threads();
+    else if (!strcmp(argv[1], "unit"))
+        in_own_unit();
     else if (argc > 2)
         ask_often(strtol(argv[2], NULL, 10));
     else

@@ -40,6 +40,14 @@ def test_only_the_cgroup_is_sampled_with_labels_and_true_totals(
         ("unit", box.folder.name): 25, ("container", CONTAINER): 25}, abs=8)
 
 
+def test_a_programs_own_labels_cannot_move_its_time_to_another_unit(perf, cgroup, recording, built):
+    web = cgroup.child("web.service")
+    with recording("--cgroup", cgroup.name):
+        run(*web.enter(), built / "tests/runtimes/labels", "unit")
+    assert set(labels_in(perf.report())) == {
+        ("cgroup", web.name), ("unit", "web.service"), ("units", "own")}
+
+
 def test_processes_shorter_than_a_period_get_their_share(perf, cgroup, start, family, recording):
     parent = start(*cgroup.child("jobs.service").enter(), family).started()
     with recording("--cgroup", cgroup.folder):

@@ -1,5 +1,6 @@
 """`ownperf annotate` and the page's view of code, on samples that are put at chosen instructions
 of a library that is assembled here."""
+import json
 import os
 import platform
 import re
@@ -238,3 +239,52 @@ def test_the_page_has_source_text_only_if_asked(open_page, built):
     assert ["", "10.0 %", "3", "        total += helper(n); // </script><b>\ufffd[2J"] in page.rows(
         "#code")
     assert not page.texts("#code b")
+
+
+def record_namesakes(built, labels, build_id, copy):
+    """libsum.so's `sum` has 700 ms under `top`, and that of a copy 300 ms at `last`."""
+    Path(copy).parent.mkdir(exist_ok=True)
+    shutil.copy("libsum.so", copy)
+    c = Placed(Path("libsum.so").resolve(), labels, build_id)
+    c.sample(1, "sum:top;helper:helper", weight=700)
+    c.define("module", 2, 0, Path(copy).resolve(), build_id)
+    function = c.number("function", "copy", lambda n: c.define(
+        "function", n, 2, labels["sum"], "sum"))
+    c.number("frame", "sum:copy", lambda n: c.define("frame", n, function, labels["last"]))
+    c.places = {**labels, "copy": labels["last"]}
+    c.sample(2, "sum:copy", weight=300)
+    c.write(built)
+
+
+@pytest.mark.parametrize("copy", ["libcopy.so", "old/libsum.so"])
+def test_namesakes_in_two_modules_stay_apart(ownperf, built, scratch, copy):
+    """Modules of one name are told apart by their paths."""
+    record_namesakes(built, *assemble(), copy)
+    first, second = (Path(path).resolve() if "/" in copy else path for path in ("libsum.so", copy))
+    for verb in ["annotate"], ["report", "-f"]:
+        text = run(ownperf, *verb, "sum").stdout
+        assert f"sum ({first}): 0.0% self, 70.0% total" in text
+        assert f'give "sum ({second})", with 30.0%.' in text
+        text = run(ownperf, *verb, f"sum  ({second})").stdout
+        assert f"sum ({second}): 30.0% self, 30.0% total" in text
+    assert shares(run(ownperf, "annotate", f"SU ({second})").stdout, "puts@plt") == (100, 100)
+
+    def focus(name):
+        found = json.loads(run(ownperf, "report", "--json", "-f", name).stdout)["function"]
+        return found["total"], [row["name"] for row in found["callees"]], found["other_modules"]
+
+    assert focus("sum") == (700e6, ["helper"], [{"module": str(second), "total": 300e6}])
+    assert focus(f"sum ({second})") == (300e6, [], [{"module": str(first), "total": 700e6}])
+    said = run(ownperf, "annotate", f"helper ({second})", status=1).stderr
+    assert f'no sampled function of {second} is called "helper"' in said
+
+
+def test_the_page_has_each_namesakes_own_code(open_page, built):
+    record_namesakes(built, *assemble(), "libcopy.so")
+    page = open_page()
+    page.press("o")
+    assert page.texts("#code li") == ["helper (libsum.so)", "sum (libcopy.so)"]
+    page.frames("#code .link")["sum"].click()
+    assert "that sum (libcopy.so) has" in page.texts("#code p")[0]
+    assert [row[:2] for row in page.rows("#code") if row[3].endswith("puts@plt")] == [
+        ["100.0 %", "100.0 %"]]
