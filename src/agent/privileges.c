@@ -1,5 +1,9 @@
 /* Signals: everything but entering and leaving may run in a handler, and makes only system calls.
- */
+ *
+ * A program that has capabilities gets our handler of the set-ID signal under any engine, so that
+ * our threads can heed PR_SET_KEEPCAPS. Under TSan or MSan they cannot, and glibc may abort. They
+ * find a change of capabilities within 100 ms while the program measures itself, and any change
+ * within a second. */
 #include "agent/privileges.h"
 
 #include <linux/capability.h>

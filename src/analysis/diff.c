@@ -1,4 +1,40 @@
 /* Judging a comparison: the choice of method, and the rules that totals, functions and spans share.
+ *
+ * What is judged. Functions are judged by their self and total time, and matched by name without
+ * suffixes such as .isra.0 and .cold. Nameless code of a file that changed is [unnamed]. Where one
+ * side has no debug information, inlined functions count for their callers on both. Spans are
+ * judged by their median duration and their mean CPU time. The p99 is not judged, and a change of
+ * under 200 ns is ignored.
+ *
+ * Pairs of runs. A total's change and interval come from the pairs' ratios, by Wilcoxon's signed
+ * ranks, so the change can differ from that of the means. Ranks overlook a few very slow runs, so a
+ * pass also needs the geometric mean below the threshold. Under 8 pairs a wide interval from
+ * Student's t stands in, which assumes normal noise.
+ *
+ * A comparison may stop at 12, 16, 24, 32, 48... pairs. All those looks and the last one share one
+ * risk of 0.5 % for each end of an interval. It stops early for a regression only when the whole
+ * interval is past the threshold, and goes on while more samples may yet show where the change is.
+ * Functions are tested by Student's t and share one such risk, as do the spans. In pairs they only
+ * explain the totals, but between several recordings they decide too.
+ *
+ * One pair. A function's change is real if it exceeds four allowances together. Chance is the
+ * sampling error, times enough that none of all the functions exceeds it in 999 comparisons of
+ * 1,000. Drift is as much as the rest of the program moved the same way, up to twice the assumed
+ * noise, and all of that if there is hardly any rest. The function's own luck is the assumed noise.
+ * Scatter applies where six or more well-sampled functions disagree beyond chance, leaving out the
+ * one that differs most: it is three times their deviation, up to twice the assumed noise. A rise
+ * within chance alone is no doubt where a judged total includes it.
+ *
+ * A total is allowed 2.5 times the assumed noise, the scatter and 20 ms, since on a shared virtual
+ * machine the CPU time of one program can differ by 75 %. A span is allowed its sampling error,
+ * twice the assumed noise and the scatter, and 20 ms if there are fewer than 20 of its name. One
+ * that is seen to wait is also allowed 20 µs for each per cent of assumed noise, since a virtual
+ * machine wakes up unevenly.
+ *
+ * A busy machine stretches durations without any change in the program. If tasks waited for a CPU
+ * for 30 % of the time or more, or that is not known, or the cgroup was throttled, a duration may
+ * grow by a further 8 times plus 20 ms and be only a doubt. With less pressure that allowance is
+ * smaller, and at 5 % or less there is none. Functions get it too, if the measure includes waits.
  */
 #include "analysis/diff.h"
 

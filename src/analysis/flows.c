@@ -1,3 +1,8 @@
+/* Joining steps into flows.
+ *
+ * If a thread ends or takes over a flow that was not handed over, the time since its last step
+ * is on no known thread. A flow whose beginning is not in the recording is left out, and
+ * counted. Each step takes about 70 bytes of memory, and its fields. */
 #include "analysis/span_pairs.h"
 #include "base/error.h"
 

@@ -1,4 +1,9 @@
-/* Choosing the spans to examine, in one pass that keeps only the candidates. */
+/* Choosing the spans to examine, in one pass that keeps only the candidates.
+ *
+ * The 100 slowest of a name are examined, or as many as the report has rows, up to 10,000. The
+ * typical ones are a fifth of all and at most 100, since one short span holds too few samples. A
+ * span that never ended counts up to the end of its process. Spans that are chosen by a field are
+ * still compared with all of their name. */
 #include "analysis/slow.h"
 
 #include <fnmatch.h>

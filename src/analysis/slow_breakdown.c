@@ -1,5 +1,11 @@
 /* Filling in the breakdowns: each sample, state, system call and inner span is credited to the
- * examined spans of its thread that it overlaps. A flow counts only for its legs on that thread. */
+ * examined spans of its thread that it overlaps. A flow counts only for its legs on that thread.
+ *
+ * The times on and off the CPU come from switch records, or else from the span's own task-clock, or
+ * else from samples if it lasted three periods or more. A wait lasts until the thread runs again,
+ * so it includes the time from its waking until it gets a CPU. Stacks whose samples add up to more
+ * than the span, or than its exact waiting time, are scaled down to fit. Preemption has the stack
+ * of the thread's latest sample only if that was taken within the span. */
 #include <sys/param.h>
 
 #include "analysis/slow.h"

@@ -1,5 +1,11 @@
 /* Naming what a slow span did more of than a typical one. Only what makes up a good part of the
- * excess is named. */
+ * excess is named.
+ *
+ * The cause is the state with the most excess. But work or waiting that alone would make the span
+ * slow comes before preemption of up to ten times as long, because on a busy machine the one brings
+ * the other. A system call and a function are named if each accounts for 30 % of the excess, and
+ * failing both, a span inside. The function is the innermost that is not in the C or C++ library,
+ * the kernel or ownperf. */
 #include "analysis/slow.h"
 #include "base/error.h"
 #include "base/scope.h"

@@ -1,6 +1,8 @@
 /* Following the chain from a slow span: to the thread that it waited for, to the one that that
  * thread waited for, and so on. Each round plays the recording once, for all the chains at a time.
- */
+ *
+ * A span's waits of one kind are followed if together they make up 30 % of its excess. The longest
+ * stands for them all. */
 #include "analysis/slow.h"
 #include "base/error.h"
 #include "base/scope.h"

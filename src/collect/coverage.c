@@ -1,3 +1,11 @@
+/* Keeping the balances, and emitting their rows.
+ *
+ * Rows are emitted about four times a second, after the time that they stand for, so a range of
+ * time places them only that closely. A remainder of under 0.5 % gets no row. A row of an
+ * unknown thread or process has ID 0, and still has a name if all that it can be of had the same
+ * one. With a choice of threads only those get rows. What a program with several threads spends
+ * in the kernel in its last quarter second can be [not sampled] and not [system time], since
+ * their clocks go with them. */
 #include "collect/coverage.h"
 
 #include <sys/param.h>

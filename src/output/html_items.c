@@ -1,3 +1,9 @@
+/* Gathering and thinning the items.
+ *
+ * Each list holds up to 2,000,000 items, and that of losses 10,000. Beyond that long items are
+ * all kept, and short ones with a chance in proportion to their length. Samples are weighted to
+ * stand for those left out. Of a track's values beyond 100,000, the least, the greatest and the
+ * last of each run are kept. */
 #include "output/html_items.h"
 
 #include <math.h>

@@ -1,3 +1,11 @@
+/* Deciding when a piece ends.
+ *
+ * No event falls between two pieces or into both. A piece ends at an eighth of the budget, or a
+ * quarter in a burst. The piece being written is never removed, so a budget of a few MiB can be
+ * passed for a moment by a burst of system calls, or by the definitions of thousands of
+ * tracepoints. A piece that the user has made read-only or put a file in is spared, and leaves
+ * the budget. In a piece that is read alone, a span that crosses a cut counts with its whole
+ * duration if it ends there. */
 #include "session/rotation.h"
 
 #include <inttypes.h>

@@ -1,4 +1,7 @@
-/* A recording that environment variables ask for, from the first tracepoint to the exit. */
+/* A recording that environment variables ask for, from the first tracepoint to the exit.
+ *
+ * The program's CPU time and ownperf_sample_now() are recorded only while the thread that started
+ * the recording lives. */
 #include <fcntl.h>
 #include <limits.h>
 #include <ownperf/recording.h>

@@ -1,3 +1,8 @@
+/* Starting a worker, and handing calls to it.
+ *
+ * A table of its own is denied under TSan, or if both close_range() and a clone() without
+ * CLONE_FILES are. If the program then closes all descriptors, the work ends at its next pass
+ * with -EBADF. A pass or a wall-clock tick that is under way can still use their numbers. */
 #include "session/worker.h"
 
 #include <linux/futex.h>

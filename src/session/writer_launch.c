@@ -1,7 +1,19 @@
 /* Starting the writer process.
  *
  * A child that is cloned without an exit signal is hidden from wait(), but only until it calls
- * exec. So such a child starts the writer, and ends. The writer then passes to init. */
+ * exec. So such a child starts the writer, and ends. The writer then passes to init.
+ *
+ * The writer keeps the user that the program started with, and only the capabilities to write
+ * files. It has its own session and none of the program's descriptors. If the program is PID 1 or a
+ * subreaper, a sleeping copy of it, ownperf-keeper, stays as the writer's parent; when PID 1
+ * crashes, the kernel kills both. If the writer cannot be started, a thread of the program writes,
+ * and a notice or DIR.error says so.
+ *
+ * exit() and ownperf_recording_stop() wait for the writer. After a crash or _exit() it needs a
+ * moment more, for which our readers wait but others do not. Metrics with no directory get a writer
+ * only if the program has capabilities, and so could change its user. They can be read only in the
+ * process that started the recording, and their CPU time of the collector leaves out the writer's.
+ */
 #include <dlfcn.h>
 #include <string.h>
 #include <sys/prctl.h>

@@ -1,3 +1,7 @@
+/* Demangling, within bounds.
+ *
+ * A template that is too deep to demangle, or whose symbol is longer than 16 KiB, is shown up to
+ * its first argument: db::Table<...>. */
 #include "symbols/demangle.h"
 
 #include <ctype.h>

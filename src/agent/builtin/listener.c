@@ -1,4 +1,8 @@
-/* The thread that OWNPERF_ATTACH=1 starts. It sleeps until a recorder connects. */
+/* The thread that OWNPERF_ATTACH=1 starts. It sleeps until a recorder connects.
+ *
+ * With this thread the program is no longer single-threaded: unshare(CLONE_NEWUSER) fails, and
+ * glibc's malloc() and stdio take their locks. It ends when the program's first thread calls
+ * pthread_exit(). To trace, a recorder must be the program's user and see the same /dev/shm. */
 #include <poll.h>
 #include <pthread.h>
 #include <semaphore.h>

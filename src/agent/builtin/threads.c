@@ -1,4 +1,6 @@
-/* Finding the process's threads in /proc, and giving each a timer. */
+/* Finding the process's threads in /proc, and giving each a timer.
+ *
+ * New threads are found within 2 ms while they keep appearing, and within 50 ms otherwise. */
 #include "agent/builtin/state.h"
 #include "base/error.h"
 #include "os/clock.h"

@@ -1,3 +1,9 @@
+/* Reading on the on-cpu path.
+ *
+ * CPU time on this path can lag the kernel's figure by a few microseconds. In a VM it includes
+ * time that the hypervisor took, which the accounting path may not. PR_TASK_PERF_EVENTS_DISABLE
+ * hides switches from it, and no read can flag that, since the kernel changes nothing on an
+ * event's page when it disables a clock. */
 #include "agent/counters/on_cpu.h"
 
 #include <string.h>

@@ -1,4 +1,9 @@
-/* One thread's own perf events: setting them up, and the reads that are not inline. */
+/* One thread's own perf events: setting them up, and the reads that are not inline.
+ *
+ * On the two paths without system calls each event takes a locked page. Past the memlock limit the
+ * thread falls back on read(2), and its description says so. If events that the program has closed
+ * can no longer be opened, as after giving up privilege, the read fails and says why. Before
+ * PMUv3.5, an arm64 counter has 32 bits and interrupts its core every 2^31 events. */
 #include <string.h>
 #include <sys/param.h>
 

@@ -1,6 +1,27 @@
 /* One thread's reads of its slot, and reconnecting when the leader has gone.
  * Signals: safe. A read that interrupts another finds `reading` set, and then leaves the link, the
- * offsets and the pending gaps as they are. Threads: the owner only. */
+ * offsets and the pending gaps as they are. Threads: the owner only.
+ *
+ * The leader holds a robust futex in the readers' memory, which the kernel marks however the leader
+ * ends. One that is only stopped goes on counting. A thread looks for a new one at most every 5 ms:
+ * one read asks, and a later one takes the answer. A leader that lacks one of the handle's events,
+ * or is of another version, is not used. The same happens if the program closes the thread's
+ * descriptor.
+ *
+ * A kernel may fail to show a switch to BPF, which the thread's own switch count reveals. CPU time
+ * and switches then come from the kernel's accounts for the rest of that slice, and other events
+ * get a gap. A thread that attaches while it runs is counted from the middle of a slice; if the end
+ * of that is hidden, its CPU time may gain up to a tick, with a gap.
+ *
+ * Before Linux 6.15, BPF cannot see a switch end. A thread's CPU time then includes what a
+ * hypervisor takes in the middle of the switch to it. If such a kernel hides both a switch-out and
+ * the next switch-in, reads count the time between as the thread's own until its next switch, and
+ * are then stale until the true total catches up.
+ *
+ * On x86-64, if the kernel moves an event to another register within a slice, reads are flagged
+ * only if the value falls, or rises by more than 64 a nanosecond. Totals at the switch are not
+ * affected. The BPF code that publishes the registers has passed the verifier, but has never run on
+ * a real PMU. */
 #include <string.h>
 #include <sys/param.h>
 #include <sys/resource.h>

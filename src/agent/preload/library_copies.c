@@ -3,7 +3,10 @@
  * Programs unpack a library, load it and delete it, or load one from a memfd and close that. Only
  * root can then open the file, and its symbol table is not among what was loaded. So such a file is
  * copied to the channels' folder, under its build ID. The collector checks that ID, so a wrong or
- * unfinished copy does no harm. */
+ * unfinished copy does no harm.
+ *
+ * Copies need glibc 2.35 and a build ID, and take at most 16 MiB in one recording. They give names
+ * only: lines and inlined calls need the file itself at the time of the report. */
 #include <fcntl.h>
 #include <string.h>
 #include <sys/sendfile.h>

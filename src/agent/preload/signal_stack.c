@@ -7,7 +7,10 @@
  *   none            Our minimal one, so that a thread costs little address space. The program's
  *                   handlers are moved off it, to the stack that they would have run on.
  *
- * In each case the program reads back what it set. */
+ * In each case the program reads back what it set.
+ *
+ * A library in Go needs its handlers on the alternate stack, so in a program that loads one they
+ * stay on ours. */
 #include <sys/auxv.h>
 #include <sys/mman.h>
 #include <sys/syscall.h>

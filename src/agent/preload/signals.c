@@ -7,7 +7,13 @@
  * Programs often block or reset all signals, with no interest in these two. We then leave ours as
  * they are and only pretend to obey. If one ever comes from another sender, we do what the kernel
  * would have done. A program that installs a handler for one, or singles one out in a mask,
- * "claims" it, and we hand that signal over for good. */
+ * "claims" it, and we hand that signal over for good.
+ *
+ * The program reads back what it set, and exec, posix_spawn(), system() and popen() pass that on. A
+ * thread that blocks both of our signals, but not all signals, is not sampled meanwhile. A handler
+ * for SIGURG that is installed by an inline system call is called at each tick, and the report says
+ * that the program took our signal. Under the paced engine, a program that claims SIGURG is sampled
+ * no further, and may get one last signal. */
 #include <sys/syscall.h>
 
 #include "agent/preload/preload.h"

@@ -1,4 +1,10 @@
-/* Writing the runtime file's journals. Threads: all of it needs the lock. */
+/* Writing the runtime file's journals. Threads: all of it needs the lock.
+ *
+ * A fresh journal is written by the call that finds more outdated bytes than current ones, and at
+ * least OWNPERF_CODE_BUFFER. That takes time in proportion to the code that is left. A collector
+ * that falls two journals behind counts the events that it missed as lost, and starts again from
+ * the latest. Samples in between are named only if their code has not changed since. There is room
+ * for 512 MiB of names. */
 #include <string.h>
 #include <sys/mman.h>
 #include <sys/param.h>

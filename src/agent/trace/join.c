@@ -1,4 +1,9 @@
-/* Joining and leaving a recording of tracepoints. */
+/* Joining and leaving a recording of tracepoints.
+ *
+ * A process in another network namespace as well as another user or root, or with no descriptor to
+ * spare, can neither join nor say so. Where a file's lock does not last as long as its mapping, as
+ * on some stacked file systems, a program's own recording ends with the process that started it.
+ * IDs are those that a process sees in its own PID namespace. */
 #include <fcntl.h>
 #include <sys/mman.h>
 #include <sys/prctl.h>

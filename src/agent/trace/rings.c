@@ -2,7 +2,13 @@
  *
  * A thread's first event may be in a signal handler, so this makes only system calls, under a lock
  * that is only ever held with signals blocked. Nothing runs when a thread exits: a new thread asks
- * the kernel which owners have ended. A ring stays mapped for as long as its owner lives. */
+ * the kernel which owners have ended. A ring stays mapped for as long as its owner lives.
+ *
+ * A ring takes a 16th more than its size, for signal handlers that interrupt an event. A thread
+ * that jumps out of such a handler goes on in that smaller buffer. When memory is short a thread
+ * gets a smaller ring, and with none its events are dropped and counted, as is an event that is
+ * larger than a chunk. There can be 4,096 rings of threads that began tracing after a change of
+ * user or root. */
 #include <fcntl.h>
 #include <sys/file.h>
 #include <sys/mman.h>

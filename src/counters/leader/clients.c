@@ -1,5 +1,10 @@
 /* The leader's loop. No call in it waits for a client, and each gets one answer and no more.
- * Between events it does its upkeep: the checks that are due ten times a second. */
+ * Between events it does its upkeep: the checks that are due ten times a second.
+ *
+ * The user and the process come from the socket, also across PID namespaces, and only threads of
+ * that process are registered. A client that sends rubbish, or says nothing for 5 s, is dropped.
+ * One user may have 256 connections that have not yet asked. Each user's array is frozen so that it
+ * cannot be mapped writable, and the list of events is in a sealed memfd. */
 #include <sys/epoll.h>
 #include <sys/param.h>
 

@@ -1,3 +1,13 @@
+/* Sharing recordings among profiles.
+ *
+ * A slower profile gets one sample from a random place in each of its periods. When the highest
+ * rate changes, the engine is opened again, which leaves a gap as long as a first start. The
+ * symbols that were read stay in memory for the next profile, up to 8 MB.
+ *
+ * The default engine is perf only if a descriptor for each thread on each CPU comes to at most a
+ * quarter of the limit. Time in the kernel is one frame, [kernel], since naming its functions would
+ * add 100 ms to the start. A profile's CPU time leaves out the collector's thread and child
+ * processes. fork() waits for a start or a stop that is under way. */
 #include "session/live/own_recordings.h"
 
 #include "agent/own_thread.h"

@@ -1,3 +1,8 @@
+/* The limits of catching command lines.
+ *
+ * A process that lives for under a millisecond may be gone before /proc is read, and then shows
+ * only its name. One that runs a setuid or unreadable program and ends as soon keeps its
+ * parent's name. */
 #include "sources/perf/commands.h"
 
 #include "agent/channel/protocol.h"

@@ -1,3 +1,6 @@
+/* Sorting the records of two rounds.
+ *
+ * Records wait in up to 256 MiB of memory, however large the file is. */
 #include "sources/perf_data/order.h"
 
 #include <sys/param.h>

@@ -1,3 +1,11 @@
+/* Choosing the size of each thread's buffer.
+ *
+ * A thread takes its buffer, a sixteenth as much (at least a page) for the kernel's notes, and
+ * one page more: 1,092 KiB at shift 8. With no shift given, each new thread gets the largest up
+ * to 8 that suits the budget, the memlock limit and the number of threads. A shift that is given
+ * is never lowered. A thread that does not fit runs untraced until another ends. The same goes
+ * for descriptors, of which the upper half of the limit is left to a program that records
+ * itself. */
 #include "sources/pt/budget.h"
 
 #include <linux/capability.h>

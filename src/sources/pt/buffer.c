@@ -1,6 +1,12 @@
 /* The kernel's side is perf_aux_output_begin() and perf_aux_output_end() in
  * kernel/events/ring_buffer.c. It hands trace over when the thread leaves the CPU and when a
- * quarter of the buffer has filled: first a PERF_RECORD_AUX, then aux_head. */
+ * quarter of the buffer has filled: first a PERF_RECORD_AUX, then aux_head.
+ *
+ * The collector must come before three quarters have filled, or the kernel stops the trace until it
+ * does. At shift 1 there is no such margin, so a thread that fills 8 KiB without leaving the CPU
+ * always loses some. Linux before 5.13 divides the buffer into halves, and so can do the same at
+ * any shift. The shift that would have sufficed is estimated from twice the buffer and what the
+ * thread would have written while it was stopped, at its highest rate. */
 #include "sources/pt/buffer.h"
 
 #include <ownperf/recording.h>

@@ -1,3 +1,9 @@
+/* Copying the kernel, and noticing when it has changed.
+ *
+ * The code is copied at the start and compared at the end, when new modules and BPF programs are
+ * added. Code that changes and changes back in between goes unnoticed, unless the trace then
+ * contradicts it. The thunks of the ITS mitigation are saved, though they have no symbols. Other
+ * such code, as of a compiled seccomp filter, may not be, and a call that runs it is partial. */
 #include "sources/pt/kernel_copy.h"
 
 #include <fcntl.h>

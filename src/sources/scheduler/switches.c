@@ -1,4 +1,7 @@
-/* The source that records when each thread runs and when it waits, for a timeline. */
+/* The source that records when each thread runs and when it waits, for a timeline.
+ *
+ * Blocked time lasts until the thread is on a CPU again. A thread that has slept since before the
+ * recording has no record until it wakes. */
 #include "sources/source.h"
 
 /* Switches cost the program time, so they are recorded only where something can show them. */

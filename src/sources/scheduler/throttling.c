@@ -1,3 +1,8 @@
+/* Finding the CPU limits, and reading their counts.
+ *
+ * It follows the program's cgroup and those above it that it can see, in either version, and of
+ * several named processes the first. The time is summed over CPUs. A limit that is set later is
+ * noticed within 5 s. */
 #include "sources/scheduler/throttling.h"
 
 #include "sources/source.h"

@@ -4,7 +4,11 @@
  * Its events follow the target's threads alone, so they see the wake-ups that happen while one of
  * those runs, in its own code or in an interrupt. Some kernels also hand a wake-up to the events of
  * the thread that is woken, so it may come twice, or from a stranger. Only the first for each wait
- * of one of the target's threads is kept, and only the target's threads are named as wakers. */
+ * of one of the target's threads is kept, and only the target's threads are named as wakers.
+ *
+ * It is wanted with both tracepoints and waits, for a command or running processes, unless threads
+ * are chosen. An interrupt is never put down to the thread that it interrupted. The recording ends
+ * a moment later for it, once the kernel has released the tracepoint. */
 #include <stdio.h>
 
 #include "base/scope.h"

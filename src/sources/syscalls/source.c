@@ -1,4 +1,14 @@
-/* The options for system calls, and opening and closing the events that trace them. */
+/* The options for system calls, and opening and closing the events that trace them.
+ *
+ * Each CPU's ring has 4 MiB, which holds some 20,000 calls. With stacks it has 32 MiB, which holds
+ * 1,000, since each takes its full size. Rings are halved until they fit the memlock limit and
+ * 256 MiB in all. Without root, the sampling rings leave half of that limit to them. A call is two
+ * records, and so is each time that a thread leaves a CPU. Before Linux 6.0, those that are dropped
+ * after a ring's last record count as one.
+ *
+ * Attaching takes two more descriptors for each thread on each CPU, and four with kernel samples.
+ * In a program that records itself, the recorder's threads are left out, but not the few dozen
+ * calls that starting and stopping make on the calling thread. */
 #include "sources/syscalls/source.h"
 
 #include <sys/ioctl.h>

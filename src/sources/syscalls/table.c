@@ -1,3 +1,9 @@
+/* Naming system calls.
+ *
+ * A call that is newer than the build is named for its number, as syscall_999. A 32-bit program
+ * is told by the place of its vDSO, and its arguments are not named. On arm64 its calls are
+ * named syscall32_NUMBER, and cannot be chosen by name. A kernel without CONFIG_FTRACE_SYSCALLS
+ * gives six plain words for any call's arguments. */
 #include "sources/syscalls/table.h"
 
 #include <string.h>

@@ -1,4 +1,7 @@
-/* Copying a ring's events into the recording, and accounting for every one that is missing. */
+/* Copying a ring's events into the recording, and accounting for every one that is missing.
+ *
+ * The cycle counter is converted to CLOCK_MONOTONIC_RAW between readings of both that are a second
+ * apart, so no error builds up. */
 #include "os/clock.h"
 #include "os/procfs.h"
 #include "sources/trace/source.h"

@@ -1,4 +1,8 @@
-/* The life of the rings that appear in a trace session: finding, draining and releasing them. */
+/* The life of the rings that appear in a trace session: finding, draining and releasing them.
+ *
+ * A snapshot is answered within about 20 ms. Meanwhile each ring holds on to what it had, while the
+ * newest events go on in an eighth of it, or in half of one of 16 KiB or less. Snapshots add to one
+ * recording, which can be read at any time. Samples are always streamed. */
 #include <fcntl.h>
 #include <signal.h>
 #include <sys/file.h>

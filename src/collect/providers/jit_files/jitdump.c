@@ -1,4 +1,8 @@
-/* The jitdump format, as Linux's tools/perf defines it. The last record may be incomplete. */
+/* The jitdump format, as Linux's tools/perf defines it. The last record may be incomplete.
+ *
+ * Its times may be of CLOCK_MONOTONIC or of the cycle counter. Only the lines in a piece of code's
+ * first file are taken. A jitdump that is written late names each address that held one function
+ * while it was sampled. */
 #include <ownperf/counters.h>
 #include <sys/param.h>
 #include <unistr.h>

@@ -1,4 +1,11 @@
-/* Finding and reading a perf map. */
+/* Finding and reading a perf map.
+ *
+ * A map has no times. So an address that is reused is unnamed between the two reads around the new
+ * line, about 25 ms. A map that is written late, or at exit, names the samples that had no name.
+ * One that is rewritten or replaced is read again, and what it no longer lists loses its name from
+ * then on; one that is only deleted keeps its names. A rewrite passes for an append if the file
+ * grows, and its first 512 bytes and the last line read stay as they were. If reading fails, the
+ * names are dropped, the report says so, and the map is read again from its start. */
 #include <sys/param.h>
 
 #include "base/scope.h"

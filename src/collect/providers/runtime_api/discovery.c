@@ -1,5 +1,10 @@
 /* Getting hold of a process's runtime file. There are three ways: the process sends its descriptor
- * to our socket, it is our own process, or we open the file through the process's descriptor. */
+ * to our socket, it is our own process, or we open the file through the process's descriptor.
+ *
+ * The descriptor is sent only to the same user or root. Where the socket is out of reach, as after
+ * `env -i` or in another network namespace, the file is found through /proc a little later.
+ * Requested samples are missed until then, and under the timer and paced engines only JIT code
+ * leads to it. Only root can open that of a non-dumpable process. */
 #include <fcntl.h>
 #include <inttypes.h>
 #include <poll.h>

@@ -1,7 +1,11 @@
 /* Finding an interpreter's frames for a sample, and their places among the native ones.
  *
  * They come from a struct ownperf_frames on the C stack, which is recognised by its mark, or from
- * what the program's callback handed over at the nearest tick. */
+ * what the program's callback handed over at the nearest tick.
+ *
+ * Frames with a wild count or an unknown function are left out of the sample, and counted as lost.
+ * Those of the callback can be up to a period away from the native ones; after four missed ticks
+ * and 50 ms a sample takes none. */
 #include <sys/param.h>
 
 #include "collect/providers/runtime_api/runtime.h"
