@@ -43,7 +43,8 @@ void collector_reset(struct collector *c)
     c->frames.modules = (struct modules){0};
     providers_reset(c);
     free_recording(c);
-    memset(&c->out, 0, sizeof *c - offsetof(struct collector, out));
+    /* The large arrays at the end are written for each sample before they are read. */
+    memset(&c->out, 0, offsetof(struct collector, places) - offsetof(struct collector, out));
     link_parts(c);
 
     /* The cache is large, and need not be cleared as long as no number of a space is used twice. */

@@ -298,6 +298,7 @@ uint64_t perf_take_record(struct record_queue *queue, struct collector *c)
     struct perf_source *perf = cpu->perf;
     struct perf_ring *ring = cpu->ring;
     size_t size = perf_ring_header(ring)->size;
+    perf_ring_prefetch_next(ring, size);
     dispatch(perf, c, cpu, cursor_over(perf_ring_record(ring, size, perf->rings.scratch), size));
 
     uint64_t head = perf_ring_head(ring);
