@@ -1,6 +1,6 @@
 stateless_sources += files(
   'channel/channel.c', 'channel/environment.c', 'channel/program.c', 'channel/sample.c',
-  'ring/chunks.c', 'ring/ring.c')
+  'python/layouts.c', 'ring/chunks.c', 'ring/ring.c')
 core_sources += files('heap_pools.c')
 full_sources += files('own_thread.c')
 subdir('counters')

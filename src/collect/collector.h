@@ -33,6 +33,12 @@ struct collector {
     uint32_t stack[STACK_FRAMES_MAX];              /* outermost first */
 };
 
+/* A copy of a thread's Python frames, from cpython_accept(). A zeroed one is none. */
+struct python_frames {
+    const void *bytes;
+    size_t size;
+};
+
 /* What a source has copied from a thread at one moment. */
 struct capture {
     struct thread *thread;
@@ -43,6 +49,7 @@ struct capture {
     size_t kernel_count;
     bool requested;  /* by ownperf_sample_now(), whose own frame is left out */
     bool may_reread; /* its source times passes by reread_next_pass() */
+    struct python_frames python;
 };
 
 /* One for the live system, with no frame providers. NULL when out of memory. */

@@ -181,6 +181,9 @@ static size_t merge_with_native(struct collector *c, const struct capture *captu
             room -= added;
         }
         c->stack[own_depth] = native.frame;
+        if (!native.frame)
+            memmove(c->stack + own_depth, c->stack + own_depth + 1,
+                    (--depth - own_depth) * sizeof *c->stack);
     }
     return depth;
 }

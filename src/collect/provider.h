@@ -65,7 +65,7 @@ enum provided_frames {
 };
 
 struct native_frame {
-    uint32_t frame; /* add_frames() may put another in its place */
+    uint32_t frame; /* add_frames() may put another in its place, or 0 to leave it out */
     const struct unwind_place *place;
     const struct unwind_place *caller; /* NULL for the outermost frame, whose end is unknown */
 };

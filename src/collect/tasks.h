@@ -46,6 +46,8 @@ struct thread {
     uint64_t name_checked; /* when /proc was last asked */
     uint32_t creator;      /* the thread that started it, if perf reported that; or 0 */
     uint64_t sample_count; /* by perf */
+    /* How many of perf's samples are still to be dropped, since it takes its own. */
+    uint32_t samples_to_skip;
     uint32_t
         paced_clock; /* as its last sample read it, under the pacing that began at `paced_by` */
     uint64_t paced_by;

@@ -51,7 +51,11 @@ int proc_read_stat(uint32_t pid, uint32_t tid, struct proc_stat *stat)
         CHILDREN_SYSTEM_TIME,
         THREADS = 20,
         START_TIME = 22,
+        CODE_START = 26,
+        CODE_END,
+        STACK_START,
         IGNORED_SIGNALS = 33,
+        DATA_END = 46,
     };
     const uint64_t pf_exiting = 0x4, pf_forknoexec = 0x40, pf_kthread = 0x200000;
 
@@ -66,8 +70,8 @@ int proc_read_stat(uint32_t pid, uint32_t tid, struct proc_stat *stat)
     char state = at[strlen(") ")];
     at += strlen(") S");
 
-    uint64_t field[IGNORED_SIGNALS + 1], tick = NS_PER_S / sysconf(_SC_CLK_TCK);
-    for (int i = PARENT; i <= IGNORED_SIGNALS; i++)
+    uint64_t field[DATA_END + 1], tick = NS_PER_S / sysconf(_SC_CLK_TCK);
+    for (int i = PARENT; i <= DATA_END; i++)
         field[i] = strtoull(at, &at, 10);
     *stat = (struct proc_stat){
         .state = state,
@@ -85,6 +89,10 @@ int proc_read_stat(uint32_t pid, uint32_t tid, struct proc_stat *stat)
         .children_system_time = field[CHILDREN_SYSTEM_TIME] * tick,
         .start_time = field[START_TIME] * tick,
         .ignored_signals = field[IGNORED_SIGNALS],
+        .code_start = field[CODE_START],
+        .code_end = field[CODE_END],
+        .data_end = field[DATA_END],
+        .stack_start = field[STACK_START],
     };
     return 0;
 }

@@ -95,8 +95,9 @@ struct proc_stat {
     uint32_t parent, threads;
     uint64_t minor_faults, major_faults, children_minor_faults, children_major_faults;
     uint64_t system_time, children_user_time, children_system_time;
-    uint64_t start_time;      /* on CLOCK_BOOTTIME */
-    uint64_t ignored_signals; /* bit N - 1 is for signal N */
+    uint64_t start_time;                                  /* on CLOCK_BOOTTIME */
+    uint64_t ignored_signals;                             /* bit N - 1 is for signal N */
+    uint64_t code_start, code_end, data_end, stack_start; /* addresses in its program */
 };
 
 int proc_read_stat(uint32_t pid, uint32_t tid, struct proc_stat *stat);

@@ -3,6 +3,7 @@
  * Perf events are tried first, unless the options name another engine. If they are denied and the
  * options can do without them, the timer engine takes over. The other sources decide for themselves
  * whether they are wanted. */
+#include "agent/channel/sample.h"
 #include "os/perf_access.h"
 #include "session/recorder.h"
 #include "sources/attachment.h"
@@ -94,9 +95,19 @@ static void explain_denial(const struct recording_request *request)
         error_set("%s needs perf events: %s", what, ownperf_error());
 }
 
+/* Python's frames take either a BPF program or the preloaded library. One who may sample the kernel
+ * but not load such a program gets the library too, at the price of the kernel's frames. */
+static bool python_needs_library(const struct recording_request *request)
+{
+    return request->target.kind == TARGET_COMMAND && !needs_perf(&request->options) &&
+           request->options.rate && cpython_is_command(request->target.path) &&
+           sample_may_time_kernel() && !python_sampling_is_possible();
+}
+
 static int open_perf(struct ownperf_recording *r, struct command *command)
 {
     const struct ownperf_recording_options *o = &r->request.options;
+    r->request.leaves_kernel_to_timer = python_needs_library(&r->request);
     int err = open_with(r, ENGINE_PERF, command);
     if (err)
         return err;

@@ -1,5 +1,7 @@
 #include "sources/extensions.h"
 
+#include "collect/providers/cpython/cpython.h"
+
 static struct source *find_source(const struct source_set *set, unsigned extension)
 {
     vec_each (source, &set->all)
@@ -57,6 +59,8 @@ void extensions_take(struct source_set *set, struct process *process, const void
         capture.registers = sample.registers;
         capture.stack = (struct stack_copy){sample.registers[REGISTER_SP], at + sizeof sample,
                                             sample.stack_bytes};
+        capture.python = cpython_accept_after(
+            c, process, record, sizeof head + sizeof sample + sample.stack_bytes, size);
         sample.name[sizeof sample.name - 1] = '\0';
         if (is_engine && *sample.name)
             tasks_rename(&c->tasks, capture.thread, sample.name);

@@ -48,6 +48,8 @@ struct recording_request {
     struct ownperf_recording_options options; /* with `rate` 0 for no sampling */
     struct target target;
     enum engine engine;
+    /* Perf events sample only user mode, as for a user who may not sample the kernel. */
+    bool leaves_kernel_to_timer;
     cpu_set_t cpus;           /* to sample on */
     struct writer *writer;    /* NULL if there is none, or another process has it */
     bool writes;              /* a recording to disk, here or in that process */

@@ -83,6 +83,9 @@ struct channel_control {
     /* Perf events take the samples in user mode and follow the mappings. We add only the ticks that
      * fall in the kernel. */
     bool system_time_only;
+    /* Unless 0, a thread that runs Python takes its samples in user mode too, by a perf event of
+     * its own, if its number of seccomp filters is one less than this. */
+    uint8_t perf_event_filters;
 
     uint32_t extensions; /* to load, as a bit for each */
     uint64_t extension_settings[EXTENSIONS];
@@ -150,9 +153,13 @@ enum record_type {
     RECORD_UNSAMPLED,   /* from now on */
     RECORD_THREAD_EXIT, /* or the process is exiting */
     RECORD_EXIT,
-    RECORD_MESSAGE, /* struct message_record */
+    RECORD_MESSAGE,    /* struct message_record */
+    RECORD_OWN_EVENT,  /* struct task_record: the thread has opened a perf event that signals it */
+    RECORD_OWN_SAMPLE, /* struct sample_record, at such a signal */
 };
 
+/* A record with a stack may go on, from the next multiple of its header's size, with a copy of
+ * Python's frames: see agent/python/copy.h. */
 struct sample_record {
     struct record header;
     uint32_t tid;

@@ -8,16 +8,17 @@
 #include "os/clock.h"
 #include "os/procfs.h"
 
-static size_t room_needed(const struct sample *sample)
+size_t sample_room(const struct sample *sample)
 {
-    return sizeof(struct sample_record) + sample->red_zone + sample->stack_bytes;
+    return sizeof(struct sample_record) + sample->red_zone + sample->stack_bytes +
+           sample->python_room;
 }
 
 size_t sample_shorten(struct sample *sample)
 {
     if (sample->stack_bytes > SAMPLE_STACK_SHORT)
         sample->stack_bytes = SAMPLE_STACK_SHORT;
-    return room_needed(sample);
+    return sample_room(sample);
 }
 
 static size_t measure_stack(struct sample *sample, const struct stack_bounds *bounds,
@@ -30,7 +31,7 @@ static size_t measure_stack(struct sample *sample, const struct stack_bounds *bo
         return sample_shorten(sample);
     if (bounds->top - sp < stack_limit)
         sample->stack_bytes = bounds->top - sp;
-    return room_needed(sample);
+    return sample_room(sample);
 }
 
 size_t sample_prepare(struct sample *sample, const ucontext_t *context,
@@ -100,7 +101,7 @@ size_t sample_fill(const struct sample *sample, struct sample_record *record)
 
 bool sample_write(const struct sample *sample, const struct ring *ring)
 {
-    struct sample_record *record = ring_reserve(ring, room_needed(sample));
+    struct sample_record *record = ring_reserve(ring, sample_room(sample));
     if (!record)
         return false;
     size_t size = sample_fill(sample, record);

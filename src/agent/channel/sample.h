@@ -31,6 +31,8 @@ struct sample {
     bool in_bounds;
     char name[NAME_SIZE]; /* of the thread, if the caller fills it in */
     uint64_t clock;       /* as in struct sample_record */
+    size_t python_room;   /* for a copy of Python's frames after the stack, or 0 */
+    bool is_by_own_event; /* see RECORD_OWN_SAMPLE */
 };
 
 /* Take the registers, and decide how much of the stack to copy. Returns the room that
@@ -41,6 +43,9 @@ size_t sample_prepare(struct sample *sample, const ucontext_t *context,
 /* The same, for the stack of a function's caller. Signals: safe. */
 size_t sample_prepare_call(struct sample *sample, const struct call_site *site,
                            const struct stack_bounds *bounds, size_t stack_limit);
+
+/* The room that it needs. Signals: safe. */
+size_t sample_room(const struct sample *sample);
 
 /* Settle for SAMPLE_STACK_SHORT bytes at most. Returns the room needed now. Signals: safe. */
 size_t sample_shorten(struct sample *sample);

@@ -61,6 +61,7 @@ void __gmon_start__(void)
     if (table.loader_may_be_stuck)
         table.loader_may_be_stuck = false;
     scan(SCAN_AFTER_LOAD);
+    python_look_for_interpreter();
     library_copies_note_load(__builtin_return_address(0));
 }
 

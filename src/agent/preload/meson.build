@@ -1,8 +1,9 @@
-# Every process writes to the small variables of these files. The three with large ones come last,
+# Every process writes to the small variables of these files. The four with large ones come last,
 # so that all the small ones share a page.
 preload_sources = files('descriptors.c', 'exec.c', 'extensions.c', 'filter_check.c', 'interpose.c',
                         'seccomp.c', 'signal_stack.c', 'signals.c', 'system_calls.c',
-                        'threads.c', 'process.c', 'libraries.c', 'library_copies.c')
+                        'threads.c', 'process.c', 'libraries.c', 'library_copies.c',
+                        'python.c')
 preload_dir = get_option('libdir') / 'ownperf'
 
 make_platforms = [find_program('make_platforms.py'), host_machine.cpu_family()]

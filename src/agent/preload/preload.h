@@ -51,6 +51,16 @@ bool process_must_stop(void);
 /* Once the program has a channel, and in each forked child. */
 void extensions_start(void);
 
+/* python.c */
+
+/* At the start, and when a library has been loaded. Sets sampler.has_python. */
+void python_look_for_interpreter(void);
+
+/* Open a perf event that sends the calling thread our signal, in place of the collector's samples
+ * of it. Returns what keeps it open, or NULL. Signals: safe, as is the next. */
+void *python_open_event(uint32_t tid);
+void python_close_event(void *page);
+
 /* descriptors.c */
 
 /* Call `work` where nothing of the program's can close, replace or see the descriptors that it
@@ -73,6 +83,8 @@ bool seccomp_confines_now(void);
 /* Take note of how many filters the program started under. False, and confined from now on, if one
  * of them may be harmful. */
 bool seccomp_start(uint32_t filters);
+
+uint32_t seccomp_filter_count(void);
 
 /* The child of vfork() shares its parent's variables. So before it execs or exits, it must take
  * back its note that it is confined. The result is for seccomp_resume_child(), if exec fails. */

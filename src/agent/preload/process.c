@@ -256,6 +256,7 @@ __attribute__((constructor)) void process_start(void)
         return;
 
     libraries_start();
+    python_look_for_interpreter();
     pthread_atfork(before_fork, after_fork, restart_in_child);
     /* Unlike atexit() in a library, this runs after every library's destructors. */
     on_exit(at_exit, NULL);

@@ -48,6 +48,11 @@ bool seccomp_start(uint32_t filters)
     return !process_is_confined;
 }
 
+uint32_t seccomp_filter_count(void)
+{
+    return filter_count;
+}
+
 bool seccomp_leave_child(void)
 {
     bool was_confined = child_is_confined;

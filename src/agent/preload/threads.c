@@ -35,6 +35,10 @@ struct thread {
     bool is_suspended, is_paced_on_resuming;
     struct itimerspec times_on_resuming;
 
+    /* See python_open_event(). */
+    void *_Atomic own_event;
+    _Atomic bool has_tried_own_event;
+
     bool has_samples, has_signal_stack;
     int exit_rounds;
     _Atomic bool is_ending; /* a sample now would follow the record of its exit */
@@ -134,8 +138,31 @@ void threads_pause(bool paused)
         set_paced(self, true);
 }
 
+static bool wants_own_event(const struct thread *thread)
+{
+    return sampler.has_python && sampler.system_time_only && !thread->has_tried_own_event &&
+           thread->entry.timer >= 0 && !thread->is_suspended;
+}
+
+/* For the calling thread, with the table's lock, so that the signal cannot change meanwhile. */
+static void open_own_event(struct thread *thread)
+{
+    if (!wants_own_event(thread))
+        return;
+    thread->has_tried_own_event = true;
+    thread->own_event = python_open_event(thread->entry.tid);
+}
+
+/* If the thread's timer goes on, its next signal opens another. */
+static void close_own_event(struct thread *thread)
+{
+    python_close_event(atomic_exchange(&thread->own_event, NULL));
+    thread->has_tried_own_event = false;
+}
+
 static void suspend_timing(struct thread *thread)
 {
+    close_own_event(thread);
     thread->is_paced_on_resuming = set_paced(thread, false);
     thread_set_timer(&thread->entry, 0, &(struct itimerspec){0}, &thread->times_on_resuming);
 }
@@ -187,6 +214,7 @@ static void stop_timing(struct thread *thread)
     thread->is_paced_on_resuming = false;
     set_paced(thread, false);
     thread_delete_timer(&thread->entry);
+    close_own_event(thread);
 }
 
 static void stop_all(bool restart)
@@ -274,6 +302,8 @@ static void add_self_to_table(void)
     struct channel *channel = &sampler.channel;
     self->has_samples = false;
     self->is_paced = false;
+    self->own_event = NULL; /* a forked child does not inherit it */
+    self->has_tried_own_event = false;
 
     pthread_mutex_lock(&sampler.threads.lock);
     thread_table_add(&sampler.threads, &self->entry, gettid());
@@ -284,6 +314,7 @@ static void add_self_to_table(void)
         channel_grow(channel, channel->control->ring_bytes);
     if (process.sampling)
         review(self);
+    open_own_event(self);
     pthread_mutex_unlock(&sampler.threads.lock);
 }
 
@@ -461,10 +492,18 @@ static void take_sample(struct thread *thread, const siginfo_t *info, const ucon
     if (process_must_stop()) {
         set_paced(thread, false);
         thread_set_timer(&thread->entry, 0, &(struct itimerspec){0}, NULL);
+        close_own_event(thread);
         return;
     }
+    if (wants_own_event(thread) && !seccomp_confines_now() &&
+        pthread_mutex_trylock(&sampler.threads.lock) == 0) {
+        open_own_event(thread);
+        pthread_mutex_unlock(&sampler.threads.lock);
+    }
 
-    struct sample sample = {.tid = thread->entry.tid, .red_zone = RED_ZONE_BYTES};
+    struct sample sample = {.tid = thread->entry.tid,
+                            .red_zone = RED_ZONE_BYTES,
+                            .is_by_own_event = info->si_code == POLL_IN};
     sampler.channel.rings[0].segment->signalled_tid = sample.tid;
     if (!sampler_weigh(&sampler, &sample, info, &thread->system_time) || seccomp_confines_now())
         return;
@@ -476,6 +515,8 @@ static bool is_our_signal(const siginfo_t *info)
 {
     if (sampler.paced)
         return info->si_code == SI_QUEUE && info->si_value.sival_int == PACED_VALUE;
+    if (info->si_code == POLL_IN)
+        return sampler.has_python && sampler.system_time_only;
     return info->si_code == SI_TIMER && info->si_value.sival_ptr == &sampler;
 }
 

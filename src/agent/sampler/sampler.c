@@ -7,10 +7,13 @@
 #include <sys/resource.h>
 #include <sys/syscall.h>
 
+#include "agent/python/copy.h"
 #include "base/error.h"
 #include "base/scope.h"
 #include "os/clock.h"
 #include "os/procfs.h"
+
+#pragma weak sampler_copy_python
 
 #define MESSAGE_WAIT_MAX (2 * NS_PER_S)
 
@@ -125,7 +128,9 @@ static uint32_t count_system_periods(struct system_time *time, uint32_t tid, uin
 bool sampler_weigh(const struct sampler *sampler, struct sample *sample, const siginfo_t *info,
                    struct system_time *time)
 {
-    if (sampler->system_time_only) {
+    if (sample->is_by_own_event) {
+        sample->periods = 1;
+    } else if (sampler->system_time_only) {
         sample->periods = count_system_periods(time, sample->tid, sampler->period);
         sample->clock = time->clock;
         if (!sample->periods)
@@ -148,6 +153,35 @@ static void add_large_ring(struct sampler *sampler)
     pthread_mutex_unlock(&sampler->threads.lock);
 }
 
+/* Decide once whether the sample gets a copy of Python's frames. */
+static void plan_python(const struct sampler *sampler, struct sample *sample)
+{
+    if (sampler->has_python)
+        sample->python_room = sizeof(struct record) + PYTHON_COPY_MAX;
+}
+
+/* After the first `size` bytes of a record. Returns its new size. */
+static size_t add_python(struct sampler *sampler, const struct channel_ring *ring,
+                         const struct sample *sample, void *record, size_t size)
+{
+    if (!sample->python_room)
+        return size;
+    size = record_size(size);
+    return size + sampler_copy_python((char *)record + size, ring - sampler->channel.rings);
+}
+
+static bool write_sample(struct sampler *sampler, struct channel_ring *ring,
+                         const struct sample *sample)
+{
+    struct sample_record *record = ring_reserve(&ring->ring, sample_room(sample));
+    if (!record)
+        return false;
+    size_t size = add_python(sampler, ring, sample, record, sample_fill(sample, record));
+    enum record_type type = sample->is_by_own_event ? RECORD_OWN_SAMPLE : RECORD_SAMPLE;
+    ring_commit(&ring->ring, &record->header, type, clock_now(), size);
+    return true;
+}
+
 /* Cuts the sample's stack short if no ring has room for all `size` bytes. */
 static struct channel_ring *claim_ring(struct sampler *sampler, struct sample *sample, size_t size,
                                        unsigned hint)
@@ -167,12 +201,18 @@ bool sampler_write(struct sampler *sampler, struct sample *sample, const ucontex
                    const struct stack_bounds *bounds, unsigned ring_hint)
 {
     syscall(SYS_prctl, PR_GET_NAME, sample->name);
+    plan_python(sampler, sample);
     size_t size = sample_prepare(sample, context, bounds, sampler->stack_bytes);
     struct channel_ring *ring = claim_ring(sampler, sample, size, ring_hint);
+    /* Rings are made for the rate of the tick, and for C stacks alone. */
+    if (!ring && sample->python_room) {
+        add_large_ring(sampler);
+        ring = claim_ring(sampler, sample, size, ring_hint);
+    }
     bool is_written = false;
     if (ring) {
         if (!sampler->libraries || library_table_announce(sampler->libraries, &ring->ring))
-            is_written = sample_write(sample, &ring->ring);
+            is_written = write_sample(sampler, ring, sample);
         channel_release(ring);
     }
     if (!is_written)
@@ -193,8 +233,10 @@ static bool write_message(struct sampler *sampler, struct channel_ring *ring,
     if (record) {
         record->tid = tid;
         record->message = *message;
-        if (sample)
+        if (sample) {
             size += sample_fill(sample, (struct sample_record *)(record + 1));
+            size = add_python(sampler, ring, sample, record, size);
+        }
         ring_commit(&ring->ring, &record->header, RECORD_MESSAGE, clock_now(), size);
     }
     channel_release(ring);
@@ -254,6 +296,7 @@ bool sampler_send(struct sampler *sampler, const struct message *message,
                   bool may_wait)
 {
     struct sample sample = {.tid = tid};
+    plan_python(sampler, &sample);
     size_t size = site ? sample_prepare_call(&sample, site, bounds, sampler->stack_bytes) : 0;
     if (site && !sampler->system_time_only)
         syscall(SYS_prctl, PR_GET_NAME, sample.name);

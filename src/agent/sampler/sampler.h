@@ -32,11 +32,17 @@ struct sampler {
     _Atomic bool may_add_large_ring;
     /* A message has waited for room in vain, so none waits until another has been sent. */
     _Atomic bool is_stalled;
+    /* Each stack is followed by what sampler_copy_python() gives. */
+    _Atomic bool has_python;
 
     struct library_table *libraries; /* whose changes precede each sample in its ring, or NULL */
     struct thread_table threads;     /* its lock also covers channel_grow() */
     struct channel channel;
 };
+
+/* Only the preloaded library defines this. It writes a copy of the calling thread's Python frames,
+ * for the ring of this index, and returns its size. Signals: safe. */
+size_t sampler_copy_python(void *out, size_t ring_index);
 
 /* Copy the settings. Fails, with a message, only if `names` cannot be made. */
 int sampler_configure(struct sampler *sampler, const struct channel_control *control);

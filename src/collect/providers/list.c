@@ -3,13 +3,14 @@
 #include "base/scope.h"
 
 extern const struct provider_ops go_provider, runtime_api_provider, jit_files_provider;
-extern const struct provider_ops v8_provider;
+extern const struct provider_ops cpython_provider, v8_provider;
 
 int providers_add_all(struct collector *collector)
 {
     static const struct provider_ops *const all[] = {
         &go_provider,
         &runtime_api_provider,
+        &cpython_provider,
         &v8_provider,
         /* This one comes last, since it answers for all generated code that is left. */
         &jit_files_provider,

@@ -5,3 +5,5 @@ full_sources += files(
   'runtime_api/provider.c', 'runtime_api/reader.c', 'runtime_api/requests.c')
 full_sources += files(
   'v8/code.c', 'v8/frames.c', 'v8/functions.c', 'v8/heap.c', 'v8/layout.c', 'v8/provider.c')
+full_sources += files(
+  'cpython/codes.c', 'cpython/placement.c', 'cpython/provider.c', 'cpython/qualified_names.c')

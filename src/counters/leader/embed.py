@@ -1,7 +1,9 @@
-"""Usage: embed.py OBJECT    Prints the BPF object as C."""
+"""Usage: embed.py NAME.bpf    Prints the BPF object as C, in an array NAME_object."""
 import sys
 from pathlib import Path
 
-print("#include <stddef.h>\n_Alignas(8) const unsigned char credit_object[] = {")
-print(",".join(map(str, Path(sys.argv[1]).read_bytes())))
-print("};\nconst size_t credit_object_size = sizeof credit_object;")
+path = Path(sys.argv[1])
+name = f"{path.stem}_object"
+print(f"#include <stddef.h>\n_Alignas(8) const unsigned char {name}[] = {{")
+print(",".join(map(str, path.read_bytes())))
+print(f"}};\nconst size_t {name}_size = sizeof {name};")

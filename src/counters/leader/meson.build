@@ -6,16 +6,19 @@ if not have_leader
   subdir_done()
 endif
 
+# The perf engine has a BPF program too.
+compile_bpf = [bpf_clang, '-target', 'bpfel', '-O2', '-g', '-Wall', '-fno-stack-protector',
+               '-ffreestanding', get_option('werror') ? ['-Werror'] : [],
+               '-fdebug-prefix-map=' + meson.project_source_root() + '=.',
+               '-I', meson.project_source_root() / 'src',
+               '-idirafter', libbpf.get_variable(pkgconfig: 'includedir'),
+               '-MD', '-MF', '@DEPFILE@', '-c', '@INPUT@', '-o', '@OUTPUT@']
+embed_bpf = [find_program('python3'), files('embed.py'), '@INPUT@']
+
 credit_object = custom_target('credit', input: 'credit.bpf.c', output: 'credit.bpf',
-  depfile: 'credit.d',
-  command: [bpf_clang, '-target', 'bpfel', '-O2', '-g', '-Wall', '-fno-stack-protector',
-            get_option('werror') ? ['-Werror'] : [],
-            '-fdebug-prefix-map=' + meson.project_source_root() + '=.',
-            '-I', meson.project_source_root() / 'src',
-            '-idirafter', libbpf.get_variable(pkgconfig: 'includedir'),
-            '-MD', '-MF', '@DEPFILE@', '-c', '@INPUT@', '-o', '@OUTPUT@'])
+                              depfile: 'credit.d', command: compile_bpf)
 credit_code = custom_target('credit-code', input: credit_object, output: 'credit_object.c',
-  capture: true, command: [find_program('python3'), files('embed.py'), '@INPUT@'])
+                            capture: true, command: embed_bpf)
 
 full_sources += [credit_code]
 full_sources += files('clients.c', 'counters.c', 'identity.c', 'leader.c', 'listener.c',

@@ -12,6 +12,7 @@
 #include "base/error.h"
 #include "base/scope.h"
 #include "counters/leader/check.h"
+#include "counters/leader/warnings.h"
 #include "os/machine.h"
 #include "os/procfs.h"
 
@@ -73,12 +74,19 @@ static int keep_warning(enum libbpf_print_level level, const char *format, va_li
     return 0;
 }
 
-static void capture_warnings(void)
+void program_capture_warnings(void)
 {
     pthread_mutex_lock(&print_lock);
     is_capturing = true;
     *warning = '\0';
     their_print = libbpf_set_print(keep_warning);
+}
+
+void program_release_warnings(void)
+{
+    libbpf_set_print(their_print);
+    is_capturing = false;
+    pthread_mutex_unlock(&print_lock);
 }
 
 /* libbpf has error codes of its own. */
@@ -101,9 +109,7 @@ static int finish_capture(int err)
                    "cannot share counters: the kernel refuses the BPF program: %s%s. It needs "
                    "Linux 5.10 or later with CONFIG_BPF_EVENTS, and no lockdown=confidentiality.",
                    cause, warning);
-    libbpf_set_print(their_print);
-    is_capturing = false;
-    pthread_mutex_unlock(&print_lock);
+    program_release_warnings();
     return err;
 }
 
@@ -185,7 +191,7 @@ int program_load(struct program *program, struct settings settings, unsigned slo
     program->slots_per_user = slots_per_user;
     sem_init(&program->attached, 0, 0);
     program->holding = !own_thread_start(&program->holder, hold_place, program);
-    capture_warnings();
+    program_capture_warnings();
     return finish_capture(load(program, &settings) ?: find_tables(program));
 }
 
@@ -194,7 +200,7 @@ int program_attach(struct program *program)
     static const char *const hooks[COUNT_OF(program->links)] = {"on_exit", "on_exec", "on_switch",
                                                                 "on_resume"};
     int err = 0;
-    capture_warnings();
+    program_capture_warnings();
     for (size_t i = 0; i < COUNT_OF(hooks) && !err; i++) {
         program->links[i] =
             bpf_program__attach(bpf_object__find_program_by_name(program->object, hooks[i]));

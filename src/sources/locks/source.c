@@ -21,7 +21,8 @@ struct lock_thread {
     /* The open wait. It is unwound when it ends, since a stack's number may not last so long. */
     struct waiting_place *waits_at; /* NULL: there is none */
     uint64_t waits_for, registers[REGISTER_COUNT], stack_address;
-    VEC(uint8_t) stack;
+    VEC(uint8_t) stack; /* and after its `count` bytes, the copy of Python's frames */
+    size_t python_size;
 
     uint64_t release;  /* the number of the step that awaits its stack, counted from 1; or 0 */
     uint64_t released; /* the address of that lock */
@@ -136,7 +137,8 @@ static void end_wait(struct lock_source *s, struct collector *c, struct thread *
     if (!place)
         return;
     struct capture capture = {thread, .registers = t->registers,
-                              .stack = {t->stack_address, t->stack.at, t->stack.count}};
+                              .stack = {t->stack_address, t->stack.at, t->stack.count},
+                              .python = {t->stack.at + t->stack.count, t->python_size}};
     place->waiter = describe(s, c, &capture);
     add_step(s, (struct lock_step){STEP_WAIT_ENDS, place->lock, c->out.time, place->waiter,
                                    .outcome = outcome});
@@ -163,7 +165,8 @@ static void on_wait_begins(struct lock_source *s, struct collector *c, struct lo
     end_wait(s, c, capture->thread, t, WAIT_VOID);
     struct lock *lock = get_lock(s, process, address, flags);
     if (!lock || !capture->registers ||
-        output_failed(&c->out, vec_reserve(&t->stack, capture->stack.size + 1)))
+        output_failed(&c->out,
+                      vec_reserve(&t->stack, capture->stack.size + capture->python.size + 1)))
         return;
     if (!*lock->name || (made_at && made_at != lock->made_at))
         lock->is_ours = !lock_name(c, process, address, made_at, lock->name);
@@ -180,6 +183,9 @@ static void on_wait_begins(struct lock_source *s, struct collector *c, struct lo
     t->stack_address = capture->stack.address;
     t->stack.count = capture->stack.size;
     memcpy(t->stack.at, capture->stack.bytes, capture->stack.size);
+    t->python_size = capture->python.size;
+    if (t->python_size)
+        memcpy(t->stack.at + t->stack.count, capture->python.bytes, t->python_size);
     memcpy(t->registers, capture->registers, sizeof t->registers);
     add_step(s, (struct lock_step){STEP_WAIT_BEGINS,
                                    lock,

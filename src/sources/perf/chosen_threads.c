@@ -19,6 +19,8 @@ static void open_events(struct perf_source *perf, struct collector *c, const str
         if (!err && perf_sampler_attr(perf, ring->cpu, &attr))
             err = perf_ring_feed(ring, &attr, (pid_t)chosen->tid, &chosen->events);
     }
+    vec_each (fd, &chosen->events)
+        python_sampling_attach(&perf->python, *fd);
     if (err && err != -ESRCH && err != -ENODEV)
         EMIT(&c->out, EVENT_UNSAMPLED,
              .unsampled = {thread->process->pid, thread->tid,

@@ -36,6 +36,7 @@ int short_tasks_open(struct perf_source *perf, pid_t command)
         attr.inherit = attr.disabled = attr.enable_on_exec = 1;
         if ((err = perf_ring_feed(cpu->ring, &attr, command, &s->samplers)))
             return err;
+        python_sampling_attach(&perf->python, *vec_last(&s->samplers));
     }
     s->command = command;
     s->inherited_count = s->samplers.count;
@@ -56,6 +57,7 @@ static bool open_cgroup_events(struct perf_source *perf)
         if (fd < 0)
             return false;
         s->samplers.at[s->samplers.count++] = fd;
+        python_sampling_attach(&perf->python, fd);
         if (ioctl(fd, PERF_EVENT_IOC_SET_OUTPUT, cpu->ring->fd) ||
             ioctl(fd, PERF_EVENT_IOC_ID, &cpu->cgroup_event_id))
             return false;

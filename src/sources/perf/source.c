@@ -173,6 +173,8 @@ static int open_source(struct source *self, struct collector *c)
     err = err ?: open_rings(perf);
     if (err)
         return err;
+    if (self->request->leaves_kernel_to_timer)
+        trigger_leave_out_kernel(&perf->trigger);
     choose_attr(perf);
 
     const struct trigger *trigger = &perf->trigger;
@@ -186,7 +188,12 @@ static int open_source(struct source *self, struct collector *c)
     begin->begin.samples_system_time |= trigger->with_kernel;
     if (trigger->with_kernel && o->rate)
         err = perf_read_kernel_symbols(self, c);
-    return err || !perf_follows_group(perf) ? err : group_open(perf);
+    if (err || !perf_follows_group(perf))
+        return err;
+    err = group_open(perf);
+    vec_each (fd, &perf->group.samplers)
+        python_sampling_attach(&perf->python, *fd);
+    return err;
 }
 
 static bool samples_on(const struct perf_source *perf, int cpu, struct perf_event_attr *attr)
@@ -214,6 +221,8 @@ static int feed_ring(struct perf_source *perf, const struct perf_ring *ring, pid
             !samples_on(perf, ring->cpu, &attr))
             attr.freq = attr.sample_period = 0;
         err = perf_ring_feed(ring, &attr, tid, &perf->source.events);
+        if (!err && attr.sample_period)
+            python_sampling_attach(&perf->python, *vec_last(&perf->source.events));
     } while (err == -EINVAL && perf_attr_downgrade(&perf->attr));
     return err;
 }
@@ -313,6 +322,8 @@ static void start(struct source *self, struct collector *c)
     if (perf->attr.context_switch && !set->unattached.count) {
         set->switches.rings = &perf->rings;
         set->switches.record_max = perf->attr.sample_stack_user + CALL_CHAIN_ROOM;
+        if (perf->python.has_stub)
+            set->switches.record_max = MAX(set->switches.record_max, PYTHON_COPY_MAX);
     }
 
     perf->first_exec_seen = target_was_running(&self->request->target);
@@ -323,6 +334,13 @@ static void start(struct source *self, struct collector *c)
         add_running_tasks(set, c);
     else if (command)
         tasks_thread(&c->tasks, command, command->pid);
+    python_sampling_update(perf, c);
+}
+
+static uint64_t poll_python(struct source *self, struct collector *c, bool all)
+{
+    (void)all;
+    return python_sampling_update((struct perf_source *)self, c);
 }
 
 static void forget_duplicates(struct source *self, struct collector *c, struct thread *thread,
@@ -364,6 +382,9 @@ static void close_source(struct source *self)
     chosen_threads_close(perf);
     perf_rings_close(&perf->rings);
     perf_rings_close(&perf->doorbells);
+    python_sampling_close(&perf->python);
+    vec_each (cpu, &perf->cpus)
+        vec_free(&cpu->python_copy);
     vec_free(&perf->cpus);
     vec_free(&perf->gone);
     map_free(&perf->duplicates.first_event);
@@ -384,6 +405,7 @@ const struct source_type perf_source = {
     .begin_pass = perf_begin_pass,
     .gather = perf_gather,
     .end_pass = perf_end_pass,
+    .poll = poll_python,
     .thread_ended = forget_duplicates,
     .disable = disable,
     .stop = stop,

@@ -4,6 +4,7 @@
 
 #include "sources/perf/commands.h"
 #include "sources/perf/group.h"
+#include "sources/perf/python.h"
 #include "sources/perf/short_tasks.h"
 #include "sources/perf/trigger.h"
 #include "sources/perf_events.h"
@@ -20,6 +21,11 @@ struct perf_cpu {
     /* The ring was full up to this position, so news of mappings may be missing after it. */
     uint64_t gap_at;
     uint64_t cgroup_event_id; /* 0: it has none */
+    /* The event by which the BPF program writes, or 0; and the copy that it has just written, which
+     * is for the next record if that is a sample of this thread. */
+    uint64_t python_event_id;
+    uint32_t python_tid;
+    VEC(uint8_t) python_copy;
 };
 
 /* Its source's `events` follow the tasks, and sample them unless `short_tasks`, `chosen` or
@@ -43,6 +49,7 @@ struct perf_source {
 
     struct group group;
     struct short_tasks short_tasks;
+    struct python_sampling python;
     struct commands commands;
     struct stack_holes holes;
     uint64_t timing_reviewed; /* the settling of coverage that was last acted on */

@@ -20,6 +20,13 @@ int trigger_parse(const char *name, struct trigger *trigger)
     return 0;
 }
 
+void trigger_leave_out_kernel(struct trigger *trigger)
+{
+    trigger->with_kernel = false;
+    for (size_t i = 0; i < trigger->event.count; i++)
+        trigger->event.on[i].attr.exclude_kernel = 1;
+}
+
 bool trigger_encode(const struct trigger *trigger, int cpu, struct perf_event_attr *attr)
 {
     const struct named_event *event = &trigger->event;

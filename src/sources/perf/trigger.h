@@ -11,6 +11,7 @@ struct trigger {
 
 /* `name` NULL is CPU time. Takes in the kernel where privilege allows, unless the name says. */
 int trigger_parse(const char *name, struct trigger *trigger);
+void trigger_leave_out_kernel(struct trigger *trigger);
 
 /* Set the type, configs and exclusions for one CPU. False if the event does not exist there. */
 bool trigger_encode(const struct trigger *trigger, int cpu, struct perf_event_attr *attr);

@@ -1,10 +1,15 @@
 /* What the records from the sampler in the program mean. Any byte of them may be wrong. */
 #include <sys/param.h>
+#include <sys/utsname.h>
 
+#include "collect/providers/cpython/cpython.h"
 #include "sources/timer/source.h"
 
 enum {
-    NAMESPACES_MAX = 511
+    NAMESPACES_MAX = 511,
+    /* A thread's own perf event fires as often as ours. If ours does so many times in a row without
+     * it, then that event is gone, and our samples count again. */
+    OWN_EVENT_PATIENCE = 16,
 };
 
 /* A paced sample says little of where more time than this went, so the rest is left uncovered. */
@@ -34,6 +39,13 @@ void timer_report_unsampled(struct collector *c, uint32_t pid, uint32_t tid, uin
 {
     if (reason != SAMPLED && reason < UNSAMPLED_REASONS)
         EMIT(&c->out, EVENT_UNSAMPLED, .unsampled = {pid, tid, reasons[reason]});
+}
+
+/* A real-time kernel sends it from a thread of its own, and so at any later time. */
+bool timer_may_signal_by_perf_event(void)
+{
+    struct utsname names;
+    return uname(&names) == 0 && !strstr(names.version, "PREEMPT_RT");
 }
 
 static void vacate(struct channel_reader *reader)
@@ -103,6 +115,8 @@ static void on_task_as_secondary(struct timer_source *timer, struct collector *c
         from->reader->pid = t->pid;
     } else if (type == RECORD_THREAD_EXIT && thread) {
         note_thread_end(thread, t);
+    } else if (type == RECORD_OWN_EVENT && thread) {
+        thread->samples_to_skip = OWN_EVENT_PATIENCE;
     } else if (type == RECORD_EXIT) {
         vacate(from->reader);
     }
@@ -195,8 +209,10 @@ static void on_map(struct collector *c, struct process *process, const struct ti
     code.mapped_at = range->loaded_at;
     bool known = from->header.type == RECORD_MAP && *range->path;
     process->saw_unknown_code |= from->header.type == RECORD_MAP && !known;
-    output_failed(&c->out, known ? code_map_add(&process->code, &code, c->out.time)
-                                 : code_map_remove(&process->code, code.start, code.end));
+    if (known)
+        tasks_map_code(&c->tasks, process, NULL, &code);
+    else
+        output_failed(&c->out, code_map_remove(&process->code, code.start, code.end));
 }
 
 /* A signal that comes late, just as the mask changes, was blocked. Its stack says nothing of where
@@ -248,9 +264,16 @@ static void on_sample(struct timer_source *timer, struct collector *c, struct pr
         .registers = head.registers,
         .stack = {head.registers[REGISTER_SP] - head.red_zone,
                   (const uint8_t *)from->record + sizeof head, head.stack_bytes},
+        .python = cpython_accept_after(c, process, from->record, sizeof head + head.stack_bytes,
+                                       from->header.size),
     };
     if (!capture.thread)
         return;
+    if (from->header.type == RECORD_OWN_SAMPLE) {
+        capture.thread->samples_to_skip = OWN_EVENT_PATIENCE;
+        collector_sample(c, &capture);
+        return;
+    }
     if (timer->paced)
         capture.weight = paced_weight(timer, capture.thread, head.periods);
     else if (!is_engine && head.clock && capture.weight)
@@ -269,7 +292,7 @@ static void on_sample(struct timer_source *timer, struct collector *c, struct pr
 void timer_take_record(struct timer_source *timer, struct collector *c,
                        const struct timer_queue *from)
 {
-    uint32_t type = from->header.type;
+    uint32_t type = from->header.type == RECORD_OWN_SAMPLE ? RECORD_SAMPLE : from->header.type;
     if (type != RECORD_SAMPLE && type != RECORD_MAP && type != RECORD_UNMAP &&
         type != RECORD_MESSAGE) {
         read_task(timer, c, from);

@@ -14,8 +14,8 @@ bool timer_is_wanted(const struct recording_request *request)
     if (request->engine != ENGINE_PERF)
         return request->engine == ENGINE_TIMER;
     return o->engine == OWNPERF_ENGINE_AUTO && o->rate && !o->event &&
-           !request->target.only_thread && sample_may_time_kernel() && perf_probe(true) &&
-           !perf_probe(false);
+           !request->target.only_thread && sample_may_time_kernel() &&
+           (request->leaves_kernel_to_timer || perf_probe(true)) && !perf_probe(false);
 }
 
 static uint64_t longest_interval(const struct ownperf_recording_options *options)

@@ -83,6 +83,9 @@ void timer_take_record(struct timer_source *timer, struct collector *c,
                        const struct timer_queue *from);
 void timer_report_unsampled(struct collector *c, uint32_t pid, uint32_t tid, uint32_t reason);
 
+/* Whether a perf event's signal arrives before its thread can begin a system call. */
+bool timer_may_signal_by_perf_event(void);
+
 /* No more will come from this process's present channel. */
 void timer_retire(struct timer_source *timer, uint32_t pid);
 

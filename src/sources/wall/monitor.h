@@ -9,6 +9,7 @@
 #include <sys/queue.h>
 #include <time.h>
 
+#include "agent/python/copy.h"
 #include "base/map.h"
 #include "collect/sampler.h"
 #include "os/probe.h"
@@ -24,11 +25,12 @@ struct watched_thread {
     bool is_idle, is_own; /* is_own: it is one of the library's */
 
     /* These are for wait_ring.c. */
-    bool wait_is_open;  /* the collector takes it to be asleep */
-    bool is_stale;      /* that sleep is over, but there was no room to record it */
-    bool is_waiting;    /* for room in the ring */
-    uint64_t unsent;    /* the start of a sleep that there was no room to record, or 0 */
-    uint64_t preempted; /* time not yet recorded */
+    bool wait_is_open;      /* the collector takes it to be asleep */
+    bool is_stale;          /* that sleep is over, but there was no room to record it */
+    bool is_waiting;        /* for room in the ring */
+    uint64_t unsent;        /* the start of a sleep that there was no room to record, or 0 */
+    uint64_t preempted;     /* time not yet recorded */
+    uint64_t python_thread; /* where its PyThreadState was last found, or 0 */
 };
 
 TAILQ_HEAD(watched_threads, watched_thread);
@@ -43,6 +45,8 @@ struct watched_process {
     int64_t cpu_of_gone; /* what its clock has beyond that */
     unsigned mismatches; /* ticks in a row at which the two did not add up */
     bool has_run, needs_listing, awaits_exec;
+    struct python_runtime python; /* zeroed unless it runs Python */
+    bool is_python_new;           /* so the sleeps on record lack its frames */
 };
 
 struct thread_monitor {

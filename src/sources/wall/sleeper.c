@@ -289,7 +289,8 @@ static uint32_t walk(const struct search *s, bool *is_inferred)
     memcpy(inferred, given, sizeof given);
 
     uint32_t leaf = 0, stack;
-    struct capture capture = {sleeper->thread, .registers = inferred, .stack = sleeper->stack};
+    struct capture capture = {sleeper->thread, .registers = inferred, .stack = sleeper->stack,
+                              .python = sleeper->python};
     if ((*is_inferred = infer(s, inferred, &leaf))) {
         stack = collector_stack(c, &capture);
         if ((*is_inferred = c->unwound.complete))

@@ -7,6 +7,7 @@ struct sleeper {
     struct thread *thread;
     uint64_t pc; /* 0: unknown */
     struct stack_copy stack;
+    struct python_frames python;
 };
 
 /* What has been read from machine code, by frame number. A zeroed one is empty. */

@@ -7,6 +7,7 @@
 #include <stddef.h>
 
 #include "base/scope.h"
+#include "collect/providers/cpython/cpython.h"
 #include "sources/wall/switch_reader.h"
 #include "sources/wall/waits.h"
 
@@ -18,10 +19,16 @@ enum {
     NEW_PROCESS_BYTES = 16 << 10
 };
 
+enum {
+    NEW_PROCESS = 1,
+    NEW_PYTHON,
+};
+
 struct new_process {
     struct record header;
     uint32_t pid;
     bool awaits_exec;
+    struct python_runtime python; /* only in a second record, for a process that runs Python */
 };
 
 // NOLINTNEXTLINE(clang-analyzer-optin.performance.Padding): there is one, grouped by thread
@@ -63,14 +70,30 @@ static void on_move(struct thread_monitor *monitor, struct watched_thread *watch
         wait_ring_thread_ran(&w->waits.ring, monitor, watch, more);
 }
 
+static void renew_python_sleeps(struct wall_source *w)
+{
+    struct watched_process *process;
+    LIST_FOREACH (process, &w->monitor.processes, link) {
+        if (process->is_python_new)
+            wait_ring_renew_sleeps(&w->waits.ring, &w->monitor, process);
+        process->is_python_new = false;
+    }
+}
+
 static void on_tick(struct sampler_job *job, const struct sampler_tick *tick)
 {
     struct wall_source *w = SOURCE_OF(job, job);
     struct record header;
+    bool has_new_python = false;
     w->monitor.tick = *tick;
     for (const void *record; ring_peek(&w->new_processes, &header, &record) == RING_RECORD;) {
         const struct new_process *process = record;
-        monitor_add_process(&w->monitor, process->pid, process->awaits_exec);
+        struct watched_process *watched =
+            monitor_add_process(&w->monitor, process->pid, process->awaits_exec);
+        if (watched && header.type == NEW_PYTHON) {
+            watched->python = process->python;
+            watched->is_python_new = has_new_python = true;
+        }
         ring_consume(&w->new_processes, &header);
     }
 
@@ -78,6 +101,8 @@ static void on_tick(struct sampler_job *job, const struct sampler_tick *tick)
         monitor_list_new(&w->monitor);
     else
         monitor_poll(&w->monitor);
+    if (has_new_python)
+        renew_python_sleeps(w);
     if (w->samples_waits)
         wait_ring_end_tick(&w->waits.ring, &w->monitor);
 }
@@ -93,12 +118,26 @@ static bool send_process(struct wall_source *w, struct collector *c, const struc
         return false;
     record->pid = process->pid;
     record->awaits_exec = !target_was_running(target) && (pid_t)process->pid == target->roots.at[0];
-    ring_commit(&w->new_processes, &record->header, 1, 0, sizeof *record);
+    ring_commit(&w->new_processes, &record->header, NEW_PROCESS, 0,
+                offsetof(struct new_process, python));
     if (process->pid >= ID_LIMIT)
         EMIT(&c->out, EVENT_UNSAMPLED,
              .unsampled = {process->pid, 0,
                            "the sampler thread cannot see into its PID namespace, as it could "
                            "with the perf engine"});
+    return true;
+}
+
+static bool send_python(void *context, const struct process *process,
+                        const struct python_runtime *runtime, uint64_t code)
+{
+    (void)code;
+    struct wall_source *w = context;
+    struct new_process *record = ring_reserve(&w->new_processes, sizeof *record);
+    if (!record)
+        return false;
+    *record = (struct new_process){.pid = process->pid, .python = *runtime};
+    ring_commit(&w->new_processes, &record->header, NEW_PYTHON, 0, sizeof *record);
     return true;
 }
 
@@ -108,6 +147,8 @@ static void send_processes(struct wall_source *w, struct collector *c, bool all)
     LIST_FOREACH (process, &c->tasks.processes, link)
         if (all || !process->is_watched)
             process->is_watched = send_process(w, c, process);
+    if (w->samples_waits)
+        cpython_tell(c, CPYTHON_FOR_WAITS, send_python, w);
 }
 
 static void start(struct source *self, struct collector *c)

@@ -5,6 +5,7 @@
 
 #include "base/scope.h"
 #include "os/clock.h"
+#include "sources/wall/python_sleeper.h"
 
 enum {
     RING_BYTES = 1 << 20,
@@ -30,6 +31,7 @@ void wait_ring_close(struct wait_ring *w)
         munmap(w->ring.data, w->ring.size);
     scope_close(&w->doorbell);
     vec_free(&w->waiting);
+    free(w->python);
 }
 
 static struct wait_record *begin_record(struct wait_ring *w, const struct watched_thread *watch,
@@ -54,8 +56,10 @@ static bool write_record(struct wait_ring *w, const struct thread_monitor *m,
 static bool write_asleep(struct wait_ring *w, struct thread_monitor *m,
                          struct watched_thread *watch, uint64_t weight)
 {
-    struct wait_record *record = ring_used(&w->ring) + w->stack_bytes + RING_RESERVE < w->ring.size
-                                     ? begin_record(w, watch, weight, w->stack_bytes)
+    bool has_python = watch->process->python.address;
+    size_t room = w->stack_bytes + (has_python ? sizeof(struct record) + PYTHON_COPY_MAX : 0);
+    struct wait_record *record = ring_used(&w->ring) + room + RING_RESERVE < w->ring.size
+                                     ? begin_record(w, watch, weight, room)
                                      : NULL;
     if (!record)
         return false;
@@ -63,15 +67,23 @@ static bool write_asleep(struct wait_ring *w, struct thread_monitor *m,
     /* The thread may have begun its sleep after the tick's time, but was surely asleep at this one
      * unless it has moved. */
     uint64_t time = clock_now();
+    size_t python_size = 0;
     if (record->point.sp) {
         size_t size = probe_memory(record->tid, record->point.sp, record->stack, w->stack_bytes);
-        if (probe_is_unmoved(&m->probes, &watch->probe, &watch->counts, &watch->point))
+        uint8_t *python = (uint8_t *)record + record_size(sizeof *record + size);
+        if (has_python)
+            python_size = python_sleeper_copy(&w->python, watch, python);
+        if (probe_is_unmoved(&m->probes, &watch->probe, &watch->counts, &watch->point)) {
             record->stack_bytes = size;
-        else
+        } else {
             time = m->tick.time;
+            /* Its definitions are still needed. */
+            memmove((uint8_t *)record + record_size(sizeof *record), python, python_size);
+        }
     }
     record->weight += time - m->tick.time;
-    ring_commit(&w->ring, &record->header, WAIT_ASLEEP, time, sizeof *record + record->stack_bytes);
+    ring_commit(&w->ring, &record->header, WAIT_ASLEEP, time,
+                record_size(sizeof *record + record->stack_bytes) + python_size);
     return watch->wait_is_open = true;
 }
 
@@ -145,6 +157,17 @@ static bool try_again(struct wait_ring *w, struct thread_monitor *m, struct watc
         write_asleep(w, m, watch, m->tick.time - watch->unsent))
         watch->unsent = 0;
     return !(watch->is_waiting = watch->unsent || watch->is_stale);
+}
+
+void wait_ring_renew_sleeps(struct wait_ring *w, struct thread_monitor *m,
+                            struct watched_process *process)
+{
+    struct watched_threads *const lists[] = {&process->active, &process->idle};
+    struct watched_thread *watch;
+    for (size_t i = 0; i < COUNT_OF(lists); i++)
+        TAILQ_FOREACH (watch, lists[i], link)
+            if (watch->wait_is_open && !watch->is_stale && watch->moved_at != m->tick.time)
+                write_asleep(w, m, watch, m->tick.elapsed);
 }
 
 void wait_ring_end_tick(struct wait_ring *w, struct thread_monitor *m)

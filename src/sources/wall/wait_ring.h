@@ -24,6 +24,7 @@ struct wait_record {
     /* For WAIT_ASLEEP. */
     struct sleep_point point;
     uint64_t stack_bytes; /* 0: it woke during the copy */
+    /* A copy of Python's frames may follow the stack, as in a channel's records. */
     uint8_t stack[];
 };
 
@@ -37,7 +38,8 @@ struct wait_ring {
     /* The sampler thread's. */
     uint64_t period, stack_bytes;
     VEC(uint32_t) waiting; /* threads with a record that there was no room for */
-    bool is_behind;        /* a sleep that is over has not been recorded as such */
+    struct python_reader *python;
+    bool is_behind; /* a sleep that is over has not been recorded as such */
 };
 
 /* Call wait_ring_close() whether or not this succeeds. */
@@ -47,4 +49,7 @@ void wait_ring_close(struct wait_ring *ring);
 /* In this order at each tick. */
 void wait_ring_thread_ran(struct wait_ring *ring, struct thread_monitor *monitor,
                           struct watched_thread *watch, const struct run_counts *more);
+/* Record the sleeps that are going on once more, now that their Python frames can be read. */
+void wait_ring_renew_sleeps(struct wait_ring *ring, struct thread_monitor *monitor,
+                            struct watched_process *process);
 void wait_ring_end_tick(struct wait_ring *ring, struct thread_monitor *monitor);

@@ -3,6 +3,8 @@
 #include <sys/eventfd.h>
 #include <sys/param.h>
 
+#include "collect/providers/cpython/cpython.h"
+
 #define SETTLE_INTERVAL NS_PER_S
 #define NAME_INTERVAL (100 * NS_PER_MS)
 
@@ -31,8 +33,10 @@ static void unwind_sleep(struct waits *w, struct thread *thread)
 {
     struct collector *c = w->collector;
     struct off_cpu *sleep = thread->off_cpu;
-    struct sleeper sleeper = {
-        thread, sleep->point.pc, {sleep->point.sp, sleep->bytes, sleep->size}};
+    struct sleeper sleeper = {thread,
+                              sleep->point.pc,
+                              {sleep->point.sp, sleep->bytes, sleep->size},
+                              {sleep->bytes + sleep->python_at, sleep->python_size}};
     sleep->stack = sleeper_stack(&w->sleepers, c, &sleeper, &sleep->is_inferred);
 }
 
@@ -240,7 +244,8 @@ static void report_hidden_stacks(struct collector *c, struct process *process)
     process->hides_stacks = true;
 }
 
-static void on_asleep(struct waits *w, struct thread *thread, const struct wait_record *record)
+static void on_asleep(struct waits *w, struct thread *thread, const struct wait_record *record,
+                      struct python_frames python)
 {
     struct collector *c = w->collector;
     const struct off_cpu *known = thread->off_cpu;
@@ -253,7 +258,8 @@ static void on_asleep(struct waits *w, struct thread *thread, const struct wait_
     end_sleep_by_ticks(w, thread, w->last_tick);
 
     const char *labels = providers_labels(c, thread) ?: "";
-    struct off_cpu *off = off_cpu_of(w, thread, record->stack_bytes + strlen(labels) + 1);
+    size_t python_at = record->stack_bytes + strlen(labels) + 1;
+    struct off_cpu *off = off_cpu_of(w, thread, python_at + python.size);
     if (!off)
         return;
     if (!off->state) {
@@ -264,6 +270,10 @@ static void on_asleep(struct waits *w, struct thread *thread, const struct wait_
     off->point = record->point;
     off->size = record->stack_bytes;
     strcpy(mempcpy(off->bytes, record->stack, off->size), labels);
+    off->python_at = python_at;
+    off->python_size = record->stack_bytes ? python.size : 0;
+    if (off->python_size)
+        memcpy(off->bytes + python_at, python.bytes, python.size);
     unwind_sleep(w, thread);
 }
 
@@ -304,11 +314,13 @@ static struct thread *thread_of(struct waits *w, const struct wait_record *recor
 
 static void take_wait_record(struct waits *w, const struct wait_record *record)
 {
+    struct python_frames python = cpython_accept_after(
+        w->collector, NULL, record, sizeof *record + record->stack_bytes, record->header.size);
     struct thread *thread = thread_of(w, record);
     if (!thread)
         return;
     if (record->header.type == WAIT_ASLEEP)
-        on_asleep(w, thread, record);
+        on_asleep(w, thread, record, python);
     else if (record->header.type == WAIT_PREEMPTED)
         on_preempted(w, thread, record);
     else

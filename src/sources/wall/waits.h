@@ -36,8 +36,9 @@ struct off_cpu {
     bool is_open, is_inferred, may_be_renamed;
     uint32_t stack;
     struct sleep_point point;
-    size_t size;
-    uint8_t bytes[]; /* `size` of the stack, then the labels as they were when it began */
+    size_t size, python_at, python_size;
+    /* `size` of the stack, then the labels as they were when it began, then Python's frames. */
+    uint8_t bytes[];
 };
 
 struct waits {
