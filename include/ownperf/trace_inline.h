@@ -298,11 +298,12 @@ OWNPERF_INLINE uint64_t ownperf_inline_span_key(const char *name, size_t size, u
     return hash + id;
 }
 
-/* The thread starts or stops working for the span that has this key. The labels may be NULL. */
-OWNPERF_API void ownperf_inline_take_labels(uint64_t key,
-                                            const struct ownperf_labels *given) OWNPERF_BOUND_EARLY;
-OWNPERF_API void ownperf_inline_give_labels(uint64_t key,
-                                            struct ownperf_labels *copy) OWNPERF_BOUND_EARLY;
+/* The thread starts or stops working for the span that has this key. The labels may be NULL.
+ * `event_time` is that of the event which has just said so, or 0 if none was written. */
+OWNPERF_API void ownperf_inline_take_labels(uint64_t key, const struct ownperf_labels *given,
+                                            uint64_t event_time) OWNPERF_BOUND_EARLY;
+OWNPERF_API void ownperf_inline_give_labels(uint64_t key, struct ownperf_labels *copy,
+                                            uint64_t event_time) OWNPERF_BOUND_EARLY;
 
 struct ownperf_inline_counted_span {
     struct ownperf_inline_span span;

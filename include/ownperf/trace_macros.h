@@ -287,20 +287,22 @@ inline __attribute__((always_inline)) ownperf_inline_held<Field> ownperf_inline_
 #define OWNPERF_VALUE_(name, value) \
     OWNPERF_EMIT_("" name, "name, value", OWNPERF_INLINE_VALUE, , 0U, 0, , , 0, (double)(value))
 
-/* An event of a span that has an ID. The first of the further arguments is the ID. */
-#define OWNPERF_STEP_(name, text, step, ...) \
+/* An event of a span that has an ID. The first of the further arguments is the ID. `last` ends a
+ * written event. */
+#define OWNPERF_STEP_(name, text, step, last, ...) \
     OWNPERF_EMIT_("" name, text, OWNPERF_INLINE_SPAN | step, \
         uint64_t ownperf_step_id_ = (uint64_t)(OWNPERF_FIRST_(__VA_ARGS__, )), 8U, 0, \
-        __builtin_memcpy(ownperf_event_.at, &ownperf_step_id_, 8), , __VA_ARGS__)
+        __builtin_memcpy(ownperf_event_.at, &ownperf_step_id_, 8); last, , __VA_ARGS__)
 
 #define OWNPERF_SPAN_BEGIN_(text, name, ...) \
-    OWNPERF_STEP_(name, text, OWNPERF_INLINE_SPAN_BEGIN, __VA_ARGS__)
+    OWNPERF_STEP_(name, text, OWNPERF_INLINE_SPAN_BEGIN, , __VA_ARGS__)
 
 #define OWNPERF_PASS_(name, id, step, move_labels, labels) \
     do { \
-        uint64_t ownperf_id_ = (uint64_t)(id); \
-        OWNPERF_STEP_(name, "id", step, ownperf_id_); \
-        move_labels(ownperf_inline_span_key(name, sizeof(name), ownperf_id_), labels); \
+        uint64_t ownperf_id_ = (uint64_t)(id), ownperf_time_ = 0; \
+        OWNPERF_STEP_(name, "id", step, ownperf_time_ = ownperf_event_.time, ownperf_id_); \
+        move_labels(ownperf_inline_span_key(name, sizeof(name), ownperf_id_), labels, \
+            ownperf_time_); \
     } while (0)
 
 #define OWNPERF_HAND_OVER_(name, id, labels) \

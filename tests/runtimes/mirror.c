@@ -1,9 +1,11 @@
 /* The runtime API's refusals, and its runtime file as a reader that falls behind sees it. */
+#include <ownperf/trace.h>
 #include <sys/resource.h>
 #include <sys/wait.h>
 
 #include "collect/providers/list.h"
 #include "collect/providers/runtime_api/runtime.h"
+#include "os/calibration.h"
 #include "os/clock.h"
 #include "support/check.h"
 
@@ -200,6 +202,42 @@ static void check_label_history(struct thread *thread, int width)
     CHECK(known > 1000 && known <= PAST_LABELS);
 }
 
+static uint64_t time_between_pauses(void)
+{
+    const uint64_t pause = 2000;
+    uint64_t start = clock_now(), middle;
+    while ((middle = clock_now()) < start + pause)
+        ;
+    while (clock_now() < middle + pause)
+        ;
+    return middle;
+}
+
+/* A traced hand-over times its change of labels by its event's reading of the cycle counter. */
+static void check_labels_timed_by_events(struct thread *thread)
+{
+    enum {
+        ROUNDS = 1000
+    };
+    static uint64_t taken[ROUNDS], given[ROUNDS];
+    bool has_ticks = calibration_check_ticks() == 0;
+    ownperf_label_clear();
+    for (int i = 0; i < ROUNDS; i++) {
+        struct ownperf_labels labels;
+        labels.length = sprintf(labels.text, "k=%0*d\n", 1 + i % 60, i);
+        ownperf_inline_take_labels(i, &labels, has_ticks ? ownperf_inline_now() : 0);
+        taken[i] = time_between_pauses();
+        ownperf_inline_give_labels(i, &labels, has_ticks ? ownperf_inline_now() : 0);
+        given[i] = time_between_pauses();
+    }
+    for (int i = 0; i < ROUNDS; i++) {
+        char expected[80];
+        sprintf(expected, "k=%0*d", 1 + i % 60, i);
+        CHECK(!strcmp(labels_then(thread, taken[i]), expected));
+        CHECK(!*labels_then(thread, given[i]));
+    }
+}
+
 /* Under a limit on files' sizes there is no SIGXFSZ, and a full journal recovers. */
 static void check_limited(rlim_t bytes)
 {
@@ -246,6 +284,7 @@ int main(void)
     check_label_text(thread);
     check_label_history(thread, 1);
     check_label_history(thread, 100);
+    check_labels_timed_by_events(thread);
     collector_free(c);
     return 0;
 }

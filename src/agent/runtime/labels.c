@@ -3,6 +3,7 @@
 #include <pthread.h>
 #include <string.h>
 #include <sys/mman.h>
+#include <sys/param.h>
 #include <sys/queue.h>
 
 #include "agent/runtime/runtime.h"
@@ -14,6 +15,21 @@
 enum {
     SLOT_RECORD_BYTES = 32,
     DISPLACED_MAX = 64,
+    SHORT_TEXT_BYTES = 32,
+    RATE_SHIFT = 32,
+    PAIRING_NS_MAX = 200, /* two readings of the clock that are further apart were interrupted */
+};
+
+#define CONVERSION_NS_MAX (10 * NS_PER_MS)
+
+/* A change of labels needs the time. A traced hand-over has just read the cycle counter, and
+ * converting its "ticks" costs far less than reading the clock as well. The conversion extends the
+ * line through two readings of both, for a little way past the later one. */
+struct tick_conversion {
+    uint64_t first_tick, first_time;
+    uint64_t tick, time; /* the latest reading */
+    uint64_t rate;       /* nanoseconds a tick, shifted left by RATE_SHIFT */
+    uint64_t valid_ticks;
 };
 
 /* A span that a thread has taken over, and where its labels came from. That is only compared. */
@@ -31,6 +47,7 @@ struct thread_labels {
         struct slot_record claim;
         char padded[SLOT_RECORD_BYTES];
     };
+    struct tick_conversion conversion;
     size_t length;
     char text[OWNPERF_LABEL_BYTES_MAX];
     struct ownperf_labels set_aside; /* its own, while it has those of a span */
@@ -51,28 +68,96 @@ static HANDLER_TLS struct {
     bool is_set;
 } borrowed_from;
 
-/* Ordering: the releases pair with the acquires in the collector's labels_at(). */
-static void move_present_to_past(struct label_slot *slot)
+/* False for a line that began before the machine slept, or under a recording whose events had
+ * another clock. The further a line is extended, the more it may miss by. */
+static bool line_fits(const struct tick_conversion *c, uint64_t tick, uint64_t time)
+{
+    if (!c->first_time || tick <= c->tick)
+        return false;
+    if (!c->rate)
+        return true;
+    uint64_t foretold = c->time + ((unsigned __int128)(tick - c->tick) * c->rate >> RATE_SHIFT);
+    uint64_t lengths = (time - c->first_time) / (c->time - c->first_time) + 1;
+    return MAX(foretold, time) - MIN(foretold, time) <= lengths * 2 * PAIRING_NS_MAX;
+}
+
+/* Returns the present time. */
+static __attribute__((noinline)) uint64_t renew_conversion(struct tick_conversion *c)
+{
+    uint64_t before = clock_now();
+    uint64_t tick = ownperf_inline_now();
+    uint64_t now = clock_now();
+    if (now - before > PAIRING_NS_MAX)
+        return now;
+    if (!line_fits(c, tick, now)) {
+        *c = (struct tick_conversion){tick, now, tick, now};
+        return now;
+    }
+
+    uint64_t ticks = tick - c->first_tick, elapsed = now - c->first_time;
+    c->tick = tick;
+    c->time = now;
+    c->rate = ((unsigned __int128)elapsed << RATE_SHIFT) / ticks;
+    /* So the rate's error adds at most a quarter of a reading's own. */
+    c->valid_ticks = ticks / MAX(4, elapsed / CONVERSION_NS_MAX + 1);
+    return now;
+}
+
+/* `event_time` is that of an event which the thread has just traced, or 0. */
+static inline uint64_t time_of_change(struct tick_conversion *c, uint64_t event_time)
+{
+    if (__builtin_expect(!event_time, 0))
+        return clock_now();
+    uint64_t ticks = event_time - c->tick;
+    if (__builtin_expect(ticks >= c->valid_ticks, 0))
+        return renew_conversion(c);
+    return c->time + (ticks * c->rate >> RATE_SHIFT);
+}
+
+/* Apart, since inline the compiler makes it a `rep movs`, which is slow to start. */
+static __attribute__((noinline)) void copy_long_text(char *to, const char *from, size_t length)
+{
+    memcpy(to, from, length);
+}
+
+/* Most labels are short, and a call would take longer over them than copying a little too much.
+ * Both places must have room for OWNPERF_LABEL_BYTES_MAX. */
+static inline void copy_text(char *to, const char *from, size_t length)
+{
+    if (__builtin_expect(length <= SHORT_TEXT_BYTES, 1))
+        memcpy(to, from, SHORT_TEXT_BYTES);
+    else
+        copy_long_text(to, from, length);
+}
+
+/* Ordering: the releases pair with the acquires in the collector's runtime_reader_labels(). */
+static inline void move_present_to_past(struct label_slot *slot, uint64_t time)
 {
     uint64_t count = atomic_load_explicit(&slot->past_count, memory_order_relaxed);
     uint32_t position = atomic_load_explicit(&slot->past_bytes, memory_order_relaxed);
     uint32_t length = slot->length <= sizeof slot->present ? slot->length : 0;
-    memcpy(slot->past_text + position % PAST_LABEL_BYTES, slot->present, length);
-    slot->past[count % PAST_LABELS] = (struct past_labels){clock_now(), position, length};
+    copy_text(slot->past_text + position % PAST_LABEL_BYTES, slot->present, length);
+    slot->past[count % PAST_LABELS] = (struct past_labels){time, position, length};
     atomic_store_explicit(&slot->past_bytes, position + length, memory_order_release);
     atomic_store_explicit(&slot->past_count, count + 1, memory_order_release);
 }
 
-static void publish(const struct thread_labels *thread)
+static inline __attribute__((always_inline)) void publish_at(struct thread_labels *thread,
+                                                             uint64_t event_time)
 {
     struct label_slot *slot = thread->slot;
     if (atomic_load_explicit(&runtime_file->readers, memory_order_relaxed))
-        move_present_to_past(slot);
+        move_present_to_past(slot, time_of_change(&thread->conversion, event_time));
     uint32_t sequence = atomic_load_explicit(&slot->sequence, memory_order_relaxed);
     atomic_store_explicit(&slot->sequence, sequence + 1, memory_order_release);
     atomic_thread_fence(memory_order_release);
-    memcpy(slot->present, thread->text, slot->length = thread->length);
+    copy_text(slot->present, thread->text, slot->length = thread->length);
     atomic_store_explicit(&slot->sequence, sequence + 2, memory_order_release);
+}
+
+static void publish(struct thread_labels *thread)
+{
+    publish_at(thread, 0);
 }
 
 static void at_thread_exit(void *argument)
@@ -227,7 +312,7 @@ void ownperf_label_clear(void)
 static void copy_out(const struct thread_labels *thread, struct ownperf_labels *labels)
 {
     labels->length = thread->length;
-    memcpy(labels->text, thread->text, thread->length);
+    copy_text(labels->text, thread->text, thread->length);
 }
 
 /* A struct that no hand-over has filled counts as empty. */
@@ -237,14 +322,15 @@ static size_t usable_size(const struct ownperf_labels *labels)
     return size - 1 < sizeof labels->text && labels->text[size - 1] == '\n' ? size : 0;
 }
 
-static void replace(struct thread_labels *thread, const struct ownperf_labels *labels)
+static inline __attribute__((always_inline)) void
+replace(struct thread_labels *thread, const struct ownperf_labels *labels, uint64_t event_time)
 {
     size_t size = usable_size(labels);
-    if (size == thread->length && !memcmp(thread->text, labels->text, size))
+    if (size == thread->length && (!size || !memcmp(thread->text, labels->text, size)))
         return;
-    memcpy(thread->text, labels->text, thread->length = size);
+    copy_text(thread->text, labels->text, thread->length = size);
     if (thread->slot)
-        publish(thread);
+        publish_at(thread, event_time);
 }
 
 static bool has_labels(const struct thread_labels *thread)
@@ -253,29 +339,32 @@ static bool has_labels(const struct thread_labels *thread)
 }
 
 /* This and the next are apart, so that a thread with no labels does not pay for their frames. */
-static __attribute__((noinline)) void borrow(const struct ownperf_labels *labels, bool is_first)
+static __attribute__((noinline)) void borrow(const struct ownperf_labels *labels, bool is_first,
+                                             uint64_t event_time)
 {
-    if (usable_size(labels) && !(self && self->slot)) {
+    if (!(self && self->slot) && usable_size(labels)) {
         /* There is nobody to tell of a failure, and the caller's errno is not ours to change. */
         int saved_errno = errno;
         begin_labels();
         errno = saved_errno;
+        event_time = 0; /* that took long */
     }
     struct thread_labels *thread = self;
     if (!thread)
         return;
     if (is_first)
         copy_out(thread, &thread->set_aside);
-    replace(thread, labels);
+    replace(thread, labels, event_time);
 }
 
 static __attribute__((noinline)) void give(struct thread_labels *thread,
-                                           struct ownperf_labels *copy, bool were_borrowed)
+                                           struct ownperf_labels *copy, bool were_borrowed,
+                                           uint64_t event_time)
 {
     if (copy)
         copy_out(thread, copy);
     if (were_borrowed) {
-        replace(thread, &thread->set_aside);
+        replace(thread, &thread->set_aside, event_time);
         thread->set_aside.length = 0;
     }
 }
@@ -303,20 +392,21 @@ static __attribute__((noinline)) bool give_displaced(struct thread_labels *threa
     return false;
 }
 
-void ownperf_inline_take_labels(uint64_t key, const struct ownperf_labels *given)
+void ownperf_inline_take_labels(uint64_t key, const struct ownperf_labels *given,
+                                uint64_t event_time)
 {
     if (!given)
         return;
     bool is_first = !borrowed_from.is_set;
     if (given->length || has_labels(self))
-        borrow(given, is_first);
+        borrow(given, is_first, event_time);
     if (!is_first && self && borrowed_from.span.key != key)
         displace(self, borrowed_from.span);
     borrowed_from.span = (struct held_span){key, given};
     borrowed_from.is_set = true;
 }
 
-void ownperf_inline_give_labels(uint64_t key, struct ownperf_labels *copy)
+void ownperf_inline_give_labels(uint64_t key, struct ownperf_labels *copy, uint64_t event_time)
 {
     bool were_borrowed = borrowed_from.is_set && borrowed_from.span.key == key;
     if (were_borrowed)
@@ -326,7 +416,7 @@ void ownperf_inline_give_labels(uint64_t key, struct ownperf_labels *copy)
     if (copy)
         copy->length = 0;
     if (has_labels(self))
-        give(self, copy, were_borrowed);
+        give(self, copy, were_borrowed, event_time);
 }
 
 void labels_snapshot(void)
