@@ -1,4 +1,11 @@
-"""What `record --locks` costs a mutex. CPU sampling is off, so that this is all that differs.
+"""Threads take one mutex over and over, with some steps of work inside it and outside. A step is a
+multiplication and an addition. Each figure is the time of a turn, under `record --locks` and
+without, with CPU sampling off.
+
+At 100 steps each way the plain program is on a knife edge. Its two CPUs mostly miss each other, but
+in some runs they fall into step, enter the kernel at every other turn, and take three times as
+long. Spinning before a wait would prevent that, but it would also make locks such as the one with
+300 steps twice as fast as they really are.
 
 ROUNDS changes the number of rounds.
 """
@@ -9,7 +16,7 @@ from functools import partial
 from statistics import median
 from typing import Any
 
-from harness import BUILD, interleave, number, ratios, row
+from harness import BUILD, interleave, ratio_row, ratios, row, with_unit
 
 ROUNDS = int(os.environ.get("ROUNDS", 9))
 RECORD = [BUILD / "ownperf", "record", "-q", "--locks", "-F", "0", "--"]
@@ -21,19 +28,22 @@ def turn(prefix: list[Any], *arguments: int) -> float:
         return float(subprocess.check_output(command, cwd=folder))
 
 
-def compare(*arguments: int) -> tuple[str, list[float], list[float]]:
+def compare(*arguments: int) -> tuple[list[float], list[float]]:
     runs = interleave(ROUNDS, {"plain": partial(turn, [], *arguments),
                                "ours": partial(turn, RECORD, *arguments)})
-    figures = f"{number(median(runs['ours']))} / {number(median(runs['plain']))} ns a turn"
-    return figures, runs["ours"], runs["plain"]
+    return runs["ours"], runs["plain"]
 
 
 def main() -> None:
-    for title, threads in (("", 1), (", in a program that has no threads", 0)):
-        figures, ours, plain = compare(threads, 0, 0, 200)
-        row(f"an uncontended lock and unlock{title}: --locks / plain", figures,
-            ratios(ours, plain), " ×", at_most=1.3)
-    for threads, inside, outside in ((2, 100, 100), (8, 100, 100), (8, 5000, 5000)):
-        figures, ours, plain = compare(threads, inside, outside, 700)
+    for title, threads in (("", 1), (", with no other thread", 0)):
+        ratio_row(f"an uncontended lock and unlock{title}: --locks / plain",
+                  *compare(threads, 0, 0, 100), "ns", at_most=1.3)
+    for threads, inside, outside in ((2, 100, 100), (8, 100, 100), (2, 100, 1000), (2, 300, 300),
+                                     (8, 5000, 5000)):
+        ours, plain = compare(threads, inside, outside, 500)
         row(f"throughput of {threads} threads, {inside:,} steps in the lock and {outside:,} out: "
-            "--locks / plain", figures, ratios(plain, ours), " ×", at_least=0.95)
+            "--locks / plain", "", ratios(plain, ours), " ×", at_least=0.95,
+            sides=(with_unit(median(ours), "ns"), with_unit(median(plain), "ns")),
+            why="A wait reads the clock twice and sets a timeout, so that a long one is caught. "
+                "Where turns are as short as that work, it makes threads collide more often, and "
+                "the recorded waits are those of the slower run.")

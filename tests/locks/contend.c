@@ -476,6 +476,33 @@ static void check_exiting_and_forking(void)
     CHECK_EQ(finish(&w), 0);
 }
 
+/* The interposer takes a mutex of the default kind by itself, from a thread's second time on. */
+static int check_default_mutex(void *unused)
+{
+    (void)unused;
+    for (int i = 0; i < 3; i++) {
+        pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER, by_glibc = PTHREAD_MUTEX_INITIALIZER;
+        CHECK(pthread_mutex_lock(&mutex) == 0 && pthread_mutex_trylock(&by_glibc) == 0);
+        CHECK(!memcmp(mutex.__size, by_glibc.__size, sizeof mutex));
+        CHECK(pthread_mutex_unlock(&mutex) == 0 && pthread_mutex_unlock(&by_glibc) == 0);
+        CHECK_EQ(pthread_mutex_destroy(&mutex), 0);
+    }
+    return 0;
+}
+
+static void check_default_mutex_everywhere(void)
+{
+    struct waiter w;
+    int status;
+    check_default_mutex(NULL);
+    pid_t child = fork();
+    if (child == 0)
+        _exit(check_default_mutex(NULL));
+    CHECK(waitpid(child, &status, 0) == child && status == 0);
+    start(&w, check_default_mutex, NULL);
+    finish(&w);
+}
+
 static long total;
 
 static int add_and_allocate(void *mutex)
@@ -494,6 +521,7 @@ static void results(void)
 {
     static const int types[] = {PTHREAD_MUTEX_NORMAL, PTHREAD_MUTEX_RECURSIVE,
                                 PTHREAD_MUTEX_ERRORCHECK};
+    check_default_mutex_everywhere();
     for (int i = 0; i < 12; i++)
         check_mutex(types[i % 3], i / 3 % 2 ? PTHREAD_PRIO_INHERIT : PTHREAD_PRIO_NONE, i / 6);
     check_rwlock();

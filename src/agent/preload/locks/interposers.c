@@ -208,8 +208,8 @@ static int block_on_mutex_until(void *mutex, const struct timespec *deadline)
     return real.pthread_mutex_timedlock(mutex, deadline);
 }
 
-SLOW_PATH int wait_for_mutex(pthread_mutex_t *mutex, const struct call_site *site, clockid_t clock,
-                             const struct timespec *deadline)
+static int wait_for_mutex(pthread_mutex_t *mutex, const struct call_site *site, clockid_t clock,
+                          const struct timespec *deadline)
 {
     uint32_t owner = __atomic_load_n(&mutex->__data.__owner, __ATOMIC_RELAXED);
     return locks_wait(
