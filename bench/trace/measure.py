@@ -11,8 +11,8 @@ no fields. Its client is conda-forge's shared library, which broadcasts its pres
 a network namespace of its own, where it sends to a viewer that discards everything.
 
 A p99.99 is of 200,000 events, each timed with one more `rdtsc`, which is included. "Off" includes
-the loop. The 5 s stream and the recording that is read are on disk. Reading is timed in 3 rounds,
-from the page cache.
+the loop. The 5 s stream and the recording that is read are on disk, which has nothing else to write
+when a stream begins. Reading is timed in 3 rounds, from the page cache.
 
 ONLY=costs or streams runs one part; ROUNDS changes the number of rounds.
 """
@@ -49,7 +49,7 @@ COMPARISONS: list[tuple[str, str, str, Optional[float]]] = [
     ("p99.99: LTTng's tracepoint / ours", "lttng tail on", "ours tail on", None),
     ("a tracepoint that is off / DPDK's", "ours mean off", "dpdk mean off", None),
     ("a tracepoint that is off / LTTng's", "ours mean off", "lttng mean off", None),
-    ("with a CPU clock: LTTng's tracepoint / ours", "lttng mean counted", "ours mean counted", None),
+    ("with a CPU clock: LTTng's / ours", "lttng mean counted", "ours mean counted", None),
     ("a span / the floor", "ours mean span", "ours mean bare", None),
     ("a span / Tracy's zone", "streaming mean span", "tracy mean zone", 0.7),
     ("a take-over and a hand-over / two tracepoints", "ours mean passed", "ours mean twice", 1.2),
@@ -62,8 +62,8 @@ COMPARISONS: list[tuple[str, str, str, Optional[float]]] = [
 # By the first side of a comparison.
 ALSO_PUBLISHED = {"lttng mean on", "lttng mean counted", "ours mean off"}
 WHY = {
-    "ours mean on": "A tracepoint stores 32 bytes to DPDK's 24, and marks the buffer busy for the "
-                    "sake of signal handlers.",
+    "ours mean on": "Both cost about as much as reading the cycle counter. A tracepoint stores 32 "
+                    "bytes to DPDK's 24, and marks the buffer busy for signal handlers.",
     "labels mean labelled": "Each change of labels is copied to where the sampler reads it, and "
                             "to a history.",
 }
@@ -114,9 +114,9 @@ def build_tracy() -> Optional[Path]:
     includes = [f"-I{folder}" for folder in (
         HERE.parent, HERE.parents[1] / "src", HERE.parents[1] / "include", TRACY / "include/tracy")]
     subprocess.run(["gcc", "-O2", "-D_GNU_SOURCE", "-DTRACY_ENABLE", "-DTRACY_IMPORTS", *includes,
-                    HERE / "tracy.c", HERE / "tracy_zones.cpp", "-o", PROGRAMS / "tracy", "-pthread",
-                    f"-L{TRACY}/lib", f"-Wl,-rpath,{TRACY}/lib", "-lTracyClient", "-lstdc++"],
-                   check=True)
+                    HERE / "tracy.c", HERE / "tracy_zones.cpp", "-o", PROGRAMS / "tracy",
+                    f"-L{TRACY}/lib", f"-Wl,-rpath,{TRACY}/lib", "-lTracyClient", "-lstdc++",
+                    "-pthread"], check=True)
     return PROGRAMS / "tracy"
 
 
@@ -178,6 +178,7 @@ def costs(folder: Path) -> None:
 def stream(output: Path, rate: int, seconds: int) -> float:
     """Returns the events lost."""
     shutil.rmtree(output, ignore_errors=True)
+    os.sync()
     took = float(subprocess.check_output(record(
         output, "--trace-buffer", STREAM_BUFFER, PROGRAMS / "ours", str(rate), str(seconds))))
     result = report(output)
@@ -200,7 +201,9 @@ def peak_memory(output: Path) -> float:
 def streams(folder: Path) -> None:
     large, small = folder / "large", folder / "small"
     row("events lost of 10 million a second for 5 s, with a 32 MiB buffer", "the worst of 3",
-        [max(stream(large, 10**7, 5) for _ in range(3))], at_most=0)
+        [max(stream(large, 10**7, 5) for _ in range(3))], at_most=0,
+        why="The buffer holds 0.1 s of these events, and the file system can stall a write for "
+            "longer.")
 
     stream(large, 10**7, 1)
     stream(small, 10**5, 1)
