@@ -24,6 +24,7 @@ targets = {
   'timer_ring': [[], []],
   'trace_ring': [[], ['mkdtemp']],
   'unwind': [[], []],
+  'v8_heap': [[], []],
   'writer': [[], ['chdir', 'mkdtemp', 'prctl', 'syscall', 'tgkill']],
 }
 if have_leader

@@ -1,6 +1,9 @@
 // Usage: node_split.js MILLISECONDS [short]
 // Spends CPU time in three functions, 60 to 30 to 10. With "short" each call is so brief that V8
-// inlines all three into their caller. Otherwise each call takes a few milliseconds.
+// inlines all three into their caller. Otherwise each call takes a few milliseconds. It ends
+// early once the working directory has a file called "stop".
+const {existsSync} = require("fs");
+
 function sixty(x, n) {
   for (let i = 0; i < 6 * n; i++) x = Math.imul(x, x) ^ i;
   return x;
@@ -22,7 +25,7 @@ function round(x, n) {
 
 function main(milliseconds, n) {
   const start = process.cpuUsage();
-  for (let x = 3, used = 0; used < 1000 * milliseconds; ) {
+  for (let x = 3, used = 0; used < 1000 * milliseconds && !existsSync("stop"); ) {
     for (let i = 0; i < 300000; i += n) x = round(x, n);
     const {user, system} = process.cpuUsage(start);
     used = user + system;

@@ -16,4 +16,6 @@ if get_option('command')
     executable('test-' + name, name + '.c', include_directories: test_include,
                link_with: [full_internal, core_internal], dependencies: full_deps)
   endforeach
+  executable('test-node_heap', '../languages/node_heap.c', include_directories: test_include,
+             link_with: [full_internal, core_internal], dependencies: full_deps)
 endif

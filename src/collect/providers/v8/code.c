@@ -13,6 +13,7 @@
 
 enum {
     PAGE_BYTES = 4096,
+    CHUNK_BYTES = 256 << 10, /* in which V8 takes memory for its heap */
     STREAM_ALIGNMENT = 16,
     CODE_BYTES_MAX = 1 << 20,
     TABLE_BYTES_MAX = 1 << 20,
@@ -30,7 +31,7 @@ enum {
     CODE_KIND_MASK = 15,
 };
 
-#define SEARCH_INTERVAL NS_PER_S
+#define SEARCH_INTERVAL (200 * NS_PER_MS)
 
 /* Inlined calls. */
 
@@ -167,8 +168,16 @@ static bool read_positions(struct v8_heap *heap, struct v8_code *code, uint64_t 
     return true;
 }
 
+/* It comes just before the shared info. */
+static uint64_t serial_of(struct v8_heap *heap, const struct v8_code *code)
+{
+    return element(heap, code->data, heap->layout->release->data_shared - 1);
+}
+
 static bool read_optimized(struct v8_heap *heap, struct v8_code *code, uint64_t positions)
 {
+    code->serial = serial_of(heap, code);
+
     /* From Node 24 on the shared info is wrapped in an object of one field. */
     const uint64_t shared = element(heap, code->data, heap->layout->release->data_shared);
     code->function = script_function(heap, shared);
@@ -306,19 +315,20 @@ static bool is_unchanged(struct v8_heap *heap, const struct v8_code *code, uint6
     uint64_t positions;
     return object == code->object &&
            read_code_object(heap, code->stream, object, &now, &positions) &&
-           now.range.end == code->range.end && now.kind == code->kind && now.data == code->data;
+           now.range.end == code->range.end && now.kind == code->kind && now.data == code->data &&
+           (code->kind != V8_OPTIMIZED || serial_of(heap, code) == code->serial);
 }
 
 static struct v8_code *add_code(struct v8_heap *heap, uint64_t address)
 {
     /* WebAssembly's code, or another JIT's, would be searched in vain for each sample. */
-    const uint64_t page = address / PAGE_BYTES, searched_at = map_get(&heap->searched_at, page);
+    const uint64_t chunk = address / CHUNK_BYTES, searched_at = map_get(&heap->searched_at, chunk);
     if (searched_at && heap->now < searched_at + SEARCH_INTERVAL)
         return NULL;
     struct v8_code found;
     uint64_t positions;
     if (!search_back(heap, address, &found, &positions)) {
-        v8_remember(heap, &heap->searched_at, page, (const void *)heap->now);
+        v8_remember(heap, &heap->searched_at, chunk, (const void *)heap->now);
         return NULL;
     }
 
@@ -356,7 +366,7 @@ struct v8_code *v8_code_at(struct v8_heap *heap, uint64_t address)
 
     uint64_t object;
     if (!v8_read_field(heap, code->stream, sizeof object, &object, sizeof object))
-        return v8_is_recent(heap, code->checked_at) ? code : NULL;
+        return v8_is_recent(heap, code->function, code->checked_at) ? code : NULL;
     if (is_unchanged(heap, code, object)) {
         code->checked_at = heap->now;
         return code;

@@ -123,22 +123,6 @@ static void add_frame(struct frame *f, uint32_t frame)
         f->step->frames[f->step->count++] = frame;
 }
 
-static void add_line(struct frame *f, struct v8_line *line)
-{
-    struct frames *frames = &f->heap->collector->frames;
-    const struct v8_function *function = line->function;
-    if (!has_room(f))
-        return;
-    if (!line->frame || line->forgotten != frames->forgotten) {
-        line->frame =
-            scripts_frame(frames, &(struct script_line){function->script->file, function->name,
-                                                        function->first_line,
-                                                        function->first_column, line->line});
-        line->forgotten = frames->forgotten;
-    }
-    add_frame(f, line->frame);
-}
-
 static void add_marker(struct frame *f, const char *name)
 {
     if (has_room(f))
@@ -155,6 +139,27 @@ static void add_unnamed(struct frame *f)
     add_marker(f, "[JavaScript]");
 }
 
+static void add_line(struct frame *f, struct v8_line *line)
+{
+    struct frames *frames = &f->heap->collector->frames;
+    const struct v8_function *function = line->function;
+    if (!has_room(f))
+        return;
+    const bool may_be_newer = function->script->since > v8_sample_time(f->heap);
+    if (may_be_newer && v8_may_be_replaced(f->heap, function)) {
+        add_unnamed(f);
+        return;
+    }
+    if (!line->frame || line->forgotten != frames->forgotten) {
+        line->frame =
+            scripts_frame(frames, &(struct script_line){function->script->file, function->name,
+                                                        function->first_line,
+                                                        function->first_column, line->line});
+        line->forgotten = frames->forgotten;
+    }
+    add_frame(f, line->frame);
+}
+
 static struct v8_function *function_of_closure(const struct frame *f)
 {
     return v8_function_of_closure(f->heap, slot(f, SLOT_CLOSURE));
@@ -167,19 +172,27 @@ static struct v8_function *function_with_bytecode(const struct frame *f)
     return v8_function_has_bytecode(f->heap, function, slot(f, SLOT_BYTECODE)) ? function : NULL;
 }
 
-/* For a frame that is known to be unoptimized. A closure may live for microseconds, but the
- * feedback vector, in which V8 notes how the function behaves, lasts and leads to it as well. */
+/* A closure may live for microseconds. The feedback vector, in which V8 notes how a function
+ * behaves, lasts longer and can vouch for the bytecode in its place. */
+static struct v8_function *function_of_feedback(const struct frame *f, int feedback_slot)
+{
+    const uint64_t shared = v8_field(f->heap, slot(f, feedback_slot), FEEDBACK_SHARED);
+    struct v8_function *function = v8_function_of_shared(f->heap, shared);
+    if (!v8_function_has_bytecode(f->heap, function, slot(f, SLOT_BYTECODE)))
+        return NULL;
+    const bool may_be_newer = function->bytecode_since > v8_sample_time(f->heap);
+    return may_be_newer && v8_may_be_replaced(f->heap, function) ? NULL : function;
+}
+
+/* For a frame that is known to be unoptimized. */
 static void add_unoptimized(struct frame *f, int feedback_slot)
 {
-    const uint64_t bytecode = slot(f, SLOT_BYTECODE);
     struct v8_function *function = function_with_bytecode(f);
+    if (!function && feedback_slot)
+        function = function_of_feedback(f, feedback_slot);
     if (!function)
-        function = v8_function_of_bytecode(f->heap, bytecode);
-    if (!function && feedback_slot && !map_get(&f->heap->function_by_bytecode, bytecode)) {
-        const uint64_t shared = v8_field(f->heap, slot(f, feedback_slot), FEEDBACK_SHARED);
-        function = v8_function_of_shared(f->heap, shared);
-    }
-    if (v8_function_has_bytecode(f->heap, function, bytecode))
+        function = v8_function_of_bytecode(f->heap, slot(f, SLOT_BYTECODE));
+    if (function)
         add_line(f, &function->any_line);
     else
         add_unnamed(f);
@@ -350,10 +363,12 @@ static void step_out_of_builtin(struct frame *f, uint32_t own)
         return_without_frame(f, to);
         return;
     }
-    struct v8_function *unoptimized = may_be_script ? function_with_bytecode(f) : NULL;
+    /* A leaf may be in the middle of making the frame. */
+    const bool is_made = may_be_script && (!f->is_leaf || f->fp + SLOT_BYTECODE_OFFSET >= f->sp);
+    struct v8_function *unoptimized = is_made ? function_with_bytecode(f) : NULL;
     if (unoptimized)
         add_line(f, &unoptimized->any_line);
-    else if (may_be_script && (function || !own || looks_interpreted(f)))
+    else if (is_made && (function || !own || looks_interpreted(f)))
         add_unnamed(f);
     return_by_record(f);
 }

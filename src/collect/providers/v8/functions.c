@@ -164,6 +164,8 @@ static struct v8_script *read_script(struct v8_heap *heap, uint64_t address, con
     if (v8_field(heap, address, sizeof *words * SCRIPT_SOURCE) != script.source ||
         v8_field(heap, address, sizeof *words * SCRIPT_NAME) != script.name)
         return NULL; /* they moved while we read them */
+    script.since = collector_now(heap->collector);
+    script.is_eval = v8_string_length(heap, script.name) <= 0;
     script.file = keep_text(heap, file);
     struct v8_script *kept = script.file ? v8_allocate(heap, sizeof *kept) : NULL;
     if (!kept)
@@ -292,8 +294,13 @@ static void find_bytecode(struct v8_heap *heap, struct v8_function *function, ui
     function->bytecode_length = v8_field(heap, bytecode, sizeof data * BYTECODE_LENGTH);
     function->bytecode_constants = v8_field(heap, bytecode, layout->release->bytecode_constants);
     function->bytecode_since = collector_now(heap->collector);
-    if (bytecode)
-        v8_remember(heap, &heap->function_by_bytecode, bytecode, function);
+    if (!bytecode)
+        return;
+
+    const struct v8_function *former =
+        (const struct v8_function *)map_get(&heap->function_by_bytecode, bytecode);
+    heap->reuses_bytecode |= former && !v8_is_same_function(former, function);
+    v8_remember(heap, &heap->function_by_bytecode, bytecode, function);
 }
 
 struct v8_function *v8_function_of_shared(struct v8_heap *heap, uint64_t shared)
@@ -305,7 +312,7 @@ struct v8_function *v8_function_of_shared(struct v8_heap *heap, uint64_t shared)
 
     uint64_t words[SHARED_WORDS];
     if (!v8_read_field(heap, shared, 0, words, sizeof words))
-        return function && v8_is_recent(heap, function->checked_at) ? function : NULL;
+        return function && v8_is_recent(heap, function, function->checked_at) ? function : NULL;
     if (v8_type_of_map(heap, words[0]) != heap->layout->shared_type)
         return NULL;
 
@@ -373,8 +380,8 @@ struct v8_function *v8_function_of_closure(struct v8_heap *heap, uint64_t addres
         closure->function = function;
         closure->checked_at = heap->now;
     }
-    const bool holds =
-        closure->since <= v8_sample_time(heap) && v8_is_recent(heap, closure->checked_at);
+    const bool holds = closure->since <= v8_sample_time(heap) &&
+                       v8_is_recent(heap, closure->function, closure->checked_at);
     return holds ? closure->function : NULL;
 }
 
@@ -383,7 +390,8 @@ struct v8_function *v8_function_of_bytecode(struct v8_heap *heap, uint64_t bytec
 {
     struct v8_function *function =
         (struct v8_function *)map_get(&heap->function_by_bytecode, bytecode);
-    if (!function || v8_function_of_shared(heap, function->shared) != function ||
+    if (!function || v8_may_be_replaced(heap, function) ||
+        v8_function_of_shared(heap, function->shared) != function ||
         function->bytecode != bytecode || function->bytecode_since > v8_sample_time(heap))
         return NULL;
 

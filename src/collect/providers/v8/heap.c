@@ -58,7 +58,8 @@ void v8_heap_clear(struct v8_heap *heap)
     vec_each (block, &heap->blocks)
         free(*block);
     vec_free(&heap->blocks);
-    *heap = (struct v8_heap){heap->collector, heap->layout, heap->pid, heap->now, heap->was_read};
+    *heap = (struct v8_heap){heap->collector, heap->layout,   heap->pid,
+                             heap->now,       heap->was_read, heap->reuses_bytecode};
 }
 
 bool v8_read(struct v8_heap *heap, uint64_t address, void *out, size_t size)

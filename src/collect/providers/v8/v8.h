@@ -16,7 +16,12 @@
  *
  *   - if its code and its closure, which lie in different parts of the heap, lead to the same
  *     function, and the closure's address has not been seen to change hands since; or
- *   - if its code was seen to be that function's both before and after the sample. */
+ *   - if its code was seen to be that function's both before and after the sample.
+ *
+ * A program that compiles and drops script after script can put all the objects of each where
+ * those of the last were. So more is asked of a function that "may be replaced", which is one from
+ * eval(), or any in a process that has been seen to reuse the place of some bytecode: its script
+ * must have been seen before the sample, and what leads to it must have been read after. */
 #pragma once
 
 #include "agent/runtime/ranges.h"
@@ -51,7 +56,8 @@ struct v8_layout {
 struct v8_script {
     uint32_t id;
     uint64_t name, source; /* where they were last seen */
-    uint64_t checked_at;
+    uint64_t since, checked_at;
+    bool is_eval;
     const char *file;
     uint32_t length;
     int32_t line_offset;
@@ -113,7 +119,8 @@ struct v8_code {
     uint64_t since, checked_at;
     uint64_t stream, object, data; /* V8's objects: see code.c */
 
-    struct v8_function *function; /* this and the next four are of optimized code */
+    struct v8_function *function; /* this and the next five are of optimized code */
+    uint64_t serial;              /* V8's number for the optimization */
     struct v8_call *positions, *inlined_at;
     uint32_t position_count, inlined_count;
     const struct v8_frameless *frameless;
@@ -127,12 +134,12 @@ struct v8_heap {
     uint32_t pid;
 
     uint64_t now; /* not after any read that is still to come, and not before the sample */
-    bool was_read;
+    bool was_read, reuses_bytecode;
 
     struct map type_by_map, script_by_address, function_by_shared, function_by_bytecode;
     struct v8_closure *closures;
     struct ranges code;
-    struct map searched_at; /* by page, for memory that holds no code of V8's heap */
+    struct map searched_at; /* by chunk, for memory that holds no code of V8's heap */
     VEC(void *) blocks;     /* all that the above point to */
     size_t bytes;
 };
@@ -191,11 +198,20 @@ static inline uint64_t v8_sample_time(const struct v8_heap *heap)
     return heap->collector->out.time;
 }
 
+/* `function` may be NULL, here and in the next. */
+static inline bool v8_may_be_replaced(const struct v8_heap *heap,
+                                      const struct v8_function *function)
+{
+    return heap->reuses_bytecode || (function && function->script && function->script->is_eval);
+}
+
 /* Whether something that was last seen at that time may be used although it cannot be read now, as
  * for the last samples of a process that has ended. */
-static inline bool v8_is_recent(const struct v8_heap *heap, uint64_t checked_at)
+static inline bool v8_is_recent(const struct v8_heap *heap, const struct v8_function *function,
+                                uint64_t checked_at)
 {
-    return checked_at + 50 * NS_PER_MS >= v8_sample_time(heap);
+    const uint64_t grace = v8_may_be_replaced(heap, function) ? 0 : 50 * NS_PER_MS;
+    return checked_at + grace >= v8_sample_time(heap);
 }
 
 /* Zeroed memory that lasts until v8_heap_clear(). NULL fails the output. */
