@@ -12,6 +12,8 @@
 #include <internal/pycore_frame.h>
 #endif
 
+#include <stddef.h>
+
 #include "agent/python/layouts.c" // NOLINT(bugprone-suspicious-include): its table is private
 
 #ifdef Py_GIL_DISABLED

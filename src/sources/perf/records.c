@@ -54,11 +54,32 @@ static bool is_duplicate(struct perf_source *perf, struct collector *c, const st
            !perf_follows_group(perf) && perf_is_duplicate(&perf->duplicates, c, who, cpu, 0);
 }
 
-static void on_sample(struct perf_source *perf, struct collector *c, const struct perf_cpu *from,
+/* It is kept, since the ring may overwrite it before its sample has been read. */
+static void on_python_copy(struct collector *c, struct perf_cpu *from, uint32_t tid,
+                           struct cursor *in)
+{
+    cursor_take(in, sizeof(uint64_t) + sizeof(uint32_t)); /* the period and the size */
+    struct python_frames copy = cpython_accept(c, NULL, in->at, cursor_left(in));
+    from->python_copy.count = 0;
+    if (!copy.size || output_failed(&c->out, vec_reserve(&from->python_copy, copy.size)))
+        return;
+    memcpy(from->python_copy.at, copy.bytes, copy.size);
+    from->python_copy.count = copy.size;
+    from->python_tid = tid;
+}
+
+static void on_sample(struct perf_source *perf, struct collector *c, struct perf_cpu *from,
                       struct cursor *in)
 {
     int cpu = from->ring->cpu;
     struct record_id who = cursor_read(in, struct record_id);
+    if (from->python_event_id && who.id == from->python_event_id) {
+        on_python_copy(c, from, who.tid, in);
+        return;
+    }
+    struct python_frames python = {from->python_copy.at,
+                                   from->python_tid == who.tid ? from->python_copy.count : 0};
+    from->python_copy.count = 0;
     bool is_of_cgroup = from->cgroup_event_id && who.id == from->cgroup_event_id;
     if (who.time < perf->source.set->begin.time ||
         !short_tasks_keep_sample(&perf->short_tasks, is_of_cgroup, who.time) ||
@@ -66,7 +87,7 @@ static void on_sample(struct perf_source *perf, struct collector *c, const struc
         return;
 
     uint64_t registers[REGISTER_COUNT];
-    struct capture capture = {.weight = cursor_read(in, uint64_t)};
+    struct capture capture = {.weight = cursor_read(in, uint64_t), .python = python};
     capture.kernel_count = cursor_read(in, uint64_t);
     capture.kernel = cursor_take(in, capture.kernel_count * sizeof(uint64_t));
     if (!perf_read_user(in, registers, &capture))
@@ -82,6 +103,10 @@ static void on_sample(struct perf_source *perf, struct collector *c, const struc
     if (!(capture.thread = perf_thread_of(&perf->source, c, who.pid, who.tid)))
         return;
     capture.thread->sample_count++;
+    if (capture.thread->samples_to_skip) {
+        capture.thread->samples_to_skip--;
+        return;
+    }
     capture.thread->is_in_exec &= !capture.stack.size;
     if (capture.thread->is_in_exec && capture.kernel_count) {
         take_sample_of_exec(c, &capture);
@@ -241,11 +266,13 @@ static void on_throttle(struct perf_source *perf, struct collector *c, struct cu
     c->tasks.coverage.last_loss = c->out.time;
 }
 
-static void dispatch(struct perf_source *perf, struct collector *c, const struct perf_cpu *from,
+static void dispatch(struct perf_source *perf, struct collector *c, struct perf_cpu *from,
                      struct cursor in)
 {
     int cpu = from->ring->cpu;
     struct perf_event_header header = cursor_read(&in, struct perf_event_header);
+    if (header.type != PERF_RECORD_SAMPLE)
+        from->python_copy.count = 0;
     switch (header.type) {
     case PERF_RECORD_SAMPLE:
         on_sample(perf, c, from, &in);

@@ -176,6 +176,7 @@ static int open_source(struct source *self, struct collector *c)
     if (self->request->leaves_kernel_to_timer)
         trigger_leave_out_kernel(&perf->trigger);
     choose_attr(perf);
+    python_sampling_open(perf);
 
     const struct trigger *trigger = &perf->trigger;
     struct event *begin = &self->set->begin;

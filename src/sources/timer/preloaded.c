@@ -215,7 +215,7 @@ static void configure(struct preloaded_source *s)
     timer_configure(timer);
     control->harmless_filters = own_harmless_filters();
     if (timer->is_secondary && timer_may_signal_by_perf_event())
-        control->perf_event_filters = 0;
+        control->perf_event_filters = 1 + control->harmless_filters;
     control->extensions = extensions_wanted(&timer->source.request->options);
     s->small_ring_bytes = TIMER_RING_MIN;
     if (control->extensions) {
