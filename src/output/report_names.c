@@ -49,8 +49,8 @@ static void print_generated(const struct ownperf_profile *p, double percent, FIL
     else
         fprintf(out,
                 "%.0f %% is in code that was made at run time and belongs to no file. Its maker "
-                "can name it with ownperf_code_add(), a jitdump or a perf map (which many JITs "
-                "have an option for, such as --perf-basic-prof).\n",
+                "can name it with ownperf_code_add(), a jitdump or a perf map, which many JITs "
+                "have an option for.\n",
                 percent);
 }
 

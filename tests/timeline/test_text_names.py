@@ -38,7 +38,7 @@ def test_long_names_are_shortened_in_text_alone(tool, built):
     assert tool.report(directory, "-f", "pool::run")["function"]["name"].startswith("Pool<")
 
 
-@pytest.mark.parametrize("name, advice", [("[generated code]", "--perf-basic-prof"),
+@pytest.mark.parametrize("name, advice", [("[generated code]", "a perf map"),
                                           ("app+0x1230", "--symbols DIR")])
 def test_much_nameless_code_comes_with_advice(tool, built, name, advice):
     text = tool("report", record(built, {name: 60, "named": 40})).stdout

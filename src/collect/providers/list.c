@@ -3,7 +3,7 @@
 #include "base/scope.h"
 
 extern const struct provider_ops go_provider, runtime_api_provider, jit_files_provider;
-extern const struct provider_ops cpython_provider, v8_provider;
+extern const struct provider_ops cpython_provider, hotspot_provider, v8_provider;
 
 int providers_add_all(struct collector *collector)
 {
@@ -11,6 +11,7 @@ int providers_add_all(struct collector *collector)
         &go_provider,
         &runtime_api_provider,
         &cpython_provider,
+        &hotspot_provider,
         &v8_provider,
         /* This one comes last, since it answers for all generated code that is left. */
         &jit_files_provider,

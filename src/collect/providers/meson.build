@@ -7,3 +7,6 @@ full_sources += files(
   'v8/code.c', 'v8/frames.c', 'v8/functions.c', 'v8/heap.c', 'v8/layout.c', 'v8/provider.c')
 full_sources += files(
   'cpython/codes.c', 'cpython/placement.c', 'cpython/provider.c', 'cpython/qualified_names.c')
+full_sources += files(
+  'hotspot/code_cache.c', 'hotspot/instructions.c', 'hotspot/layout.c', 'hotspot/memory.c',
+  'hotspot/methods.c', 'hotspot/provider.c', 'hotspot/step.c')

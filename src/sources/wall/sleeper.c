@@ -128,6 +128,23 @@ static bool step_by_record(const struct search *s, uint64_t fp, struct position 
     return at->sp >= fp + 16;
 }
 
+/* Out of a frame that a runtime's provider knows, as in a JVM. False for any other. */
+static bool step_by_runtime(const struct search *s, struct position *at, enum step *result)
+{
+    struct frame_state frame;
+    frame_return_to(&frame, at->address + 1, at->sp, at->fp);
+    struct runtime_step step = {&frame, &s->sleeper->stack, .result = STEP_FAILED};
+    if (!s->space->step || !s->space->step(s->space, &step))
+        return false;
+
+    const uint64_t callee_sp = at->sp;
+    *at = (struct position){frame_address(&frame), frame.value[REGISTER_SP],
+                            frame.value[REGISTER_FP]};
+    const bool is_lost = step.result == STEP_DONE && (at->sp <= callee_sp || !find_site(s, at));
+    *result = is_lost ? STEP_FAILED : step.result;
+    return true;
+}
+
 /* What a chain of frames has to do with the function whose record is sought. */
 struct relation {
     uint64_t function;
@@ -139,6 +156,13 @@ struct relation {
 static bool is_chain(const struct search *s, struct position at, struct relation *relation)
 {
     for (size_t depth = 0; depth < UNWIND_FRAMES_MAX; depth++) {
+        enum step result;
+        if (step_by_runtime(s, &at, &result)) {
+            if (result != STEP_DONE)
+                return result == STEP_ROOT;
+            continue;
+        }
+
         uint8_t kind = at.site.rule.kind;
         if (kind == RULE_ROOT || kind == RULE_SIGNAL || kind == RULE_SIGRETURN)
             return true;
