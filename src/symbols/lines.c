@@ -5,6 +5,7 @@
 #include <dwarf.h>
 #include <stdarg.h>
 #include <stdio.h>
+#include <sys/param.h>
 
 #include "base/error.h"
 #include "base/scope.h"
@@ -66,16 +67,30 @@ static void note_damage(struct lines *lines)
     note_trouble(lines, "libdw finds it damaged (%s)", dwarf_errmsg(-1));
 }
 
-/* Returns whether the sections were read. */
-static bool read_sections(struct lines *lines, struct debug_sections *sections,
-                          const struct elf_file *file, const char *path)
+/* Takes the result of reading sections from `path`, and returns whether they were read. */
+static bool check_reading(struct lines *lines, int err, const char *cause, const char *path)
 {
-    const char *cause;
-    int err = debug_sections_read(sections, file, "", &cause);
     if (err == -EBADMSG)
         note_trouble(lines, "in %s, %s", path, cause);
     keep_shortage(&lines->error, -err);
     return !err;
+}
+
+static bool read_shared_sections(struct lines *lines, const struct elf_file *file, const char *path)
+{
+    const char *cause = NULL;
+    int err = debug_sections_read(&lines->shared_sections, file, "", &cause);
+    return check_reading(lines, err, cause, path);
+}
+
+static bool prepare_sections(struct lines *lines)
+{
+    const char *cause = NULL;
+    const struct cursor *bytes = lines->sections.bytes;
+    int err = debug_sections_prepare(&lines->sections, lines->file, &cause);
+    if (!err && cursor_left(&bytes[DEBUG_INFO]) >= LARGE_SECTION)
+        err = single_units_list(&lines->single, bytes[DEBUG_ARANGES]);
+    return check_reading(lines, err, cause, lines->path);
 }
 
 static bool open_view(struct lines *lines, struct dwarf_view *view,
@@ -102,7 +117,7 @@ static void open_supplement(struct lines *lines, struct debug_search *search)
                      "dwz moved part of it to %s, which is missing or from another build%s. Give "
                      "--symbols a directory that holds that file",
                      link.path, debug_file_download_failure(search));
-    } else if (read_sections(lines, &lines->shared_sections, &file, link.path) &&
+    } else if (read_shared_sections(lines, &file, link.path) &&
                open_view(lines, &lines->shared, &lines->shared_sections, &file)) {
         dwarf_setalt(lines->view.dwarf, lines->shared.dwarf);
     }
@@ -139,14 +154,12 @@ static int check_shortage(const struct lines *lines)
 int lines_open(struct lines *lines, const struct elf_file *file, const char *path,
                struct debug_search *search)
 {
-    char own_path[PATH_MAX];
     *lines = (struct lines){file};
-    lines->error = elf_file_path(file, own_path);
-    snprintf(lines->folder, sizeof lines->folder, "%.*s", (int)(basename(own_path) - own_path),
-             own_path);
+    lines->error = elf_file_path(file, lines->path);
+    const char *own_path = lines->path;
+    memcpy(lines->folder, own_path, basename(own_path) - own_path);
 
-    if (read_sections(lines, &lines->sections, file, own_path) &&
-        open_view(lines, &lines->view, &lines->sections, file)) {
+    if (prepare_sections(lines) && open_view(lines, &lines->view, &lines->sections, file)) {
         open_supplement(lines, search);
         /* Without that section there are no split units, which keep their addresses in it. */
         if (lines->sections.bytes[DEBUG_ADDR].at)
@@ -159,6 +172,7 @@ void lines_close(struct lines *lines)
 {
     nesting_free(&lines->nesting);
     split_close(&lines->split);
+    single_units_free(&lines->single);
     dwarf_view_close(&lines->view);
     dwarf_view_close(&lines->shared);
     debug_sections_free(&lines->sections);
@@ -185,9 +199,59 @@ static int index_units(struct lines *lines)
     return err;
 }
 
+/* Forget all that points into the view of a single unit, which is about to be closed. */
+static void leave_single_unit(struct lines *lines)
+{
+    split_close_unit(&lines->split);
+    nesting_free(&lines->nesting);
+    lines->unit = (Dwarf_Die){0};
+}
+
+/* Returns whether lines->single has the address's unit open. */
+static bool open_single_unit(struct lines *lines, uint64_t address)
+{
+    struct single_units *single = &lines->single;
+    const struct unit_range *range = single_units_find(single, address);
+    if (!range)
+        return false;
+    if (!single->view.dwarf || single->offset != range->offset) {
+        const char *cause = NULL;
+        leave_single_unit(lines);
+        int opened =
+            single_units_open(single, range->offset, &lines->sections, lines->file, &cause);
+        if (!check_reading(lines, MIN(opened, 0), cause, lines->path) || !opened)
+            return false;
+        if (lines->shared.dwarf)
+            dwarf_setalt(single->view.dwarf, lines->shared.dwarf);
+    }
+    return dwarf_haspc(&single->die, address) > 0;
+}
+
+/* Go over to the view of all units, or close that if they cannot be read. */
+static void read_all_units(struct lines *lines)
+{
+    const char *cause = NULL;
+    int err = 0;
+    leave_single_unit(lines);
+    single_units_free(&lines->single);
+    lines->has_read_all = true;
+    for (int i = 0; !err && i < DEBUG_SECTIONS; i++)
+        err = debug_sections_fill(&lines->sections, i, 0, cursor_left(&lines->sections.bytes[i]),
+                                  lines->file, &cause);
+    if (!check_reading(lines, err, cause, lines->path))
+        dwarf_view_close(&lines->view);
+}
+
 /* Returns whether there is one, or a negative errno value. */
 static int find_unit(struct lines *lines, uint64_t address, Dwarf_Die *unit)
 {
+    if (lines->view.dwarf && !lines->has_read_all) {
+        if (open_single_unit(lines, address)) {
+            *unit = lines->single.die;
+            return true;
+        }
+        read_all_units(lines);
+    }
     if (!lines->view.dwarf)
         return false;
     if (dwarf_addrdie(lines->view.dwarf, address, unit) && dwarf_haspc(unit, address) > 0)
@@ -326,7 +390,8 @@ static int find_definition(struct lines *lines, Dwarf_Die *function, struct defi
     bool is_split = unit.addr == lines->unit.addr && lines->split.unit.addr;
     const char *source = die_text(is_split ? &lines->split.unit : &unit, DW_AT_name);
     if (source && !strcmp(basename(source), basename(d->file)))
-        d->unit = dwarf_dieoffset(&unit);
+        d->unit =
+            dwarf_dieoffset(&unit) + (unit.cu == lines->single.die.cu ? lines->single.offset : 0);
     return 0;
 }
 

@@ -8,6 +8,7 @@
 #include "symbols/debug_file.h"
 #include "symbols/nesting.h"
 #include "symbols/split.h"
+#include "symbols/units.h"
 
 enum {
     INLINE_DEPTH_MAX = 64,
@@ -46,10 +47,15 @@ struct die_index {
 /* A zeroed one knows nothing. */
 struct lines {
     const struct elf_file *file;
-    char folder[PATH_MAX]; /* that `file` is in */
+    char path[PATH_MAX], folder[PATH_MAX]; /* of `file` */
     struct debug_sections sections, shared_sections;
     struct dwarf_view view, shared; /* the latter of the supplementary file */
     struct split split;
+
+    /* Used for as long as every address is in a unit that can be read by itself. Until then
+     * `view` must not be asked for any entry, since not all of `sections` has been read. */
+    struct single_units single;
+    bool has_read_all;
 
     struct die_index units; /* built only if .debug_aranges has no answer */
     bool units_indexed;

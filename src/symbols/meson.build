@@ -1,7 +1,7 @@
 full_sources += files(
   'asm_labels.c', 'cache.c', 'debug_file.c', 'demangle.c', 'die.c', 'disassembler.c', 'elf_file.c',
   'go_table.c', 'kernel.c', 'kernel_query.c', 'lines.c', 'loaded_image.c', 'nesting.c', 'plt.c',
-  'sections.c', 'source_file.c', 'split.c', 'supplement.c', 'symtab.c')
+  'sections.c', 'source_file.c', 'split.c', 'supplement.c', 'symtab.c', 'units.c')
 
 debuginfod = cc.has_header('elfutils/debuginfod.h', required: get_option('debuginfod'))
 demangle_h = cc.has_header('libiberty/demangle.h') ? 'libiberty/demangle.h' : 'demangle.h'

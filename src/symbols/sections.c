@@ -16,7 +16,6 @@ enum {
     COMPRESSED_ZSTD = 2,
     RATIO_MAX = 1 << 15, /* more than either format can reach */
     NAME_SIZE = 32,
-    CACHED_MIN = 128 << 10, /* a smaller section inflates about as fast as an entry is read */
     ENTRY_NAME_SIZE = BUILD_ID_TEXT + 64,
 };
 
@@ -37,6 +36,18 @@ static int refuse(const char **cause, const char *why)
     return -EBADMSG;
 }
 
+static int read_bytes(const struct elf_file *file, uint8_t *out, size_t size, uint64_t offset,
+                      const char **cause)
+{
+    for (size_t done = 0; done < size;) {
+        ssize_t got = pread(file->fd, out + done, size - done, (off_t)(offset + done));
+        if (got <= 0)
+            return got && is_shortage(errno) ? -errno : refuse(cause, CUT_SHORT);
+        done += got;
+    }
+    return 0;
+}
+
 /* The section's bytes as they are stored. *stored is malloc'ed, and may be so after a failure. */
 static int read_stored(const struct elf_file *file, const GElf_Shdr *header, uint8_t **stored,
                        const char **cause)
@@ -54,14 +65,7 @@ static int read_stored(const struct elf_file *file, const GElf_Shdr *header, uin
         memcpy(*stored, (const char *)file->image + header->sh_offset, header->sh_size);
         return 0;
     }
-    for (size_t done = 0; done < header->sh_size;) {
-        ssize_t got = pread(file->fd, *stored + done, header->sh_size - done,
-                            (off_t)(header->sh_offset + done));
-        if (got <= 0)
-            return got && is_shortage(errno) ? -errno : refuse(cause, CUT_SHORT);
-        done += got;
-    }
-    return 0;
+    return read_bytes(file, *stored, header->sh_size, header->sh_offset, cause);
 }
 
 /* Take the header off a compressed section. Those named .zdebug_* have an older one. */
@@ -132,7 +136,7 @@ static bool name_entry(const struct elf_file *file, const GElf_Shdr *header, boo
     *inflated_size = packing.ch_size;
     snprintf(name, ENTRY_NAME_SIZE, "%s-%" PRIx64 "-%08x.section", file->build_id, header->sh_size,
              checksum);
-    return packing.ch_type == COMPRESSED_ZLIB && packing.ch_size >= CACHED_MIN &&
+    return packing.ch_type == COMPRESSED_ZLIB && packing.ch_size >= LARGE_SECTION &&
            packing.ch_size <= CACHE_ENTRY_MAX;
 }
 
@@ -193,10 +197,109 @@ int debug_sections_read(struct debug_sections *sections, const struct elf_file *
     return err;
 }
 
+/* Find out whether parts of a section can be read by themselves. Returns its size if so, or 0. */
+static size_t find_unread(struct unread_section *unread, const struct elf_file *file,
+                          const char *name)
+{
+    GElf_Shdr header;
+    struct stat st;
+    if (!file->has_fd || !elf_file_section(file, name, &header))
+        return 0;
+    if (!(header.sh_flags & SHF_COMPRESSED)) {
+        if (header.sh_size < LARGE_SECTION || fstat(file->fd, &st) ||
+            header.sh_size > (uint64_t)st.st_size || header.sh_offset > st.st_size - header.sh_size)
+            return 0;
+        *unread = (struct unread_section){SECTION_IN_FILE, header.sh_offset};
+        return header.sh_size;
+    }
+
+    char entry_name[ENTRY_NAME_SIZE];
+    size_t inflated_size, size;
+    if (!name_entry(file, &header, false, entry_name, &inflated_size))
+        return 0;
+    scoped_fd int entry = cache_open(entry_name, &size);
+    if (entry < 0 || size != inflated_size)
+        return 0;
+    *unread = (struct unread_section){SECTION_IN_CACHE, .cache_entry = take_fd(entry)};
+    return size;
+}
+
+int debug_sections_prepare(struct debug_sections *sections, const struct elf_file *file,
+                           const char **cause)
+{
+    /* Without that section, finding a unit takes reading them all. */
+    bool lists_units = elf_file_section(file, names[DEBUG_ARANGES], NULL);
+    *sections = (struct debug_sections){0};
+    for (int i = 0; i < DEBUG_SECTIONS; i++) {
+        bool has_parts = lists_units && (i == DEBUG_INFO || i == DEBUG_ABBREV || i == DEBUG_LINE);
+        size_t size = has_parts ? find_unread(&sections->unread[i], file, names[i]) : 0;
+        if (!size) {
+            int err = elf_file_unpack(file, names[i], &sections->bytes[i], cause);
+            if (err)
+                return err;
+            continue;
+        }
+        /* Pages that are never written take no memory. */
+        void *zeros = calloc(1, size + 1);
+        if (!zeros)
+            return -ENOMEM;
+        sections->bytes[i] = cursor_over(zeros, size);
+    }
+    return 0;
+}
+
+static void mark_as_read(struct unread_section *unread)
+{
+    if (unread->place == SECTION_IN_CACHE)
+        close(unread->cache_entry);
+    *unread = (struct unread_section){0};
+}
+
+/* For a damaged entry, which this also replaces. libdw points at the old bytes, so they must stay
+ * where they are. */
+static int inflate_again(const struct elf_file *file, const char *name, struct cursor bytes,
+                         const char **cause)
+{
+    struct cursor whole;
+    int err = elf_file_unpack(file, name, &whole, cause);
+    scoped_free void *inflated = (void *)whole.at;
+    if (err)
+        return err;
+    if (!inflated || cursor_left(&whole) != cursor_left(&bytes))
+        return refuse(cause, DAMAGED);
+    memcpy((void *)bytes.at, inflated, cursor_left(&bytes));
+    return 0;
+}
+
+int debug_sections_fill(struct debug_sections *sections, enum debug_section section,
+                        uint64_t offset, uint64_t size, const struct elf_file *file,
+                        const char **cause)
+{
+    struct unread_section *unread = &sections->unread[section];
+    struct cursor all = sections->bytes[section];
+    uint8_t *bytes = (uint8_t *)all.at;
+    bool has_all = size == cursor_left(&all);
+    int err = 0;
+    if (has_all && unread->place != SECTION_IS_READ)
+        prefer_huge_pages(bytes, size);
+    if (unread->place == SECTION_IN_FILE) {
+        err = read_bytes(file, bytes + offset, size, unread->file_offset + offset, cause);
+    } else if (unread->place == SECTION_IN_CACHE &&
+               !cache_read_part(unread->cache_entry, bytes, cursor_left(&all), offset, size)) {
+        err = inflate_again(file, names[section], all, cause);
+        has_all = true;
+    }
+    if (!err && has_all)
+        mark_as_read(unread);
+    return err;
+}
+
 void debug_sections_free(struct debug_sections *sections)
 {
-    for (int i = 0; i < DEBUG_SECTIONS; i++)
+    for (int i = 0; i < DEBUG_SECTIONS; i++) {
+        mark_as_read(&sections->unread[i]);
         free((void *)sections->bytes[i].at);
+    }
     *sections = (struct debug_sections){0};
 }
 

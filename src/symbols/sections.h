@@ -18,6 +18,11 @@
 int elf_file_unpack(const struct elf_file *file, const char *name, struct cursor *contents,
                     const char **cause);
 
+enum {
+    /* A smaller section is read or inflated faster than it could be taken in parts or cached. */
+    LARGE_SECTION = 128 << 10
+};
+
 /* The sections that lines and inlined calls need. */
 enum debug_section {
     DEBUG_INFO,
@@ -33,14 +38,35 @@ enum debug_section {
     DEBUG_SECTIONS
 };
 
+/* Where the bytes are of a section that has not all been read. A zeroed one has been. */
+struct unread_section {
+    enum {
+        SECTION_IS_READ,
+        SECTION_IN_FILE,
+        SECTION_IN_CACHE
+    } place;
+    uint64_t file_offset;
+    int cache_entry;
+};
+
 struct debug_sections {
     struct cursor bytes[DEBUG_SECTIONS]; /* zeroed where there is none */
+    struct unread_section unread[DEBUG_SECTIONS];
 };
 
 /* Read those that the file has, with `suffix` ("" or ".dwo") after their names. It fails as
  * elf_file_unpack() does, and they must be freed either way. */
 int debug_sections_read(struct debug_sections *sections, const struct elf_file *file,
                         const char *suffix, const char **cause);
+
+/* The same, but large sections that have a part for each unit may be left as zeros. Call the second
+ * function for each part before it is used; it fails as the first does. */
+int debug_sections_prepare(struct debug_sections *sections, const struct elf_file *file,
+                           const char **cause);
+int debug_sections_fill(struct debug_sections *sections, enum debug_section section,
+                        uint64_t offset, uint64_t size, const struct elf_file *file,
+                        const char **cause);
+
 void debug_sections_free(struct debug_sections *sections);
 
 /* libdw's handle on some sections, which it does not own. A zeroed one is closed. */

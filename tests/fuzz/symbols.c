@@ -1,5 +1,5 @@
 /* What a program's files hold is arbitrary: the index of a .dwp package, a compressed section, a
- * symbol, and the headers that a library is rebuilt from. */
+ * symbol, the list of units, and the headers that a library is rebuilt from. */
 #include <link.h>
 #include <sys/mman.h>
 
@@ -9,12 +9,14 @@
 #include "symbols/split.h"
 #include "symbols/supplement.h"
 #include "symbols/symtab.h"
+#include "symbols/units.h"
 
 enum {
     PACKAGE_INDEX = 'i',
     COMPRESSED = 'c', /* a .debug_sup section */
     SYMBOL = 's',
     MEMORY = 'm',
+    ARANGES = 'a',
     UNIT_ID = 5,
     MEMORY_SIZE = 1 << 16,
 };
@@ -83,12 +85,22 @@ static bool rebuild(struct cursor bytes)
     return symbol && !strcmp(symbol->name, "entry");
 }
 
+static bool list_units(struct cursor aranges)
+{
+    scoped(single_units_free) struct single_units units = {0};
+    OK(single_units_list(&units, aranges));
+    const struct unit_range *range = single_units_find(&units, 0x110);
+    CHECK(!range || (range->start <= 0x110 && range->end > 0x110));
+    return range;
+}
+
 static bool run(struct cursor input)
 {
     bool is_valid = true;
     for (struct part p; next_part(&input, &p);)
         is_valid &= p.tag == PACKAGE_INDEX ? select_unit(p.bytes)
                     : p.tag == COMPRESSED  ? read_link(p.bytes)
+                    : p.tag == ARANGES     ? list_units(p.bytes)
                     : p.tag == SYMBOL      ? name_symbol(p.bytes)
                                            : p.tag == MEMORY && rebuild(p.bytes);
     return is_valid;
@@ -126,6 +138,11 @@ static void sow(void)
     /* Two columns, one unit and two slots; the IDs, the rows, the columns, offsets and sizes. */
     static const uint32_t index[] = {5, 2, 1, 2, 0, 0, UNIT_ID, 0, 0, 1, 1, 3, 8, 16, 24, 32};
     seed_part(PACKAGE_INDEX, index, sizeof index);
+    seed_end();
+
+    /* The length, version 2, the unit's offset and the size of an address; a range, and the end. */
+    static const uint32_t aranges[] = {44, 2, 8 << 16, 0, 0x100, 0, 0x20, 0, 0, 0, 0, 0};
+    seed_part(ARANGES, aranges, sizeof aranges);
     seed_end();
 
     /* A zstd frame with one block that is not compressed. */

@@ -4,3 +4,5 @@ executable('no-file', 'no_file.c', dependencies: cc.find_library('dl'),
 
 executable('test-kernel-symbols', 'kernel_symbols.c', include_directories: test_include,
            link_with: [full_internal, core_internal], dependencies: full_deps)
+executable('single-units', 'single_units.c', include_directories: test_include,
+           link_with: [full_internal, core_internal], dependencies: full_deps)

@@ -12,6 +12,7 @@ SOURCE = ("enum many {" + ",".join(f"a_name_that_takes_up_room_{n}" for n in ran
 static INLINED void inner(void) { BURN(250); }
 int main(void) { inner(); }
 """)
+OTHER_UNIT = "static INLINED void step(void) { BURN(1); }\nvoid other(void) { step(); step(); }\n"
 
 
 @pytest.fixture
@@ -62,3 +63,20 @@ def test_inflated_sections(tool, cache):
     cache.chmod(0o777)
     assert tool.stacks() == expected
     assert not list(cache.iterdir())
+
+
+@pytest.mark.parametrize("flags, way", [("-gdwarf-5", "one at a time"),
+                                        ("-gdwarf-4 -gz", "one at a time"),
+                                        ("-flto -rdynamic", "all at once")])
+def test_large_debug_information_is_read_by_units(built, cache, flags, way):
+    build("gcc", {"app.c": SOURCE, "other.c": OTHER_UNIT}, "-g", *flags.split())
+    for _ in ("the cache is filled", "and is used"):
+        assert run(built / "tests/names/single-units", "app").stdout.strip() == way
+
+    # Damage is noticed in the part that is read.
+    for path in cache.glob("*.section"):
+        sound = path.read_bytes()
+        middle = len(sound) // 2
+        path.write_bytes(sound[:middle] + bytes(100) + sound[middle + 100:])
+        assert run(built / "tests/names/single-units", "app").stdout.strip() == way
+        assert path.read_bytes() == sound
