@@ -126,14 +126,16 @@ def measure_program(program: str, folder: Path) -> None:
         own.append(report(folder)["cpu_seconds"])
     fixed = start_and_end(folder)
     added_row(f"{program}, slowdown: ownperf", [seconds + fixed for seconds in own], plain,
-              at_most=2, why="The runs take under a second, so the recorder's start and end are "
-              "about 1 % of them. The rest is mostly one more jump in each `malloc` and `free`.")
-    added_row(f"{program}, slowdown less the start and end: ownperf", own, plain)
+              at_most=2, why="The runs take under a second. So the start and end are about 1 % of "
+              "them, and the interval is still short, which makes samples cost 1 to 2 %, and more "
+              "with Python's frames. Intercepting each call costs up to 1.5 %.")
+    added_row(f"{program}, slowdown less the start and end: ownperf", own, plain, publish=True)
     added_row(f"{program}, all CPU time added: ownperf", with_recorder, plain)
 
-    for name, rounds, base, tool in (
-            ("jemalloc's profiler", min(ROUNDS, 3), JEMALLOC, [*JEMALLOC, "MALLOC_CONF=prof:true"]),
-            ("heaptrack", 1, [], HEAPTRACK)):
+    peers: list[tuple[str, int, list[str], list[str]]] = [
+        ("jemalloc's profiler", min(ROUNDS, 3), JEMALLOC, [*JEMALLOC, "MALLOC_CONF=prof:true"]),
+        ("heaptrack", 1, [], HEAPTRACK)]
+    for name, rounds, base, tool in peers:
         pairs = [together(folder, turn, [*base, *command], [*tool, *command])
                  for turn in range(rounds)]
         added_row(f"{program}, all CPU time added: {name}", [pair[1] for pair in pairs],
