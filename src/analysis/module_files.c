@@ -69,7 +69,10 @@ int module_files_open(struct module_files *s, const struct ownperf_profile *p, u
     const struct elf_file *described = lines_present(&s->debug) ? &s->debug : &s->program;
     if (!err && s->wants_lines && lines_present(described))
         err = lines_open(&s->lines, described, module->path, &s->search);
-    if (err || !(needs & MODULE_NEEDS_NAMES))
+    /* A summary follows its recording at once, which has had the names of this very file. */
+    bool has_no_more_names =
+        search->flags & OWNPERF_LOAD_FOR_SUMMARY && module->kind == MODULE_ELF && !s->debug.elf;
+    if (err || !(needs & MODULE_NEEDS_NAMES) || has_no_more_names)
         return err;
     err = symtab_add_file(&s->symbols, &s->program);
     err = err ?: symtab_add_file(&s->symbols, &s->debug);

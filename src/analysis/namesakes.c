@@ -298,6 +298,8 @@ static bool has_overloads(struct group group)
 
 static const char *shown_name(struct namesakes *n, struct group group, const struct candidate *c)
 {
+    if (group.count == 1)
+        return intern(&n->profile->strings, c->names.plain);
     char place[PLACE_MAX];
     choose_place(group, c, place);
     const char *parameters = has_overloads(group) ? c->names.parameters : "";

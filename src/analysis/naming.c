@@ -170,6 +170,24 @@ static int name_frame(struct namesakes *functions, struct module_files *s,
     return err;
 }
 
+/* Where a module has neither lines nor more symbols, a frame's address adds nothing to its symbol.
+ * A large program has many frames to each function, so that is then named only once. */
+static bool is_named_alike(const struct module_files *s, const struct profile_frame *a,
+                           const struct profile_frame *b)
+{
+    return !s->lines.file && !s->symbols.symbols.count && a->symbol == b->symbol &&
+           a->file == b->file && a->line == b->line;
+}
+
+static int copy_name(struct profile_code *code, const struct profile_frame *from,
+                     struct profile_frame *frame)
+{
+    const struct profile_line line = code->lines.at[from->first_line];
+    frame->first_line = code->lines.count;
+    frame->line_count = 1;
+    return vec_push(&code->lines, line);
+}
+
 static int name_module(struct naming *n, const struct wanted *first, const struct wanted *end)
 {
     struct ownperf_profile *p = n->profile;
@@ -184,7 +202,11 @@ static int name_module(struct naming *n, const struct wanted *first, const struc
     for (const struct wanted *w = first; !err && w < end; w++) {
         progress_report(&n->options->progress, "finding names and lines",
                         (double)(w - n->wanted.at), (double)n->wanted.count);
-        err = name_frame(&functions, &files, &p->code.frames.at[w->frame]);
+        struct profile_frame *frames = p->code.frames.at, *frame = &frames[w->frame];
+        if (w > first && is_named_alike(&files, &frames[w[-1].frame], frame))
+            err = copy_name(&p->code, &frames[w[-1].frame], frame);
+        else
+            err = name_frame(&functions, &files, frame);
     }
     struct profile_module *module = &p->code.modules.at[first->module];
     if (err)

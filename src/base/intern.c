@@ -1,7 +1,8 @@
 #include "base/intern.h"
 
+#include <libdeflate.h>
+#include <stdbool.h>
 #include <string.h>
-#include <zlib.h>
 
 #include "base/scope.h"
 #include "base/text.h"
@@ -10,7 +11,7 @@
 static const char *search(const struct intern *set, const char *text, size_t length, uint64_t *key)
 {
     /* Strings with one checksum take the keys that follow it. */
-    *key = crc32_z(0, (const Bytef *)text, length) << 32;
+    *key = (uint64_t)libdeflate_crc32(0, text, length) << 32;
     for (struct interned *found; (found = (void *)map_get(&set->by_hash, *key)); ++*key)
         if (strcmp(found->text, text) == 0)
             return found->text;
@@ -41,8 +42,17 @@ const char *intern(struct intern *set, const char *text)
     return take_ptr(copy)->text;
 }
 
+static bool is_printable_ascii(const char *bytes)
+{
+    while (*bytes >= ' ' && *bytes <= '~')
+        bytes++;
+    return !*bytes;
+}
+
 const char *intern_printable(struct intern *set, const char *bytes)
 {
+    if (is_printable_ascii(bytes))
+        return intern(set, bytes);
     scoped_free char *text = text_printable(bytes);
     return text ? intern(set, text) : NULL;
 }

@@ -79,14 +79,18 @@ static int read_rules(struct module *m, const struct providers *providers)
 }
 
 /* libelf keeps what the first call reads, so later ones work after the file has been closed. */
-static bool find_dynamic_symbol(const struct elf_file *file, const char *wanted, GElf_Sym *symbol)
+static bool find_dynamic_symbol(const struct elf_file *file, const char *wanted, bool is_defined,
+                                GElf_Sym *symbol)
 {
     GElf_Shdr header;
     Elf_Scn *section = elf_file_section(file, ".dynsym", &header);
     Elf_Data *symbols = section ? elf_getdata(section, NULL) : NULL;
-    for (int i = 1; symbols && gelf_getsym(symbols, i, symbol); i++) {
-        const char *name = elf_strptr(file->elf, header.sh_link, symbol->st_name);
-        if (name && !strcmp(name, wanted))
+    Elf_Data *names = symbols ? elf_getdata(elf_getscn(file->elf, header.sh_link), NULL) : NULL;
+    const size_t size = strlen(wanted) + 1;
+    for (int i = 1; names && names->d_buf && gelf_getsym(symbols, i, symbol); i++) {
+        if ((symbol->st_shndx != SHN_UNDEF) == is_defined &&
+            symbol->st_name + size <= names->d_size &&
+            !memcmp((const char *)names->d_buf + symbol->st_name, wanted, size))
             return true;
     }
     return false;
@@ -96,7 +100,7 @@ static bool find_dynamic_symbol(const struct elf_file *file, const char *wanted,
 static bool has_tracepoints(const struct elf_file *file)
 {
     GElf_Sym symbol;
-    if (find_dynamic_symbol(file, "ownperf_inline_load", &symbol) && symbol.st_shndx == SHN_UNDEF)
+    if (find_dynamic_symbol(file, "ownperf_inline_load", false, &symbol))
         return true;
     return elf_file_section(file, "ownperf_sites", NULL);
 }
@@ -104,8 +108,8 @@ static bool has_tracepoints(const struct elf_file *file)
 uint64_t module_export(const struct module *m, const char *name)
 {
     GElf_Sym symbol;
-    bool is_listed = m->file.elf && find_dynamic_symbol(&m->file, name, &symbol);
-    return is_listed && symbol.st_shndx != SHN_UNDEF ? symbol.st_value : 0;
+    bool is_listed = m->file.elf && find_dynamic_symbol(&m->file, name, true, &symbol);
+    return is_listed ? symbol.st_value : 0;
 }
 
 static int read_file(struct module *m, const char *root, const struct providers *providers)
@@ -229,7 +233,7 @@ struct place module_describe(const struct module *m, uint64_t address)
         describe_stub(m, &place);
         return place;
     }
-    if (is_sigreturn(m, address))
+    if (HAS_LINK_REGISTER && is_sigreturn(m, address))
         place.rule.kind = RULE_SIGRETURN;
     if (place.rule.kind == RULE_SIGNAL || place.rule.kind == RULE_SIGRETURN) {
         place.name = "[signal]";

@@ -222,8 +222,8 @@ static void read_base(const struct recovery *r, const struct capture *capture)
     if (!bytes)
         return;
     const struct stack_copy top = {
-        end - size, bytes,
-        SYSTEM_ASK(system, read_memory, r->thread->tid, end - size, bytes, size)};
+        end - size, bytes, SYSTEM_ASK(system, read_memory, r->thread->tid, end - size, bytes, size),
+        .may_be_stale = true};
 
     const struct frame_state *last = &r->collector->unwound.last;
     if (frame_knows(last, REGISTER_SP))

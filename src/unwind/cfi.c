@@ -29,6 +29,21 @@ static void read_index(struct cfi *cfi, Elf *elf, const GElf_Phdr *segment, int 
     cfi->index_base = segment->p_vaddr;
 }
 
+/* The section that the index points into. libdw has read it already, and libelf keeps one copy. */
+static void find_eh_frame(struct cfi *cfi, Elf *elf, int *err)
+{
+    const uint64_t entry = cfi->index_base + cfi->index[0].fde;
+    GElf_Shdr header;
+    for (Elf_Scn *section = NULL; (section = elf_nextscn(elf, section));) {
+        if (!gelf_getshdr(section, &header) || !(header.sh_flags & SHF_ALLOC) ||
+            header.sh_type == SHT_NOBITS || entry - header.sh_addr >= header.sh_size)
+            continue;
+        cfi->eh_frame =
+            (struct eh_frame){try_lookup(err, elf_rawdata(section, NULL)), header.sh_addr};
+        return;
+    }
+}
+
 int cfi_open(struct cfi *cfi, Elf *elf)
 {
     int err = 0;
@@ -37,6 +52,8 @@ int cfi_open(struct cfi *cfi, Elf *elf)
     for (int i = 0; gelf_getphdr(elf, i, &segment); i++)
         if (segment.p_type == PT_GNU_EH_FRAME)
             read_index(cfi, elf, &segment, &err);
+    if (cfi->dwarf && cfi->index_count)
+        find_eh_frame(cfi, elf, &err);
     return err;
 }
 
@@ -47,11 +64,18 @@ void cfi_close(struct cfi *cfi)
     debug_frame_close(&cfi->debug);
 }
 
-uint64_t cfi_function_start(const struct cfi *cfi, uint64_t address)
+/* The last function of the index at or before the address, or NULL. */
+static const struct cfi_index_entry *find_in_index(const struct cfi *cfi, uint64_t address)
 {
     size_t low =
         count_leading(i, cfi->index_count, cfi->index_base + cfi->index[i].start <= address);
-    uint64_t start = low ? cfi->index_base + cfi->index[low - 1].start : 0;
+    return low ? &cfi->index[low - 1] : NULL;
+}
+
+uint64_t cfi_function_start(const struct cfi *cfi, uint64_t address)
+{
+    const struct cfi_index_entry *entry = find_in_index(cfi, address);
+    uint64_t start = entry ? cfi->index_base + entry->start : 0;
     const struct debug_function *other = debug_frame_find(&cfi->debug, address);
     return other && other->start > start ? other->start : start;
 }
@@ -139,6 +163,10 @@ static struct rule reduce(Dwarf_Frame *rules)
 
 struct rule cfi_rule(const struct cfi *cfi, uint64_t address)
 {
+    const struct cfi_index_entry *entry = find_in_index(cfi, address);
+    struct rule rule;
+    if (entry && plain_rule(&cfi->eh_frame, cfi->index_base + entry->fde, address, &rule))
+        return rule;
     scoped_free Dwarf_Frame *rules = rules_at(cfi, address);
     return rules ? reduce(rules) : (struct rule){.kind = RULE_NONE};
 }

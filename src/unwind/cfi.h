@@ -5,7 +5,7 @@
 #include <elfutils/libdw.h>
 
 #include "unwind/debug_frame.h"
-#include "unwind/state.h"
+#include "unwind/plain_rules.h"
 
 struct cfi_index_entry {
     int32_t start, fde; /* both from `index_base` */
@@ -17,6 +17,7 @@ struct cfi {
     const struct cfi_index_entry *index; /* the search table of .eh_frame_hdr */
     size_t index_count;
     uint64_t index_base;
+    struct eh_frame eh_frame;
     struct debug_frame debug; /* for the code that .eh_frame leaves out; the owner opens it */
 };
 

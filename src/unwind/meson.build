@@ -1,6 +1,6 @@
 full_sources += files(
   'cfi.c', 'chain.c', 'debug_frame.c', 'derive.c', 'facts.c', 'infer.c',
-  'instructions.c', 'starts.c', 'symbolic.c', 'unwind.c')
+  'instructions.c', 'plain_rules.c', 'starts.c', 'symbolic.c', 'unwind.c')
 full_deps += [dependency('libdw'), dependency('libelf')]
 
 zydis = dependency('', required: false)

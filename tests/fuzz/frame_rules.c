@@ -12,6 +12,7 @@ enum {
     SIGNAL_FRAME = 's',
     RETURN_REGISTER = 'r',
     WORDS = 'w', /* the stack */
+    PLAIN = 'p', /* any bytes, as the rules of a function for plain_rule() */
     CODE = 0x1000,
     STACK = 0x10000,
 };
@@ -79,6 +80,14 @@ static uint8_t *put_rule(uint8_t *at, struct part p)
     return at + 1 + *at;
 }
 
+/* The rest moves up to the end of the shorter string. */
+static void shorten_augmentation(struct cie *cie)
+{
+    uint8_t *bytes = (uint8_t *)cie;
+    const size_t rest = offsetof(struct cie, code_factor);
+    memmove(bytes + rest - 1, bytes + rest, 6);
+}
+
 static struct stack_copy assemble(struct image *image, struct cursor input)
 {
     static const uint8_t codes[] = {
@@ -97,9 +106,30 @@ static struct stack_copy assemble(struct image *image, struct cursor input)
             stack = (struct stack_copy){STACK, p.bytes.at, cursor_left(&p.bytes)};
         else if (memchr(codes, p.tag, sizeof codes) && at < last)
             at = put_rule(at, p);
-    if (!image->cie.augmentation[2]) /* the rest moves up to the end of the shorter string */
-        memmove(&image->cie.augmentation[3], &image->cie.code_factor, 6);
+    if (!image->cie.augmentation[2])
+        shorten_augmentation(&image->cie);
     return stack;
+}
+
+/* The instructions end with the section, so that reading past them is caught. */
+static void run_plain(struct cursor instructions)
+{
+    const size_t head = sizeof empty.cie + offsetof(struct fde, rules);
+    const size_t size = head + cursor_left(&instructions);
+    struct cie cie = empty.cie;
+    struct fde fde = empty.fde;
+    cie.encoding = DW_EH_PE_pcrel | DW_EH_PE_sdata4;
+    shorten_augmentation(&cie);
+    fde.length = size - sizeof cie - 4;
+    fde.start = CODE - sizeof cie - offsetof(struct fde, start);
+
+    scoped_free uint8_t *bytes = malloc(size);
+    memcpy(mempcpy(bytes, &cie, sizeof cie), &fde, head - sizeof cie);
+    cursor_copy(&instructions, bytes + head, size - head);
+    struct rule found = {0};
+    const struct eh_frame section = {&(Elf_Data){bytes, .d_size = size}};
+    plain_rule(&section, sizeof cie, CODE + 40, &found);
+    CHECK(found.kind <= RULE_LINK && found.frame_size >= 0);
 }
 
 static struct cfi cfi;
@@ -123,6 +153,10 @@ static bool run(struct cursor input)
     static struct unwind_cache cache;
     static struct unwound out;
     static struct code_space space = {0, find, rules};
+    struct cursor parts = input;
+    for (struct part p; next_part(&parts, &p);)
+        if (p.tag == PLAIN)
+            run_plain(p.bytes);
     struct image *image = malloc(sizeof *image);
     struct stack_copy stack = assemble(image, input);
     struct elf_file file;
@@ -170,6 +204,9 @@ static void sow(void)
         add_rule(DW_CFA_offset_extended, i < 2 ? REGISTER_FP : 3, 2);
         add_rule(DW_CFA_register, 1, 2);
         add_rule(DW_CFA_undefined, 2, 0);
+        EXPRESSION(PLAIN, DW_CFA_def_cfa, bases[i], 8, DW_CFA_offset + REGISTER_RETURN, 1,
+                   DW_CFA_advance_loc + 1, DW_CFA_def_cfa_offset, 0x90, 1, DW_CFA_remember_state,
+                   DW_CFA_advance_loc1, 4, DW_CFA_restore + REGISTER_RETURN, DW_CFA_restore_state);
         end_seed();
     }
     for (int signal = 0; signal < 2; signal++) {

@@ -5,7 +5,7 @@ foreach name : ['options']
 endforeach
 
 if get_option('command')
-  foreach name : ['history', 'json_writer', 'table', 'unit_series',
+  foreach name : ['history', 'json_writer', 'table', 'unit_series', 'plain_rules',
                   'code_map', 'cpu_ledger', 'map', 'ring', 'stacks', 'symtab', 'unwind']
     executable('test-' + name, name + '.c', include_directories: test_include,
                link_with: [full_internal, core_internal], dependencies: [full_deps, jansson])
