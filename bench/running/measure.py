@@ -1,9 +1,18 @@
-"""`serve` and `record` on a cgroup that holds only this benchmark's processes. It needs root and
-cgroups of version 2. ONLY=name,name runs some of PARTS, and QUICK=1 only checks that they run."""
+"""ownperf watches a cgroup that holds only the benchmark's processes. `serve` samples at 99 Hz and
+is scraped all the time. The build's peer is `perf record --call-graph dwarf` with `perf script`, at
+999 Hz, and neither report reads inlined frames.
+
+`perf record -G` needs the whole machine, so perf follows the build as a command instead. ownperf's
+figure includes its closing summary. Its cache starts empty and is kept between the rounds, so the
+first round gives the top of the spread. Memory is of one run, and leaves out the rings.
+
+It needs root and cgroups of version 2. ONLY=name,name runs some of PARTS, and QUICK=1 only checks
+that they run."""
 import contextlib
 import json
 import os
 import re
+import resource
 import shlex
 import shutil
 import signal
@@ -18,7 +27,7 @@ from functools import partial
 from pathlib import Path
 from statistics import median
 
-from harness import BUILD, interleave, number, ratios, row
+from harness import BUILD, interleave, number, ratio_row, row
 from serve.measure import SCRAPE_SECONDS, Served, cpu_seconds, ending
 
 QUICK = bool(os.environ.get("QUICK"))
@@ -113,7 +122,7 @@ def cpu() -> None:
                 machine = (time.monotonic() - start) * CPUS
                 shares.append(100 * (cpu_seconds(served.ownperf) - ours) / machine)
                 busy.append(100 * (cgroup.cpu_seconds() - theirs) / machine)
-    row("`serve --cgroup` at 99 Hz, scraped all the time: its share of the machine",
+    row("`serve --cgroup` with all CPUs busy: its share of the machine",
         f"Python, SQLite, xz and Perl had {number(median(busy))} %", shares, " %", at_most=0.3)
 
 
@@ -152,7 +161,7 @@ def memory() -> None:
         readings = memory_while_scraping(served, done)
         ended = [process.args for process in many if process.poll() is not None]
         assert not ended, ended
-        row(f"its memory apart from rings, at most, with {len(many)} busy processes of 50 programs",
+        row(f"`serve --cgroup`: peak memory with {len(many)} processes of 50 programs",
             "", [max(readings)], " MB", at_most=64)
 
         for process in many:
@@ -170,10 +179,10 @@ def memory() -> None:
         readings = memory_while_scraping(served, done)
         assert not any(loop.returncode for loop in loops)
     early, late = max(readings[:len(readings) // 2]), max(readings[len(readings) // 2:])
-    row(f"the same, while {SHORT_PROCESSES:,} short processes run too", "", [max(early, late)],
-        " MB", at_most=64)
-    row("the same, in their second half / in their first", f"{number(late)} / {number(early)} MB",
-        [late / early], " ×", at_most=1.1)
+    row(f"`serve --cgroup`: peak memory while {SHORT_PROCESSES:,} short processes run too", "",
+        [max(early, late)], " MB", at_most=64)
+    ratio_row("`serve --cgroup`: peak memory in the second half of those, against the first",
+              [late], [early], "MB", at_most=1.1)
 
 
 @dataclass
@@ -191,17 +200,23 @@ def finish(process: "subprocess.Popen[str]") -> float:
     return seconds
 
 
+def at_home() -> dict[str, str]:
+    """The environment of a user whose home, and so whose cache, is the working directory."""
+    return {**ENVIRONMENT, "HOME": os.getcwd()}
+
+
 def reading(*command: str) -> tuple[float, str]:
     """Its CPU time with its children's, and its output."""
-    before = os.times()
-    text = subprocess.run(command, capture_output=True, text=True, errors="replace", check=True,
-                          env=ENVIRONMENT).stdout
-    return sum(os.times()[2:4]) - sum(before[2:4]), text
+    before = resource.getrusage(resource.RUSAGE_CHILDREN)
+    done = subprocess.run(command, capture_output=True, text=True, errors="replace", env=at_home())
+    assert done.returncode == 0, f"{shlex.join(command)} failed: {done.stderr[-1000:]}"
+    after = resource.getrusage(resource.RUSAGE_CHILDREN)
+    return after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime, done.stdout
 
 
 def with_ownperf(cgroup: Cgroup, build: list[str]) -> Profile:
     with subprocess.Popen([OWNPERF, "record", "-F", "999", "--cgroup", cgroup.name],
-                          stderr=subprocess.PIPE, text=True, env=ENVIRONMENT) as record:
+                          stderr=subprocess.PIPE, text=True, env=at_home()) as record:
         try:
             assert record.stderr
             while "Ctrl-C" not in (line := record.stderr.readline()):
@@ -225,8 +240,8 @@ def with_perf(build: list[str]) -> Profile:
     With inlined frames, `perf script` takes minutes here, so neither tool is asked for them."""
     recording = finish(subprocess.Popen(
         ["perf", "record", "-q", "-N", "-e", "task-clock", "-F", "999", "--call-graph", "dwarf",
-         "--", *build], text=True, env=ENVIRONMENT))
-    reporting, text = reading("perf", "script", "--no-inline")
+         "-o", "perf.data", "--", *build], text=True, env=at_home()))
+    reporting, text = reading("perf", "script", "-i", "perf.data", "--no-inline")
     stacks = text.strip().split("\n\n")
     rooted = sum(bool(re.search(r"__libc_start_main|_dl_start", stack)) for stack in stacks)
     return Profile(recording + reporting, len(stacks), 100 * rooted / len(stacks))
@@ -244,12 +259,12 @@ def record() -> None:
                                       "perf": partial(with_perf, build)})
     ours, theirs = ([profile.cpu for profile in results[who]] for who in ("ours", "perf"))
     samples = [median(profile.samples for profile in results[who]) for who in ("ours", "perf")]
-    row("`record --cgroup` at 999 Hz of a parallel build: CPU time to a report, over that of "
-        "`perf record --call-graph dwarf` and `perf script`; neither reads inlined frames",
-        f"{number(median(ours))} / {number(median(theirs))} s, "
-        f"for {number(samples[0])} / {number(samples[1])} samples", ratios(ours, theirs), " ×",
-        at_most=0.1)
-    row("its stacks that are whole, of all samples, lost ones too",
+    ratio_row("`record --cgroup` of a parallel build: CPU time to a report, against perf", ours,
+              theirs, "s", at_most=0.1,
+              details=f"{number(samples[0])} / {number(samples[1])} samples",
+              why="A short build meets most of the compiler's code for the first time, and each "
+                  "new address needs its unwind rule and its name.")
+    row("`record --cgroup` of a parallel build: stacks that are whole, of all samples",
         f"perf: {number(median(profile.whole for profile in results['perf']))} %",
         [profile.whole for profile in results["ours"]], " %", at_least=99)
 
@@ -266,8 +281,8 @@ def top() -> None:
     with own_cgroup() as cgroup:
         for i in range(max(CPUS, len(MIX))):
             cgroup.start(MIX[i % len(MIX)])
-        row("`top --cgroup` at 199 Hz on the same mix, as plain tables: its share of the machine",
-            "", [share() for _ in range(ROUNDS)], " %")
+        row("`top --cgroup` with all CPUs busy: its share of the machine", "as plain tables",
+            [share() for _ in range(ROUNDS)], " %", publish=True)
 
 
 PARTS = {"cpu": cpu, "top": top, "memory": memory, "record": record}
