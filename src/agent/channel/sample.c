@@ -1,3 +1,5 @@
+/* A stack that is not the thread's own, such as a fiber's, is copied with process_vm_readv(). Where
+ * that is denied, its samples have only their innermost function. */
 #include "agent/channel/sample.h"
 
 #include <sys/syscall.h>

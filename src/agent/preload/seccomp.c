@@ -2,7 +2,13 @@
  *
  * So each filter is examined just before it is installed. If it could object, the process becomes
  * confined: sampling stops, we make no call of our own again, and programs that it starts do not
- * load us. A program that starts under a filter which nobody has examined is confined at once. */
+ * load us. A program that starts under a filter which nobody has examined is confined at once.
+ *
+ * Only filters that are installed through prctl() or syscall(), as libseccomp does, are seen in
+ * time. One from a system call instruction of the program's own is noticed afterwards, and only if
+ * it is the process's first and allows prctl(). Filters are told apart by their number, so one that
+ * a static or Go parent installs is taken for harmless if another process of the recording has
+ * installed as many harmless ones. */
 #include <linux/seccomp.h>
 #include <sys/prctl.h>
 

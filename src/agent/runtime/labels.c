@@ -1,4 +1,10 @@
-/* Threads' labels. Only the thread itself writes to its slot. */
+/* Threads' labels. Only the thread itself writes to its slot.
+ *
+ * While a thread is profiled, its last 4,096 changes are kept, in up to 192 KiB. A sample that is
+ * read later than that has no labels, and is counted. There is room for 49,000 threads. A thread in
+ * another PID namespace shows the perf engine its ID there by mapping the file for a moment, at its
+ * first label or requested sample. Failing that the ID comes from /proc, if the thread still lives.
+ */
 #include <ownperf/trace.h>
 #include <pthread.h>
 #include <string.h>

@@ -1,3 +1,18 @@
+/* The move waits until eight short tasks have ended, and takes some 15 ms, in which short tasks are
+ * still rows. The cgroup is ownperf-PID-PID, below our own. No controller is enabled for it, so
+ * limits and accounting stay as they were. When the recording ends, the processes that are left go
+ * back and the cgroup is removed. If we are killed they stay, and a later recording removes the
+ * cgroup once it is empty.
+ *
+ * The move is not made where the parent cgroup hands controllers down, or has cpu.max, memory.max
+ * or memory.high set: runtimes size themselves by those files, and would not find them. It is
+ * undone as soon as a process moves itself to another cgroup. The kernel has no conditional move,
+ * so a process that begins to move itself in the very microseconds in which we move it can end up
+ * in the parent.
+ *
+ * Switch records begin only after a thread has created a short task, so the first few can share one
+ * row. A program that profiles itself gets one row for those that ended in the same quarter second.
+ */
 #include <sys/ioctl.h>
 #include <sys/param.h>
 

@@ -1,4 +1,10 @@
-/* Opening, starting and closing the perf engine. */
+/* Opening, starting and closing the perf engine.
+ *
+ * Each CPU has a ring that lasts about 60 ms, of up to 8 MiB. With another event than a clock it
+ * has room for 32 more samples, since the kernel starts such an event with a burst. Rings are
+ * halved until all fit the memlock limit, and a 32nd of the machine's memory or 64 MiB, whichever
+ * is more. A sample takes its full stack size of the ring, so the default size is 64 KiB where a
+ * ring then holds 30 ms, and else 32 KiB or less. */
 #include "sources/perf/source.h"
 
 #include <sys/param.h>

@@ -4,7 +4,13 @@
  *
  * A candidate counts only if every return address from it to the root follows a call. Dead frames
  * leave records that pass this test as well, so the first call must also be one that can have led
- * to the function. Where that leaves a doubt, the stack stays truncated. */
+ * to the function. Where that leaves a doubt, the stack stays truncated.
+ *
+ * That is mostly so in a function with alloca() that was reached through a pointer or a tail call.
+ * A sleep that ends during the copy is truncated too, and one in code without unwind rules may have
+ * only its innermost function. On arm64 the caller of a leaf such as syscall() is known only by the
+ * call to it: its line is then the function's first, and it is [unknown] if that call was indirect.
+ */
 #include "sources/wall/sleeper.h"
 
 #include "unwind/facts.h"

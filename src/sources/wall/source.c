@@ -1,7 +1,17 @@
 /* The source that watches threads from the sampler thread, at a steady rate of wall-clock time.
  *
  * For a wall-clock profile it samples the threads that wait. For the paced engine it requests a
- * sample of each thread that runs. It does both if both are asked for. */
+ * sample of each thread that runs. It does both if both are asked for.
+ *
+ * Tick n is due in the n-th period from the start, at a place that wanders at random so that it
+ * cannot stay in step with periodic work. A late tick is taken at once, and those that were missed
+ * are counted and not made up. The waits of our own threads in the program are left out. Without
+ * switch records a new process is watched from up to 10 ms after its start. A kernel without
+ * CONFIG_SCHED_INFO gives no time preempted, and every stack is then copied at every tick.
+ *
+ * Under the paced engine a sample weighs the CPU time that its thread has used since the one
+ * before, so missed ticks lose no time. A preempted thread takes a sample each time that it
+ * resumes, so on a busy machine the achieved rate can exceed the one requested. */
 #include "sources/source.h"
 
 #include <stddef.h>
