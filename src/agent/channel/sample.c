@@ -1,4 +1,6 @@
-/* A stack that is not the thread's own, such as a fiber's, is copied with process_vm_readv(). Where
+/* Taking a sample.
+ *
+ * A stack that is not the thread's own, such as a fiber's, is copied with process_vm_readv(). Where
  * that is denied, its samples have only their innermost function. */
 #include "agent/channel/sample.h"
 

@@ -1,4 +1,6 @@
-/* The move waits until eight short tasks have ended, and takes some 15 ms, in which short tasks are
+/* Moving a command to a cgroup, and timing short tasks by their switches.
+ *
+ * The move waits until eight short tasks have ended, and takes some 15 ms, in which short tasks are
  * still rows. The cgroup is ownperf-PID-PID, below our own. No controller is enabled for it, so
  * limits and accounting stay as they were. When the recording ends, the processes that are left go
  * back and the cgroup is removed. If we are killed they stay, and a later recording removes the
