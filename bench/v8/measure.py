@@ -18,6 +18,7 @@ import subprocess
 import tempfile
 import time
 from collections import Counter
+from functools import partial
 from pathlib import Path
 
 from harness import BUILD, interleave, not_measured, ratio_row, row
@@ -94,8 +95,8 @@ def compare_top_ten(ours: Counter[str], peers: Counter[str], our_samples: float)
         details.append(f"{name} {100 * a:.1f} / {100 * b:.1f} %")
     row("tsc: functions of --cpu-prof's top ten that agree", "; ".join(details), [agreeing],
         at_least=10,
-        why="V8's profiler charges a builtin that makes no frame, such as a bytecode handler, to "
-            "the caller of the function that runs it, and often misses inlined calls.")
+        why="While a builtin without a frame runs, such as a bytecode handler, V8's profiler "
+            "charges the caller of the running function. That explains most of the differences.")
 
 
 def measure_typescript(folder: str, node: Path) -> None:
@@ -125,8 +126,8 @@ def measure_cost(folder: str, node: Path) -> None:
         after, end = resource.getrusage(resource.RUSAGE_CHILDREN), time.monotonic()
         return end - start, after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime
 
-    costs = interleave(ROUNDS, {"recorded": lambda: cost(BUILD / "ownperf", "record", "--"),
-                                "alone": cost})
+    costs = interleave(ROUNDS, {"recorded": partial(cost, BUILD / "ownperf", "record", "--"),
+                                "alone": partial(cost)})
     for index, what in enumerate(("elapsed time", "CPU time with ownperf's own")):
         ratio_row(f"tsc: {what}, recorded and alone", [c[index] for c in costs["recorded"]],
                   [c[index] for c in costs["alone"]], " s", publish=True)
