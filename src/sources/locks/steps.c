@@ -1,4 +1,9 @@
-/* Taking steps from the queue, and emitting what their blame comes to. */
+/* Taking steps from the queue, and emitting what their blame comes to.
+ *
+ * A semaphore counts as a lock when the thread that posts it has taken it before. Waiting on a
+ * condition variable counts as a release of its mutex. Where several readers keep a writer waiting,
+ * each is blamed up to its own release. The waits of a deadlock count up to the end of the
+ * recording, and neither they nor those for a robust mutex whose owner died have a holder. */
 #include <sys/param.h>
 
 #include "sources/locks/source.h"

@@ -4,7 +4,10 @@
  * tcmalloc do not, and are counted here. Exceptions pass through these functions.
  *
  * No operator has more than three arguments, and all go in registers. So each is declared with
- * three, and passes on whatever the registers hold. */
+ * three, and passes on whatever the registers hold.
+ *
+ * A library that replaces operator new and is loaded by dlopen() gets malloc() instead, as it does
+ * in any program that links the C++ library. */
 #include <dlfcn.h>
 #include <stdlib.h>
 

@@ -1,5 +1,11 @@
 /* Deciding which waits and releases to record, and sending them. Nothing here takes a lock or
- * allocates. */
+ * allocates.
+ *
+ * If one call waits for more than 16 locks in a tenth of a second, its time is divided among them
+ * by sampling. A thread that still runs at the end has not reported its last 10 to 20 ms of sums.
+ * While a wait is recorded, so are up to 4,000 releases a second of its lock, and beyond that they
+ * are sampled by time. An untimed wait of 10 ms or more for a mutex or a read-write lock is always
+ * recorded. */
 #include <string.h>
 #include <sys/mman.h>
 #include <sys/param.h>
