@@ -18,6 +18,7 @@ targets = {
   'patterns': [[], []],
   'perf_data': [[], []],
   'perf_map': [[], []],
+  'python_frames': [[], []],
   'recording': [['recording_seeds.c'], ['pt_file_holds']],
   'shared_reader': [[], ['syscall']],
   'symbols': [[], []],

@@ -19,7 +19,7 @@ static bool open_stub(struct python_sampling *python)
     if (table < 0)
         return false;
     const struct bpf_insn stub[] = {
-        {BPF_LD | BPF_DW | BPF_IMM, BPF_REG_2, BPF_PSEUDO_MAP_FD, .imm = table},
+        {BPF_LD | BPF_DW, BPF_REG_2, BPF_PSEUDO_MAP_FD, .imm = table},
         {0}, /* the upper half of that constant */
         {BPF_ALU64 | BPF_MOV | BPF_K, BPF_REG_3, .imm = 0},
         {BPF_JMP | BPF_CALL, .imm = BPF_FUNC_tail_call},

@@ -1,7 +1,7 @@
 /* Python's frames for the perf engine's samples, by a BPF program: see agent/python/copy.h.
  *
  * An event hands its BPF program on to a child only when the child is born, so one has to be there
- * from the start. That is a "stub" of five instructions, which jumps to the real program if there
+ * from the start. That is a "stub" of four instructions, which jumps to the real program if there
  * is one. The real one takes far longer to load, which is done only once Python has been seen. */
 #pragma once
 
