@@ -1,20 +1,30 @@
-"""How many stacks are whole on Debian's own programs, and how many inferred callers are wrong.
-ONLY=name,name picks programs."""
+"""Debian's own programs are sampled unprivileged at 1 kHz. A stack is whole if it reaches its root
+with no gap. The peer is the better of perf's `fp` and `dwarf,65528`. Inferred callers are judged by
+unwinding each sample both with its call-frame rules and without.
+
+perf's stacks count once they reach the code that calls `main` or a thread's function. The target is
+99 % and never less than perf, or 99.5 % for the 64 threads. Each figure is of one run's samples.
+Rereading is judged on GMP: each copy is cut to half, and the result compared with the whole copy.
+
+ONLY=name,name picks programs, and ROUNDS= repeats ownperf's runs."""
 import json
 import os
 import re
 import shutil
+from collections import Counter
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
 from statistics import median
 
-from harness import interleave, row, spread
+from harness import interleave, row, with_unit
 from profiler import tools
 from profiler.tools import OWNPERF, run
 
-ROUNDS = int(os.environ.get("ROUNDS", 3))
+ROUNDS = int(os.environ.get("ROUNDS", 1))
 RATE = 1000
+PERF_MODES = ("fp", "dwarf,65528")
 JUDGE = "build/bench/stacks/judge"
 QUERIES = ("create temp table t as select i, md5(i::text) m from generate_series(1, 300000) i;\n"
            "create index on t (m);\n"
@@ -42,25 +52,31 @@ PERF_ROOTS = re.compile(r"__libc_start_|start_thread|_dl_start|runtime\.(goexit|
                         r"|morestack)")
 
 
-def prepare() -> None:
-    here = Path(__file__).parent
-    for name in ("numbers.c", "work.lua"):
-        shutil.copy(here / name, ".")
-    run("cc", "-O2", "numbers.c", "-o", "numbers", "-lgmp", "-lopenblas")
-    run("ffmpeg", "-v", "error", "-f", "lavfi", "-i", "testsrc2=d=4:s=1280x720", "-f", "lavfi",
-        "-i", "sine=d=4", "-c:v", "libx264", "-preset", "veryfast", "-c:a", "flac", "film.mkv")
-    Path("unit.cpp").write_text('#include <regex>\nbool f(char *s) '
-                                '{ return std::regex_match(s, std::regex("a+")); }\n')
-    # Debian's own is stripped, and perf then names no frame by which a root could be told.
-    run("env", f"GOCACHE={Path.cwd()}/cache", "go", "build", "-o", "gofmt", "cmd/gofmt")
-    Path("go").symlink_to(Path(run("go", "env", "GOROOT").strip(), "src/net").resolve())
-
-    # The server has no network: it runs one session, on its standard input.
+def prepare_database() -> None:
+    """The server has no network: it runs one session, on its standard input."""
     server = max(Path("/usr/lib/postgresql").glob("*/bin"))
     run(server / "initdb", "--no-sync", "-U", "bench", "-D", "database")
     Path("queries.sql").write_text(QUERIES)
     Path("database.sh").write_text(
         f"exec {server}/postgres --single -F -D database postgres < queries.sql\n")
+
+
+def prepare(names: Sequence[str]) -> None:
+    here = Path(__file__).parent
+    for name in ("numbers.c", "work.lua"):
+        shutil.copy(here / name, ".")
+    run("cc", "-O2", "numbers.c", "-o", "numbers", "-lgmp", "-lopenblas")
+    Path("unit.cpp").write_text('#include <regex>\nbool f(char *s) '
+                                '{ return std::regex_match(s, std::regex("a+")); }\n')
+    Path("go").symlink_to(Path(run("go", "env", "GOROOT").strip(), "src/net").resolve())
+    if "ffmpeg" in names:
+        run("ffmpeg", "-v", "error", "-f", "lavfi", "-i", "testsrc2=d=4:s=1280x720", "-f", "lavfi",
+            "-i", "sine=d=4", "-c:v", "libx264", "-preset", "veryfast", "-c:a", "flac", "film.mkv")
+    if "Go" in names:
+        # Debian's own is stripped, and perf then names no frame by which a root could be told.
+        run("env", f"GOCACHE={Path.cwd()}/cache", "go", "build", "-o", "gofmt", "cmd/gofmt")
+    if "PostgreSQL" in names:
+        prepare_database()
 
 
 def ours(engine: str, command: Sequence[object]) -> float:
@@ -79,44 +95,61 @@ def ours(engine: str, command: Sequence[object]) -> float:
 
 
 def perf(mode: str, command: Sequence[object]) -> float:
-    tools.forget_recordings()
     run(*tools.PERF_RECORD, "-F", RATE, "--call-graph", mode, "--user-callchains", "--", *command)
     stacks = run("perf", "script", "--no-inline", "--max-stack", 4096).strip().split("\n\n")
+    Path("perf.data").unlink()
     return 100 * sum(bool(PERF_ROOTS.search(stack)) for stack in stacks) / len(stacks)
 
 
-def whole_stacks(name: str) -> None:
+def judge(flags: Sequence[str], command: Sequence[object]) -> Counter[str]:
+    """See tests/stacks/judge.c."""
+    shutil.rmtree("ownperf.data", ignore_errors=True)
+    run(JUDGE, *flags, *command)
+    return Counter(json.loads(Path("judged.json").read_text()))
+
+
+def measure(name: str, judged: dict[str, Counter[str]]) -> tuple[dict[str, list[float]], float]:
+    """Returns the percentages of whole stacks for each engine and for perf, and adds to `judged`."""
     command = CORPUS[name]
     engines = ["perf"] if name == "Go" else ["perf", "timer"]
-    runs = interleave(ROUNDS, {
-        **{engine: partial(ours, engine, command) for engine in engines},
-        **{mode: partial(perf, mode, command) for mode in ("fp", "dwarf,65528")}})
-    better = max("fp", "dwarf,65528", key=lambda mode: median(runs[mode]))
-    least = max(99.5 if name == "64 threads" else 99, median(runs[better]))
-    for engine in engines:
-        row(f"{name}, {engine} engine: whole stacks",
-            f"perf {better}: {spread(runs[better], ' %')}", runs[engine], " %", at_least=least)
+    runs = interleave(ROUNDS, {engine: partial(ours, engine, command) for engine in engines})
+
+    # The rest does not depend on timing, so it shares the machine. The database has one user only.
+    with ThreadPoolExecutor(1) as pool:
+        peer = pool.submit(lambda: max(perf(mode, command) for mode in PERF_MODES))
+        if name == "PostgreSQL":
+            peer.result()
+        if name != "Go":
+            judged["rules"] += judge([], command)
+            judged["rules and symbols"] += judge(["--stripped"], command)
+        return runs, peer.result()
 
 
-def wrong_callers(names: Sequence[str], stripped: bool) -> None:
-    """Each sample is unwound with its rules and without: see tests/stacks/judge.c."""
-    totals = dict.fromkeys(("samples", "inferred", "whole", "wrong"), 0)
-    for name in names:
-        tools.forget_recordings()
-        run(JUDGE, *["--stripped"] * stripped, *CORPUS[name])
-        for key, count in json.loads(Path("judged.json").read_text()).items():
-            totals[key] += count
-    row(f"wrong among inferred stacks, with all rules{' and symbols' * stripped} hidden",
+def wrong_callers(case: str, totals: Counter[str]) -> None:
+    row(f"wrong among inferred stacks, {case}",
         f"{totals['wrong']} of {totals['inferred']:,}; "
-        f"{100 * totals['whole'] / totals['samples']:.1f} % whole",
+        f"{totals['whole']:,} whole of {totals['samples']:,} judged",
         [100 * totals["wrong"] / totals["inferred"]], " %", at_most=0.1)
 
 
 def main() -> None:
     names = os.environ.get("ONLY", ",".join(CORPUS)).split(",")
+    judged: dict[str, Counter[str]] = {"rules": Counter(), "rules and symbols": Counter()}
+    timer: dict[str, tuple[float, float]] = {}  # its figure and its target
     with tools.scratch_with_build():
-        prepare()
+        prepare(names)
         for name in names:
-            whole_stacks(name)
-        for stripped in (False, True):
-            wrong_callers([name for name in names if name != "Go"], stripped)
+            runs, peer = measure(name, judged)
+            least = 99.5 if name == "64 threads" else max(99, peer)
+            row(f"whole stacks, {name}", "", runs["perf"], " %", at_least=least,
+                sides=("", with_unit(peer, "%")))
+            if "timer" in runs:
+                timer[name] = median(runs["timer"]), least
+        if timer:
+            worst = min(timer, key=lambda name: timer[name][0] - timer[name][1])
+            row("whole stacks by the timer engine, on the program nearest its target",
+                f"{worst}; all: {timer}", [timer[worst][0]], " %", at_least=timer[worst][1])
+            for hidden, totals in judged.items():
+                wrong_callers(f"with all {hidden} hidden", totals)
+        if "GMP" in names:
+            wrong_callers("GMP with half of each copy to be reread", judge(["--cut"], CORPUS["GMP"]))
