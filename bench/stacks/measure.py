@@ -109,7 +109,7 @@ def judge(flags: Sequence[str], command: Sequence[object]) -> Counter[str]:
 
 
 def measure(name: str, judged: dict[str, Counter[str]]) -> tuple[dict[str, list[float]], float]:
-    """Returns the percentages of whole stacks for each engine and for perf, and adds to `judged`."""
+    """Returns the shares of whole stacks for each engine and for perf, and adds to `judged`."""
     command = CORPUS[name]
     engines = ["perf"] if name == "Go" else ["perf", "timer"]
     runs = interleave(ROUNDS, {engine: partial(ours, engine, command) for engine in engines})
@@ -152,4 +152,4 @@ def main() -> None:
             for hidden, totals in judged.items():
                 wrong_callers(f"with all {hidden} hidden", totals)
         if "GMP" in names:
-            wrong_callers("GMP with half of each copy to be reread", judge(["--cut"], CORPUS["GMP"]))
+            wrong_callers("GMP with half of each copy reread", judge(["--cut"], CORPUS["GMP"]))

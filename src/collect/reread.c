@@ -335,7 +335,8 @@ static bool find_goroutine_frames(const struct rereading *r)
     uint64_t callers = 0;
     for (size_t i = 0; i < r->state->walk.count; i++)
         callers = mix(callers, r->collector->places[i].pc);
-    const uint64_t place = mix(facts_function(r->facts, goroutine.callee), goroutine.position);
+    const uint64_t call = mix(r->last.pc, facts_function(r->facts, goroutine.callee));
+    const uint64_t place = mix(call, goroutine.position);
     r->state->first = r->last_index + 1;
     return count_reading(r, place, callers) >= GOROUTINE_READINGS_MIN &&
            r->state->first + r->state->walk.count <= UNWIND_FRAMES_MAX;

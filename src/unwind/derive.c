@@ -225,7 +225,10 @@ static bool pass_call(const struct exploration *e, struct code_path *path)
 {
     struct formula sp = path->state.registers[REGISTER_SP];
     int64_t rise;
-    if (!path->has_called || !formula_distance(sp, path->call_sp, &rise) || rise > 0)
+    /* One that alloca() has made unknown is lower than any that was known. */
+    const bool is_higher =
+        formula_distance(sp, path->call_sp, &rise) ? rise > 0 : formula_is_known(sp);
+    if (!path->has_called || is_higher)
         path->call_sp = sp;
     path->has_called = true;
     struct code_source *source = e->explorer->source;

@@ -266,9 +266,39 @@ static enum step search(struct walk *w, enum search_kind kind)
     return STEP_FAILED;
 }
 
+/* A function whose rule reads its first SP from memory may keep a second copy of that in its frame.
+ * Finds the one direct call whose return address is pointed at from below. */
+static bool find_pointed_candidate(struct walk *w, struct candidate *found)
+{
+    uint64_t end = UINT64_MAX, word;
+    for (uint64_t slot = w->frame.value[REGISTER_SP];
+         slot < end && stack_read(w->stack, slot, &word); slot += 8) {
+        struct candidate candidate;
+        if (word <= slot || word == end || !find_candidate(w, word, &candidate) ||
+            candidate.link != LINK_DIRECT)
+            continue;
+        if (end != UINT64_MAX)
+            return false;
+        end = word;
+        *found = candidate;
+    }
+    return end != UINT64_MAX;
+}
+
 enum step infer_by_search(struct walk *w)
 {
-    return walk_facts(w) ? search(w, SEARCH_ANY_CALL) : STEP_FAILED;
+    if (!walk_facts(w))
+        return STEP_FAILED;
+    enum step status = search(w, SEARCH_ANY_CALL);
+    if (status != STEP_FAILED || !w->has_searched)
+        return status;
+
+    /* More than one return address has passed, as when two callers take turns. */
+    struct candidate candidate;
+    if (!find_pointed_candidate(w, &candidate))
+        return STEP_FAILED;
+    status = try_caller(w, &candidate.frame, NULL);
+    return status == STEP_ROOT ? accept_inferred(w, &candidate.frame) : status;
 }
 
 /* Derived rules. */

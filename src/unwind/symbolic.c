@@ -73,13 +73,16 @@ static bool is_on_stack(const struct symbolic_state *state, struct formula addre
            formula_distance(address, formula_of(REGISTER_FP), &distance);
 }
 
-/* Only a known value is worth a new place in the list. Prologues come first, so a full list loses
- * none of the registers that they save. */
-static void store(struct symbolic_state *state, struct formula address, struct formula value)
+/* Only a known value is worth a new place in the list, or a link register, which must not be taken
+ * for what its slot held before. Prologues come first, so a full list loses none of the registers
+ * that they save. */
+static void store(struct symbolic_state *state, struct formula address, int number)
 {
+    const struct formula value = state->registers[number];
+    const bool is_worth_it = formula_is_known(value) || number == REGISTER_RETURN;
     size_t i = find_store(state, address);
     if (i == state->store_count) {
-        if (i == STORES_MAX || !formula_is_known(value) || !is_on_stack(state, address))
+        if (i == STORES_MAX || !is_worth_it || !is_on_stack(state, address))
             return;
         state->stores[state->store_count++].address = address;
     }
@@ -111,7 +114,7 @@ static void run_move(struct symbolic_state *state, const struct move *move)
     else if (move->kind == MOVE_LOAD)
         *subject = symbolic_load(state, sum);
     else if (move->kind == MOVE_STORE)
-        store(state, sum, *subject);
+        store(state, sum, move->subject);
     else if (move->kind == MOVE_SET)
         *subject = formula_plus(formula_of(CONSTANT), move->offset);
     else

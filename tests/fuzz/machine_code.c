@@ -107,13 +107,15 @@ static bool run(struct cursor input)
     return out.complete || !decode_is_built;
 }
 
+#if defined(__x86_64__)
+
 /* The root calls a function at 8. Each sample is at 13, after five bytes of its prologue. */
 #define SEED(body, ...)                                                              \
     (SEED_BYTES(INSTRUCTIONS, "\xe8\x03\0\0\0\xf4\x90\x90" body),                    \
      seed_part(WORDS, (uint64_t[]){__VA_ARGS__}, sizeof((uint64_t[]){__VA_ARGS__})), \
      SEED_PART(START, uint16_t, 13), SEED_PART(CHAIN, uint64_t, CODE + 5), seed_end())
 
-static void sow(void)
+static void sow_code(void)
 {
     /* push rbx; sub $8, rsp; loop; add $8, rsp; pop rbx; ret */
     SEED("\x53\x48\x83\xec\x08\xff\xcf\x75\xfc\x48\x83\xc4\x08\x5b\xc3", 0, 1, CODE + 5);
@@ -123,6 +125,28 @@ static void sow(void)
     SEED("\x55\x48\x89\xe5\x90\xff\xd0\xc9\xc3", 0);
     /* push rbx; and $-16, rsp; jmp *rax */
     SEED("\x53\x48\x83\xe4\xf0\xff\xe0", 7, CODE + 9, 7, CODE + 5);
+}
+
+#else
+
+/* The root calls a function at 8, which is sampled after two instructions. */
+static void sow_code(void)
+{
+    /* bl; brk; stp x29, x30, [sp, -16]!; mov x29, sp; blr x0; ldp x29, x30, [sp], 16; ret */
+    static const uint32_t words[] = {0x94000002, 0xd4200000, 0xa9bf7bfd, 0x910003fd,
+                                     0xd63f0000, 0xa8c17bfd, 0xd65f03c0};
+    static const uint64_t stack[] = {0, CODE + 4};
+    seed_part(INSTRUCTIONS, words, sizeof words);
+    seed_part(WORDS, stack, sizeof stack);
+    SEED_PART(START, uint16_t, 16);
+    seed_end();
+}
+
+#endif
+
+static void sow(void)
+{
+    sow_code();
 
     /* A common entry, and one function's. */
     SEED_BYTES(DEBUG_FRAME, "\x0c\0\0\0\xff\xff\xff\xff\x01\0\x01\x78\x10\x0c\x07\x08"

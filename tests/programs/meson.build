@@ -10,9 +10,8 @@ executable('split', 'split.c', c_args: bare, kwargs: measured)
 executable('threads', 'threads.c', c_args: bare, dependencies: threads, kwargs: measured)
 executable('stress', 'stress.c', c_args: bare, build_rpath: '$ORIGIN',
            dependencies: [threads, cc.find_library('dl')], kwargs: measured)
-# On arm64 a frame without rules can be passed only if its caller keeps a frame record.
 executable('frames', 'frames.c', dependencies: threads, kwargs: measured,
-           c_args: ['-fno-builtin'] + (host_machine.cpu_family() == 'x86_64' ? bare : []))
+           c_args: ['-fno-builtin'] + bare)
 
 foreach name : ['red', 'blue']
   shared_module(name, 'plugin.c', c_args: ['-DNAME=' + name], kwargs: measured)

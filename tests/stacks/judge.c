@@ -2,6 +2,7 @@
  * Records a command with the perf engine, and unwinds each sample twice more: with the call-frame
  * rules, and as if the same code had been built without them, and perhaps without symbols too.
  * With --cut it shortens each copy instead, and compares what is reread with the whole copy.
+ * Its totals are then of the samples that needed rereading, but for `inferred`.
  * Prints each difference to standard error, and writes the totals to judged.json. */
 #include <poll.h>
 #include <stdio.h>
@@ -167,7 +168,6 @@ void __wrap_reread_finish(struct collector *c, const struct capture *capture)
            (c->unwound.frames[same] == right.unwound.frames[same] ||
             c->unwound.frames[same] == frame_at_start(c, right.places[same].pc - 1)))
         same++;
-    totals.inferred++;
     totals.whole++;
     if (same < c->unwound.count || same < right.unwound.count) {
         totals.wrong++;
@@ -186,6 +186,7 @@ static void take_cut_sample(struct collector *c, const struct capture *capture)
         cut.stack.size = CUT_BYTES;
     uncut = capture;
     __real_collector_sample(c, &cut);
+    totals.inferred += c->unwound.inferred;
 }
 
 void __wrap_collector_sample(struct collector *collector, const struct capture *capture)

@@ -45,6 +45,24 @@ static KEEP void raises(void)
     STAY();
 }
 
+static KEEP void grows_frame(size_t bytes)
+{
+    char buffer[bytes];
+    memset(buffer, 1, bytes);
+    __asm__ volatile("" : : "r"(buffer) : "memory");
+    leaf(200);
+}
+
+/* On arm64 its size fits no instruction that adds a constant. */
+static KEEP void medium_frame(void)
+{
+    char buffer[10000];
+    memset(buffer, 1, sizeof buffer);
+    __asm__ volatile("" : : "r"(buffer) : "memory");
+    grows_frame(300);
+    STAY();
+}
+
 /* With two callers, nothing but the stack says which one called. */
 static KEEP void huge_frame(void)
 {
@@ -262,6 +280,8 @@ int main(int argc, char **argv)
     const char *name = argc > 1 ? argv[1] : "";
     if (!strcmp(name, "plain")) {
         middle();
+    } else if (!strcmp(name, "medium")) {
+        medium_frame();
     } else if (!strcmp(name, "signal")) {
         raises();
     } else if (!strcmp(name, "thread")) {

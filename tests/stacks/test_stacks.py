@@ -57,9 +57,11 @@ def test_debug_frame_of_dropped_code_hides_no_rules(perf):
     assert perf.report()["inferred"] < 5
 
 
-def test_compiled_code_without_rules(profiler, decoder):
-    profiler.record(build(WITHOUT_FP, *NO_RULES), "plain")
-    assert_reached(profiler.stacks(), "leaf", "main;middle")
+@pytest.mark.parametrize("shape, callers", [("plain", "main;middle"),
+                                            ("medium", "main;medium_frame;grows_frame")])
+def test_compiled_code_without_rules(profiler, decoder, shape, callers):
+    profiler.record(build(WITHOUT_FP, *NO_RULES), shape)
+    assert_reached(profiler.stacks(), "leaf", callers)
     report = profiler.report()
     assert report["inferred"] > 0.8 * report["samples"]
 
@@ -115,6 +117,12 @@ def test_assembly(profiler, decoder, fp):
     assert stacks.share("[generated code]") > 5
     assert not [way for way in callers_of(stacks, "[generated code]")
                 if not way.endswith(("main;outer;caller", "[truncated]"))]
+
+
+def test_two_callers_take_turns_at_a_function_that_reads_below_its_stack_pointer(perf, decoder):
+    """With AVX2, SHA-512 has such rules, and each caller leaves a return address in its frame."""
+    perf.record("openssl", "speed", "-seconds", 1, "-bytes", 256, "sha512")
+    assert perf.stacks().share("[truncated]") < 3
 
 
 def test_a_sleeper_in_code_without_rules(perf, decoder):
