@@ -119,17 +119,19 @@ static inline uint64_t perf_ring_next_time(const struct perf_ring *ring)
 /* The record at the tail: in place, or in `scratch` (PERF_RECORD_BYTES_MAX) if it wraps. */
 const void *perf_ring_record(const struct perf_ring *ring, size_t size, void *scratch);
 
-/* Start loading the ends of the record after the one at the tail, which has `size` bytes. Another
- * CPU has written them, and a sample is read from both: its stack's true size comes last. Samples
- * mostly have one size, so that is taken for the next one's too. */
+/* Start loading what follows the record at the tail, which has `size` bytes. Another CPU has
+ * written it, and a sample is read from both ends: its stack's true size comes last. So this asks
+ * for the end of the next record, whose start the last call asked for, and the start of another. */
 static inline void perf_ring_prefetch_next(const struct perf_ring *ring, size_t size)
 {
-    const size_t line = 64, start = 8 * line;
+    const size_t line = 64, start = 12 * line;
     if (ring->head - ring->tail <= size)
         return;
-    for (size_t offset = 0; offset < start; offset += line)
-        __builtin_prefetch(perf_ring_word(ring, size + offset));
-    __builtin_prefetch(perf_ring_word(ring, 2 * size - sizeof(uint64_t)));
+    const struct perf_event_header *next = perf_ring_word(ring, size);
+    size_t end = size + next->size;
+    __builtin_prefetch(perf_ring_word(ring, end - sizeof(uint64_t)));
+    for (size_t offset = 0; ring->head - ring->tail > end && offset < start; offset += line)
+        __builtin_prefetch(perf_ring_word(ring, end + offset));
 }
 
 /* Ordering: release; the kernel may overwrite the record from here on. */
