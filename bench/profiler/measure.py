@@ -4,8 +4,8 @@ program's. Rows are unprivileged unless they say "root".
 
 perf's output is not yet folded, which favours it. Both name inlined calls, and `libc6-dbg` is
 installed. A first run has an empty cache, and a later one has what the first left there. At 10 kHz
-only the recorders are timed, and the peer is `perf record -g`, whose stacks end at the first
-function without a frame pointer. As root both tools sample the kernel too.
+the rounds share a cache, only the recorders are timed, and the peer is `perf record -g`, whose
+stacks end at the first function without a frame pointer. As root both tools sample the kernel too.
 
 The timer engine samples at the kernel's tick, and so does gperftools. The 64 threads each fill a
 16 KB local array, and until they have, the kernel's copy of the stack stops at its untouched pages.

@@ -91,7 +91,25 @@ MEASURES: dict[str, tuple[Callable[[], float], str]] = {
 }
 
 # The rows that pay for a fix.
-WHY: dict[str, str] = {
+WHY_START = ("The caller now waits for a thread with a descriptor table of its own, and every "
+             "thread's clock is read, to account for time that no sample covers.")
+WHY = {
+    "500 × /bin/true, unprivileged: all CPU":
+        "Each process now loads the library that samples system time, which the release left out "
+        "of an unprivileged profile. `--engine perf` does without.",
+    "pause at 10 kHz":
+        "The kernel now also follows the frame pointer, which completes stacks that are deeper "
+        "than the copy. Without that the two are equal.",
+    "in-process timer sample: the collector":
+        "It now watches for work in step with the tick, for a quarter of the time and all of the "
+        "second that is measured, and as root for the program's dropping its privileges.",
+    "in-process start and stop, timer": WHY_START,
+    "in-process start and stop, perf": WHY_START,
+    "reading a group":
+        "A second system call checks that the program has not closed the descriptor.",
+    "a traced system call":
+        "Two registers are now sampled to tell `int $0x80` from `syscall`. Without them the two "
+        "are equal.",
 }
 
 
