@@ -1,4 +1,4 @@
-/* The labels of cgroups, the sizes of rings, and the samples of an idle CPU. */
+/* The labels of cgroups, the sizes of rings, and samples that have no live thread. */
 #include "sources/perf/source.h"
 #include "support/check.h"
 
@@ -31,7 +31,7 @@ static int note_event(struct consumer *self, const struct event *event)
     return 0;
 }
 
-static void an_idle_cpu_gives_only_its_interrupts(void)
+static void check_samples_without_a_live_thread(void)
 {
     static char symbols[] = "ffffffff81000000 T _stext\nffffffff81001000 T do_idle\n"
                             "ffffffff81002000 T handle_softirqs\nffffffff81003000 T unlock\n"
@@ -58,13 +58,21 @@ static void an_idle_cpu_gives_only_its_interrupts(void)
     }
     group_take_sample(&perf, c, &who, 0, 0, &(struct capture){.registers = registers});
     CHECK(samples == 3 && !strcmp(thread_name, "[other PID ns]"));
+
+    /* The last thread to end frees its process's memory, which is no program of its own. */
+    const struct thread last = {
+        .process = &(struct process){.pid = 7, .name = "server"}, .tid = 8, .name = "worker"};
+    short_tasks_thread_ends(&perf, c, &last, -1);
+    group_take_sample(&perf, c, &(struct record_id){.pid = 7, .tid = 8}, 0, 0,
+                      &(struct capture){.kernel = serving, 4});
+    CHECK(samples == 4 && !strcmp(thread_name, "server"));
     group_close(&perf.group);
     collector_free(c);
 }
 
 int main(void)
 {
-    an_idle_cpu_gives_only_its_interrupts();
+    check_samples_without_a_live_thread();
 
     check_labels("/", "");
     check_labels("/system.slice", "");

@@ -286,7 +286,7 @@ void group_take_sample(struct perf_source *perf, struct collector *c, const stru
             short_tasks_find_ended(&perf->short_tasks, who->tid, cpu);
         if (ended || who->tid == UINT32_MAX) {
             struct process *process = ended ? tasks_process(&c->tasks, ended->pid) : NULL;
-            emit_without_thread(c, process, ended ? ended->name : ENDED_NAME,
+            emit_without_thread(c, process, ended ? ended_thread_name(ended, process) : ENDED_NAME,
                                 labels_of(perf, c, cgroup, process, who->tid), capture);
             return;
         }

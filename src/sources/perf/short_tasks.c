@@ -189,7 +189,8 @@ bool short_tasks_take_late_sample(struct perf_source *perf, struct collector *c,
 
     struct process *process = tasks_process(&c->tasks, ended->pid);
     uint32_t stack = collector_kernel_stack(c, capture);
-    EMIT(&c->out, EVENT_THREAD, .thread = {process ? process->pid : 0, 0, ended->name});
+    EMIT(&c->out, EVENT_THREAD,
+         .thread = {process ? process->pid : 0, 0, ended_thread_name(ended, process)});
     EMIT(&c->out, EVENT_SAMPLE, .sample = {0, stack, .weight = capture->weight});
     coverage_count_late(&c->tasks, process, capture->weight);
     return true;
@@ -241,6 +242,7 @@ void short_tasks_thread_ends(struct perf_source *perf, struct collector *c,
     struct ended_thread *ended = &s->ended[s->ended_count++ % ENDED_THREADS_KEPT];
     *ended = (struct ended_thread){thread->process->pid, thread->tid, .cpu = cpu};
     strcpy(ended->name, thread->name);
+    strcpy(ended->program, thread->process->name);
     if (thread->sample_count >= SHORT_SAMPLES || cpu < 0)
         return;
 

@@ -41,7 +41,7 @@ struct short_tasks {
     struct ended_thread {
         uint32_t pid, tid;
         int cpu;
-        char name[16];
+        char name[16], program[16];
     } ended[ENDED_THREADS_KEPT];
     size_t ended_count;
 
@@ -49,6 +49,14 @@ struct short_tasks {
     struct map timed_creators; /* by thread ID */
     uint64_t next_renewal;
 };
+
+/* The name for a sample of a thread's exit. Once its process has ended too, so that `process` is
+ * NULL, reports take that name for the program's. */
+static inline const char *ended_thread_name(const struct ended_thread *ended,
+                                            const struct process *process)
+{
+    return process ? ended->name : ended->program;
+}
 
 /* Before the events are opened. If true, short_tasks_open() supplies those that sample. */
 bool short_tasks_may_use_cgroup(const struct perf_source *perf);
