@@ -1,3 +1,11 @@
+/* The qualifiers look like this: put(long) or put(..., int) for overloads; step [lex.c], step
+ * [a/io.c] or without debug information step [io.c#2] for static functions; type_show [#4a2b10], an
+ * offset from _stext, in the kernel; [app.cc:12] for inlined lambdas and closures; and [h883f], the
+ * start of the hash, for Rust without debug information. The instances of a generic Rust function
+ * share a row where debug information shows that they have one source.
+ *
+ * Functions that were folded into one have the lines and inlined calls of any one of them. In C, a
+ * name that is weak, versioned or begins with _ is taken for a deliberate alias, and left out. */
 #include "analysis/namesakes.h"
 
 #include <inttypes.h>

@@ -8,7 +8,12 @@
  * never change. They are learnt from any whole stack, or else read from the process. The address of
  * a first function is always taken, though, so other threads may reach it through a pointer or by a
  * tail call. Its base is added only if its frame ends where it does directly above that base, or,
- * where that end is unknown, if this very thread is known to have begun with it. */
+ * where that end is unknown, if this very thread is known to have begun with it.
+ *
+ * The kernel's frame-pointer chain (unwind/chain.c) covers the innermost 127 frames, unless
+ * kernel.perf_event_max_stack is raised. The proof by the call graph needs a file that loads at
+ * most 8 MiB. GMP can defeat both: its exported functions keep large numbers on the stack, and its
+ * assembly uses the frame pointer's register for data. */
 #include "collect/outer_frames.h"
 
 #include <sys/param.h>
