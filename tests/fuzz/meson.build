@@ -11,6 +11,7 @@ collecting = static_library('collecting', 'collecting.c', include_directories: t
 targets = {
   'event_names': [[], []],
   'frame_rules': [[], []],
+  'hotspot': [[], []],
   'jitdump': [[], ['calibration_add']],
   'lock_messages': [[], []],
   'machine_code': [[], []],

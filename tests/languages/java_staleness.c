@@ -109,13 +109,39 @@ static void test_class_that_is_unloaded_and_replaced(void)
 {
     begin(21);
     check_sample(image_sample(16), WHOLE);
-    image.unloaded.value++;
+
+    /* Another class may have been in its place at the sample's time. Code has a serial number. */
+    image.unloaded.value += 2;
+    check_sample(image_sample(16), "[truncated];Work.outer;Work.outer;Work.inner");
     check_sample(image_sample(16), WHOLE);
 
     image.unloaded.value++;
     set_method(MAIN, "other");
     check_sample(image_sample(16), "[truncated];Work.outer;Work.outer;Work.inner");
-    CHECK_EQ(lost(), 1);
+    CHECK_EQ(lost(), 2);
+    check_sample(image_sample(16), "Work.other;Work.outer;Work.outer;Work.inner");
+}
+
+static void test_class_that_is_read_between_unloading_and_reuse(void)
+{
+    begin(21);
+    check_sample(image_sample(16), WHOLE);
+    image.unloaded.value++;
+    check_sample(image_sample(16), "[truncated];Work.outer;Work.outer;Work.inner");
+    set_method(MAIN, "other");
+    check_sample(image_sample(16), "[truncated];Work.outer;Work.outer;Work.inner");
+    check_sample(image_sample(16), "Work.other;Work.outer;Work.outer;Work.inner");
+}
+
+static void test_replaced_class_without_the_counter(void)
+{
+    begin(21);
+    image.counters_address = 0;
+    check_sample(image_sample(16), WHOLE);
+    set_method(MAIN, "other");
+    for (int i = 0; i < 2; i++)
+        check_sample(image_sample(16), "[truncated];Work.outer;Work.outer;Work.inner");
+    image_now += 10 * NS_PER_S;
     check_sample(image_sample(16), "Work.other;Work.outer;Work.outer;Work.inner");
 }
 
@@ -178,6 +204,8 @@ int main(void)
     test_code_that_is_freed_and_replaced();
     test_code_that_is_still_being_made();
     test_class_that_is_unloaded_and_replaced();
+    test_class_that_is_read_between_unloading_and_reuse();
+    test_replaced_class_without_the_counter();
     test_unloading_before_the_first_reading();
     test_process_that_has_ended();
     test_names();

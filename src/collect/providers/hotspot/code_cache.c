@@ -8,6 +8,8 @@
 #include "os/clock.h"
 
 #define BLOB_GRACE (100 * NS_PER_MS)
+/* An nmethod that was seen this shortly before a sample may still have been running then. */
+#define REPLACEMENT_DOUBT NS_PER_S
 
 enum {
     SEGMENT_IS_FREE = 0xff,
@@ -205,7 +207,7 @@ static uint64_t evict(struct jvm *jvm, struct range code)
     uint64_t seen = 0;
     struct blob *old;
     while ((old = (struct blob *)ranges_find(&jvm->blobs, code.start, code.end).value)) {
-        seen = is_compiled(old->kind) ? MAX(seen, old->checked) : seen;
+        seen = is_compiled(old->kind) ? MAX(seen, old->seen.read) : seen;
         ranges_remove(&jvm->blobs, old->code.start);
     }
     return seen;
@@ -230,7 +232,8 @@ static struct blob *add_blob(struct jvm *jvm, uint64_t address)
         return NULL;
 
     const uint64_t replaced = evict(jvm, blob->code);
-    blob->since = is_compiled(blob->kind) ? hotspot_since(jvm, replaced) : 0;
+    if (replaced && replaced + REPLACEMENT_DOUBT >= out->time)
+        blob->since = collector_now(jvm->collector);
     if (!ranges_add(&jvm->blobs, blob->code, (uintptr_t)blob))
         output_failed(out, fail_memory());
     return blob;
@@ -249,14 +252,17 @@ struct blob *hotspot_blob(struct jvm *jvm, uint64_t address, bool must_be_fresh)
     if (blob && blob->kind == BLOB_INTERPRETER)
         return blob;
 
-    if (!blob || !hotspot_is_recent(jvm, blob->checked, must_be_fresh ? 0 : BLOB_GRACE)) {
-        const uint64_t now = collector_now(jvm->collector);
-        /* If nothing is there any more, the cached one was there last. */
-        if (!blob || !is_still_there(jvm, blob))
-            blob = add_blob(jvm, address) ?: blob;
-        if (!blob)
-            return NULL;
-        blob->checked = now;
+    if (!blob || !hotspot_is_recent(jvm, blob->seen, must_be_fresh ? 0 : BLOB_GRACE)) {
+        const struct sighting now = hotspot_sighting(jvm);
+        if (!blob || !is_still_there(jvm, blob)) {
+            /* If nothing is there any more, the cached one was there last. */
+            if (!(blob = add_blob(jvm, address) ?: blob))
+                return NULL;
+            /* Unloading frees code at once, so other code may have come and gone. */
+            const uint64_t unloaded = is_compiled(blob->kind) ? hotspot_last_unloading(jvm) : 0;
+            blob->since = MAX(blob->since, unloaded);
+        }
+        blob->seen = now;
     }
     return hotspot_covers_sample(jvm, blob->since) ? blob : NULL;
 }

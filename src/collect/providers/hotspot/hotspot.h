@@ -13,8 +13,7 @@
  *   scope        a method and a bci in an nmethod, with the scope that it was inlined into
  *
  * We read later than the sample, and the JVM reuses the memory of code and of unloaded classes. So
- * all that is cached has two times. `checked` is when it was last seen in the process, and `since`
- * is the earliest sample that it is known to describe. */
+ * all that is cached says when it was seen, and which samples it is known to describe. */
 #pragma once
 
 #include "agent/runtime/ranges.h"
@@ -67,9 +66,16 @@ enum jvm_export {
 
 extern const char *const hotspot_export_names[JVM_EXPORTS];
 
+/* The last look at something in the process. Memory that was freed may look as it did before, so
+ * the thing is known to have been in use only at the time of the sample. */
+struct sighting {
+    uint64_t sampled, read;
+};
+
 struct java_method {
-    uint64_t checked, since;
-    uint64_t code; /* the address of its bytecodes */
+    struct sighting seen;
+    uint64_t since; /* it is not known to describe earlier samples */
+    uint64_t code;  /* the address of its bytecodes */
     uint32_t code_size, first_line;
     const char *name, *file; /* in jvm.names */
     uint32_t line_count;     /* at least 1 */
@@ -98,7 +104,8 @@ struct pc_scope {
 };
 
 struct blob {
-    uint64_t checked, since;
+    struct sighting seen;
+    uint64_t since; /* it is not known to describe earlier samples */
     /* It is another blob if any of this has changed. */
     struct blob_identity {
         uint64_t address, size, name, compilation;
@@ -198,16 +205,16 @@ struct cursor;
 /* A number in the encoding of scopes and line tables. */
 uint32_t hotspot_take_number(const struct jvm *jvm, struct cursor *in);
 
-/* Whether something that was last seen at `checked` can be used for the sample without another
- * look, if it is trusted for `grace` nanoseconds. */
-bool hotspot_is_recent(const struct jvm *jvm, uint64_t checked, uint64_t grace);
-/* The `since` of something that has just been read. `replaced` is the `checked` of what was at its
- * address before, or 0. */
-uint64_t hotspot_since(struct jvm *jvm, uint64_t replaced);
+/* For a look that is about to be taken. */
+struct sighting hotspot_sighting(const struct jvm *jvm);
+/* Whether something can be used for the sample without another look, if it is trusted for `grace`
+ * nanoseconds while no class is unloaded. */
+bool hotspot_is_recent(const struct jvm *jvm, struct sighting seen, uint64_t grace);
 /* Whether the sample is no earlier than `since`. */
 bool hotspot_covers_sample(struct jvm *jvm, uint64_t since);
-/* Update jvm->unloaded and jvm->is_unreadable. */
-void hotspot_notice_unloading(struct jvm *jvm);
+/* Update jvm->is_unreadable and jvm->unloaded, and return the latter. The JVM counts a class before
+ * it frees any of it, so whatever was read before this call has been the same since then. */
+uint64_t hotspot_last_unloading(struct jvm *jvm);
 
 /* layout.c */
 

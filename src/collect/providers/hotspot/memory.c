@@ -2,10 +2,6 @@
 #include "base/cursor.h"
 #include "collect/code_reader.h"
 #include "collect/providers/hotspot/hotspot.h"
-#include "os/clock.h"
-
-/* Something that was seen this shortly before its replacement may still have been running. */
-#define REPLACEMENT_DOUBT NS_PER_S
 
 size_t hotspot_read(const struct jvm *jvm, uint64_t address, void *out, size_t size)
 {
@@ -53,30 +49,28 @@ uint32_t hotspot_take_number(const struct jvm *jvm, struct cursor *in)
     return value;
 }
 
-bool hotspot_is_recent(const struct jvm *jvm, uint64_t checked, uint64_t grace)
+struct sighting hotspot_sighting(const struct jvm *jvm)
 {
-    const uint64_t sampled = jvm->collector->out.time;
-    return checked >= sampled || (checked + grace >= sampled && checked >= jvm->unloaded);
+    return (struct sighting){jvm->collector->out.time, collector_now(jvm->collector)};
 }
 
-void hotspot_notice_unloading(struct jvm *jvm)
+bool hotspot_is_recent(const struct jvm *jvm, struct sighting seen, uint64_t grace)
+{
+    const uint64_t sampled = jvm->collector->out.time;
+    return seen.read >= sampled || (seen.read + grace >= sampled && seen.sampled >= jvm->unloaded);
+}
+
+uint64_t hotspot_last_unloading(struct jvm *jvm)
 {
     /* Without the counter, any variable shows whether the process is still there. */
     uint64_t count;
     const uint64_t address = jvm->unload_counter ?: jvm->layout.code_heaps;
     jvm->is_unreadable = hotspot_read(jvm, address, &count, sizeof count) != sizeof count;
-    if (jvm->is_unreadable || !jvm->unload_counter || count == jvm->unload_count)
-        return;
-    jvm->unload_count = count;
-    jvm->unloaded = collector_now(jvm->collector);
-}
-
-/* The counter is read after the thing itself. The JVM counts a class before it frees any of it. */
-uint64_t hotspot_since(struct jvm *jvm, uint64_t replaced)
-{
-    hotspot_notice_unloading(jvm);
-    const bool may_have_run = replaced && replaced + REPLACEMENT_DOUBT >= jvm->collector->out.time;
-    return may_have_run ? collector_now(jvm->collector) : jvm->unloaded;
+    if (!jvm->is_unreadable && jvm->unload_counter && count != jvm->unload_count) {
+        jvm->unload_count = count;
+        jvm->unloaded = collector_now(jvm->collector);
+    }
+    return jvm->unloaded;
 }
 
 bool hotspot_covers_sample(struct jvm *jvm, uint64_t since)

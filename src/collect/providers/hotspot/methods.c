@@ -13,7 +13,10 @@
 /* How long a method is trusted without another look. While no class is unloaded, only an agent that
  * redefines one frees any. */
 #define GRACE_WITH_COUNTER (2 * NS_PER_S)
-#define GRACE_WITHOUT_COUNTER (20 * NS_PER_MS)
+
+/* Without the counter, a class that comes and goes between two looks is not noticed. So an address
+ * that has been reused gives no names for this long. */
+#define QUARANTINE (2 * NS_PER_S)
 
 enum {
     SYMBOL_MAX = sizeof(struct snapshot),
@@ -171,7 +174,7 @@ static struct java_method *with_lines(struct jvm *jvm, const struct snapshot *bo
 
 /* The cache. */
 
-/* Returns `cached` if that is what is there, and also if nothing is: it was then there last. */
+/* Returns `cached` if that is what is there, and also if nothing can be read. */
 static struct java_method *read_method(struct jvm *jvm, uint64_t address,
                                        struct java_method *cached)
 {
@@ -191,7 +194,8 @@ static struct java_method *read_method(struct jvm *jvm, uint64_t address,
         free(method);
         return NULL;
     }
-    method->since = hotspot_since(jvm, cached ? cached->checked : 0);
+    if (cached)
+        method->since = collector_now(jvm->collector) + (jvm->unload_counter ? 0 : QUARANTINE);
     output_failed(&jvm->collector->out, map_put(&jvm->methods, address, (uintptr_t)method));
     return method;
 }
@@ -201,12 +205,15 @@ struct java_method *hotspot_method(struct jvm *jvm, uint64_t address)
     if (!address || address % 8)
         return NULL;
     struct java_method *method = (struct java_method *)map_get(&jvm->methods, address);
-    const uint64_t grace = jvm->unload_counter ? GRACE_WITH_COUNTER : GRACE_WITHOUT_COUNTER;
-    if (!method || !hotspot_is_recent(jvm, method->checked, grace)) {
-        const uint64_t now = collector_now(jvm->collector);
+    const uint64_t grace = jvm->unload_counter ? GRACE_WITH_COUNTER : 0;
+    if (!method || !hotspot_is_recent(jvm, method->seen, grace)) {
+        const struct sighting now = hotspot_sighting(jvm);
         if (!(method = read_method(jvm, address, method)))
             return NULL;
-        method->checked = now;
+        /* Even if it looks the same, another may have been there in between. */
+        const uint64_t unloaded = hotspot_last_unloading(jvm);
+        method->since = MAX(method->since, unloaded);
+        method->seen = now;
     }
     return hotspot_covers_sample(jvm, method->since) ? method : NULL;
 }

@@ -159,7 +159,7 @@ static enum provided_frames find_frames(struct follower *self, const struct capt
     if (jvm->state == JVM_STARTING)
         try_to_start(jvm);
     else if (jvm->state == JVM_RUNNING)
-        hotspot_notice_unloading(jvm);
+        hotspot_last_unloading(jvm);
     return PROVIDED_NONE;
 }
 

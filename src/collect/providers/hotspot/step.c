@@ -540,7 +540,7 @@ static bool step_out(struct walker *w, struct java_frame *frame)
 /* Count the sample once, if its code had been replaced or its process had ended. */
 static void count_if_too_late(struct jvm *jvm)
 {
-    hotspot_notice_unloading(jvm);
+    hotspot_last_unloading(jvm);
     if (jvm->has_counted_loss || !(jvm->has_doubted || jvm->is_unreadable))
         return;
     jvm->has_counted_loss = true;
