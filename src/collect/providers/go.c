@@ -1,6 +1,12 @@
 /* The frame provider for Go. Names and unwind rules come from the table by which Go's runtime walks
  * its own stacks. Unlike DWARF, that table survives stripping, and says which functions switch
- * between a goroutine's stack and its thread's. */
+ * between a goroutine's stack and its thread's.
+ *
+ * The table is read as Go 1.18 and later write it, and older programs are unwound by frame
+ * pointers. A goroutine moves to its thread's own stack for the garbage collector, a cgo call or
+ * the vDSO. The scheduler's stacks start at runtime.mcall or runtime.morestack, since it runs for
+ * no goroutine. On x86-64, before Go 1.21, the direct caller of runtime.systemstack is inferred,
+ * and is [unknown] if it was itself called through a pointer. */
 #include "collect/provider.h"
 #include "symbols/go_table.h"
 
