@@ -11,7 +11,6 @@
 #include "os/clock.h"
 
 enum {
-    PAGE_BYTES = 4096, /* or a multiple of that */
     PAGES_KNOWN = 64,
     KEYS_TRIED = 256,
 };
@@ -116,7 +115,7 @@ static bool is_readable(struct python_reader *r, uint64_t page)
     uint64_t *known = &r->readable[page % PAGES_KNOWN];
     if (!page || *known == page)
         return page;
-    real()->syscall(SYS_rt_sigprocmask, -1, page * PAGE_BYTES, NULL, sizeof(uint64_t));
+    real()->syscall(SYS_rt_sigprocmask, -1, page * PYTHON_PAGE_BYTES, NULL, sizeof(uint64_t));
     if (errno != EINVAL)
         return false;
     *known = page;
@@ -130,8 +129,8 @@ python_read(struct python_reader *r, uint64_t address, void *out, uint32_t size)
 {
     if (address + size < address)
         return false;
-    for (uint64_t page = address / PAGE_BYTES; size && page <= (address + size - 1) / PAGE_BYTES;
-         page++)
+    for (uint64_t page = address / PYTHON_PAGE_BYTES;
+         size && page <= (address + size - 1) / PYTHON_PAGE_BYTES; page++)
         if (!is_readable(r, page))
             return false;
     memcpy(out, (const void *)address, size);

@@ -17,10 +17,12 @@
 #include <stdint.h>
 
 enum {
-    PYTHON_COPY_MAX = 32 << 10, /* bytes; these three are powers of two, and none is reached */
+    PYTHON_COPY_MAX = 32 << 10, /* bytes; these four are powers of two, and none is reached */
     PYTHON_TEXT_MAX = 512,
     PYTHON_LINES_MAX = 8 << 10,
-    PYTHON_STEPS_MAX = 2048, /* frames and marks in one copy, or threads to search */
+    PYTHON_OBJECT_MAX = 256,
+    PYTHON_PAGE_BYTES = 4096, /* or a multiple of that */
+    PYTHON_STEPS_MAX = 2048,  /* frames and marks in one copy, or threads to search */
     PYTHON_SENT_SLOTS = 2048,
     PYTHON_RESEND_SHIFT = 30, /* definitions are sent again every 2^30 ns */
 };
@@ -94,6 +96,8 @@ struct python_walk {
     uint64_t thread, frame, cframe;         /* the last two are 0 once there are no more */
     uint64_t outer_cframe, outer_frame;     /* with which the next call of the loop begins */
     uint64_t code_type, last_code, last_code_id;
+    uint64_t name, file, lines, file_hash;  /* of that code */
+    uint64_t object[PYTHON_OBJECT_MAX / 8]; /* the one that was read last */
     uint32_t size, status;
     bool has_failed;
 };

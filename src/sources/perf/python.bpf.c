@@ -82,8 +82,11 @@ static __always_inline bool python_read(struct python_reader *r, uint64_t addres
     return !bpf_probe_read_user(out, size, (const void *)address);
 }
 
-uint64_t hash_definition(uint32_t start, uint32_t end);
-#define PYTHON_HASH(r, start, end) hash_definition(start, end)
+uint64_t hash_loaded_apart(uint32_t start, uint32_t size);
+uint64_t hash_string_apart(uint64_t string);
+uint64_t hash_lines_apart(uint64_t lines);
+int define_code_apart(int32_t first_line);
+#define APART(function, r, ...) function##_apart(__VA_ARGS__)
 
 #include "agent/python/walk.h"
 
@@ -95,10 +98,28 @@ static __always_inline struct python_reader *own_reader(void)
 
 /* The verifier goes through a global function once, however often a loop calls it. */
 
-__noinline uint64_t hash_definition(uint32_t start, uint32_t end)
+__noinline uint64_t hash_loaded_apart(uint32_t start, uint32_t size)
 {
     struct python_reader *r = own_reader();
-    return r ? hash_written(r, start, end) : 0;
+    return r ? hash_loaded(r, start, size) : 0;
+}
+
+__noinline uint64_t hash_string_apart(uint64_t string)
+{
+    struct python_reader *r = own_reader();
+    return r ? hash_string(r, string) : 0;
+}
+
+__noinline uint64_t hash_lines_apart(uint64_t lines)
+{
+    struct python_reader *r = own_reader();
+    return r ? hash_lines(r, lines) : 0;
+}
+
+__noinline int define_code_apart(int32_t first_line)
+{
+    struct python_reader *r = own_reader();
+    return r && define_code(r, first_line);
 }
 
 __noinline int search_step(void)
