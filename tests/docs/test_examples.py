@@ -74,6 +74,7 @@ def stand_ins(environment):
             shutil.copy(app, folder / program)
         run("strip", app, "-o", folder / "stripped-app")
         (folder / "app.js").write_text(SCRIPT)
+        (folder / "app.py").write_text("sum(i * i for i in range(100000))")
         shutil.copytree(ROOT / "examples", folder / "examples")
         (folder / "scripts").mkdir()
         (folder / "scripts/demo.sql").write_text("SELECT 1;")

@@ -17,7 +17,7 @@ HERE = Path(__file__).parent
 SYSTEM = PYTHON.values[0]
 GIL = "[waiting for the GIL]"
 TORN = "in the middle of changing its frames"
-LATE = "had not yet reached"
+LATE = "had not reached"
 every_python = pytest.mark.parametrize("python", [PYTHON, *OTHER_PYTHONS])
 every_reader = pytest.mark.parametrize("reader", ["bpf", "own-event", "timer"])
 

@@ -20,7 +20,7 @@ SYSTEM_CALLS = """
 # These take no lock, and touch only their arguments, constants or the calling thread's own words.
 SELF_CONTAINED = """
     __cmsg_nxthdr __errno_location __sysv_signal basename bcmp getauxval getpagesize memmem
-    mempcpy pthread_equal pthread_setcancelstate strchrnul
+    mempcpy pthread_equal pthread_getspecific pthread_setcancelstate strchrnul
 """.split()
 
 SAFE = {*POSIX, *SYSTEM_CALLS, *SELF_CONTAINED}
@@ -49,7 +49,7 @@ POINTERS = {
     "libownperf-preload.so": {
         # posix_spawn() is not for handlers
         "start": ["start_at", "start_exec", "start_from_fd"],
-        "run_with_own_descriptors": ["run_inspection", "copy_library"],  # for exec and unlink
+        "run_with_own_descriptors": ["run_inspection", "copy_library", "open_event"],
         "call_on_stack": ["call_moved_handler"],
         "call_handler": [],  # the program's own
         "run_program_handler": [],  # the same
@@ -63,6 +63,7 @@ POINTERS = {
         "choose_stack": ["libc:sigaltstack"],
         "has_our_handler": ["libc:sigaction"],
         "install_handler": ["libc:sigaction"],
+        "is_readable": ["libc:syscall"],
         "pass_on": ["libc:sigaction"],
         "set_handler": ["libc:signal", "libc:__sysv_signal"],
         "set_mask": ["libc:sigprocmask", "libc:pthread_sigmask"],
@@ -95,6 +96,10 @@ EXCUSED = {
     ("call_seccomp", "seccomp_install"): "no handler of ours installs a filter",
     ("add_large_ring", "pthread_mutex_trylock"): "if the lock is held, a later sample tries again",
     ("add_large_ring", "pthread_mutex_unlock"): "if the lock is held, a later sample tries again",
+    ("take_sample", "pthread_mutex_trylock"): "if the lock is held, a later sample tries again",
+    ("take_sample", "pthread_mutex_unlock"): "if the lock is held, a later sample tries again",
+    ("add_python", "sampler_copy_python"):
+        "only the preloaded library has it, and there it is checked for its own promise",
     ("threads_report_exit", "pthread_mutex_trylock"): "if the lock is held, nothing is reported",
     ("threads_report_exit", "pthread_mutex_unlock"): "if the lock is held, nothing is reported",
     ("library_table_announce", "pthread_mutex_trylock"): TRIED,

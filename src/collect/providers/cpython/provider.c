@@ -13,8 +13,9 @@ static const struct provider_loss losses[] = {
                         LOSS_OF_DETAILS},
     [LOST_DEFINITION] = {"the names of Python's functions were in a lost record" ONLY_NATIVE,
                          LOSS_OF_DETAILS},
-    [LOST_AT_START] = {"ownperf had not yet reached a Python process or thread" ONLY_NATIVE,
-                       LOSS_OF_DETAILS},
+    [LOST_AT_START] =
+        {"ownperf had not reached a Python process or thread, as at its start" ONLY_NATIVE,
+         LOSS_OF_DETAILS},
     [LOST_WITHOUT_READER] = {"Python's frames can be read only with the right to load BPF "
                              "programs, or in a command that is recorded with the default or the "
                              "timer engine" ONLY_NATIVE,
