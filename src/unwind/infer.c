@@ -189,8 +189,11 @@ static bool find_candidate(struct walk *w, uint64_t slot, struct candidate *cand
     if (candidate->link < LINK_POSSIBLE ||
         facts_calls_elsewhere(facts, word, frame_address(&w->frame)))
         return false;
-    /* A pointer to a function also follows a call, if the function before it ends with one. */
-    if (candidate->link != LINK_DIRECT && facts_function(facts, word) == word)
+    /* A pointer to a function also follows a call, if the function before it ends with one. But
+     * musl's entry point ends by calling the function that comes next, to which nothing points. */
+    const struct call_site call = facts_call(facts, word);
+    const bool calls_next = call.kind == CALL_DIRECT && call.reach == 0;
+    if (candidate->link != LINK_DIRECT && !calls_next && facts_function(facts, word) == word)
         return false;
     candidate->frame = caller_at(w, slot, word);
     return true;
