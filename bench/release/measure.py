@@ -97,6 +97,9 @@ WHY = {
     "500 × /bin/true, unprivileged: all CPU":
         "Each process now loads the library that samples system time, which the release left out "
         "of an unprivileged profile. `--engine perf` does without.",
+    "500 × /bin/true, unprivileged, perf engine: all CPU":
+        "Part of it is that each exit is now checked in /proc, since the kernel reports the start "
+        "of a setuid program as an exit.",
     "pause at 10 kHz":
         "The kernel now also follows the frame pointer, which completes stacks that are deeper "
         "than the copy. Without that the two are equal.",

@@ -10,7 +10,7 @@
 /* The kernel refuses a request with anything but zeros after the fields that it uses. */
 #define EMPTY_REQUEST(name) \
     union bpf_attr name;    \
-    memset(&name, 0, sizeof name)
+    memset(&(name), 0, sizeof(name))
 
 static int call_bpf(enum bpf_cmd command, union bpf_attr *request)
 {
