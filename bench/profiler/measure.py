@@ -90,11 +90,14 @@ def to_a_report(as_root: bool) -> None:
 
 
 def at_10_khz(as_root: bool) -> None:
+    def ours() -> Run:
+        return tools.ownperf(SQLITE, "-F", 10000, as_root=as_root, to_a_report=False)
+
+    def peer() -> Run:
+        return Run(tools.perf_time(SQLITE, 10000, ["-g", "--user-callchains"], as_root), size=0)
+
     tools.empty_cache(as_root)
-    flags = ["-g", "--user-callchains"]
-    runs = interleave(ROUNDS, {
-        "ours": partial(tools.ownperf, SQLITE, "-F", 10000, as_root=as_root, to_a_report=False),
-        "peer": lambda: Run(tools.perf_time(SQLITE, 10000, flags, as_root), size=0)})
+    runs = interleave(ROUNDS, {"ours": ours, "peer": peer})
     ratio_row(f"own CPU time at 10 kHz{user_name(as_root)}", cpu(runs["ours"]), cpu(runs["peer"]),
               "ms", at_most=0.33, why=WHY_FAST)
     sampling_rows(10000, runs["ours"], as_root)
