@@ -2,6 +2,7 @@
 #include <bpf/libbpf.h>
 #include <sys/ioctl.h>
 
+#include "agent/own_thread.h"
 #include "base/scope.h"
 #include "counters/leader/warnings.h"
 #include "os/machine.h"
@@ -62,36 +63,64 @@ static bool open_outputs(struct perf_source *perf, int table)
     return true;
 }
 
-static bool load_object(struct perf_source *perf, struct bpf_object *object)
+/* Threads: the loader's, or the caller's if no sample is being taken yet. */
+static void load_object(struct python_sampling *python)
 {
-    uint32_t cpus = vec_last(&perf->cpus)->ring->cpu + 1, first = 0;
-    bpf_map__set_max_entries(table_of(object, "readers"), cpus);
-    bpf_map__set_max_entries(table_of(object, "outputs"), cpus);
-    if (bpf_object__load(object) || !open_outputs(perf, bpf_map__fd(table_of(object, "outputs"))))
-        return false;
-    int program = bpf_program__fd(bpf_object__find_program_by_name(object, "on_sample"));
-    return !bpf_map_update_elem(perf->python.jump_table, &first, &program, BPF_ANY);
-}
-
-/* Once. Returns whether the program is there. */
-static bool load(struct perf_source *perf)
-{
-    struct python_sampling *python = &perf->python;
-    if (python->has_tried_loading)
-        return python->object;
-    python->has_tried_loading = true;
-
     LIBBPF_OPTS(bpf_object_open_opts, options, .object_name = "ownperf_python");
     program_capture_warnings();
     struct bpf_object *object = bpf_object__open_mem(python_object, python_object_size, &options);
-    if (object && load_object(perf, object)) {
-        python->object = object;
-        python->programs = bpf_map__fd(table_of(object, "programs"));
-    } else {
-        bpf_object__close(object);
+    if (object) {
+        bpf_map__set_max_entries(table_of(object, "readers"), python->cpu_count);
+        bpf_map__set_max_entries(table_of(object, "outputs"), python->cpu_count);
     }
+    if (object && bpf_object__load(object) == 0)
+        python->object = object;
+    else
+        bpf_object__close(object);
     program_release_warnings();
-    return python->object;
+    python->state = PYTHON_LOADED;
+}
+
+static void *run_loader(void *python)
+{
+    own_thread_settle("ownperf-assist");
+    load_object(python);
+    return NULL;
+}
+
+static bool connect_object(struct perf_source *perf)
+{
+    struct python_sampling *python = &perf->python;
+    const struct bpf_object *object = python->object;
+    if (!object || !open_outputs(perf, bpf_map__fd(table_of(object, "outputs"))))
+        return false;
+    python->programs = bpf_map__fd(table_of(object, "programs"));
+    int program = bpf_program__fd(bpf_object__find_program_by_name(object, "on_sample"));
+    return !bpf_map_update_elem(python->jump_table, &(uint32_t){0}, &program, BPF_ANY);
+}
+
+static void join_loader(struct python_sampling *python)
+{
+    if (python->has_loader)
+        pthread_join(python->loader, NULL);
+    python->has_loader = false;
+}
+
+/* Loading takes about as long as a ring lasts, so once samples are coming a thread does it. */
+static enum python_program_state advance_loading(struct perf_source *perf)
+{
+    struct python_sampling *python = &perf->python;
+    if (python->state == PYTHON_NOT_LOADED) {
+        python->state = PYTHON_LOADING;
+        python->has_loader = !own_thread_start(&python->loader, run_loader, python);
+        if (!python->has_loader)
+            python->state = PYTHON_FAILED;
+    }
+    if (python->state == PYTHON_LOADED) {
+        join_loader(python);
+        python->state = connect_object(perf) ? PYTHON_RUNNING : PYTHON_FAILED;
+    }
+    return python->state;
 }
 
 static int is_python_mapping(void *unused, const struct proc_mapping *mapping)
@@ -119,8 +148,13 @@ void python_sampling_open(struct perf_source *perf)
      * itself must be spared the descriptors and the memory. */
     if (!perf->attr.sample_period || !perf->trigger.with_kernel || target->includes_caller)
         return;
-    if (open_stub(&perf->python) && expects_python(target))
-        load(perf);
+    if (!open_stub(&perf->python))
+        return;
+    perf->python.cpu_count = vec_last(&perf->cpus)->ring->cpu + 1;
+    if (expects_python(target)) {
+        load_object(&perf->python);
+        advance_loading(perf);
+    }
 }
 
 void python_sampling_attach(const struct python_sampling *python, int event)
@@ -147,7 +181,10 @@ static bool add_process(void *context, const struct process *process,
 {
     struct perf_source *perf = context;
     struct proc_stat stat;
-    if (!load(perf) || proc_read_stat(process->pid, PROC_WHOLE, &stat) || stat.is_exiting)
+    enum python_program_state state = advance_loading(perf);
+    if (state != PYTHON_RUNNING)
+        return state == PYTHON_FAILED;
+    if (proc_read_stat(process->pid, PROC_WHOLE, &stat) || stat.is_exiting)
         return true;
     /* The kernel notes the layout only at the end of an exec. */
     if (!stat.data_end)
@@ -159,21 +196,22 @@ static bool add_process(void *context, const struct process *process,
     struct python_runtime value = *runtime;
     value.address -= stat.code_start;
     add_program(&perf->python, &key, &value, &process->collector->out);
-    cpython_note_reader_in_kernel(process->collector);
     return true;
 }
 
 uint64_t python_sampling_update(struct perf_source *perf, struct collector *c)
 {
-    if (!perf->python.has_stub || cpython_tell(c, CPYTHON_FOR_SAMPLES, add_process, perf))
+    if (!perf->python.has_stub)
         return NEVER;
-    return NS_PER_MS;
+    cpython_note_reader_in_kernel(c, perf->python.state != PYTHON_FAILED);
+    return cpython_tell(c, CPYTHON_FOR_SAMPLES, add_process, perf) ? NEVER : NS_PER_MS;
 }
 
 void python_sampling_close(struct python_sampling *python)
 {
     if (!python->has_stub)
         return;
+    join_loader(python);
     close(python->stub);
     close(python->jump_table);
     bpf_object__close(python->object);

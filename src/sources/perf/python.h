@@ -5,15 +5,28 @@
  * is one. The real one takes far longer to load, which is done only once Python has been seen. */
 #pragma once
 
+#include <pthread.h>
+
 #include "collect/providers/cpython/cpython.h"
 #include "sources/perf/python_tables.h"
 
 struct bpf_object;
 struct perf_source;
 
+enum python_program_state {
+    PYTHON_NOT_LOADED,
+    PYTHON_LOADING, /* `object` is the loader's */
+    PYTHON_LOADED,  /* or that has failed; nothing jumps to it yet */
+    PYTHON_RUNNING,
+    PYTHON_FAILED,
+};
+
 /* A zeroed one does nothing. */
 struct python_sampling {
-    bool has_stub, has_tried_loading;
+    bool has_stub, has_loader;
+    pthread_t loader;
+    _Atomic enum python_program_state state;
+    uint32_t cpu_count;
     int stub, jump_table;
     struct bpf_object *object; /* NULL until the program is loaded */
     int programs;

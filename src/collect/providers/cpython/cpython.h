@@ -32,8 +32,8 @@ typedef bool cpython_tell_fn(void *context, const struct process *process,
 bool cpython_tell(struct collector *c, enum cpython_listener listener, cpython_tell_fn *tell,
                   void *context);
 
-/* From now on, a sample of CPU time lacks a copy only until its process has been told of. */
-void cpython_note_reader_in_kernel(struct collector *c);
+/* If there is one, a sample of CPU time lacks a copy only until its process has been told of. */
+void cpython_note_reader_in_kernel(struct collector *c, bool is_there);
 
 /* Whether a file's name is that of Python's program or library. */
 bool cpython_is_named(const char *path);

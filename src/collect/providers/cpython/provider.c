@@ -196,11 +196,11 @@ bool cpython_tell(struct collector *c, enum cpython_listener listener, cpython_t
     return has_told_all;
 }
 
-void cpython_note_reader_in_kernel(struct collector *c)
+void cpython_note_reader_in_kernel(struct collector *c, bool is_there)
 {
     struct cpython *s = (struct cpython *)providers_find(c, &cpython_provider);
     if (s)
-        s->has_reader_in_kernel = true;
+        s->has_reader_in_kernel = is_there;
 }
 
 /* Copies */
