@@ -66,14 +66,15 @@ def calls_a_second(prefix: list[str], threads: int) -> float:
 def slowdown() -> None:
     for threads in (1, 100):
         what = "slowdown" if threads == 1 else f"slowdown with {threads} threads"
-        rates = interleave(int(os.environ.get("ROUNDS", 7)), {
-            name: partial(calls_a_second, prefix, threads)
-            for name, prefix in {"bare": [], **recorders()}.items()})
+        prefixes: dict[str, list[str]] = {"bare": []}
+        prefixes.update(recorders())
+        rates = interleave(int(os.environ.get("ROUNDS", 11)), {
+            name: partial(calls_a_second, prefix, threads) for name, prefix in prefixes.items()})
         for name in recorders():
             row(f"{what}, {name}", "",
                 [100 * (bare / ours - 1) for bare, ours in zip(rates["bare"], rates[name])], "%",
                 at_most=5)
-        for flags in ([], ["--native"]):
+        for flags in ((), ("--native",)):
             measure = f"{what}, `{' '.join(['py-spy', *flags])}`"
             if not (peer := py_spy(999, *flags)):
                 not_measured(measure, NO_PY_SPY)

@@ -75,7 +75,7 @@ def split() -> None:
 def library() -> None:
     """A fixed amount of the standard library's own work."""
     gc.disable()  # a long collection lands on whichever function crosses its threshold
-    for module in (ast, difflib, threading, tokenize) * 6:
+    for module in (ast, difflib, threading, tokenize) * 24:
         text = Path(str(module.__file__)).read_text()
         list(tokenize.generate_tokens(io.StringIO(text).readline))
         again = ast.unparse(ast.parse(text))

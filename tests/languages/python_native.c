@@ -25,6 +25,22 @@ void *c_call_back(void *function)
     return result;
 }
 
+void *PyThreadState_Get(void);
+
+/* Spin while the innermost frame of Python 3.11 is at this address, or at 1: on the C stack. */
+void c_with_false_frame(long address, int turns)
+{
+    long junk[64];
+    for (int i = 0; i < 64; i++)
+        junk[i] = (long)junk;
+    long *cframe = ((long **)PyThreadState_Get())[7];
+    volatile long *frame = cframe + 1;
+    long real = *frame;
+    *frame = address == 1 ? (long)junk : address;
+    c_leaf(turns);
+    *frame = real;
+}
+
 void c_allocate(size_t size)
 {
     static void *volatile kept;

@@ -84,6 +84,11 @@ def deep():
     recurse(900)
 
 
+def false_frames():
+    for address in (1, 4096, -8):
+        repeat(0.05, lambda: native.c_with_false_frame(ctypes.c_long(address), 100 * TURNS))
+
+
 def thread():
     worker = threading.Thread(target=in_thread)
     worker.start()

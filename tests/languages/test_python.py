@@ -138,6 +138,17 @@ def test_children_and_deep_stacks(ownperf, subject, reader):
 
 
 @every_reader
+def test_frames_that_make_no_sense_are_counted_and_not_shown(ownperf, subject, reader):
+    if run(SYSTEM, "-V").stdout.split(".")[1] != "11":
+        pytest.skip("it spoils the frames of Python 3.11")
+    profiler = profiler_for(ownperf, reader)
+    profiler.record(SYSTEM, "-S", subject, "false_frames")
+    spoilt = [stack for stack in profiler.stacks() if "c_leaf" in stack]
+    assert spoilt and not any("<module>" in stack or "repeat" in stack for stack in spoilt)
+    assert lost(profiler.report(), TORN) > 0
+
+
+@every_reader
 def test_libpython_that_is_loaded_later(ownperf, subject, reader):
     run("cc", "-O1", HERE / "python_host.c", "-o", "host", "-ldl")
     name = run(SYSTEM, "-c", "import sysconfig; print(sysconfig.get_config_var('INSTSONAME'))")
