@@ -31,6 +31,9 @@ SUITE = [PYTHON, "-m", "test", "-q", "test_argparse", "test_difflib", "test_enum
          "test_dataclasses", "test_generators", "test_typing", "test_descr"]
 OWNPERF = str(BUILD / "ownperf")
 RECORD = [OWNPERF, "record", "-q", "--"]
+SWITCHES = ("Each thread has a perf event of its own, whose timer the kernel stops and starts at "
+            "every context switch, and each thread that waits for the GIL wakes every 5 ms. "
+            "`--engine timer` avoids that, at the tick's rate.")
 NO_PY_SPY = "There is no `micromamba` to fetch py-spy."
 
 
@@ -73,7 +76,7 @@ def slowdown() -> None:
         for name in recorders():
             row(f"{what}, {name}", "",
                 [100 * (bare / ours - 1) for bare, ours in zip(rates["bare"], rates[name])], "%",
-                at_most=5)
+                at_most=5, why=SWITCHES if threads > 1 and name == "unprivileged" else "")
         for flags in ((), ("--native",)):
             measure = f"{what}, `{' '.join(['py-spy', *flags])}`"
             if not (peer := py_spy(999, *flags)):
