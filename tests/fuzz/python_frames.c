@@ -95,7 +95,8 @@ static void walk(struct collecting *c, struct python_reader *r,
 static bool run(struct cursor input)
 {
     scoped_free struct python_reader *r = calloc(1, sizeof *r);
-    scoped_free uint8_t *out = r->out = malloc(PYTHON_COPY_MAX);
+    scoped_free uint8_t *out = malloc(PYTHON_COPY_MAX);
+    r->out = out;
     struct collecting c = collecting_begin();
     struct python_runtime runtime = {0};
     char name[QUALIFIED_NAME_MAX] = "";
