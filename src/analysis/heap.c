@@ -1,15 +1,15 @@
 /* Following the blocks through a recording, to find those in use at the peak and at the end. */
-#include <math.h>
 #include <string.h>
 #include <sys/param.h>
 
-#include "agent/channel/heap_messages.h"
 #include "analysis/profile.h"
 #include "base/scope.h"
 #include "os/clock.h"
 
 /* A block is young for a tenth of the recording, but no longer than this. */
 #define YOUNG_AGE_MAX (10 * NS_PER_S)
+/* How often the unproven blocks (events/heap.h) are looked through. */
+#define PROVING_INTERVAL (HEAP_PROVING_TIME / 10)
 
 static const struct event_measure definitions[HEAP_MEASURES] = {
     {MEASURE_PEAK, "peak", UNIT_BYTES, .is_default = true},
@@ -104,15 +104,16 @@ struct block {
     double variance;
     uint32_t site; /* from 1; 0 if the filters leave it out */
     bool is_mapping;
-    bool
-        is_heavy; /* it was sampled at a longer interval than usual, while the rings were crowded */
+    bool is_unproven;
+    bool is_shown; /* to the observer */
 };
 
 struct space {
     uint64_t bytes;
-    double heavy_variance;          /* of the heavy blocks that are in use */
-    double peak_height;             /* see height_of() */
-    uint64_t peak_order, peak_time; /* of the allocation that made the peak */
+    uint64_t last_change;           /* its time */
+    double unproven_variance;       /* of the unproven blocks that are in use */
+    double peak_height;             /* see note_height() */
+    uint64_t peak_order, peak_time; /* the first is of the last allocation before the peak */
     VEC(struct block) released;     /* since the peak, of those that were in use at it */
 };
 
@@ -120,6 +121,7 @@ struct ledger {
     struct consumer consumer;
     struct ownperf_profile *profile;
     struct heap_observer *observer; /* or NULL */
+    const struct map *known_peak;   /* with an observer: the profile's `bytes_at_peak` */
     struct thread_replay threads;
     struct map contexts, site_by_context_and_stack;
     uint64_t epoch, last_release, allocations;
@@ -127,6 +129,8 @@ struct ledger {
     VEC(struct block) blocks; /* in use, in no order */
     struct map place_by_block;
     struct space spaces[2]; /* by `is_mapping` */
+    VEC(uint64_t) unproven; /* their IDs; some may have been released since */
+    uint64_t next_proving;
 };
 
 static void ledger_free(struct ledger *l)
@@ -135,6 +139,7 @@ static void ledger_free(struct ledger *l)
     map_free(&l->contexts);
     map_free(&l->site_by_context_and_stack);
     vec_free(&l->blocks);
+    vec_free(&l->unproven);
     map_free(&l->place_by_block);
     vec_free(&l->spaces[0].released);
     vec_free(&l->spaces[1].released);
@@ -166,22 +171,62 @@ static void count(struct heap *heap, uint32_t site, unsigned amount, uint64_t va
 static int show_change(const struct ledger *l, const struct block *block, uint64_t time,
                        bool is_release)
 {
-    if (!l->observer || block->is_mapping)
+    if (!block->is_shown)
         return 0;
     struct heap_change change = {time,        block->id, block->bytes, block->variance,
                                  block->site, is_release};
     return l->observer->change(l->observer, &change);
 }
 
-/* The peak is where this is greatest. One heavy block can stand for more than the whole heap, and
- * would make a false peak however briefly it lived. So heavy blocks count for less, by two of their
- * standard deviations, and it takes several to make a peak. */
-static double height_of(const struct space *space)
+/* An unproven block is kept from the observer, unless it is part of the peak. */
+static int show_allocation(const struct ledger *l, struct block *block, uint64_t time)
 {
-    return (double)space->bytes - 2 * sqrt(fmax(space->heavy_variance, 0));
+    if (!l->observer || block->is_mapping || block->is_shown)
+        return 0;
+    block->is_shown = !block->is_unproven || map_get(l->known_peak, block->id);
+    return show_change(l, block, time, false);
 }
 
-/* A sample that had the chance p adds w * w * (1 - p) to the variance of a sum of weights w. */
+/* The peak is where the height is greatest. */
+static void note_height(const struct ledger *l, struct space *space)
+{
+    double height = (double)space->bytes - heap_doubt(space->unproven_variance);
+    if (height <= space->peak_height)
+        return;
+    space->peak_height = height;
+    space->peak_order = l->allocations;
+    space->peak_time = space->last_change;
+    space->released.count = 0;
+}
+
+/* Before a change at this time: count in full the blocks that are proven by now. */
+static int prove_blocks(struct ledger *l, uint64_t time, bool is_end_of_process)
+{
+    if (!l->unproven.count || (time < l->next_proving && !is_end_of_process))
+        return 0;
+    struct space *space = &l->spaces[0];
+    size_t kept = 0;
+    int err = 0;
+    space->unproven_variance = 0;
+    vec_each (id, &l->unproven) {
+        size_t place = map_get(&l->place_by_block, *id);
+        if (!place)
+            continue;
+        struct block *block = &l->blocks.at[place - 1];
+        block->is_unproven = !is_end_of_process && time < block->time + HEAP_PROVING_TIME;
+        if (block->is_unproven) {
+            space->unproven_variance += block->variance;
+            l->unproven.at[kept++] = *id;
+        } else if (!err) {
+            err = show_allocation(l, block, space->last_change);
+        }
+    }
+    l->unproven.count = kept;
+    l->next_proving = time + PROVING_INTERVAL;
+    note_height(l, space);
+    return err;
+}
+
 static int on_allocation(struct ledger *l, const struct event *e)
 {
     struct ownperf_profile *p = l->profile;
@@ -191,15 +236,19 @@ static int on_allocation(struct ledger *l, const struct event *e)
     if (!p->tasks.processes.at[entry->process].selected || a->stack >= p->code.stacks.count ||
         map_get(&l->place_by_block, a->block))
         return 0;
+    int err = prove_blocks(l, e->time, false);
+    if (err)
+        return err;
 
     struct block block = {a->block,
                           ++l->allocations,
                           e->time,
                           a->weight,
-                          (double)a->weight * (double)(a->weight - a->size),
+                          heap_variance(a->size, a->weight),
                           .is_mapping = a->is_mapping};
-    /* A weight exceeds its size by no more than the interval. */
-    block.is_heavy = !p->heap.interval && a->weight - a->size > HEAP_INTERVAL_LAST;
+    block.is_unproven = !a->is_mapping && heap_is_heavy(p->heap.interval, a->size, a->weight);
+    if (block.is_unproven && vec_push(&l->unproven, block.id))
+        return -ENOMEM;
     struct heap_site site = {thread, a->stack, labels_find(&p->labels, a->labels)};
     if (profile_keeps(p, entry, e->time) && labels_keep(&p->labels, site.labels) &&
         find_site(l, site, &block.site))
@@ -213,16 +262,12 @@ static int on_allocation(struct ledger *l, const struct event *e)
 
     struct space *space = &l->spaces[block.is_mapping];
     space->bytes += block.bytes;
-    space->heavy_variance += block.is_heavy ? block.variance : 0;
-    if (height_of(space) > space->peak_height) {
-        space->peak_height = height_of(space);
-        space->peak_order = block.order;
-        space->peak_time = e->time;
-        space->released.count = 0;
-    }
+    space->last_change = e->time;
+    space->unproven_variance += block.is_unproven ? block.variance : 0;
+    note_height(l, space);
     if (vec_push(&l->blocks, block) || map_put(&l->place_by_block, block.id, l->blocks.count))
         return -ENOMEM;
-    return show_change(l, &block, e->time, false);
+    return show_allocation(l, vec_last(&l->blocks), e->time);
 }
 
 static int count_live(struct ledger *l, const struct block *block, bool is_young)
@@ -239,18 +284,24 @@ static int count_live(struct ledger *l, const struct block *block, bool is_young
 static int release(struct ledger *l, size_t index, uint64_t bytes, enum release_cause cause,
                    uint64_t time)
 {
+    const bool is_end_of_process = cause == RELEASE_BY_EXIT || cause == RELEASE_BY_DEATH;
+    int err = prove_blocks(l, time, is_end_of_process);
+    if (err)
+        return err;
+
     struct heap *heap = &l->profile->heap;
     struct block *block = &l->blocks.at[index], part = *block;
     struct space *space = &l->spaces[block->is_mapping];
     part.bytes = bytes ? MIN(bytes, block->bytes) : block->bytes;
     block->bytes -= part.bytes;
     space->bytes -= part.bytes;
-    space->heavy_variance -= part.is_heavy ? part.variance : 0;
+    space->last_change = time;
+    space->unproven_variance -= part.is_unproven ? part.variance : 0;
 
-    int err = show_change(l, &part, time, true);
+    err = show_change(l, &part, time, true);
     if (!err && part.order <= space->peak_order)
         err = vec_push(&space->released, part);
-    if (cause == RELEASE_BY_EXIT || cause == RELEASE_BY_DEATH) {
+    if (is_end_of_process) {
         bool is_young = cause == RELEASE_BY_DEATH && time - part.time < heap->young_age;
         err = err ?: count_live(l, &part, is_young);
     } else if (cause != RELEASE_FREED) {
@@ -372,7 +423,7 @@ int heap_replay(const struct ownperf_profile *p, struct heap_observer *observer)
     /* The ledger adds to its profile's heap, so it gets an empty one. */
     struct ownperf_profile view = *p;
     view.heap = (struct heap){.interval = p->heap.interval};
-    scoped(ledger_free) struct ledger l = {{on_event}, &view, observer};
+    scoped(ledger_free) struct ledger l = {{on_event}, &view, observer, &p->heap.bytes_at_peak};
     int err = reader_play(p->reader, &l.consumer, NULL);
     heap_release(&view.heap);
     return err;

@@ -5,7 +5,11 @@
  * allocations and releases are recorded. Readers work the heap's measures out from them. */
 #pragma once
 
+#include <math.h>
+
+#include "agent/channel/heap_messages.h"
 #include "events/event.h"
+#include "os/clock.h"
 
 /* The IDs of those measures. No source defines so many as to reach them. */
 enum {
@@ -31,6 +35,30 @@ enum release_cause {
     RELEASE_BY_EXIT = 2,
     RELEASE_BY_DEATH = 3, /* its process ended with no chance to tidy up */
 };
+
+/* A sample that had the chance p adds w * w * (1 - p) to the variance of a sum of weights w. */
+static inline double heap_variance(uint64_t size, uint64_t weight)
+{
+    return (double)weight * (double)(weight - size);
+}
+
+/* A "heavy" block was sampled at a longer interval than usual, while the rings were crowded. One
+ * can stand for more than the whole heap, and a program that churns has many that live for
+ * microseconds. So it is "unproven" until it has lived for this long, or its process has ended. */
+#define HEAP_PROVING_TIME (100 * NS_PER_MS)
+
+/* `interval` is that of EVENT_HEAP. A weight exceeds its size by no more than the one in use. */
+static inline bool heap_is_heavy(uint64_t interval, uint64_t size, uint64_t weight)
+{
+    return interval == HEAP_INTERVAL_GROWING && weight - size > HEAP_INTERVAL_LAST;
+}
+
+/* The bytes by which unproven blocks count for less than their weights, given the sum of their
+ * variances. It takes several such blocks to outweigh this, and so to make a peak. */
+static inline double heap_doubt(double variance)
+{
+    return 2 * sqrt(fmax(variance, 0));
+}
 
 /* The names of a process's tracks on the timeline. */
 #define HEAP_TRACK "heap"

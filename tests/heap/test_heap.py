@@ -244,6 +244,9 @@ def test_a_stopped_recorder_neither_delays_allocations_nor_biases_them(ownperf, 
     assert allocated["samples"] < 20_000
     assert heap["unknown"] == by_function(heap, "leaked")["churn"] == 0
     assert heap["peak"]["value"] < 5 * MIB
+    trace = json.loads(run(ownperf, "export", "--format", "trace.json", "data").stdout)
+    assert all(n < 5 * MIB for e in trace["traceEvents"] if e["ph"] == "C" and e["name"] == "heap"
+               for n in e["args"].values())
 
 
 def test_serve_refuses_the_memory_in_use_once_a_release_is_lost(ownperf, subject, scratch):

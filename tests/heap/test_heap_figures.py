@@ -111,10 +111,27 @@ def test_errors_allow_for_a_second_peak_that_is_as_high_within_its_error(built, 
 def test_it_takes_several_heavy_samples_to_make_a_peak(built, scratch, count, peak):
     c = Heap(interval=0)
     c.release(2, c.allocate(1, 20 << 20, "main;real"))
-    for _ in range(count):
-        c.allocate(3, 1000, "main;burst", weight=64 << 20)
+    for block in [c.allocate(3, 1000, "main;burst", weight=64 << 20) for _ in range(count)]:
+        c.release(4, block)
     c.write(built)
     assert folded(built, "peak") == peak
+    if count == 1:
+        rows = report(built)["heap"]["stacks"]["peak"]
+        assert [(row["function"], row["error"]) for row in rows] == [("real", 0)]
+
+
+@pytest.mark.parametrize("allocated, released", [(3, 500), (990, None)])
+def test_a_heavy_sample_that_lasts_is_part_of_the_peak(built, scratch, allocated, released):
+    c = Heap(interval=0)
+    c.allocate(1, 20 << 20, "main;real")
+    block = c.allocate(allocated, 1000, "main;grown", weight=8 << 20)
+    if released:
+        c.release(released, block)
+    c.write(built)
+    assert folded(built, "peak") == {"real": 20 << 20, "grown": 8 << 20}
+    heap = report(built)["heap"]
+    assert heap["peak"]["error"] > 23 << 20
+    assert heap["peak_seconds"] == pytest.approx(allocated / 1000)
 
 
 @pytest.mark.parametrize("stack, leaf", [

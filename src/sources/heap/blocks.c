@@ -29,8 +29,56 @@ static void show_track(struct heap_source *s, const struct heap_process *p,
     EMIT(output_of(s), EVENT_VALUE, .value = {p->pid, name, UNIT_BYTES, (int64_t)track->bytes});
 }
 
+static uint64_t believed_weight(const struct heap_process *p)
+{
+    return p->weight - (uint64_t)fmin(heap_doubt(p->unproven_variance), (double)p->unproven_weight);
+}
+
+/* The block at this address is no longer among the unproven ones, if it was. */
+static void end_doubt(struct heap_process *p, uint64_t address)
+{
+    uint64_t size = map_get(&p->unproven_sizes, address);
+    if (!size)
+        return;
+    uint64_t weight = map_get(&p->weight_by_address, address);
+    map_remove(&p->unproven_sizes, address);
+    p->unproven_weight -= weight;
+    p->unproven_variance -= heap_variance(size, weight);
+    if (!p->unproven_weight)
+        p->unproven_variance = 0; /* whatever rounding has left */
+}
+
+/* Count in full the blocks that have lived long enough by this time. */
+static void prove_blocks(struct heap_process *p, uint64_t time)
+{
+    size_t kept = 0;
+    vec_each (each, &p->unproven) {
+        if (map_get(&p->block_by_address, each->address) != each->block)
+            continue;
+        if (time < each->time + HEAP_PROVING_TIME)
+            p->unproven.at[kept++] = *each;
+        else
+            end_doubt(p, each->address);
+    }
+    p->unproven.count = kept;
+    p->heap.bytes = believed_weight(p);
+}
+
+static void begin_doubt(struct heap_source *s, struct heap_process *p, uint64_t address,
+                        uint64_t size, uint64_t weight)
+{
+    struct output *out = output_of(s);
+    struct unproven_block block = {address, s->epoch + s->blocks, out->time};
+    if (output_failed(out, vec_push(&p->unproven, block)) ||
+        output_failed(out, map_put(&p->unproven_sizes, address, size)))
+        return;
+    p->unproven_weight += weight;
+    p->unproven_variance += heap_variance(size, weight);
+}
+
 void heap_show_tracks(struct heap_source *s, struct heap_process *p)
 {
+    prove_blocks(p, output_of(s)->time);
     show_track(s, p, &p->heap, HEAP_TRACK);
     show_track(s, p, &p->mapped, MAPPED_TRACK);
     show_track(s, p, &p->resident, RESIDENT_TRACK);
@@ -38,11 +86,11 @@ void heap_show_tracks(struct heap_source *s, struct heap_process *p)
 
 /* A track shows each new height, however short it is. */
 static void lower_track(struct heap_source *s, const struct heap_process *p,
-                        struct memory_track *track, const char *name, uint64_t bytes)
+                        struct memory_track *track, const char *name, uint64_t remaining)
 {
     if (track->bytes > track->most_shown)
         show_track(s, p, track, name);
-    track->bytes -= bytes;
+    track->bytes = remaining;
 }
 
 /* `bytes` is 0 for all that remains of the block. */
@@ -97,7 +145,10 @@ void heap_allocate(struct heap_source *s, struct heap_process *p, const struct m
     output_failed(output_of(s), map_put(&p->block_by_address, address, s->epoch + s->blocks));
     if (allocation.weight)
         output_failed(output_of(s), map_put(&p->weight_by_address, address, allocation.weight));
-    p->heap.bytes += allocation.weight;
+    if (heap_is_heavy(s->source.request->options.heap_interval, size, allocation.weight))
+        begin_doubt(s, p, address, size, allocation.weight);
+    p->weight += allocation.weight;
+    p->heap.bytes = believed_weight(p);
 }
 
 void heap_free(struct heap_source *s, struct heap_process *p, uint64_t address)
@@ -105,7 +156,9 @@ void heap_free(struct heap_source *s, struct heap_process *p, uint64_t address)
     uint64_t block = map_get(&p->block_by_address, address);
     if (!block)
         return;
-    lower_track(s, p, &p->heap, HEAP_TRACK, map_get(&p->weight_by_address, address));
+    end_doubt(p, address);
+    p->weight -= map_get(&p->weight_by_address, address);
+    lower_track(s, p, &p->heap, HEAP_TRACK, believed_weight(p));
     map_remove(&p->block_by_address, address);
     map_remove(&p->weight_by_address, address);
     emit_release(s, block, 0, RELEASE_FREED);
@@ -150,7 +203,7 @@ static bool cut_out(struct heap_source *s, struct heap_process *p, struct mapped
             insert_mapping(s, p, (struct mapped_range){hole.end, old.end, old.block});
 
         uint64_t bytes = MIN(old.end, hole.end) - MAX(old.start, hole.start);
-        lower_track(s, p, &p->mapped, MAPPED_TRACK, bytes);
+        lower_track(s, p, &p->mapped, MAPPED_TRACK, p->mapped.bytes - bytes);
         emit_release(s, old.block, bytes, RELEASE_FREED);
     }
 }
@@ -188,6 +241,7 @@ void heap_unmap(struct heap_source *s, struct heap_process *p, const struct mess
 
 void heap_release_all(struct heap_source *s, struct heap_process *p, enum release_cause cause)
 {
+    prove_blocks(p, UINT64_MAX);
     heap_show_tracks(s, p);
     for (size_t i = 0; i < p->block_by_address.size; i++)
         if (p->block_by_address.slots[i].value)
@@ -198,5 +252,5 @@ void heap_release_all(struct heap_source *s, struct heap_process *p, enum releas
     map_free(&p->weight_by_address);
     map_free(&p->remapping_threads);
     vec_free(&p->mappings);
-    p->heap.bytes = p->mapped.bytes = 0;
+    p->weight = p->heap.bytes = p->mapped.bytes = 0;
 }

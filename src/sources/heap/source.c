@@ -44,6 +44,8 @@ static void free_process(struct heap_process *p)
     map_free(&p->block_by_address);
     map_free(&p->weight_by_address);
     map_free(&p->remapping_threads);
+    map_free(&p->unproven_sizes);
+    vec_free(&p->unproven);
     vec_free(&p->mappings);
     free(p);
 }

@@ -17,6 +17,11 @@ struct memory_track {
     uint64_t bytes, shown, most_shown;
 };
 
+/* See events/heap.h. */
+struct unproven_block {
+    uint64_t address, block, time;
+};
+
 /* One program in one process. */
 struct heap_process {
     uint32_t pid;
@@ -29,6 +34,12 @@ struct heap_process {
     VEC(struct mapped_range) mappings; /* in order of address */
     struct map remapping_threads;      /* whose mremap() has taken one of those away */
     struct memory_track heap, mapped, resident;
+
+    /* The heap's track is the weight of the blocks in use, less the doubt about the unproven. */
+    uint64_t weight, unproven_weight;
+    double unproven_variance;
+    VEC(struct unproven_block) unproven; /* oldest first; some may have been released since */
+    struct map unproven_sizes;           /* of those in use, by address */
 };
 
 struct heap_source {
