@@ -131,6 +131,7 @@ struct ledger {
     struct space spaces[2]; /* by `is_mapping` */
     VEC(uint64_t) unproven; /* their IDs; some may have been released since */
     uint64_t next_proving;
+    double heavy_variance; /* of all the heavy blocks that there have been */
 };
 
 static void ledger_free(struct ledger *l)
@@ -247,6 +248,7 @@ static int on_allocation(struct ledger *l, const struct event *e)
                           heap_variance(a->size, a->weight),
                           .is_mapping = a->is_mapping};
     block.is_unproven = !a->is_mapping && heap_is_heavy(p->heap.interval, a->size, a->weight);
+    l->heavy_variance += block.is_unproven ? block.variance : 0;
     if (block.is_unproven && vec_push(&l->unproven, block.id))
         return -ENOMEM;
     struct heap_site site = {thread, a->stack, labels_find(&p->labels, a->labels)};
@@ -383,6 +385,20 @@ static int count_peak(struct heap *heap, const struct space *space, unsigned mea
     return 0;
 }
 
+/* What was allocated while the rings were crowded may have had no sample at all, and then no
+ * sample's variance tells of it. So the totals allow for one that was missed, with the weight that
+ * heavy samples had on average over all the bytes allocated. */
+static void allow_for_unseen(struct heap *heap, double heavy_variance)
+{
+    if (heavy_variance == 0)
+        return;
+    double weight = heavy_variance / (double)heap->totals[heap_amount(MEASURE_ALLOCATED)].value;
+    heap->unseen_variance = weight * weight;
+    heap->totals[heap_amount(MEASURE_PEAK)].variance += heap->unseen_variance;
+    heap->totals[heap_amount(MEASURE_LIVE)].variance += heap->unseen_variance;
+    heap->totals[HEAP_LEAKED].variance += heap->unseen_variance;
+}
+
 static int add_tallies(struct ownperf_profile *p, uint8_t id)
 {
     struct measure *measure = measures_find(&p->measures, id);
@@ -412,6 +428,7 @@ int heap_add_up(struct ownperf_profile *p)
     err = err ?: release_all(&l, RELEASE_BY_DEATH, p->end);
     err = err ?: count_peak(heap, &l.spaces[0], MEASURE_PEAK);
     err = err ?: count_peak(heap, &l.spaces[1], MEASURE_MAPPED);
+    allow_for_unseen(heap, l.heavy_variance);
     heap->peak_time = profile_elapsed(p, l.spaces[0].peak_time);
     for (size_t i = 0; !err && i < COUNT_OF(measures); i++)
         err = add_tallies(p, measures[i]);

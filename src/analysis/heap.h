@@ -42,6 +42,7 @@ struct heap {
 
     /* Of the chosen processes, whatever the other filters. Times count from the beginning. */
     struct estimate totals[HEAP_AMOUNTS];
+    double unseen_variance; /* a part of that of the peak and of what is live: see heap.c */
     uint64_t peak_time;
     uint64_t young_age; /* a block is young if it was live for less, in a process that ran on */
     uint64_t unknown;   /* bytes that are left out of `live`, since their release may be lost */

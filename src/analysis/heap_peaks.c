@@ -15,7 +15,8 @@ enum {
 
 struct row_state {
     double bytes, variance; /* at present */
-    bool has_changed;       /* since the last rival */
+    double variance_at_peak;
+    bool has_changed; /* since the last rival */
 };
 
 struct rivalry {
@@ -51,7 +52,8 @@ static void note_rival(struct rivalry *r, uint64_t time)
         state->has_changed = false;
 
         /* A row that moves by less than its own sampling error says nothing of another peak. */
-        if (shift < notable || shift_in_deviations <= sqrt(sampling_variance))
+        if (shift < notable ||
+            shift_in_deviations <= sqrt(sampling_variance + state->variance_at_peak))
             continue;
         row->has_rival = true;
         if (shift > r->largest_shift) {
@@ -93,14 +95,16 @@ int heap_allow_for_rivals(const struct ownperf_profile *p, const struct map *row
     const struct estimate *peak = &p->heap.totals[heap_amount(MEASURE_PEAK)];
     if (!rows->all.count || p->heap.totals[heap_amount(MEASURE_ALLOCATED)].variance == 0)
         return 0;
-    scoped(rivalry_free) struct rivalry r = {{on_change},         &p->heap,      rows, row_by_site,
-                                             (double)peak->value, peak->variance};
+    const double variance = peak->variance - p->heap.unseen_variance;
+    scoped(rivalry_free) struct rivalry r = {{on_change},         &p->heap, rows, row_by_site,
+                                             (double)peak->value, variance};
     r.states = calloc(rows->all.count, sizeof *r.states);
     if (!r.states)
         return fail_memory();
     /* A row that has had no block yet differs from its figure too. */
     for (size_t i = 0; i < rows->all.count; i++) {
         r.states[i].has_changed = true;
+        r.states[i].variance_at_peak = rows->all.at[i].amount.variance;
         if (vec_push(&r.changed, i))
             return -ENOMEM;
     }

@@ -132,6 +132,18 @@ def test_a_heavy_sample_that_lasts_is_part_of_the_peak(built, scratch, allocated
     heap = report(built)["heap"]
     assert heap["peak"]["error"] > 23 << 20
     assert heap["peak_seconds"] == pytest.approx(allocated / 1000)
+    assert "may instead" not in run(built / "ownperf", "report").stdout
+
+
+def test_errors_allow_for_a_leak_that_heavy_samples_may_have_missed(built, scratch):
+    c = Heap(interval=0)
+    c.allocate(1, 20 << 20, "main;real")
+    for time in range(2, 500):
+        c.release(time, c.allocate(time, 1000, "main;churn", weight=8 << 20))
+    c.write(built)
+    heap = report(built)["heap"]
+    for total in heap["peak"], heap["live"]:
+        assert (total["value"], total["error"]) == (20 << 20, pytest.approx(24 << 20, rel=0.01))
 
 
 @pytest.mark.parametrize("stack, leaf", [
