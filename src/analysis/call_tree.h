@@ -83,13 +83,14 @@ struct focus {
 };
 
 /* `text` is the name, or a part of just one name, in any letter case. It may end in " (MODULE)",
- * with a module's name or path. Of the modules that fit, the heaviest is taken. */
+ * with a module's name, path or build ID. Of the modules that fit, the heaviest is taken. */
 int focus_build(const struct ownperf_profile *profile, const char *text, struct focus *focus);
 void focus_free(struct focus *focus);
 bool focus_includes(const struct ownperf_profile *profile, const struct focus *focus,
                     uint32_t function);
 
-/* How `text` would name one of its modules: by the path if another of them has the same name. */
+/* How `text` would name one of its modules: by the path if another of them has the same name,
+ * and by the build ID if it has the same path too. */
 const char *focus_module_label(const struct ownperf_profile *profile, const struct focus *focus,
                                uint32_t module);
 

@@ -162,7 +162,7 @@ static bool bare_name_contains(const char *name, const char *text)
 /* What the user has typed, taken apart. */
 struct wanted_function {
     char *text;
-    const char *module; /* the profile's own string for a name or a path; NULL: any */
+    const char *module; /* the profile's own string for a name, path or build ID; NULL: any */
 };
 
 static void wanted_function_free(struct wanted_function *wanted)
@@ -182,10 +182,12 @@ static int parse_function(const struct ownperf_profile *p, const char *given,
         return fail_memory();
 
     vec_each (module, &p->code.modules) {
-        const char *const labels[] = {module->name, module->path};
+        const char *const labels[] = {module->name, module->path, module->build_id};
         for (size_t i = 0; i < COUNT_OF(labels) && !wanted->module; i++) {
             size_t name_length = length_without_module(text, labels[i]);
-            wanted->module = name_length < length ? labels[i] : NULL;
+            /* Empty brackets, as in "run ()", choose no module. */
+            if (text[name_length] && *labels[i])
+                wanted->module = labels[i];
             text[name_length] = '\0';
         }
     }
@@ -198,7 +200,7 @@ static bool is_in_wanted_module(const struct ownperf_profile *p,
     const struct profile_module *module =
         &p->code.modules.at[p->code.functions.at[function].module];
     return !wanted->module || !strcmp(module->name, wanted->module) ||
-           !strcmp(module->path, wanted->module);
+           !strcmp(module->path, wanted->module) || !strcmp(module->build_id, wanted->module);
 }
 
 static int find_name(const struct ownperf_profile *p, const struct wanted_function *wanted,
@@ -280,10 +282,16 @@ const char *focus_module_label(const struct ownperf_profile *p, const struct foc
 {
     const struct profile_module *modules = p->code.modules.at;
     const struct profile_module *own = &modules[module];
-    size_t alike = !strcmp(modules[focus->module].name, own->name);
-    vec_each (row, &focus->elsewhere.rows)
-        alike += !strcmp(profile_module_name(p, row->function), own->name);
-    return alike > 1 ? own->path : own->name;
+    size_t with_name = !strcmp(modules[focus->module].name, own->name);
+    size_t with_path = !strcmp(modules[focus->module].path, own->path);
+    vec_each (row, &focus->elsewhere.rows) {
+        const struct profile_module *other = &modules[p->code.functions.at[row->function].module];
+        with_name += !strcmp(other->name, own->name);
+        with_path += !strcmp(other->path, own->path);
+    }
+    if (with_path > 1 && *own->build_id)
+        return own->build_id;
+    return with_name > 1 ? own->path : own->name;
 }
 
 struct focus_counting {

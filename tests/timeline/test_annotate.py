@@ -241,13 +241,14 @@ def test_the_page_has_source_text_only_if_asked(open_page, built):
     assert not page.texts("#code b")
 
 
-def record_namesakes(built, labels, build_id, copy):
+def record_namesakes(built, labels, build_id, copy, copys_id=None):
     """libsum.so's `sum` has 700 ms under `top`, and that of a copy 300 ms at `last`."""
     Path(copy).parent.mkdir(exist_ok=True)
-    shutil.copy("libsum.so", copy)
+    if copy != "libsum.so":
+        shutil.copy("libsum.so", copy)
     c = Placed(Path("libsum.so").resolve(), labels, build_id)
     c.sample(1, "sum:top;helper:helper", weight=700)
-    c.define("module", 2, 0, Path(copy).resolve(), build_id)
+    c.define("module", 2, 0, Path(copy).resolve(), copys_id or build_id)
     function = c.number("function", "copy", lambda n: c.define(
         "function", n, 2, labels["sum"], "sum"))
     c.number("frame", "sum:copy", lambda n: c.define("frame", n, function, labels["last"]))
@@ -277,6 +278,14 @@ def test_namesakes_in_two_modules_stay_apart(ownperf, built, scratch, copy):
     assert focus(f"sum ({second})") == (300e6, [], [{"module": str(first), "total": 700e6}])
     said = run(ownperf, "annotate", f"helper ({second})", status=1).stderr
     assert f'no sampled function of {second} is called "helper"' in said
+
+
+def test_two_builds_at_one_path_are_told_apart_by_their_ids(ownperf, built, scratch):
+    labels, build_id = assemble()
+    record_namesakes(built, labels, build_id, "libsum.so", "ab" * 20)
+    for name in "sum", "sum ()":
+        assert f'give "sum ({"ab" * 20})", with 30.0%.' in run(ownperf, "report", "-f", name).stdout
+    assert "30.0% self, 30.0% total" in run(ownperf, "report", "-f", f"sum ({'ab' * 20})").stdout
 
 
 def test_the_page_has_each_namesakes_own_code(open_page, built):
