@@ -1,4 +1,6 @@
-/* The qualifiers look like this: put(long) or put(..., int) for overloads; step [lex.c], step
+/* Qualifying namesakes.
+ *
+ * The qualifiers look like this: put(long) or put(..., int) for overloads; step [lex.c], step
  * [a/io.c] or without debug information step [io.c#2] for static functions; type_show [#4a2b10], an
  * offset from _stext, in the kernel; [app.cc:12] for inlined lambdas and closures; and [h883f], the
  * start of the hash, for Rust without debug information. The instances of a generic Rust function

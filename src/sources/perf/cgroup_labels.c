@@ -1,4 +1,6 @@
-/* "unit" is the innermost part of the cgroup's name that ends in .service or .scope, and
+/* Making the labels from the name of a cgroup.
+ *
+ * "unit" is the innermost part of the cgroup's name that ends in .service or .scope, and
  * "container" is the 64-digit ID in that name. A program's own labels with these keys are left out.
  * A cgroup that is removed before its first sample has been read gives no labels. */
 #include "sources/perf/cgroup_labels.h"

@@ -1,3 +1,11 @@
+/* Why the bias is only detected: no engine can avoid it without perf events and still leave sleeps
+ * alone. The kernel looks at CPU-time timers only in the tick, whatever their period and phase. Any
+ * other timer or thread can send its signal just as the thread goes to sleep, and poll() or
+ * nanosleep() then fails with EINTR even under SA_RESTART. Stopping the thread to read its
+ * registers does the same to epoll_wait().
+ *
+ * A warning takes a bias of 10 points, about a second of watching the thread run, and permission to
+ * read its memory. On an overloaded machine it takes longer, or never comes. */
 #include "sources/timer/lockstep.h"
 
 #include "base/scope.h"
