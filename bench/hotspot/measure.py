@@ -1,10 +1,11 @@
-"""Java with no options, on each JDK. `javac` compiles the XSLT compiler from the JDK's sources.
-Flight Recorder samples the same run of it, and a method agrees if its two shares are within three
-standard errors.
+"""Java on each JDK, with no option for ownperf's sake. `javac` compiles the XSLT compiler from the
+JDK's sources, once. Flight Recorder samples that same run, and a method agrees if its two shares
+are within three standard errors.
 
 Flight Recorder samples only threads that are running Java code, so the comparison takes only those
 of ownperf's samples. It leaves out the methods that carry out lambdas, as both tools' reports do.
-In the split that is inlined, the three methods and their loops are compiled into one.
+The split runs with long loops that are called, and with short ones that are inlined into one method.
+It uses the serial collector, whose loops have no safepoints.
 
 The sources and JDK 21 and 25 come from scripts/fetch-runtimes."""
 import math
@@ -25,11 +26,10 @@ PACKAGES = ("java.xml/com/sun/org/apache/bcel/",
             "java.xml/com/sun/org/apache/xalan/internal/xsltc/compiler/")
 JAVA_NAME = re.compile(r"[\w$]+(\.[\w$]+)+\.[\w$<>]+( \[.*\])?")
 GLUE = re.compile(r"\$\$Lambda|\.LambdaForm\$|^java\.lang\.invoke\..*\$Holder\.")
-WHY_THEY_DIFFER = {
-    "self": "Flight Recorder gives inlined code to the next safepoint in memory, where ownperf "
-            "follows the jumps. They come closer with `-XX:+DebugNonSafepoints`.",
-    "total": "Before JDK 25, Flight Recorder misses a third or more of the samples, and not "
-             "evenly from phase to phase."}
+WHY_THEY_DIFFER = (
+    "Flight Recorder is asked for the same rate and gets fewer samples, before JDK 25 little more "
+    "than half as many. It samples by the wall clock and drops the stacks that it cannot walk, so "
+    "its gaps are uneven between methods and between the compiler's phases.")
 Stacks = Counter[tuple[str, ...]]
 
 
@@ -63,7 +63,8 @@ def record(folder: Path, *command: object) -> tuple[Stacks, float]:
 
 
 def split_error(folder: Path, programs: Path, steps: int) -> float:
-    stacks, _ = record(folder, programs / "java", "Split", steps, 100_000_000 // steps)
+    stacks, _ = record(folder, programs / "java", "-XX:+UseSerialGC", "Split", steps,
+                       100_000_000 // steps)
     total = sum(weight for stack, weight in stacks.items() if "Split.main" in stack)
     return max(abs(100 * sum(weight for stack, weight in stacks.items() if name in stack) / total
                    - share)
@@ -125,13 +126,12 @@ def unpack_sources(folder: Path) -> list[str]:
 def measure_javac(folder: Path, name: str, programs: Path, sources: Sequence[str]) -> None:
     javac = [programs / "javac", "-nowarn", "-proc:none", "-implicit:none", "-d", "classes",
              "--patch-module", "java.xml=java.xml", *sources]
-    _, whole = record(folder, *javac)
-    row(f"whole stacks of `javac`, {name}", "", [whole], "%", at_least=99)
-
     flight = ["-J-XX:FlightRecorderOptions:stackdepth=2048",
               "-J-XX:StartFlightRecording:filename=flight.jfr,settings=none,"
               "+jdk.ExecutionSample#enabled=true,+jdk.ExecutionSample#period=1ms"]
-    stacks, _ = record(folder, *javac, *flight)
+    stacks, whole = record(folder, *javac, *flight)
+    row(f"whole stacks of `javac`, {name}", "", [whole], "%", at_least=99)
+
     ours, theirs = java_part(stacks), flight_stacks(folder, programs)
     # Flight Recorder begins after the JVM has started, and its own threads run Java code too.
     ours, theirs = (Stacks({stack: weight for stack, weight in side.items()
@@ -140,7 +140,7 @@ def measure_javac(folder: Path, name: str, programs: Path, sources: Sequence[str
     for kind in "self", "total":
         count, details = agreement(ours, theirs, kind == "self")
         row(f"Flight Recorder's top ten by {kind} time that agree, {name}", details, [count],
-            at_least=10, why=WHY_THEY_DIFFER[kind])
+            at_least=10, why=WHY_THEY_DIFFER)
 
 
 def main() -> None:

@@ -157,6 +157,7 @@ public class Work {
             case "deep" -> deep(2000);
             case "litter" -> litter();
             case "wait" -> { nap(); awaitInput(); }
+            case "later" -> { awaitInput(); split(); }
             case "serve" -> { System.out.println("ready"); split(); }
             default -> System.exit(7);
         }

@@ -57,6 +57,7 @@ struct image_blob {
     uint64_t name, size, code_start, code_end, frame_words, frame_complete;
     uint64_t method, id, state, stubs, original_pc, deopt_handler;
     uint64_t metadata_at, scopes_at, pcs_at, pcs_end, mutable_data, relocation_size, immutable_data;
+    uint64_t oop_maps, oop_map_count;
     char name_text[24];
     uint8_t code[128];
     uint64_t metadata[2];
@@ -85,8 +86,8 @@ static struct image {
     } blocks[IMAGE_BLOCKS];
     struct image_entry {
         uint64_t type, name, offset, address;
-    } fields[72], types[12];
-    char strings[2048];
+    } fields[80], types[12];
+    char strings[2560];
 } image;
 
 static uint64_t image_now;
@@ -152,6 +153,8 @@ static inline void set_nmethod(uint32_t id, int method, int inlined)
     b->method = b->metadata[0] = address_of(&image.methods[method]);
     b->metadata[1] = address_of(&image.methods[inlined]);
     b->id = id;
+    b->oop_maps = address_of(&b->oop_map_count);
+    b->oop_map_count = 2;
     b->stubs = offsetof(struct image_blob, code) + 96;
     b->deopt_handler = part_of(b, b->code + 100);
     b->metadata_at = b->relocation_size = offsetof(struct image_blob, metadata);
@@ -182,6 +185,7 @@ static inline struct jvm_layout image_layout(void)
         .blob_frame_size = IN(blob, frame_words), .blob_frame_complete = IN(blob, frame_complete),
         .blob_mutable_data = IN(blob, mutable_data),
         .blob_relocation_size = IN(blob, relocation_size),
+        .blob_oop_maps = IN(blob, oop_maps),
         .nmethod_method = IN(blob, method), .nmethod_id = IN(blob, id),
         .nmethod_state = IN(blob, state), .nmethod_stubs = IN(blob, stubs),
         .nmethod_metadata = IN(blob, metadata_at), .nmethod_scopes = IN(blob, scopes_at),

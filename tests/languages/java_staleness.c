@@ -79,6 +79,17 @@ static void test_return_address_that_follows_no_call(void)
     check_sample(sample, "[truncated];Work.outer;Work.inner");
 }
 
+/* Inner's code ends with a jump into outer's, as a switch does. */
+static void test_scope_that_ends_with_a_jump(void)
+{
+    begin(21);
+    struct image_blob *nmethod = &image.blocks[NMETHOD_BLOCK].blob;
+    const uint8_t jump[4] = {HAS_LINK_REGISTER ? 0x02 : 0xeb, HAS_LINK_REGISTER ? 0 : 6, 0, 0x14};
+    memcpy(nmethod->code + CALL_IN_INNER - sizeof jump, jump, sizeof jump);
+    nmethod->oop_map_count = 1;
+    check_sample(image_sample(CALL_IN_INNER - sizeof jump), WHOLE);
+}
+
 static void test_code_that_is_freed_and_replaced(void)
 {
     begin(21);
@@ -201,6 +212,7 @@ int main(void)
     test_each_version(21);
     test_each_version(25);
     test_return_address_that_follows_no_call();
+    test_scope_that_ends_with_a_jump();
     test_code_that_is_freed_and_replaced();
     test_code_that_is_still_being_made();
     test_class_that_is_unloaded_and_replaced();

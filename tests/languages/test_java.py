@@ -16,6 +16,10 @@ ONLY_WORK = ["-Xcomp", "-XX:CompileCommand=quiet", "-XX:CompileCommand=compileon
 INLINED = [*ONLY_WORK, "-XX:CompileCommand=inline,Work::*", "-XX:+UseG1GC"]
 TIERS = {"interpreted": ["-Xint"], "c1": [*INLINED, "-XX:TieredStopAtLevel=1"],
          "c2": [*INLINED, "-XX:-TieredCompilation"]}
+# With this collector, the compiled loops have no safepoints.
+SERIAL = ["-Xcomp", "-XX:CompileCommand=quiet", "-XX:CompileCommand=compileonly,Work::*",
+          "-XX:CompileCommand=exclude,Work::main", "-XX:CompileCommand=inline,Work::*",
+          "-XX:-TieredCompilation", "-XX:+UseSerialGC"]
 PARTS = ("Work.sixty", "Work.thirty", "Work.ten")
 
 every_java = pytest.mark.parametrize("java", [JAVA, *OTHER_JAVAS])
@@ -101,6 +105,37 @@ def test_names_lines_and_shares(perf, work, tier):
         assert f"Work.java:{line_of(comment)}" in text
 
 
+def profile_once_followed(perf, command):
+    """The work is compiled only after the recording has begun to name Java methods."""
+    def has_java_frames():
+        return any(name.startswith("java.") for name in perf.stacks("--no-debug-info").names())
+
+    with perf.start("--", *command, stdin=subprocess.PIPE) as recorder:
+        assert recorder.stdout.readline() == "ready\n"
+        wait_until(lambda: perf.recorded_so_far()["samples"] and has_java_frames())
+        recorder.communicate("\n")
+    return perf.stacks("--no-debug-info")
+
+
+def assert_shown_as_doubtful(stacks):
+    splitting = within(stacks, "Work.split")
+    assert splitting.share("Work.main", "Work.split", "Work.split [or inlined]") > 90
+
+
+@every_java
+def test_inlined_loops_without_safepoints(perf, work):
+    stacks = profile_once_followed(perf, work("later", 400, *SERIAL))
+    assert within(stacks, "Work.split").share("Work.spin") > 90
+    assert_whole(stacks, "Work.main", "Work.split")
+    assert_split(within(stacks, "Work.spin"), PARTS, within=8)
+
+
+@system_java
+def test_the_users_own_flag_is_kept(perf, work):
+    options = [*SERIAL, "-XX:+UnlockDiagnosticVMOptions", "-XX:-DebugNonSafepoints"]
+    assert_shown_as_doubtful(profile_once_followed(perf, work("later", 150, *options)))
+
+
 @every_java
 @pytest.mark.parametrize("options", [
     ["-XX:-Inline"],
@@ -180,9 +215,8 @@ def test_a_stack_that_outruns_the_copy(ownperf, perf, work):
     assert whole.most_common(1)[0][0].count("Work.deep") == 2001
 
 
-@every_java
-def test_a_running_jvm(perf, work):
-    with subprocess.Popen(map(str, work("serve", 600_000)), stdout=subprocess.PIPE) as jvm:
+def profile_running(perf, command):
+    with subprocess.Popen(map(str, command), stdout=subprocess.PIPE) as jvm:
         try:
             assert jvm.stdout.readline() == b"ready\n"
             with perf.start("-p", jvm.pid) as recorder:
@@ -193,7 +227,18 @@ def test_a_running_jvm(perf, work):
             assert jvm.poll() is None
         finally:
             jvm.kill()
-    assert_whole(perf.stacks("--no-debug-info"), "Work.main", "Work.split")
+    return perf.stacks("--no-debug-info")
+
+
+@every_java
+def test_a_running_jvm(perf, work):
+    stacks = profile_running(perf, work("serve", 600_000, "-XX:+UseG1GC"))
+    assert_whole(stacks, "Work.main", "Work.split")
+
+
+@every_java
+def test_a_running_jvm_whose_loops_have_no_safepoints(perf, work):
+    assert_shown_as_doubtful(profile_running(perf, work("serve", 600_000, *SERIAL)))
 
 
 @every_java

@@ -8,5 +8,5 @@ full_sources += files(
 full_sources += files(
   'cpython/codes.c', 'cpython/placement.c', 'cpython/provider.c', 'cpython/qualified_names.c')
 full_sources += files(
-  'hotspot/code_cache.c', 'hotspot/instructions.c', 'hotspot/layout.c', 'hotspot/memory.c',
-  'hotspot/methods.c', 'hotspot/provider.c', 'hotspot/step.c')
+  'hotspot/code_cache.c', 'hotspot/flags.c', 'hotspot/instructions.c', 'hotspot/layout.c',
+  'hotspot/memory.c', 'hotspot/methods.c', 'hotspot/provider.c', 'hotspot/step.c')

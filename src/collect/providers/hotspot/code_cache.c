@@ -179,7 +179,18 @@ static bool read_nmethod(struct jvm *jvm, const struct headers *h, struct blob *
     return read_pcs(jvm, blob, (struct range){immutable + pcs, blob->scopes});
 }
 
-static bool read_blob(struct jvm *jvm, const struct headers *h, struct blob *blob)
+/* Each call and safepoint has both a scope and an "oop map", which tells the garbage collector
+ * where the references are. Any further scopes are for other code. */
+static bool has_all_scopes(const struct headers *h, const struct blob *nmethod)
+{
+    const struct jvm_layout *l = &h->jvm->layout;
+    const uint64_t maps = blob_field(h, l->blob_oop_maps, 8);
+    const uint32_t map_count = maps ? hotspot_read_word(h->jvm, maps + l->oop_map_count) : 0;
+    return nmethod->pc_count > map_count;
+}
+
+/* False unless its code holds the address. */
+static bool read_blob(struct jvm *jvm, const struct headers *h, uint64_t address, struct blob *blob)
 {
     const struct jvm_layout *l = &jvm->layout;
     char name[64];
@@ -189,15 +200,30 @@ static bool read_blob(struct jvm *jvm, const struct headers *h, struct blob *blo
     blob->identity = identity_of(h, blob->kind);
     blob->code.start = part_of_blob(h, l->blob_code);
     blob->code.end = part_of_blob(h, jvm->version < 25 ? l->blob_code_end : l->blob_data);
-    if (!blob->name || !*name || blob->code.start < h->blob || blob->code.start >= blob->code.end ||
+    if (!blob->name || !*name || blob->code.start < h->blob ||
         blob->code.end - h->blob > blob->identity.size)
+        return false;
+    if (address < blob->code.start || address >= blob->code.end)
         return false;
 
     /* Either is negative where it does not apply. */
     const uint64_t words = blob_field(h, l->blob_frame_size, 4);
     blob->frame_size = words <= FRAME_WORDS_MAX ? 8 * words : 0;
     blob->frame_complete = (int16_t)blob_field(h, l->blob_frame_complete, 2);
-    return !is_compiled(blob->kind) || read_nmethod(jvm, h, blob);
+    if (is_compiled(blob->kind) && !read_nmethod(jvm, h, blob))
+        return false;
+    if (blob->kind == BLOB_NMETHOD) {
+        blob->has_all_scopes = has_all_scopes(h, blob);
+        blob->may_hide_loops = jvm->loops_lack_safepoints && !blob->has_all_scopes;
+    }
+    return true;
+}
+
+void hotspot_free_blob(struct blob *blob)
+{
+    map_free(&blob->known);
+    free(blob->pcs);
+    free(blob);
 }
 
 /* Remove the cached blobs that overlap a new one. Returns when a compiled one among them was last
@@ -220,16 +246,14 @@ static struct blob *add_blob(struct jvm *jvm, uint64_t address)
     if (!read_headers(jvm, find_block(jvm, address), &h))
         return NULL;
 
-    /* The list owns it, whether or not it proves to be good. */
     struct blob *blob = output_allocated(out, calloc(1, sizeof *blob));
-    if (!blob || output_failed(out, vec_push(&jvm->all_blobs, blob))) {
-        free(blob);
+    if (!blob)
+        return NULL;
+    if (!read_blob(jvm, &h, address, blob) || output_failed(out, vec_push(&jvm->all_blobs, blob))) {
+        hotspot_free_blob(blob);
         return NULL;
     }
-    const bool is_good = read_blob(jvm, &h, blob);
     jvm->cached_bytes += sizeof *blob + blob->pc_count * sizeof *blob->pcs;
-    if (!is_good || address < blob->code.start || address >= blob->code.end)
-        return NULL;
 
     const uint64_t replaced = evict(jvm, blob->code);
     if (replaced && replaced + REPLACEMENT_DOUBT >= out->time)
@@ -283,11 +307,20 @@ static bool add_scope_frame(struct jvm *jvm, uint64_t address, int32_t bci)
     return frame && !output_failed(&jvm->collector->out, vec_push(&jvm->scope_frames, frame));
 }
 
+static bool add_doubtful_frame(struct jvm *jvm, uint64_t address)
+{
+    const struct java_method *method = hotspot_method(jvm, address);
+    const uint32_t frame = method ? hotspot_doubtful_frame(jvm, method) : 0;
+    return frame && !output_failed(&jvm->collector->out, vec_push(&jvm->scope_frames, frame));
+}
+
 /* A scope begins with the offset of the one around it, its method's place in the nmethod's metadata
  * and its bci. The last two are stored plus one. */
 static bool add_scope_frames(struct jvm *jvm, const struct blob *nmethod, uint32_t scope)
 {
-    if (!scope)
+    if (scope == SCOPE_UNKNOWN && !add_doubtful_frame(jvm, nmethod->method))
+        return false;
+    if (!scope || scope == SCOPE_UNKNOWN)
         return add_scope_frame(jvm, nmethod->method, -1);
 
     uint64_t method = 0;
@@ -315,7 +348,9 @@ const uint32_t *hotspot_scope_frames(struct jvm *jvm, struct blob *nmethod, uint
         if (output_failed(&jvm->collector->out, vec_push(&jvm->scope_frames, 0)))
             return NULL;
         first = jvm->scope_frames.count;
-        if (!add_scope_frames(jvm, nmethod, scope) || (scope && !is_still_there(jvm, nmethod))) {
+        const bool has_read_scopes = scope && scope != SCOPE_UNKNOWN;
+        if (!add_scope_frames(jvm, nmethod, scope) ||
+            (has_read_scopes && !is_still_there(jvm, nmethod))) {
             jvm->has_doubted = true;
             jvm->scope_frames.count = first - 1;
             return NULL;

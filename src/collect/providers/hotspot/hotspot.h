@@ -24,11 +24,12 @@
 struct jvm_layout {
     uint64_t major_version, code_heaps, call_stub_return, counters_start;
     uint64_t counter_size, counter_value;
+    uint64_t flag_table, flag_count, flag_size, flag_name, flag_value, flag_attributes;
     uint64_t array_length, array_data;
     uint64_t heap_memory, heap_segment_map, heap_segment_shift, space_start, space_end;
     uint64_t block_size, block_is_used;
     uint64_t blob_name, blob_size, blob_code, blob_code_end, blob_frame_size, blob_frame_complete;
-    uint64_t blob_data, blob_mutable_data, blob_relocation_size;
+    uint64_t blob_data, blob_mutable_data, blob_relocation_size, blob_oop_maps, oop_map_count;
     uint64_t nmethod_method, nmethod_id, nmethod_state, nmethod_stubs, nmethod_metadata,
         nmethod_immutable_data;
     uint64_t nmethod_scopes, nmethod_pcs, nmethod_pcs_end;
@@ -96,12 +97,15 @@ enum blob_kind {
     BLOB_STUBS,
 };
 
-/* An nmethod has a scope only for some places in its code: mostly for the end of each call, and for
- * each safepoint. */
+/* An nmethod has a scope for the end of each call and for each safepoint. It may also have one for
+ * the end of each other stretch of code: see flags.c. */
 struct pc_scope {
     uint32_t offset; /* from the start of the code */
     uint32_t scope;  /* an offset in the nmethod's scopes, or 0 for none */
 };
+
+/* Stands for the scope of a loop that may have come from an inlined method. */
+#define SCOPE_UNKNOWN UINT32_MAX
 
 struct blob {
     struct sighting seen;
@@ -126,6 +130,7 @@ struct blob {
     uint32_t original_pc;
     uint32_t pc_count;
     struct pc_scope *pcs;
+    bool has_all_scopes, may_hide_loops; /* see flags.c */
 };
 
 enum jvm_state {
@@ -158,6 +163,7 @@ struct jvm {
     } heaps[CODE_HEAPS_MAX];
     size_t heap_count;
     uint64_t call_stub_return; /* where a Java method returns to if the JVM itself called it */
+    bool loops_lack_safepoints;
 
     /* The JVM's counter of unloaded classes: its address or 0, its value, and when we saw that
      * change. */
@@ -221,12 +227,19 @@ uint64_t hotspot_last_unloading(struct jvm *jvm);
 /* Given jvm->exports, fill in the layout and the code heaps, if the JVM has got that far. */
 enum jvm_state hotspot_start(struct jvm *jvm);
 
+/* flags.c */
+
+/* Once the JVM has started: read its flags and, if allowed, have it record every inlined call. */
+void hotspot_prepare_flags(struct jvm *jvm, bool may_change);
+
 /* methods.c */
 
 /* NULL unless a method was at that address at the time of the sample. */
 struct java_method *hotspot_method(struct jvm *jvm, uint64_t address);
 /* The frame for a bci, or for no line in particular if that is negative. 0 when out of memory. */
 uint32_t hotspot_method_frame(struct jvm *jvm, struct java_method *method, int32_t bci);
+/* The frame for code that belongs to the method, or to any that was inlined into it. */
+uint32_t hotspot_doubtful_frame(struct jvm *jvm, const struct java_method *method);
 /* The frame for a piece of the JVM itself. `name` is in jvm->names. */
 uint32_t hotspot_internal_frame(struct jvm *jvm, const char *name);
 
@@ -234,6 +247,7 @@ uint32_t hotspot_internal_frame(struct jvm *jvm, const char *name);
 
 /* NULL if none is there. Without `must_be_fresh` it may have been replaced a moment ago. */
 struct blob *hotspot_blob(struct jvm *jvm, uint64_t address, bool must_be_fresh);
+void hotspot_free_blob(struct blob *blob);
 
 /* The first place with a scope at or after an address in an nmethod, or NULL. */
 const struct pc_scope *hotspot_next_scope(const struct blob *nmethod, uint64_t address);
@@ -275,8 +289,8 @@ enum frame_progress {
 
 enum frame_progress hotspot_frame_progress(struct jvm *jvm, struct blob *blob, uint64_t pc);
 
-/* The scope for code that has none of its own: the next that it is likely to reach, or 0 if the
- * nmethod returns first. */
+/* The scope of any code. If the nmethod has not recorded that, it is the next that the code is
+ * likely to reach, 0 if the nmethod returns first, or SCOPE_UNKNOWN. */
 uint32_t hotspot_scope_ahead(struct jvm *jvm, struct blob *nmethod, uint64_t address);
 
 /* Whether the call that returns to an address in `caller` goes to `callee`. */

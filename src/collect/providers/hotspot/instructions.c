@@ -177,25 +177,38 @@ static uint32_t follow_to_scope(struct jvm *jvm, const struct blob *nmethod, uin
         }
         const struct instruction at = decode(code + (address - window), size - (address - window));
         const struct pc_scope *next = hotspot_next_scope(nmethod, address + 1);
-        if (at.flow == FLOW_STOP) /* also for want of the bytes, or of a decoder */
+        /* It also stops for want of the bytes, or of a decoder. */
+        if (at.flow == FLOW_STOP && nmethod->may_hide_loops)
+            return SCOPE_UNKNOWN;
+        if (at.flow == FLOW_STOP)
             return next ? next->scope : 0;
         if (at.flow == FLOW_RETURN || at.flow == FLOW_TAIL_CALL || at.flow == FLOW_COMPUTED_JUMP)
             return 0;
 
         const uint64_t target = address + at.target;
         const bool is_loop = at.flow == FLOW_BRANCH && at.target < 0;
-        if (at.flow == FLOW_JUMP || (is_loop && hotspot_next_scope(nmethod, target + 1) != next))
+        const bool has_scope_in_loop = is_loop && hotspot_next_scope(nmethod, target + 1) != next;
+        if (is_loop && !has_scope_in_loop && nmethod->may_hide_loops)
+            return SCOPE_UNKNOWN;
+        if (at.flow == FLOW_JUMP || has_scope_in_loop)
             address = target;
         else if (next && nmethod->code.start + next->offset <= address + at.length)
             return next->scope;
         else
             address += at.length;
     }
-    return 0;
+    /* A loop that ends with a jump, or a very long one. */
+    return nmethod->may_hide_loops ? SCOPE_UNKNOWN : 0;
 }
 
 uint32_t hotspot_scope_ahead(struct jvm *jvm, struct blob *nmethod, uint64_t address)
 {
+    /* A scope then covers all the code since the one before, wherever that code jumps to. */
+    if (nmethod->has_all_scopes) {
+        const struct pc_scope *next = hotspot_next_scope(nmethod, address + 1);
+        return next ? next->scope : 0;
+    }
+
     const uint32_t offset = address - nmethod->code.start;
     uint64_t known = map_get(&nmethod->known, map_pair(KNOWN_SCOPE_AHEAD, offset));
     if (!known)

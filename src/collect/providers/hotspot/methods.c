@@ -243,6 +243,14 @@ static bool is_glue(const char *name)
     return strstr(name, ".LambdaForm$") || strstr(name, "$Holder.");
 }
 
+uint32_t hotspot_doubtful_frame(struct jvm *jvm, const struct java_method *method)
+{
+    char name[3 * SYMBOL_MAX];
+    snprintf(name, sizeof name, "%s [or inlined]", method->name);
+    return scripts_frame(&jvm->collector->frames,
+                         &(struct script_line){method->file, name, method->first_line, 0, 0});
+}
+
 /* The table is in no particular order. */
 static struct java_line *line_at(struct java_method *method, int32_t bci)
 {

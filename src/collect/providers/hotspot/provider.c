@@ -16,6 +16,11 @@ enum {
     CACHED_BYTES_MAX = 32 << 20,
 };
 
+struct java_provider {
+    struct provider provider;
+    bool has_command; /* so every JVM is one that we have started */
+};
+
 static const struct provider_loss losses[] = {
     [LOST_JAVA_FRAMES] = {"a JVM had ended, or had freed code, before the Java frames of a stack "
                           "could be read",
@@ -51,6 +56,13 @@ static bool on_mapping(struct provider *self, struct process *process, struct th
 }
 
 /* Starting. */
+
+static int prepare_command(struct provider *self, char ***envp)
+{
+    (void)envp;
+    ((struct java_provider *)self)->has_command = true;
+    return 0;
+}
 
 static void warn(struct jvm *jvm, const char *cause)
 {
@@ -100,6 +112,8 @@ static void try_to_start(struct jvm *jvm)
     if (!jvm->exports[0] && !find_exports(jvm))
         return;
     jvm->state = hotspot_start(jvm);
+    if (jvm->state == JVM_RUNNING)
+        hotspot_prepare_flags(jvm, ((struct java_provider *)jvm->follower.provider)->has_command);
     if (jvm->state != JVM_UNSUPPORTED)
         return;
 
@@ -117,11 +131,8 @@ static void empty_caches(struct jvm *jvm)
 {
     vec_each (method, &jvm->all_methods)
         free(*method);
-    vec_each (blob, &jvm->all_blobs) {
-        map_free(&(*blob)->known);
-        free((*blob)->pcs);
-        free(*blob);
-    }
+    vec_each (blob, &jvm->all_blobs)
+        hotspot_free_blob(*blob);
     vec_free(&jvm->all_methods);
     vec_free(&jvm->all_blobs);
     vec_free(&jvm->scope_frames);
@@ -188,6 +199,7 @@ static void release(struct follower *self)
 }
 
 const struct provider_ops hotspot_provider = {
+    .size = sizeof(struct java_provider),
     .follower_size = sizeof(struct jvm),
     .losses = losses,
     .is_internal = is_internal,
@@ -197,5 +209,6 @@ const struct provider_ops hotspot_provider = {
     .mapping = on_mapping,
     .settle = settle,
     .release = release,
+    .prepare_command = prepare_command,
     .drain = drain,
 };

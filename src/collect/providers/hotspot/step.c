@@ -193,7 +193,7 @@ static bool name_scope(struct walker *w, struct blob *nmethod, uint32_t scope)
 
 static bool name_scope_ahead(struct walker *w, struct blob *nmethod, uint64_t address)
 {
-    const bool has_scopes = w->names && nmethod->pc_count;
+    const bool has_scopes = w->names && (nmethod->pc_count || nmethod->may_hide_loops);
     return name_scope(w, nmethod, has_scopes ? hotspot_scope_ahead(w->jvm, nmethod, address) : 0);
 }
 
