@@ -4,8 +4,10 @@ are within three standard errors.
 
 Flight Recorder samples only threads that are running Java code, so the comparison takes only those
 of ownperf's samples. It leaves out the methods that carry out lambdas, as both tools' reports do.
-The split runs with long loops that are called, and with short ones that are inlined into one method.
-It uses the serial collector, whose loops have no safepoints.
+A call, from one method to another, is frequent if it is in 1 % of either tool's stacks.
+
+The split runs with long loops that are called, and with short ones that are inlined into one
+method. It uses the serial collector, whose loops have no safepoints.
 
 The sources and JDK 21 and 25 come from scripts/fetch-runtimes."""
 import math
@@ -115,6 +117,20 @@ def agreement(ours: Stacks, theirs: Stacks, is_self: bool) -> tuple[int, str]:
     return 10 - len(differing), "; ".join([f"{our_count} and {their_count} samples", *differing])
 
 
+def shared_calls(ours: Stacks, theirs: Stacks) -> tuple[float, str]:
+    """The percentage of the frequent calls that both tools have seen, and how many there are."""
+    seen, frequent = [], set()
+    for stacks in ours, theirs:
+        calls: Counter[tuple[str, str]] = Counter()
+        for stack, weight in stacks.items():
+            for call in set(zip(stack, stack[1:])):
+                calls[call] += weight
+        least = sum(stacks.values()) / 100
+        frequent |= {call for call, weight in calls.items() if weight >= least}
+        seen.append(set(calls))
+    return 100 * len(frequent.intersection(*seen)) / len(frequent), f"{len(frequent)} calls"
+
+
 def unpack_sources(folder: Path) -> list[str]:
     with zipfile.ZipFile(SOURCES) as archive:
         names = [name for name in archive.namelist()
@@ -137,6 +153,9 @@ def measure_javac(folder: Path, name: str, programs: Path, sources: Sequence[str
     ours, theirs = (Stacks({stack: weight for stack, weight in side.items()
                             if "com.sun.tools.javac.Main.main" in stack})
                     for side in (ours, theirs))
+    shared, details = shared_calls(ours, theirs)
+    row(f"frequent calls in `javac` that Flight Recorder and ownperf both see, {name}", details,
+        [shared], "%", publish=True)
     for kind in "self", "total":
         count, details = agreement(ours, theirs, kind == "self")
         row(f"Flight Recorder's top ten by {kind} time that agree, {name}", details, [count],
