@@ -4,7 +4,8 @@ unwinding each sample both with its call-frame rules and without.
 
 perf's stacks count once they reach the code that calls `main` or a thread's function. The target is
 99 % and never less than perf, or 99.5 % for the 64 threads. Each figure is of one run's samples.
-Rereading is judged on GMP: each copy is cut to half, and the result compared with the whole copy.
+Frames added beyond a stack's copy are judged by cutting each copy to 16 and to 32 KiB, and
+comparing the result with the whole copy: on GMP, bash, and a recursion whose two callers alternate.
 
 ONLY=name,name picks programs, and ROUNDS= repeats ownperf's runs."""
 import json
@@ -46,6 +47,13 @@ CORPUS: dict[str, Sequence[object]] = {
     "Rust": ["rg", "-j2", "-c", "-i", r"\b\w+_\w+\s*\(.*\w{9}\)", "/usr/include/", "go/"],
     "64 threads": [f"{tools.PROGRAMS}/crowd", 64, 4000],
 }
+DEEP_PROGRAMS: list[Sequence[object]] = [CORPUS["GMP"], ["bash", "work.bash"], ["./turns", 48]]
+CUTS_KIB = (16, 32)
+WHY_MISSED = {
+    "GMP": "GMP keeps large numbers on the stack, which then outruns the 64 KiB that the kernel "
+           "copies. Nothing proves the callers beyond that, so they are left out. The timer engine "
+           "copies more.",
+}
 ROWS_WITHOUT_STACKS = ("[not sampled]", "[system time]", "[thread start]")
 # Generous to perf: a stack counts if it gets as far as the code that calls main().
 PERF_ROOTS = re.compile(r"__libc_start_|start_thread|_dl_start|runtime\.(goexit|mstart|mcall|rt0_go"
@@ -63,9 +71,10 @@ def prepare_database() -> None:
 
 def prepare(names: Sequence[str]) -> None:
     here = Path(__file__).parent
-    for name in ("numbers.c", "work.lua"):
+    for name in ("numbers.c", "work.lua", "work.bash"):
         shutil.copy(here / name, ".")
     run("cc", "-O2", "numbers.c", "-o", "numbers", "-lgmp", "-lopenblas")
+    run("cc", "-O2", "-fomit-frame-pointer", here / "../../tests/stacks/turns.c", "-o", "turns")
     Path("unit.cpp").write_text('#include <regex>\nbool f(char *s) '
                                 '{ return std::regex_match(s, std::regex("a+")); }\n')
     Path("go").symlink_to(Path(run("go", "env", "GOROOT").strip(), "src/net").resolve())
@@ -101,7 +110,7 @@ def perf(mode: str, command: Sequence[object]) -> float:
     return 100 * sum(bool(PERF_ROOTS.search(stack)) for stack in stacks) / len(stacks)
 
 
-def judge(flags: Sequence[str], command: Sequence[object]) -> Counter[str]:
+def judge(flags: Sequence[object], command: Sequence[object]) -> Counter[str]:
     """See tests/stacks/judge.c."""
     shutil.rmtree("ownperf.data", ignore_errors=True)
     run(JUDGE, *flags, *command)
@@ -132,6 +141,16 @@ def wrong_callers(case: str, totals: Counter[str]) -> None:
         [100 * totals["wrong"] / totals["inferred"]], " %", at_most=0.1)
 
 
+def judge_cut_copies(kib: int) -> None:
+    """Only stacks that were given frames beyond the cut count."""
+    each = [judge(["--cut", kib], command) for command in DEEP_PROGRAMS]
+    totals = sum(each, Counter[str]())
+    row(f"wrong among stacks extended beyond a copy cut to {kib} KiB",
+        "; ".join(f"{command[0]}: {counts['wrong']} of {counts['inferred']} extended, "
+                  f"{counts['samples']} cut" for command, counts in zip(DEEP_PROGRAMS, each)),
+        [100 * totals["wrong"] / totals["inferred"]], " %", at_most=0.1)
+
+
 def main() -> None:
     names = os.environ.get("ONLY", ",".join(CORPUS)).split(",")
     judged: dict[str, Counter[str]] = {"rules": Counter(), "rules and symbols": Counter()}
@@ -142,7 +161,7 @@ def main() -> None:
             runs, peer = measure(name, judged)
             least = 99.5 if name == "64 threads" else max(99, peer)
             row(f"whole stacks, {name}", "", runs["perf"], " %", at_least=least,
-                sides=("", with_unit(peer, "%")))
+                sides=("", with_unit(peer, "%")), why=WHY_MISSED.get(name, ""))
             if "timer" in runs:
                 timer[name] = median(runs["timer"]), least
         if timer:
@@ -152,4 +171,5 @@ def main() -> None:
             for hidden, totals in judged.items():
                 wrong_callers(f"with all {hidden} hidden", totals)
         if "GMP" in names:
-            wrong_callers("GMP with half of each copy reread", judge(["--cut"], CORPUS["GMP"]))
+            for kib in CUTS_KIB:
+                judge_cut_copies(kib)

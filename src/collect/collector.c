@@ -25,7 +25,6 @@ static void free_recording(struct collector *c)
     frames_free(&c->frames);
     stacks_free(&c->stacks);
     free(c->outer);
-    rereads_free(c->rereads);
 }
 
 void collector_free(struct collector *c)
@@ -120,14 +119,10 @@ static size_t add_user_frames(struct collector *c, const struct capture *capture
         if (process->saw_unknown_code && find_generated_code(c, process))
             collector_unwind(c, capture, NULL);
     }
-    if (!unwound->complete && capture->may_reread)
-        reread_begin(c, capture);
     if (unwound->ran_out)
         outer_frames_add(c, capture);
     else if (unwound->complete && c->outer)
         outer_frames_learn(c, capture);
-    if (!unwound->complete && capture->may_reread)
-        reread_finish(c, capture);
 
     size_t depth = 0;
     if (!unwound->complete)

@@ -7,7 +7,6 @@
 #include "collect/frames.h"
 #include "collect/outer_frames.h"
 #include "collect/provider.h"
-#include "collect/reread.h"
 #include "collect/stacks.h"
 
 struct collector {
@@ -25,7 +24,6 @@ struct collector {
     struct frames frames;
     struct stacks stacks;
     struct outer_frames *outer; /* malloc'ed when a stack first outruns its copy */
-    struct rereads *rereads;    /* malloc'ed when one is first left unfinished by that */
 
     /* Of the sample being handled. */
     struct unwound unwound;
@@ -47,8 +45,7 @@ struct capture {
     struct stack_copy stack;
     const uint64_t *kernel; /* perf's call chain, innermost first; its user part may follow */
     size_t kernel_count;
-    bool requested;  /* by ownperf_sample_now(), whose own frame is left out */
-    bool may_reread; /* its source times passes by reread_next_pass() */
+    bool requested; /* by ownperf_sample_now(), whose own frame is left out */
     struct python_frames python;
 };
 

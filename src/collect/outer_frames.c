@@ -1,5 +1,7 @@
 /* By the time that a sample is read its thread has moved on, and an earlier stack that looks alike
- * may have had other callers. So only two things are taken as proof.
+ * may have had other callers. Nor does it help to read the thread just after the sample, since two
+ * callers that take turns can leave the same bytes in the copy. So only two things are taken as
+ * proof.
  *
  * The program's call graph: if all ways to a function lead through one caller, that caller is on
  * the stack. What may lie between them, as in a recursion, is shown as [more frames].

@@ -98,8 +98,13 @@ static const struct extent *extent_of(struct code_facts *facts, uint64_t entry)
     return &fact->extent;
 }
 
-enum link facts_link_by_target(struct code_facts *facts, uint64_t target, uint64_t callee)
+static enum link link_of_call(struct code_facts *facts, struct call_site call,
+                              uint64_t return_address, uint64_t callee)
 {
+    if (call.kind != CALL_DIRECT)
+        return call.kind == CALL_NONE ? LINK_NO_CALL : LINK_POSSIBLE;
+
+    uint64_t target = return_address + call.reach;
     if (facts_enters(facts, target, callee))
         return LINK_DIRECT;
     const struct extent *extent = extent_of(facts, target);
@@ -108,14 +113,6 @@ enum link facts_link_by_target(struct code_facts *facts, uint64_t target, uint64
     if (extent_holds(extent, (int64_t)(callee - target)))
         return LINK_DIRECT;
     return extent->is_open ? LINK_POSSIBLE : LINK_OTHER_CALL;
-}
-
-static enum link link_of_call(struct code_facts *facts, struct call_site call,
-                              uint64_t return_address, uint64_t callee)
-{
-    if (call.kind != CALL_DIRECT)
-        return call.kind == CALL_NONE ? LINK_NO_CALL : LINK_POSSIBLE;
-    return facts_link_by_target(facts, return_address + call.reach, callee);
 }
 
 enum link facts_link(struct code_facts *facts, uint64_t return_address, uint64_t callee)

@@ -67,9 +67,6 @@ bool facts_enters(struct code_facts *facts, uint64_t target, uint64_t address);
  * read for this: any address in it is a possible link. */
 enum link facts_link(struct code_facts *facts, uint64_t return_address, uint64_t callee);
 
-/* The same for a call that goes to `target`. */
-enum link facts_link_by_target(struct code_facts *facts, uint64_t target, uint64_t callee);
-
 /* Whether it follows no call, or one that cannot lead to `callee`. It reads generated code too. */
 bool facts_calls_elsewhere(struct code_facts *facts, uint64_t return_address, uint64_t callee);
 

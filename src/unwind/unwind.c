@@ -271,7 +271,6 @@ static enum step step_out(struct walk *w, struct rule rule, const uint64_t *regi
     if (status != STEP_FAILED)
         return status;
     w->out->ran_out = w->unread_frame_end;
-    w->out->ends_at_switch = rule.kind == RULE_SWITCH;
     return w->stack->chain_count && !w->places ? chain_follow(w, rule, registers) : STEP_FAILED;
 }
 
@@ -314,7 +313,7 @@ static enum step walk(struct walk *w, const uint64_t *registers)
     w->followed_record = w->inferred = w->has_passed_trial = w->has_searched = false;
     w->trial_depth = w->trials_made = 0;
     w->out->count = w->unread_frame_end = 0;
-    w->out->ran_out = w->out->ends_at_switch = false;
+    w->out->ran_out = false;
 
     for (;;) {
         enum step status;

@@ -82,7 +82,6 @@ struct unwound {
     uint64_t unread_frame_end; /* of the last frame, if the copy ended within it; else 0 */
     /* It is not complete only because the copy, the kernel's chain or `frames` came to an end. */
     bool ran_out;
-    bool ends_at_switch;     /* it could not get past a frame with RULE_SWITCH */
     struct frame_state last; /* the outermost frame, if it ran out */
     uint32_t frames[UNWIND_FRAMES_MAX + UNWIND_OUTER_FRAMES_MAX]; /* leaf first */
 };

@@ -34,14 +34,14 @@ bare)
     expect 100 leaf '_start;.*;main;medium_frame;grows_frame'
     ;;
 go)
-    # The samples before the collector's first look at the thread stay truncated.
+    # The kernel's chain seldom crosses a switch of stacks, but no stack may be wrong.
     main='runtime.goexit[^;]*;main.main.[a-z]*1;main.work'
     record -- "$programs/switches" cgo
-    expect 50 inC "$main;main.callsC;main._Cfunc_inC[^;]*;runtime.cgocall;runtime.asmcgocall.*"
+    expect 0 inC "$main;main.callsC;main._Cfunc_inC[^;]*;runtime.cgocall;runtime.asmcgocall.*"
     record -- "$programs/switches" systemstack
-    expect 50 runtime.callers.func1 \
+    expect 0 runtime.callers.func1 \
         "$main(;main.walksItself)+(;runtime.Callers)?;runtime.callers;runtime.systemstack[^;]*"
     record -- "$programs/switches" vdso
-    expect 50 __kernel_clock_gettime "$main;.*runtime.(nanotime1|walltime)[^;]*"
+    expect 0 __kernel_clock_gettime "$main;.*runtime.(nanotime1|walltime)[^;]*"
     ;;
 esac

@@ -1,8 +1,9 @@
-/* Usage: judge [--stripped | --cut] COMMAND...
+/* Usage: judge [--stripped | --cut KIB] COMMAND...
  * Records a command with the perf engine, and unwinds each sample twice more: with the call-frame
  * rules, and as if the same code had been built without them, and perhaps without symbols too.
- * With --cut it shortens each copy instead, and compares what is reread with the whole copy.
- * Its totals are then of the samples that needed rereading, but for `inferred`.
+ * With --cut it shortens each copy to KIB instead, and compares the result with the whole copy.
+ * `samples` are then those that outran the shortened copy, and `inferred` those of them that were
+ * given outer frames.
  * Prints each difference to standard error, and writes the totals to judged.json. */
 #include <poll.h>
 #include <stdio.h>
@@ -18,16 +19,9 @@ void __real_collector_sample(struct collector *collector, const struct capture *
 void __wrap_collector_sample(struct collector *collector, const struct capture *capture);
 struct place __real_module_describe(const struct module *module, uint64_t address);
 struct place __wrap_module_describe(const struct module *module, uint64_t address);
-void __real_reread_finish(struct collector *collector, const struct capture *capture);
-void __wrap_reread_finish(struct collector *collector, const struct capture *capture);
 
-enum {
-    CUT_BYTES =
-        (32 << 10) - 8 /* so that it ends at no page boundary, which would pass for a hole */
-};
-
-static bool hides_rules, hides_symbols, cuts_copies;
-static const struct capture *uncut;
+static bool hides_rules, hides_symbols;
+static size_t cut_bytes;  /* 0 without --cut */
 static FILE *differences; /* in memory, since the collector's thread may have no standard error */
 static struct {
     unsigned long samples, inferred, whole, wrong;
@@ -140,71 +134,110 @@ static void judge(struct collector *c, const struct capture *capture)
     }
 }
 
-/* The frame that names the function at this address, but no place in it. */
-static uint32_t frame_at_start(struct collector *c, uint64_t address)
+/* Copies that are cut short. */
+
+/* A whole stack's functions, and for each the frame that names it but no place in it. */
+struct functions {
+    size_t count;
+    uint64_t addresses[UNWIND_FRAMES_MAX];
+    uint32_t frames[UNWIND_FRAMES_MAX], frames_at_start[UNWIND_FRAMES_MAX];
+};
+
+static void list_functions(struct code_space *space, const struct walked *walk,
+                           struct functions *out)
 {
-    struct code_space *space = &c->frames.space;
-    struct site site = {0};
-    space->find(space, facts_function(space->facts(space), address), &site);
-    return site.frame;
+    out->count = walk->unwound.count;
+    for (size_t i = 0; i < out->count; i++) {
+        struct site site = {0};
+        out->addresses[i] = facts_function(space->facts(space), walk->places[i].pc - (i > 0));
+        space->find(space, out->addresses[i], &site);
+        out->frames[i] = walk->unwound.frames[i];
+        out->frames_at_start[i] = site.frame;
+    }
 }
 
-void __wrap_reread_finish(struct collector *c, const struct capture *capture)
+/* The frame may be at any of that function's places in the stack, since one frame can stand for a
+ * whole recursion. */
+static bool is_in_function(uint32_t frame, const struct functions *right, size_t index)
 {
-    static struct walked right;
-    __real_reread_finish(c, capture);
-    if (!cuts_copies)
-        return;
-    unwind_with_places(&c->cache, frames_space(&c->frames, uncut->thread->process),
-                       uncut->registers, &uncut->stack, &right.unwound, right.places);
-    if (!right.unwound.complete)
+    if (frame == right->frames[index] || frame == right->frames_at_start[index])
+        return true;
+    for (size_t i = 0; i < right->count; i++)
+        if (frame == right->frames[i])
+            return right->addresses[i] && right->addresses[i] == right->addresses[index];
+    return false;
+}
+
+/* `gap` matches any number of frames, as the end of a truncated stack does. */
+static bool matches(const struct unwound *found, uint32_t gap, const struct functions *right)
+{
+    size_t next = 0, after_gap = 0, gap_end = 0;
+    for (size_t i = 0; i < right->count;) {
+        if (next == found->count && !found->complete)
+            return true;
+        if (next < found->count && found->frames[next] == gap) {
+            after_gap = ++next;
+            gap_end = i;
+        } else if (next < found->count && is_in_function(found->frames[next], right, i)) {
+            next++;
+            i++;
+        } else if (after_gap) {
+            next = after_gap;
+            i = ++gap_end;
+        } else {
+            return false;
+        }
+    }
+    return next == found->count;
+}
+
+static void judge_cut(struct collector *c, const struct capture *capture)
+{
+    static struct walked right, copied;
+    static struct functions functions;
+    struct capture cut = *capture;
+    cut.kernel_count = cut.stack.chain_count = 0;
+    cut.stack.size = cut_bytes;
+    __real_collector_sample(c, &cut);
+
+    struct code_space *space = frames_space(&c->frames, capture->thread->process);
+    unwind_with_places(&c->cache, space, cut.registers, &cut.stack, &copied.unwound, copied.places);
+    unwind_with_places(&c->cache, space, capture->registers, &capture->stack, &right.unwound,
+                       right.places);
+    if (copied.unwound.complete || !right.unwound.complete)
         return;
     totals.samples++;
-    if (!c->unwound.complete)
+    if (c->unwound.count == copied.unwound.count)
         return;
 
-    size_t same = 0;
-    while (same < c->unwound.count && same < right.unwound.count &&
-           (c->unwound.frames[same] == right.unwound.frames[same] ||
-            c->unwound.frames[same] == frame_at_start(c, right.places[same].pc - 1)))
-        same++;
-    totals.whole++;
-    if (same < c->unwound.count || same < right.unwound.count) {
+    totals.inferred++;
+    totals.whole += c->unwound.complete;
+    list_functions(space, &right, &functions);
+    if (!matches(&c->unwound, c->frames.markers[MARKER_MORE], &functions)) {
         totals.wrong++;
-        print_place(c, "wrong at", right.places[same - 1].pc);
-        if (same < right.unwound.count)
-            print_place(c, "right", right.places[same].pc);
+        print_place(c, "wrong beyond", copied.places[copied.unwound.count - 1].pc);
         fputc('\n', differences);
     }
 }
 
-static void take_cut_sample(struct collector *c, const struct capture *capture)
-{
-    struct capture cut = *capture;
-    cut.kernel_count = 0;
-    if (cut.stack.size > CUT_BYTES)
-        cut.stack.size = CUT_BYTES;
-    uncut = capture;
-    __real_collector_sample(c, &cut);
-    totals.inferred += c->unwound.inferred;
-}
-
 void __wrap_collector_sample(struct collector *collector, const struct capture *capture)
 {
-    if (cuts_copies) {
-        take_cut_sample(collector, capture);
+    if (cut_bytes && capture->registers && capture->stack.size > cut_bytes) {
+        judge_cut(collector, capture);
         return;
     }
     __real_collector_sample(collector, capture);
-    if (capture->registers)
+    if (!cut_bytes && capture->registers)
         judge(collector, capture);
 }
 
 int main(int argc, char **argv)
 {
     hides_symbols = argc > 1 && strcmp(argv[1], "--stripped") == 0;
-    cuts_copies = argc > 1 && strcmp(argv[1], "--cut") == 0;
-    char **command = argv + 1 + hides_symbols + cuts_copies;
+    /* A word less, so that it ends at no page boundary, which would pass for a hole. */
+    if (argc > 2 && strcmp(argv[1], "--cut") == 0)
+        cut_bytes = (strtoul(argv[2], NULL, 10) << 10) - 8;
+    char **command = argv + 1 + hides_symbols + (cut_bytes ? 2 : 0);
     CHECK(*command);
     struct ownperf_recording_options options = {sizeof options, .engine = OWNPERF_ENGINE_PERF};
     struct ownperf_recording *recording;

@@ -3,9 +3,9 @@ if get_option('command')
             'dependencies': full_deps}
   executable('test-derived-rules', 'derived_rules.c', kwargs: inside)
   executable('test-own-handler', 'own_handler.c', kwargs: inside)
-  executable('test-reread', 'reread.c', kwargs: inside)
+  executable('test-moved-on', 'moved_on.c', kwargs: inside)
   executable('judge', 'judge.c', kwargs: inside,
-             link_args: '-Wl,--wrap=collector_sample,--wrap=module_describe,--wrap=reread_finish')
+             link_args: '-Wl,--wrap=collector_sample,--wrap=module_describe')
 endif
 
 # The arm64 guest has no compilers.

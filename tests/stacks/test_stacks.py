@@ -12,7 +12,6 @@ from support.profiler import Profiler, wait_until
 HERE = ROOT / "tests/stacks"
 NO_RULES = ["-fno-asynchronous-unwind-tables", "-fno-unwind-tables"]
 WITH_FP, WITHOUT_FP = "-fno-omit-frame-pointer", "-fomit-frame-pointer"
-NO_REREADING = ["-F", 2001]  # so that only proofs add outer frames
 
 x86_only = pytest.mark.skipif(platform.machine() != "x86_64", reason="reads x86-64 code")
 
@@ -156,14 +155,14 @@ def without_lateness(stacks):
     ("recursion", r"main;starts_recursion;recurse;\[more frames\](;recurse)+"),
     ("mutual", r"main;even;\[more frames\](;odd|;even)+")])
 def test_the_call_graph_proves_outer_frames(perf, shape, pattern):
-    perf.record(build(WITHOUT_FP), shape, flags=NO_REREADING)
+    perf.record(build(WITHOUT_FP), shape)
     stacks = perf.stacks()
     assert_reached(without_lateness(stacks), "leaf", pattern)
     assert stacks.share("[truncated]", "leaf") < stacks.share("leaf") / 2
 
 
 def test_the_only_direct_caller_is_not_assumed(perf):
-    result = perf.record(build(WITHOUT_FP), "pointer", flags=NO_REREADING)
+    result = perf.record(build(WITHOUT_FP), "pointer")
     assert callers_of(perf.stacks(), "leaf") == {"[truncated];pointed_at"}
     assert "deeper than" in result.stderr
 
@@ -171,16 +170,31 @@ def test_the_only_direct_caller_is_not_assumed(perf):
 @pytest.mark.parametrize("ballast", [1, 9 << 20], ids=["small file", "too large to search"])
 def test_a_function_that_starts_one_thread_may_have_a_caller_in_another(perf, ballast):
     Path("ballast.c").write_text(f"const char ballast[{ballast}] = {{1}};")
-    perf.record(build(WITHOUT_FP, "ballast.c"), "two-roles", flags=NO_REREADING)
+    perf.record(build(WITHOUT_FP, "ballast.c"), "two-roles")
     assert callers_of(perf.stacks(), "leaf") == {"[truncated];has_two_roles"}
 
 
 @x86_only
 @pytest.mark.parametrize("worker", ["large_worker", "deep_worker"])
 def test_a_function_that_starts_one_thread_may_be_called_by_pointer_in_another(perf, worker):
-    perf.record(build(WITHOUT_FP), worker, flags=NO_REREADING)
+    perf.record(build(WITHOUT_FP), worker)
     ways = callers_of(perf.stacks(), "second_leaf")
     assert ways and all(way.startswith(f"[truncated];{worker}") for way in ways)
+
+
+def test_callers_that_take_turns_at_a_deep_recursion_are_not_guessed(perf):
+    perf.record(build(WITHOUT_FP, sources=("turns.c",)), 100)
+    stacks = perf.stacks()
+    for leaf in ("first_leaf", "second_leaf"):
+        ways = callers_of(stacks, leaf)
+        assert ways and all(re.match(r"\[truncated\];(enter|descend);", way) for way in ways)
+
+
+def test_frames_added_to_a_shortened_copy_agree_with_the_whole_copy(perf, decoder, built):
+    result = run(*perf.prefix, built / "tests/stacks/judge", "--cut", 16,
+                 build(WITHOUT_FP, sources=("turns.c",)), 48)
+    totals = json.loads(Path("judged.json").read_text())
+    assert totals["samples"] and totals["wrong"] == 0, result.stderr
 
 
 def test_the_timer_engine_copies_deep_stacks_whole(timer):

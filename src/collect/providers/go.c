@@ -37,8 +37,8 @@ static struct rule rule_of(const struct go_function *f)
     if (f->is_root || is_named(f, "runtime.mcall") || is_named(f, "runtime.morestack"))
         return (struct rule){.kind = RULE_ROOT};
 
-    /* The other stack is not in the copy. The kernel's chain of frame pointers may lead to it. On
-     * arm64 it often does not, and collect/goroutine.c then looks for that stack. */
+    /* The other stack is not in the copy. The kernel's chain of frame pointers may lead to it, but
+     * arm64's kernel ends that chain at the first record with a lower address than the last. */
     if (HAS_LINK_REGISTER && f->switches_stacks)
         return (struct rule){used, 0, 0, used ? RULE_SWITCH : RULE_UNKNOWABLE};
     if (HAS_LINK_REGISTER && used)

@@ -83,7 +83,5 @@ uint64_t perf_end_pass(struct source *self, struct collector *c)
     time_threads_in_kernel(perf, c);
     if (self->set->thread_names)
         chosen_threads_update(perf, c);
-    if (c->rereads)
-        own = MIN(own, reread_next_pass(c));
     return MIN(MIN(own, group), MIN(holes, short_tasks));
 }

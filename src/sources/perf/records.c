@@ -112,10 +112,7 @@ static void on_sample(struct perf_source *perf, struct collector *c, struct perf
         take_sample_of_exec(c, &capture);
         return;
     }
-    capture.may_reread = true;
     collector_sample(c, &capture);
-    if (c->rereads)
-        reread_see_sample(c, who.tid);
     if (c->unwound.unread_frame_end || capture.thread->process->stacks_to_read)
         stack_holes_fill(&perf->holes, c, &capture);
 }

@@ -1,6 +1,6 @@
-/* Outer frames that a copy lacks are reread from the thread, but only soon after the sample, and
- * only while they leave no doubt. This program's own stack is saved at several moments, each of
- * which can play the sample or the thread's memory a little later. */
+/* A caller that a sample's copy lacks is never taken from the thread's memory, however soon that is
+ * read and however often it has shown the same. This program's own stack is saved under two
+ * callers, and each can play the sample or the thread's memory a little later. */
 #include <sys/param.h>
 #include <unistd.h>
 
@@ -12,8 +12,8 @@
 enum {
     FRAME_BYTES = 8 << 10,
     COPY_BYTES = 1000,
-    SOON = 100000,
-    LATE = 2 * NS_PER_MS,
+    LAG_NS = 1000,
+    STEADY_SAMPLES = 100,
 };
 
 struct moment {
@@ -49,12 +49,6 @@ static KEEP void middle(void)
     STAY();
 }
 
-static KEEP void small(void)
-{
-    save();
-    STAY();
-}
-
 static void (*volatile callee)(void);
 static volatile int calls; /* keeps the compiler from folding the next two into one */
 
@@ -72,12 +66,11 @@ static KEEP void second(void)
 
 static struct collector *collector;
 static const struct moment *memory;
-static uint64_t lag;
 
 static uint64_t now(const struct system *self)
 {
     (void)self;
-    return collector->out.time + lag;
+    return collector->out.time + LAG_NS;
 }
 
 static size_t read_memory(const struct system *self, uint32_t tid, uint64_t address, void *out,
@@ -98,7 +91,6 @@ static void begin(void)
     system = live_system;
     system.now = now;
     system.read_memory = read_memory;
-    collector_free(collector);
     collector = collector_new();
     begin_with_system(collector, &system);
     collector->period = NS_PER_MS;
@@ -107,64 +99,35 @@ static void begin(void)
     CHECK(tasks_read_maps(&collector->tasks, self, collector->out.time));
 }
 
-/* The stack of the next sample, which is handled `delay` later, when the thread is at `later`. */
-static const char *sample(const struct moment *taken, const struct moment *later, uint64_t delay)
+/* The next sample is handled when the thread is at `later`. */
+static void check_sample(const struct moment *taken, const struct moment *later)
 {
     struct collector *c = collector;
     memory = later;
-    lag = delay;
     collector_set_time(c, c->out.time + c->period);
     struct thread *thread = tasks_thread(&c->tasks, tasks_process(&c->tasks, getpid()), getpid());
     const struct stack_copy copy = {taken->registers[REGISTER_SP], taken->stack, COPY_BYTES};
-    struct capture capture = {thread, 1, taken->registers, copy, .may_reread = true};
-    capture.stack.size -= (copy.address + copy.size) % getpagesize() ? 0 : 8; /* or it is a hole */
+    const struct capture capture = {thread, 1, taken->registers, copy};
     collector_sample(c, &capture);
-    reread_see_sample(c, thread->tid);
     CHECK_EQ(c->out.error, 0);
-    return spelt.last_sample;
+    CHECK_CONTAINS(spelt.last_sample, "[truncated];middle;large;save");
 }
-
-#define CHECK_TRUNCATED(stack) CHECK(strstr(stack, "[truncated];") == spelt.last_sample)
 
 int main(void)
 {
-    static struct moment in_first, in_second, elsewhere;
+    static struct moment in_first, in_second;
     callee = middle;
     moment = &in_first;
     first();
     moment = &in_second;
     second();
-    callee = small;
-    moment = &elsewhere;
-    second();
 
-    /* The first cut stack only starts the watch, which asks for a pass just after each sample. */
     begin();
-    CHECK_TRUNCATED(sample(&in_first, &in_first, SOON));
-    const uint64_t wait = reread_next_pass(collector);
-    CHECK(wait > NS_PER_MS - SOON && wait < NS_PER_MS);
-    CHECK_CONTAINS(sample(&in_first, &in_first, SOON), ";main;first;middle;large;save");
-    CHECK(collector->unwound.complete && collector->unwound.inferred);
-
-    CHECK_TRUNCATED(sample(&in_first, &in_first, LATE));
-    CHECK_TRUNCATED(sample(&in_first, &elsewhere, SOON));
-    CHECK_CONTAINS(sample(&in_first, &in_first, SOON), ";main;first;middle;large;save");
-
-    /* Once a second caller has been read at the same depth, neither is believed. */
-    CHECK_TRUNCATED(sample(&in_first, &in_second, SOON));
-    CHECK_TRUNCATED(sample(&in_second, &in_second, SOON));
-    CHECK_TRUNCATED(sample(&in_first, &in_first, SOON));
-
-    /* A watch that brings nothing is given up. */
-    for (int i = 0; i < 40; i++)
-        sample(&in_first, &in_first, SOON);
-    CHECK_EQ(reread_next_pass(collector), UINT64_MAX);
-
-    /* And so is one whose thread has no more cut stacks. */
-    begin();
-    sample(&in_first, &in_first, SOON);
-    collector_set_time(collector, collector->out.time + NS_PER_S);
-    CHECK_EQ(reread_next_pass(collector), UINT64_MAX);
+    for (int i = 0; i < STEADY_SAMPLES; i++)
+        check_sample(&in_first, &in_first);
+    /* The second caller's one turn ends just after its sample, so memory never shows it. */
+    check_sample(&in_second, &in_first);
+    check_sample(&in_first, &in_second);
     collector_free(collector);
     return 0;
 }
