@@ -2,6 +2,7 @@
  * or truncated, and what is dropped is counted. */
 #include "languages/java_image.h"
 #include "support/stand_in.h"
+#include "unwind/decode.h"
 
 #define WHOLE "Work.main;Work.outer;Work.outer;Work.inner"
 #define UNNAMED "[truncated];[generated code]"
@@ -88,6 +89,22 @@ static void test_scope_that_ends_with_a_jump(void)
     memcpy(nmethod->code + CALL_IN_INNER - sizeof jump, jump, sizeof jump);
     nmethod->oop_map_count = 1;
     check_sample(image_sample(CALL_IN_INNER - sizeof jump), WHOLE);
+}
+
+static void test_registers_that_a_slow_path_has_spilled(void)
+{
+    /* Raise SP by 48, pop 16 bytes, and jump. */
+#if defined(__x86_64__)
+    static const uint8_t path[] = {0x48, 0x83, 0xc4, 48, 0x58, 0x59, 0xeb, 0xe0};
+#else
+    static const uint32_t path[] = {0x9100c3ff, 0xa8c107e0, 0x17fffff8};
+#endif
+    begin(25);
+    memcpy(image.blocks[NMETHOD_BLOCK].blob.code + 64, path, sizeof path);
+    check_sample(image_sample(16), WHOLE);
+    const uint64_t address = code_of(NMETHOD_BLOCK) + 64;
+    CHECK_EQ(hotspot_spilled_bytes(jvm, hotspot_blob(jvm, address, false), address),
+             decode_is_built ? 64 : 0);
 }
 
 static void test_code_that_is_freed_and_replaced(void)
@@ -213,6 +230,7 @@ int main(void)
     test_each_version(25);
     test_return_address_that_follows_no_call();
     test_scope_that_ends_with_a_jump();
+    test_registers_that_a_slow_path_has_spilled();
     test_code_that_is_freed_and_replaced();
     test_code_that_is_still_being_made();
     test_class_that_is_unloaded_and_replaced();

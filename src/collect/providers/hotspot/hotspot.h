@@ -263,6 +263,7 @@ enum known_fact {
     KNOWN_PROGRESS,
     KNOWN_SCOPE_AHEAD,
     KNOWN_CALL_TARGET,
+    KNOWN_SPILLED_BYTES,
 };
 
 /* `value` must not be 0. Returns it. */
@@ -292,6 +293,9 @@ enum frame_progress hotspot_frame_progress(struct jvm *jvm, struct blob *blob, u
 /* The scope of any code. If the nmethod has not recorded that, it is the next that the code is
  * likely to reach, 0 if the nmethod returns first, or SCOPE_UNKNOWN. */
 uint32_t hotspot_scope_ahead(struct jvm *jvm, struct blob *nmethod, uint64_t address);
+
+/* How far SP is below its usual place during a call that has no scope, or 0 if that is unknown. */
+uint32_t hotspot_spilled_bytes(struct jvm *jvm, struct blob *nmethod, uint64_t return_address);
 
 /* Whether the call that returns to an address in `caller` goes to `callee`. */
 bool hotspot_calls_into(struct jvm *jvm, struct blob *caller, uint64_t return_address,

@@ -10,6 +10,7 @@ enum {
     PATH_WINDOW_BYTES = 512,
     PATH_INSTRUCTIONS_MAX = 512,
     CALL_BYTES_MAX = 16,
+    SPILLED_BYTES_MAX = 4096,
     NO_TARGET = 1,
 };
 
@@ -214,6 +215,41 @@ uint32_t hotspot_scope_ahead(struct jvm *jvm, struct blob *nmethod, uint64_t add
     if (!known)
         known = hotspot_remember(jvm, nmethod, KNOWN_SCOPE_AHEAD, offset,
                                  follow_to_scope(jvm, nmethod, address) + UINT64_C(1));
+    return known - 1;
+}
+
+/* The slow path of a garbage collector's barrier, such as ZGC's, saves registers below the frame
+ * and calls the JVM. Then it restores them, and jumps back to the method proper. */
+static uint32_t count_spilled_bytes(const struct jvm *jvm, uint64_t return_address)
+{
+    uint8_t code[PATH_WINDOW_BYTES];
+    const size_t size = hotspot_read(jvm, return_address, code, sizeof code);
+    int64_t raised = 0;
+    for (size_t offset = 0; offset < size;) {
+        const struct instruction at = decode(code + offset, size - offset);
+        if (at.flow == FLOW_JUMP)
+            return raised > 0 && raised <= SPILLED_BYTES_MAX ? raised : 0;
+        if (at.flow != FLOW_NEXT || at.overwritten & 1U << REGISTER_SP)
+            return 0;
+        for (const struct move *move = at.moves; move < at.moves + at.move_count; move++) {
+            if (move->subject != REGISTER_SP || move->kind == MOVE_STORE)
+                continue;
+            if (move->kind != MOVE_ADD || move->base != REGISTER_SP)
+                return 0;
+            raised += move->offset;
+        }
+        offset += at.length;
+    }
+    return 0;
+}
+
+uint32_t hotspot_spilled_bytes(struct jvm *jvm, struct blob *nmethod, uint64_t return_address)
+{
+    const uint32_t offset = return_address - nmethod->code.start;
+    uint64_t known = map_get(&nmethod->known, map_pair(KNOWN_SPILLED_BYTES, offset));
+    if (!known)
+        known = hotspot_remember(jvm, nmethod, KNOWN_SPILLED_BYTES, offset,
+                                 count_spilled_bytes(jvm, return_address) + 1);
     return known - 1;
 }
 

@@ -260,7 +260,12 @@ static bool step_out_of_calling_nmethod(struct walker *w, struct java_frame *fra
         return name_scope(w, nmethod, call ? call->scope : 0) &&
                read_record(w, frame->sp + nmethod->frame_size, true, frame);
 
-    return name_scope_ahead(w, nmethod, frame->pc) && try_whole_frame(w, frame, nmethod);
+    if (!name_scope_ahead(w, nmethod, frame->pc))
+        return false;
+    const uint32_t spilled = hotspot_spilled_bytes(w->jvm, nmethod, frame->pc);
+    if (spilled && try_record(w, frame, frame->sp + spilled + nmethod->frame_size, true))
+        return true;
+    return try_whole_frame(w, frame, nmethod);
 }
 
 /* Interpreted frames. */
