@@ -83,12 +83,39 @@ static void test_eval_and_a_process_that_has_ended(const struct v8_release *rele
     check(400, 500, INTERPRETER, loaded, "[JavaScript]");
 }
 
+/* The garbage collector has copied a string, and has not yet corrected the pointers to it. */
+static void test_names_in_the_middle_of_a_move(const struct v8_release *release)
+{
+    begin(release);
+    const uint64_t file = put_string("app.js"), source = put_string("one\ntwo\n");
+    const uint64_t script = OBJECT(TYPE_SCRIPT, source, file);
+    const struct js_function moved = put_function(script, "moved", 1);
+    set_field(file, 0, put_string("app.js") - 1);
+    set_field(source, 0, put_string("one\ntwo\n") - 1);
+    set_field(moved.name, 0, put_string("moved") - 1);
+    check(1, 10, INTERPRETER, moved, "moved");
+
+    struct v8_process *v8 =
+        (struct v8_process *)provider_follower(providers_find(collector, &v8_provider), process);
+    const struct v8_function *function = v8_function_of_shared(&v8->heap, moved.shared);
+    CHECK(function && strcmp(function->script->file, "app.js") == 0);
+    CHECK_EQ(function->first_line, 2);
+
+    /* A name that cannot be read does not make its function anonymous. */
+    const struct js_function torn = put_function(script, "torn", 2);
+    set_field(torn.name, 0, 0);
+    check(11, 20, INTERPRETER, torn, "[JavaScript]");
+    set_field(torn.name, 0, map_of(TYPE_LATIN1_STRING));
+    check(21, 30, INTERPRETER, torn, "torn");
+}
+
 int main(void)
 {
     for (unsigned i = 0; i < 4; i++) {
         test_inlining_and_a_closure_that_has_gone(release_numbered(i));
         test_a_function_in_the_place_of_another(release_numbered(i));
         test_eval_and_a_process_that_has_ended(release_numbered(i));
+        test_names_in_the_middle_of_a_move(release_numbered(i));
     }
     CHECK_EQ(collector->out.error, 0);
     collector_free(collector);

@@ -101,7 +101,7 @@ static inline uint64_t put_script(const char *name, int id)
 }
 
 struct js_function {
-    uint64_t closure, shared, bytecode;
+    uint64_t closure, shared, bytecode, name;
 };
 
 static inline struct js_function put_function(uint64_t script, const char *name, int id)
@@ -112,7 +112,7 @@ static inline struct js_function put_function(uint64_t script, const char *name,
     const uint64_t scope = r->scope_has_position_first
                                ? OBJECT(TYPE_SCOPE, has_name, 0, 0, start, end, text)
                                : OBJECT(TYPE_SCOPE, INTEGER(has_name), 0, 0, text, 0, start, end);
-    struct js_function f = {.bytecode = OBJECT(TYPE_BYTECODE, INTEGER(100 + id))};
+    struct js_function f = {.bytecode = OBJECT(TYPE_BYTECODE, INTEGER(100 + id)), .name = text};
     f.shared = OBJECT(TYPE_SHARED, f.bytecode);
     set_field(f.shared, r->shared_scope, scope);
     set_field(f.shared, r->shared_script, script);

@@ -247,6 +247,10 @@ static bool read_name(struct v8_heap *heap, struct v8_function *function, uint64
         return false;
     if (!*name && !v8_string_text(heap, scope.inferred_name, name, sizeof name))
         return false;
+    struct scope again;
+    if (function->id && (!read_scope(heap, scope_address, &again) || again.name != scope.name ||
+                         again.inferred_name != scope.inferred_name))
+        return false; /* they moved while we read them */
     if (!*name) {
         const bool is_whole = scope.start == 0 && scope.end >= function->script->length;
         strcpy(name, is_whole ? "(top level)" : "(anonymous)");

@@ -101,19 +101,32 @@ int v8_type_of_map(struct v8_heap *heap, uint64_t map)
     return type;
 }
 
-/* Returns its type, or -1 if it is no string. */
-static int read_header(struct v8_heap *heap, uint64_t string, struct string_header *header)
+/* Returns the object's type, or -1 if there is none at the address.
+ *
+ * When the garbage collector has copied an object, it puts the address of the copy in place of the
+ * map, and corrects the pointers to the object only later. *object is then set to the copy. */
+static int read_header(struct v8_heap *heap, uint64_t *object, struct string_header *header)
 {
-    if (!v8_read_field(heap, string, 0, header, sizeof *header) || header->length < 0)
+    if (!v8_read_field(heap, *object, 0, header, sizeof *header))
         return -1;
-    const int type = v8_type_of_map(heap, header->map);
-    return type < STRING_TYPES ? type : -1;
+    if (v8_is_object(header->map + 1)) {
+        *object = header->map + 1;
+        if (!v8_read_field(heap, *object, 0, header, sizeof *header))
+            return -1;
+    }
+    return v8_type_of_map(heap, header->map);
+}
+
+static bool is_string(int type, const struct string_header *header)
+{
+    return type >= 0 && type < STRING_TYPES && header->length >= 0;
 }
 
 int32_t v8_string_length(struct v8_heap *heap, uint64_t string)
 {
     struct string_header header;
-    return read_header(heap, string, &header) < 0 ? -1 : header.length;
+    const int type = read_header(heap, &string, &header);
+    return is_string(type, &header) ? header.length : -1;
 }
 
 static bool read_characters(struct v8_heap *heap, int type, uint64_t address, uint32_t from,
@@ -135,8 +148,8 @@ static bool read_part(struct v8_heap *heap, uint64_t string, uint32_t from, uint
     struct string_header header;
     if (!count)
         return true;
-    const int type = depth < STRING_DEPTH_MAX ? read_header(heap, string, &header) : -1;
-    if (type < 0 || (uint64_t)from + count > (uint64_t)header.length)
+    const int type = depth < STRING_DEPTH_MAX ? read_header(heap, &string, &header) : -1;
+    if (!is_string(type, &header) || (uint64_t)from + count > (uint64_t)header.length)
         return false;
     if ((type & STRING_FORM) == STRING_SEQUENTIAL)
         return read_characters(heap, type, string - 1 + sizeof header, from, count, out);
@@ -172,10 +185,16 @@ bool v8_string_read(struct v8_heap *heap, uint64_t string, uint32_t from, uint32
 
 bool v8_string_text(struct v8_heap *heap, uint64_t string, char *out, size_t size)
 {
-    uint16_t units[TEXT_UNITS_MAX];
-    const int32_t length = v8_string_length(heap, string);
-    const size_t count = MIN(MAX(length, 0), TEXT_UNITS_MAX);
     *out = '\0';
+    if (!v8_is_object(string))
+        return true;
+    struct string_header header;
+    const int type = read_header(heap, &string, &header);
+    if (!is_string(type, &header))
+        return type >= STRING_TYPES;
+
+    uint16_t units[TEXT_UNITS_MAX];
+    const size_t count = MIN(header.length, TEXT_UNITS_MAX);
     if (!v8_string_read(heap, string, 0, count, units))
         return false;
 

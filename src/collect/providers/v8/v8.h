@@ -231,7 +231,8 @@ int v8_type_of_map(struct v8_heap *heap, uint64_t map);
 int32_t v8_string_length(struct v8_heap *heap, uint64_t string);
 bool v8_string_read(struct v8_heap *heap, uint64_t string, uint32_t from, uint32_t count,
                     uint16_t *out);
-/* As UTF-8, cut to fit. `out` is "" if it is no string. False if it is one that cannot be read. */
+/* As UTF-8, cut to fit. `out` is "" for another kind of value, such as undefined. False if the word
+ * points at a string that cannot be read, or at no object at all. */
 bool v8_string_text(struct v8_heap *heap, uint64_t string, char *out, size_t size);
 
 /* functions.c. Each returns NULL if it finds no function. */
