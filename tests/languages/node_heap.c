@@ -2,6 +2,7 @@
  * none and a count. */
 #include "languages/node_heap.h"
 
+#include "base/scope.h"
 #include "support/stand_in.h"
 
 static struct collector *collector;
@@ -15,6 +16,12 @@ static void begin(const struct v8_release *release)
     begin_with_system(collector, &heap_system);
     CHECK(process = tasks_fork(&collector->tasks, 100, 0));
     follow_heap(process);
+}
+
+static struct v8_heap *heap(void)
+{
+    const struct provider *provider = providers_find(collector, &v8_provider);
+    return &((struct v8_process *)provider_follower(provider, process))->heap;
 }
 
 /* A sample that is taken and read at these times, in milliseconds. */
@@ -95,9 +102,7 @@ static void test_names_in_the_middle_of_a_move(const struct v8_release *release)
     set_field(moved.name, 0, put_string("moved") - 1);
     check(1, 10, INTERPRETER, moved, "moved");
 
-    struct v8_process *v8 =
-        (struct v8_process *)provider_follower(providers_find(collector, &v8_provider), process);
-    const struct v8_function *function = v8_function_of_shared(&v8->heap, moved.shared);
+    const struct v8_function *function = v8_function_of_shared(heap(), moved.shared);
     CHECK(function && strcmp(function->script->file, "app.js") == 0);
     CHECK_EQ(function->first_line, 2);
 
@@ -109,6 +114,38 @@ static void test_names_in_the_middle_of_a_move(const struct v8_release *release)
     check(21, 30, INTERPRETER, torn, "torn");
 }
 
+/* If a function that has left its frame were taken to be in it, its caller would be skipped. */
+static void test_epilogue_on_x86(uint8_t number, enum v8_return_place in_register)
+{
+    const struct {
+        uint8_t size, bytes[4];
+        enum v8_return_place place;
+    } instructions[] = {
+        {3, {0x48, 0x8b, 0xe5}, V8_IN_FRAME},       /* mov %rbp, %rsp */
+        {1, {0x5d}, V8_IN_FRAME},                   /* pop %rbp */
+        {4, {0x49, 0x83, 0xf8, 0x01}, V8_AT_SP},    /* cmp $1, %r8 */
+        {2, {0x7f, 0x03}, V8_AT_SP},                /* jg past the next */
+        {3, {0xc2, 0x08, 0x00}, V8_AT_SP},          /* ret $8 */
+        {2, {0x41, 0x50 + number}, V8_AT_SP},       /* pop the register */
+        {4, {0x4a, 0x8d, 0x24, 0xc4}, in_register}, /* lea (%rsp,%r8,8), %rsp */
+        {2, {0x41, 0x48 + number}, in_register},    /* push the register */
+        {1, {0xc3}, V8_AT_SP},                      /* ret */
+        {1, {0x90}, V8_IN_FRAME},                   /* a slow path begins */
+    };
+    begin(release_numbered(2));
+    const uint64_t script = put_script("app.js", 1);
+    put_optimized(put_function(script, "outer", 1), put_function(script, "inner", 2));
+    uint64_t at = OPTIMIZED_START;
+    for (size_t i = 0; i < COUNT_OF(instructions); at += instructions[i++].size)
+        memcpy(memory.bytes + (at - HEAP_START), instructions[i].bytes, instructions[i].size);
+
+    const struct v8_code *code = v8_code_at(heap(), OPTIMIZED_START);
+    CHECK(code);
+    at = OPTIMIZED_START;
+    for (size_t i = 0; i < COUNT_OF(instructions); at += instructions[i++].size)
+        CHECK_EQ(v8_return_place_at(code, at), instructions[i].place);
+}
+
 int main(void)
 {
     for (unsigned i = 0; i < 4; i++) {
@@ -116,6 +153,10 @@ int main(void)
         test_a_function_in_the_place_of_another(release_numbered(i));
         test_eval_and_a_process_that_has_ended(release_numbered(i));
         test_names_in_the_middle_of_a_move(release_numbered(i));
+    }
+    if (!HAS_LINK_REGISTER) {
+        test_epilogue_on_x86(9, V8_IN_R9);
+        test_epilogue_on_x86(10, V8_IN_R10);
     }
     CHECK_EQ(collector->out.error, 0);
     collector_free(collector);

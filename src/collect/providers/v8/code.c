@@ -200,14 +200,42 @@ struct v8_call *v8_call_at(const struct v8_code *code, uint64_t address)
 
 /* Prologues and epilogues on x86-64. */
 
+/* The end of an epilogue that drops a variable number of arguments. It pops the return address into
+ * a register, and at last pushes it again and returns. */
+struct long_return {
+    const uint8_t *pop, *push;
+    enum v8_return_place place;
+};
+
+/* TurboFan uses R10, and Maglev R9. False if the epilogue has only a plain return. */
+static bool find_long_return(const uint8_t *code, size_t size, struct long_return *found)
+{
+    static const struct {
+        uint8_t pop[2], push_and_return[3];
+        enum v8_return_place place;
+    } forms[] = {
+        {{0x41, 0x5a}, {0x41, 0x52, 0xc3}, V8_IN_R10},
+        {{0x41, 0x59}, {0x41, 0x51, 0xc3}, V8_IN_R9},
+    };
+    for (size_t i = 0; i < COUNT_OF(forms); i++) {
+        const uint8_t *push =
+            memmem(code, size, forms[i].push_and_return, sizeof forms[i].push_and_return);
+        const uint8_t *pop =
+            push ? memmem(code, push - code, forms[i].pop, sizeof forms[i].pop) : NULL;
+        if (pop) {
+            *found = (struct long_return){pop, push, forms[i].place};
+            return true;
+        }
+    }
+    return false;
+}
+
 /* Writes the parts of the code in which it has no frame, and returns their number. `out` may be
- * NULL. An epilogue ends with a plain return, or with one that drops a variable number of
- * arguments, and keeps the return address in R10 meanwhile. */
+ * NULL. */
 static uint32_t list_frameless(const uint8_t *code, size_t size, struct v8_frameless *out)
 {
     static const uint8_t enter[] = {0x55, 0x48, 0x89, 0xe5}; /* push %rbp; mov %rsp, %rbp */
     static const uint8_t leave[] = {0x48, 0x8b, 0xe5, 0x5d}; /* mov %rbp, %rsp; pop %rbp */
-    static const uint8_t pop[] = {0x41, 0x5a}, push_and_return[] = {0x41, 0x52, 0xc3};
     uint32_t count = 0;
 #define ADD(start, end, place) \
     (out ? out[count] = (struct v8_frameless){(start)-code, (end)-code, place}, count++ : count++)
@@ -220,13 +248,13 @@ static uint32_t list_frameless(const uint8_t *code, size_t size, struct v8_frame
     }
     for (at = code; (at = memmem(at, end - at, leave, sizeof leave));) {
         at += sizeof leave;
-        const size_t room = MIN(end - at, EPILOGUE_BYTES_MAX);
-        const uint8_t *last = memmem(at, room, push_and_return, sizeof push_and_return);
-        const uint8_t *first = last ? memmem(at, last - at, pop, sizeof pop) : NULL;
-        ADD(at, first ? first + 1 : at + 1, V8_AT_SP);
-        if (first) {
-            ADD(first + 1, last + 1, V8_IN_R10);
-            ADD(last + 1, last + sizeof push_and_return, V8_AT_SP);
+        struct long_return found;
+        if (find_long_return(at, MIN(end - at, EPILOGUE_BYTES_MAX), &found)) {
+            ADD(at, found.pop + 1, V8_AT_SP);
+            ADD(found.pop + 1, found.push + 1, found.place);
+            ADD(found.push + 1, found.push + 3, V8_AT_SP);
+        } else {
+            ADD(at, at + 1, V8_AT_SP);
         }
     }
 #undef ADD

@@ -23,7 +23,8 @@ enum {
     SLOT_BYTECODE_OFFSET = -40,
     FEEDBACK_SHARED = 24, /* the offset of the shared info in a feedback vector */
     FRAMELESS_SLOTS = 48, /* the most that a builtin without a frame is taken to push */
-    REGISTER_R10 = 10,    /* of x86-64 */
+    REGISTER_R9 = 9,      /* of x86-64, like the next */
+    REGISTER_R10 = 10,
 };
 
 /* The frame that a step is at. */
@@ -235,7 +236,9 @@ static bool is_outside_frame(const struct frame *f, const struct v8_code *code,
     }
 
     const enum v8_return_place place = v8_return_place_at(code, f->address);
-    if (place == V8_IN_R10)
+    if (place == V8_IN_R9)
+        *to = (struct return_to){f->step->frame->value[REGISTER_R9], f->sp};
+    else if (place == V8_IN_R10)
         *to = (struct return_to){f->step->frame->value[REGISTER_R10], f->sp};
     else
         *to = return_in_slot(f, place == V8_ABOVE_SP);

@@ -105,6 +105,7 @@ enum v8_return_place {
     V8_IN_FRAME,
     V8_AT_SP,
     V8_ABOVE_SP,
+    V8_IN_R9,
     V8_IN_R10,
 };
 
