@@ -8,7 +8,11 @@ declarations.
 
 The top ten are the peer's, by self time on the main thread. Time in native code goes to the
 JavaScript function that called it, and the garbage collector's is left out. A function agrees if
-the two shares differ by at most three standard errors. The peer samples at about the same rate."""
+the two shares differ by at most three standard errors. The peer samples at about the same rate.
+The stacks that it adds whenever V8 discards optimized code are not samples, and are left out.
+
+To see which is right where they differ, both sample a function that does nothing but call another,
+which spends its time in V8's lookup of properties. Inlining is turned off for that."""
 import json
 import math
 import re
@@ -25,6 +29,8 @@ from harness import BUILD, interleave, not_measured, ratio_row, row
 
 ROOT = Path(__file__).resolve().parents[2]
 SPLIT = ROOT / "tests/languages/node_split.js"
+WRAPPER = Path(__file__).with_name("wrapper.js")
+CPU_PROF = ["--cpu-prof", "--cpu-prof-name=peer.json"]
 TYPESCRIPT = Path("/usr/share/nodejs/typescript/lib")
 TSC = [TYPESCRIPT / "tsc.js", "--noEmit", "--target", "esnext", "--typeRoots", "none",
        TYPESCRIPT / "typescript.d.ts"]
@@ -61,9 +67,9 @@ def split_error(folder: str, node: Path, calls: str) -> float:
                for name, share in (("sixty", 60), ("thirty", 30), ("ten", 10)))
 
 
-def our_self_times(folder: str, stacks: Stacks) -> Counter[str]:
+def our_self_times(folder: str, stacks: Stacks, file: str) -> Counter[str]:
     report = json.loads(run(folder, BUILD / "ownperf", "report", "--json", "--no-debug-info"))
-    in_script = {f["name"] for f in report["functions"] if f["module"].endswith("tsc.js")}
+    in_script = {f["name"] for f in report["functions"] if f["module"].endswith(file)}
     times: Counter[str] = Counter()
     for stack, weight in stacks.items():
         names = [name for name in stack if name in in_script]
@@ -72,16 +78,17 @@ def our_self_times(folder: str, stacks: Stacks) -> Counter[str]:
     return times
 
 
-def peers_self_times(folder: str) -> Counter[str]:
+def peers_self_times(folder: str, file: str) -> Counter[str]:
     profile = json.loads(Path(folder, "peer.json").read_text())
     nodes = {node["id"]: node for node in profile["nodes"]}
     parents = {child: node["id"] for node in profile["nodes"] for child in node.get("children", [])}
     times: Counter[str] = Counter()
-    for sample in profile["samples"]:
-        while sample and not nodes[sample]["callFrame"]["url"].endswith("tsc.js"):
-            sample = parents.get(sample)
-        if sample:
-            times[nodes[sample]["callFrame"]["functionName"]] += 1
+    for leaf in profile["nodes"]:
+        owner = leaf["id"]
+        while owner and not nodes[owner]["callFrame"]["url"].endswith(file):
+            owner = parents.get(owner)
+        if owner:
+            times[nodes[owner]["callFrame"]["functionName"]] += leaf["hitCount"]
     return times
 
 
@@ -95,8 +102,20 @@ def compare_top_ten(ours: Counter[str], peers: Counter[str], our_samples: float)
         details.append(f"{name} {100 * a:.1f} / {100 * b:.1f} %")
     row("tsc: functions of --cpu-prof's top ten that agree", "; ".join(details), [agreeing],
         at_least=10,
-        why="While a builtin without a frame runs, such as a bytecode handler, V8's profiler "
-            "charges the caller of the running function. That explains most of the differences.")
+        why="While a function is in one of V8's helpers that make no frame, such as the lookup of "
+            "a property, --cpu-prof charges that function's caller. The rows for a function that "
+            "only calls another show this by itself.")
+
+
+def measure_wrapper(folder: str, node: Path) -> None:
+    ours, peers = [], []
+    for _ in range(ROUNDS):
+        stacks = record(folder, node, "--no-turbo-inlining", *CPU_PROF, WRAPPER)
+        ours.append(our_self_times(folder, stacks, WRAPPER.name))
+        peers.append(peers_self_times(folder, WRAPPER.name))
+    for tool, rounds in (("ownperf", ours), ("--cpu-prof", peers)):
+        row(f"Node: self time that {tool} gives a function that only calls another", "",
+            [100 * times["wrapper"] / times.total() for times in rounds], " %", publish=True)
 
 
 def measure_typescript(folder: str, node: Path) -> None:
@@ -108,12 +127,12 @@ def measure_typescript(folder: str, node: Path) -> None:
         whole.append(100 - percent(stacks, "[truncated]"))
         named.append(100 - percent(stacks, "[JavaScript]") - percent(stacks, "[generated code]"))
 
-        stacks = record(folder, node, "--cpu-prof", "--cpu-prof-name=peer.json", *TSC)
-        times = our_self_times(folder, stacks)
+        stacks = record(folder, node, *CPU_PROF, *TSC)
+        times = our_self_times(folder, stacks, "tsc.js")
         report = json.loads(run(folder, BUILD / "ownperf", "report", "--json", "--no-debug-info"))
         our_samples += report["samples"] * times.total() / stacks.total()
         ours += times
-        peers += peers_self_times(folder)
+        peers += peers_self_times(folder, "tsc.js")
     row("tsc: whole stacks", "", whole, " %", at_least=99)
     row("tsc: stacks with every function named", "", named, " %", publish=True)
     compare_top_ten(ours, peers, our_samples)
@@ -150,4 +169,5 @@ def main() -> None:
                 why="In Node 24 the compiler Maglev keeps no record of what it has inlined."
                 if major[node] == 24 else "")
         measure_typescript(folder, nodes[0])
+        measure_wrapper(folder, nodes[0])
         measure_cost(folder, nodes[0])
