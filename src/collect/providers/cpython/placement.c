@@ -104,6 +104,16 @@ static bool pair_with_calls(const struct placement *p, const struct python_copy 
     return true;
 }
 
+/* Whether native code that this frame has called runs the loop again. With no mark for that call,
+ * it is of another interpreter than the one whose frames were copied, or has only just begun. */
+static bool calls_back_into_loop(const struct placement *p, size_t caller)
+{
+    for (size_t i = find_loop(p, 0); i < caller; i++)
+        if (role_of(p, i) < ROLE_INTERPRETER)
+            return true;
+    return false;
+}
+
 /* Fill in cpython->frames. Returns false, and the cause in *loss, if that cannot be done. */
 static bool place_frames(const struct placement *p, struct python_frames copy,
                          enum python_loss *loss)
@@ -140,6 +150,9 @@ static bool place_frames(const struct placement *p, struct python_frames copy,
         next_native = native + is_found;
     }
 
+    if (head.minor_version >= 10 && s->calls.count && s->calls.at[0] < p->count &&
+        calls_back_into_loop(p, s->calls.at[0]))
+        return false;
     if (head.minor_version >= 11) {
         if (placed < s->frames.count && head.status == PYTHON_WHOLE)
             return false;

@@ -9,7 +9,8 @@
 
 /* Each follows "N lost because". */
 static const struct provider_loss losses[] = {
-    [LOST_BY_CHANGE] = {"Python was in the middle of changing its frames" ONLY_NATIVE,
+    [LOST_BY_CHANGE] = {"Python was in the middle of changing its frames, or in a "
+                        "subinterpreter" ONLY_NATIVE,
                         LOSS_OF_DETAILS},
     [LOST_DEFINITION] = {"the names of Python's functions were in a lost record" ONLY_NATIVE,
                          LOSS_OF_DETAILS},
