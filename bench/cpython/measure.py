@@ -3,8 +3,9 @@ for a call 20 frames deep in a CPU-bound loop, once the program has started. A s
 reaches the root and has its Python frames.
 
 Root's samples get their frames from a BPF program. Without privilege each thread copies its own,
-which is measured as root with no capabilities. py-spy stops the program for each sample, and gets
-fewer rounds. It comes from conda-forge, by `micromamba`.
+which is measured as root with no capabilities; most of 100 threads then sample at the kernel's
+tick. py-spy stops the program for each sample, and gets fewer rounds. It comes from conda-forge, by
+`micromamba`.
 
 The top ten are py-spy's, by self time, on a fixed amount of the standard library's work. Our
 native frames count for the Python function above them, as they do in py-spy. The two runs are
@@ -31,9 +32,8 @@ SUITE = [PYTHON, "-m", "test", "-q", "test_argparse", "test_difflib", "test_enum
          "test_dataclasses", "test_generators", "test_typing", "test_descr"]
 OWNPERF = str(BUILD / "ownperf")
 RECORD = [OWNPERF, "record", "-q", "--"]
-SWITCHES = ("Each thread has a perf event of its own, whose timer the kernel stops and starts at "
-            "every context switch, and each thread that waits for the GIL wakes every 5 ms. "
-            "`--engine timer` avoids that, at the tick's rate.")
+SWITCHES = ("Perf events make each context switch dearer, and each thread that waits for the GIL "
+            "wakes every 5 ms. `--engine timer` avoids that, at the tick's rate.")
 NO_PY_SPY = "There is no `micromamba` to fetch py-spy."
 
 
@@ -71,7 +71,7 @@ def slowdown() -> None:
         what = "slowdown" if threads == 1 else f"slowdown with {threads} threads"
         prefixes: dict[str, list[str]] = {"bare": []}
         prefixes.update(recorders())
-        rates = interleave(int(os.environ.get("ROUNDS", 11)), {
+        rates = interleave(int(os.environ.get("ROUNDS", 9)), {
             name: partial(calls_a_second, prefix, threads) for name, prefix in prefixes.items()})
         for name in recorders():
             row(f"{what}, {name}", "",

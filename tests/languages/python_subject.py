@@ -95,6 +95,49 @@ def thread():
     worker.join()
 
 
+def crowd():
+    """So many threads at once that most get no perf event of their own."""
+    barrier = threading.Barrier(40)
+
+    def work():
+        barrier.wait()
+        repeat(0.02, sixty, generate)
+        barrier.wait()
+
+    workers = [threading.Thread(target=work) for _ in range(barrier.parties - 1)]
+    for worker in workers:
+        worker.start()
+    barrier.wait()
+    print(open("/proc/self/maps").read().count("[perf_event]"))
+    barrier.wait()
+    for worker in workers:
+        worker.join()
+
+
+def subinterpreter():
+    import _xxsubinterpreters as interpreters
+    interpreter = interpreters.create()
+    interpreters.run_string(interpreter, "for i in range(2_000_000): pass")
+    interpreters.destroy(interpreter)
+
+
+def farewell():
+    """Ends while threads are deep in Python, since the interpreter then frees their states."""
+    def descend(depth):
+        if depth:
+            descend(depth - 1)
+        ready.release()
+        released.c_leaf(2**31 - 1)
+
+    ready = threading.Semaphore(0)
+    for _ in range(2):
+        threading.Thread(target=descend, args=(900,), daemon=True).start()
+        ready.acquire()
+    print(os.getcwd(), sys.flags, sys.getprofile(), sys.gettrace(), *sorted(sys.modules))
+    print(os.getpid(), file=sys.stderr)
+    sys.exit(7)
+
+
 def children():
     import multiprocessing
     import subprocess

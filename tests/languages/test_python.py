@@ -126,6 +126,42 @@ def test_each_period_is_sampled_once(ownperf, subject, reader):
     assert 0.6 * 999 < report["samples"] / report["cpu_seconds"] < 1.3 * 999
 
 
+def test_a_crowd_of_threads_has_its_frames_and_few_perf_events(ownperf, subject):
+    profiler = profiler_for(ownperf, "own-event")
+    # Eight have one from the start. Another gets one only by being busy for longer than these run.
+    assert 1 <= int(profiler.record(SYSTEM, "-S", subject, "crowd").stdout) <= 8
+    stacks = profiler.stacks()
+    assert_callers(stacks, "c_sixty", "c_ten")
+    assert stacks.share("crowd.<locals>.work", "repeat") > 50
+
+
+@every_reader
+def test_a_subinterpreters_time_is_not_silently_its_callers(ownperf, subject, reader):
+    if run(SYSTEM, "-V").stdout.split(".")[1] != "11":
+        pytest.skip("it uses a private module of Python 3.11")
+    profiler = profiler_for(ownperf, reader)
+    profiler.record(SYSTEM, "-S", subject, "subinterpreter")
+    assert lost(profiler.report(), "subinterpreter") > 0
+    assert any(stack.count("_PyEval_EvalFrameDefault") == 2 for stack in profiler.stacks())
+
+
+@every_reader
+def test_output_status_and_files_are_as_without_us(ownperf, subject, scratch, reader):
+    temporary = scratch / "temporary"
+    temporary.mkdir()
+    temporary.chmod(0o777)
+    command = [SYSTEM, "-S", subject, "in_thread", "farewell"]
+    bare = run(*command, status=7)
+    before = set(os.listdir())
+
+    profiler = profiler_for(ownperf, reader).under("env", f"TMPDIR={temporary}")
+    recorded = profiler.record(*command, flags=["-q", "-o", "recording"], status=7)
+    assert recorded.stdout == bare.stdout
+    pid = int(recorded.stderr)
+    assert set(os.listdir()) == before | {"recording"}
+    assert not os.listdir(temporary) and not Path(f"/tmp/perf-{pid}.map").exists()
+
+
 @every_reader
 def test_children_and_deep_stacks(ownperf, subject, reader):
     profiler = profiler_for(ownperf, reader)

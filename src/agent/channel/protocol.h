@@ -154,8 +154,8 @@ enum record_type {
     RECORD_THREAD_EXIT, /* or the process is exiting */
     RECORD_EXIT,
     RECORD_MESSAGE,    /* struct message_record */
-    RECORD_OWN_EVENT,  /* struct task_record: the thread has opened a perf event that signals it */
-    RECORD_OWN_SAMPLE, /* struct sample_record, at such a signal */
+    RECORD_OWN_EVENT,  /* struct task_record: the thread now samples its user time itself */
+    RECORD_OWN_SAMPLE, /* struct sample_record, of such time */
 };
 
 /* A record with a stack may go on, from the next multiple of its header's size, with a copy of

@@ -32,7 +32,7 @@ struct sample {
     char name[NAME_SIZE]; /* of the thread, if the caller fills it in */
     uint64_t clock;       /* as in struct sample_record */
     size_t python_room;   /* for a copy of Python's frames after the stack, or 0 */
-    bool is_by_own_event; /* see RECORD_OWN_SAMPLE */
+    bool is_own;          /* see RECORD_OWN_SAMPLE */
 };
 
 /* Take the registers, and decide how much of the stack to copy. Returns the room that

@@ -56,8 +56,8 @@ void extensions_start(void);
 /* At the start, and when a library has been loaded. Sets sampler.has_python. */
 void python_look_for_interpreter(void);
 
-/* Open a perf event that sends the calling thread our signal, in place of the collector's samples
- * of it. Returns what keeps it open, or NULL. Signals: safe, as is the next. */
+/* Open a perf event that sends the calling thread our signal at each period of its user time.
+ * Returns what keeps it open, or NULL. Signals: safe, as is the next. */
 void *python_open_event(uint32_t tid);
 void python_close_event(void *page);
 

@@ -213,9 +213,6 @@ void *python_open_event(uint32_t tid)
     DEFER_CANCELLATION;
     struct opening opening = {(pid_t)tid};
     run_with_own_descriptors(open_event, &opening);
-    if (opening.page)
-        channel_send(&sampler.channel, RECORD_OWN_EVENT,
-                     &(struct task_record){.pid = sampler.pid, .tid = tid}, NULL);
     return opening.page;
 }
 

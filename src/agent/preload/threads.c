@@ -16,7 +16,12 @@ enum {
     THREAD_BYTES = 256, /* for the struct below */
     /* A thread without samples reports its end only if a ring has this much room. */
     EXIT_REPORT_ROOM = 2 << 10,
+    /* See begin_own_samples(). */
+    FEW_THREADS = 8,
+    BUSY_ONE_PART_IN = 4, /* of the time, a busy thread runs */
 };
+
+#define BUSY_MEASURED_OVER (25 * NS_PER_MS) /* of CPU time */
 
 /* Lies just above the thread's signal stack. */
 struct thread {
@@ -35,9 +40,10 @@ struct thread {
     bool is_suspended, is_paced_on_resuming;
     struct itimerspec times_on_resuming;
 
-    /* See python_open_event(). */
+    /* See begin_own_samples(). */
     void *_Atomic own_event;
-    _Atomic bool has_tried_own_event;
+    _Atomic bool takes_own_samples, has_tried_own_event;
+    uint64_t measured_since, clock_when_measured; /* see has_been_busy() */
 
     bool has_samples, has_signal_stack;
     int exit_rounds;
@@ -144,25 +150,48 @@ static bool wants_own_event(const struct thread *thread)
            thread->entry.timer >= 0 && !thread->is_suspended;
 }
 
-/* For the calling thread, with the table's lock, so that the signal cannot change meanwhile. */
-static void open_own_event(struct thread *thread)
+/* Where Python runs, a thread samples its user time itself: see python_open_event(). An event of
+ * its own costs microseconds at each context switch, and every thread that waits for the GIL wakes
+ * 200 times a second. So among many threads only a busy one gets an event. The others sample at the
+ * ticks, as does one whose event cannot be opened.
+ *
+ * For the calling thread, with the table's lock, so that the signal cannot change meanwhile. */
+static void begin_own_samples(struct thread *thread, bool is_busy)
 {
     if (!wants_own_event(thread))
         return;
-    thread->has_tried_own_event = true;
-    thread->own_event = python_open_event(thread->entry.tid);
+    if (is_busy || thread_count <= FEW_THREADS) {
+        thread->has_tried_own_event = true;
+        thread->own_event = python_open_event(thread->entry.tid);
+    }
+    if (!atomic_exchange(&thread->takes_own_samples, true))
+        channel_send(&sampler.channel, RECORD_OWN_EVENT,
+                     &(struct task_record){.pid = sampler.pid, .tid = thread->entry.tid}, NULL);
 }
 
-/* If the thread's timer goes on, its next signal opens another. */
-static void close_own_event(struct thread *thread)
+/* If the thread's timer goes on, its next signal begins them again. */
+static void end_own_samples(struct thread *thread)
 {
+    thread->takes_own_samples = false;
     python_close_event(atomic_exchange(&thread->own_event, NULL));
     thread->has_tried_own_event = false;
 }
 
+/* At a tick. It is false until there has been enough CPU time to judge by. */
+static bool has_been_busy(struct thread *thread)
+{
+    uint64_t used = thread->system_time.clock - thread->clock_when_measured;
+    if (thread->measured_since && used < BUSY_MEASURED_OVER)
+        return false;
+    uint64_t now = clock_now(), since = thread->measured_since;
+    thread->measured_since = now;
+    thread->clock_when_measured = thread->system_time.clock;
+    return since && now - since < BUSY_ONE_PART_IN * used;
+}
+
 static void suspend_timing(struct thread *thread)
 {
-    close_own_event(thread);
+    end_own_samples(thread);
     thread->is_paced_on_resuming = set_paced(thread, false);
     thread_set_timer(&thread->entry, 0, &(struct itimerspec){0}, &thread->times_on_resuming);
 }
@@ -214,7 +243,7 @@ static void stop_timing(struct thread *thread)
     thread->is_paced_on_resuming = false;
     set_paced(thread, false);
     thread_delete_timer(&thread->entry);
-    close_own_event(thread);
+    end_own_samples(thread);
 }
 
 static void stop_all(bool restart)
@@ -303,7 +332,8 @@ static void add_self_to_table(void)
     self->has_samples = false;
     self->is_paced = false;
     self->own_event = NULL; /* a forked child does not inherit it */
-    self->has_tried_own_event = false;
+    self->takes_own_samples = self->has_tried_own_event = false;
+    self->measured_since = 0;
 
     pthread_mutex_lock(&sampler.threads.lock);
     thread_table_add(&sampler.threads, &self->entry, gettid());
@@ -314,7 +344,7 @@ static void add_self_to_table(void)
         channel_grow(channel, channel->control->ring_bytes);
     if (process.sampling)
         review(self);
-    open_own_event(self);
+    begin_own_samples(self, false);
     pthread_mutex_unlock(&sampler.threads.lock);
 }
 
@@ -492,23 +522,23 @@ static void take_sample(struct thread *thread, const siginfo_t *info, const ucon
     if (process_must_stop()) {
         set_paced(thread, false);
         thread_set_timer(&thread->entry, 0, &(struct itimerspec){0}, NULL);
-        close_own_event(thread);
+        end_own_samples(thread);
         return;
-    }
-    if (wants_own_event(thread) && !seccomp_confines_now() &&
-        pthread_mutex_trylock(&sampler.threads.lock) == 0) {
-        open_own_event(thread);
-        pthread_mutex_unlock(&sampler.threads.lock);
     }
 
-    struct sample sample = {.tid = thread->entry.tid,
-                            .red_zone = RED_ZONE_BYTES,
-                            .is_by_own_event = info->si_code == POLL_IN};
+    struct sample sample = {
+        .tid = thread->entry.tid, .red_zone = RED_ZONE_BYTES, .is_own = info->si_code == POLL_IN};
     sampler.channel.rings[0].segment->signalled_tid = sample.tid;
-    if (!sampler_weigh(&sampler, &sample, info, &thread->system_time) || seccomp_confines_now())
-        return;
-    if (sampler_write(&sampler, &sample, context, &thread->bounds, sample.tid))
+    thread->system_time.takes_user_ticks = thread->takes_own_samples && !thread->own_event;
+    if (sampler_weigh(&sampler, &sample, info, &thread->system_time) && !seccomp_confines_now() &&
+        sampler_write(&sampler, &sample, context, &thread->bounds, sample.tid))
         thread->has_samples = true;
+
+    if (wants_own_event(thread) && !seccomp_confines_now() &&
+        pthread_mutex_trylock(&sampler.threads.lock) == 0) {
+        begin_own_samples(thread, has_been_busy(thread));
+        pthread_mutex_unlock(&sampler.threads.lock);
+    }
 }
 
 static bool is_our_signal(const siginfo_t *info)

@@ -90,49 +90,58 @@ struct stack_bounds sampler_first_thread_bounds(void)
     return (struct stack_bounds){name + PATH_MAX - size, top + 64};
 }
 
-static uint64_t read_system_time(uint32_t tid)
+static uint64_t read_system_time(uint32_t tid, uint64_t *user)
 {
     /* In this order, a tick between the two readings cannot make it too high. */
     uint64_t all = clock_read(thread_clock(tid, THREAD_CLOCK_ALL_TICKS));
-    uint64_t user = clock_read(thread_clock(tid, THREAD_CLOCK_USER_TICKS));
-    return all > user ? all - user : 0;
+    *user = clock_read(thread_clock(tid, THREAD_CLOCK_USER_TICKS));
+    return all > *user ? all - *user : 0;
 }
 
 struct system_time sampler_system_time_now(uint32_t tid)
 {
-    uint64_t now = read_system_time(tid);
-    return (struct system_time){.seen = now, .charged = now};
+    uint64_t user, now = read_system_time(tid, &user);
+    return (struct system_time){.seen = now, .charged = now, .user_seen = user};
 }
 
-/* How many periods of system time have passed since the last sample.
- *
- * The kernel charges a whole tick, however little of it the thread ran. So a tick in the kernel
- * stands for what the exact clock has gained since the tick before. */
-static uint32_t count_system_periods(struct system_time *time, uint32_t tid, uint64_t period)
+/* The kernel charges a whole tick, however little of it the thread ran. So a tick stands for what
+ * the exact clock has `gained` since the tick before, which is 0 if there was none. Far more than
+ * the kernel has `counted` means that signals were blocked, and says nothing of this tick. */
+static uint64_t time_of_tick(uint64_t gained, uint64_t counted)
 {
-    uint64_t now = read_system_time(tid), clock = clock_read(clock_of_thread(tid));
-    uint64_t used = clock - time->clock;
-    bool is_first = !time->clock;
-    time->clock = clock;
-    if (now <= time->seen)
-        return 0;
-    /* Far more than that means that signals were blocked, and says nothing of the kernel's part. */
-    if (is_first || used > now - time->seen + 20 * NS_PER_MS)
-        used = now - time->seen;
-    uint64_t uncharged = time->seen - time->charged + used;
-    time->seen = now;
-    time->charged = now - uncharged % period;
-    return uncharged / period;
+    return !gained || gained > counted + 20 * NS_PER_MS ? counted : gained;
+}
+
+/* Work out how many periods a tick stands for. That is none if it fell in user mode, unless the
+ * thread takes those ticks. */
+static void weigh_tick(struct system_time *time, struct sample *sample, uint64_t period)
+{
+    uint64_t user, now = read_system_time(sample->tid, &user);
+    sample->clock = clock_read(clock_of_thread(sample->tid));
+    uint64_t gained = time->clock ? sample->clock - time->clock : 0;
+    sample->periods = 0;
+    if (now > time->seen) {
+        uint64_t uncharged = time->seen - time->charged + time_of_tick(gained, now - time->seen);
+        time->seen = now;
+        time->charged = now - uncharged % period;
+        sample->periods = uncharged / period;
+    } else if (time->takes_user_ticks && user > time->user_seen) {
+        uint64_t uncharged = time->user_uncharged + time_of_tick(gained, user - time->user_seen);
+        time->user_uncharged = uncharged % period;
+        sample->periods = uncharged / period;
+        sample->is_own = true;
+    }
+    time->clock = sample->clock;
+    time->user_seen = user;
 }
 
 bool sampler_weigh(const struct sampler *sampler, struct sample *sample, const siginfo_t *info,
                    struct system_time *time)
 {
-    if (sample->is_by_own_event) {
+    if (sample->is_own) {
         sample->periods = 1;
     } else if (sampler->system_time_only) {
-        sample->periods = count_system_periods(time, sample->tid, sampler->period);
-        sample->clock = time->clock;
+        weigh_tick(time, sample, sampler->period);
         if (!sample->periods)
             return false;
     } else if (sampler->paced) {
@@ -177,7 +186,7 @@ static bool write_sample(struct sampler *sampler, struct channel_ring *ring,
     if (!record)
         return false;
     size_t size = add_python(sampler, ring, sample, record, sample_fill(sample, record));
-    enum record_type type = sample->is_by_own_event ? RECORD_OWN_SAMPLE : RECORD_SAMPLE;
+    enum record_type type = sample->is_own ? RECORD_OWN_SAMPLE : RECORD_SAMPLE;
     ring_commit(&ring->ring, &record->header, type, clock_now(), size);
     return true;
 }

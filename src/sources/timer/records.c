@@ -7,9 +7,10 @@
 
 enum {
     NAMESPACES_MAX = 511,
-    /* A thread's own perf event fires as often as ours. If ours does so many times in a row without
-     * it, then that event is gone, and our samples count again. */
-    OWN_EVENT_PATIENCE = 16,
+    /* A thread that samples itself does so at each period or each tick. If our perf event finds it
+     * running for so many of those without a sample, it has stopped, and our samples count again.
+     */
+    OWN_SAMPLE_PATIENCE = 16,
 };
 
 /* A paced sample says little of where more time than this went, so the rest is left uncovered. */
@@ -104,6 +105,12 @@ static void note_thread_end(struct thread *thread, const struct task_record *t)
     thread->entry = t->start_routine;
 }
 
+static void expect_own_samples(const struct timer_source *timer, struct thread *thread)
+{
+    uint64_t periods_in_tick = timer->period ? NS_PER_S / timer_tick_rate() / timer->period : 0;
+    thread->samples_to_skip = OWN_SAMPLE_PATIENCE * MAX(periods_in_tick, 1);
+}
+
 /* The perf engine follows processes and threads, and a secondary only its channels. */
 static void on_task_as_secondary(struct timer_source *timer, struct collector *c,
                                  const struct timer_queue *from, const struct task_record *t)
@@ -116,7 +123,7 @@ static void on_task_as_secondary(struct timer_source *timer, struct collector *c
     } else if (type == RECORD_THREAD_EXIT && thread) {
         note_thread_end(thread, t);
     } else if (type == RECORD_OWN_EVENT && thread) {
-        thread->samples_to_skip = OWN_EVENT_PATIENCE;
+        expect_own_samples(timer, thread);
     } else if (type == RECORD_EXIT) {
         vacate(from->reader);
     }
@@ -270,7 +277,7 @@ static void on_sample(struct timer_source *timer, struct collector *c, struct pr
     if (!capture.thread)
         return;
     if (from->header.type == RECORD_OWN_SAMPLE) {
-        capture.thread->samples_to_skip = OWN_EVENT_PATIENCE;
+        expect_own_samples(timer, capture.thread);
         collector_sample(c, &capture);
         return;
     }
