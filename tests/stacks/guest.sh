@@ -15,7 +15,7 @@ expect() {
     awk -v least="$1" -v name=";$2[; ]" -v callers="^$3;$2[; ]" '
         /^runtime[.][^;]*;runtime[.]/ { next }
         $0 ~ name { all += $NF; if ($0 ~ callers) whole += $NF; else if (!/^.truncated/) wrong++ }
-        END { print whole, "of", all; exit wrong || !all || 100 * whole < least * all }' \
+        END { print whole + 0, "of", all; exit wrong || !all || 100 * whole < least * all }' \
         out.folded && return
     echo "fewer than $1 % of $2 are under $3, or some are under others"
     cat out.folded
@@ -34,7 +34,7 @@ bare)
     expect 100 leaf '_start;.*;main;medium_frame;grows_frame'
     ;;
 go)
-    # The kernel's chain seldom crosses a switch of stacks, but no stack may be wrong.
+    # The kernel's chain leads out of the vDSO. The other two may be truncated, but never wrong.
     main='runtime.goexit[^;]*;main.main.[a-z]*1;main.work'
     record -- "$programs/switches" cgo
     expect 0 inC "$main;main.callsC;main._Cfunc_inC[^;]*;runtime.cgocall;runtime.asmcgocall.*"
@@ -42,6 +42,6 @@ go)
     expect 0 runtime.callers.func1 \
         "$main(;main.walksItself)+(;runtime.Callers)?;runtime.callers;runtime.systemstack[^;]*"
     record -- "$programs/switches" vdso
-    expect 0 __kernel_clock_gettime "$main;.*runtime.(nanotime1|walltime)[^;]*"
+    expect 50 __kernel_clock_gettime "$main;.*runtime.(nanotime1|walltime)[^;]*"
     ;;
 esac
