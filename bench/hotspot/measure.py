@@ -18,6 +18,7 @@ import tempfile
 import zipfile
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from itertools import takewhile
 from pathlib import Path
 
 from harness import BUILD, not_measured, row
@@ -28,9 +29,10 @@ PACKAGES = ("java.xml/com/sun/org/apache/bcel/",
             "java.xml/com/sun/org/apache/xalan/internal/xsltc/compiler/")
 JAVA_NAME = re.compile(r"[\w$]+(\.[\w$]+)+\.[\w$<>]+( \[.*\])?")
 GLUE = re.compile(r"\$\$Lambda|\.LambdaForm\$|^java\.lang\.invoke\..*\$Holder\.")
+KERNEL_ENTRY = re.compile(r"asm_(exc|sysvec|common_interrupt)|el0t_64_|\[kernel\]")
 WHY_THEY_DIFFER = (
-    "Flight Recorder is asked for the same rate and gets fewer samples, before JDK 25 little more "
-    "than half as many. It samples by the wall clock and drops the stacks that it cannot walk, so "
+    "Flight Recorder is asked for the same rate and gets fewer samples, before JDK 25 only about "
+    "half as many. It samples by the wall clock and drops the stacks that it cannot walk, so "
     "its gaps are uneven between methods and between the compiler's phases.")
 Stacks = Counter[tuple[str, ...]]
 
@@ -74,12 +76,14 @@ def split_error(folder: Path, programs: Path, steps: int) -> float:
 
 
 def java_part(stacks: Stacks) -> Stacks:
-    """The Java frames of the samples that were in Java code, or in a stub that it had called."""
+    """The Java frames of the samples that were in Java code, or in a stub that it had called.
+    Flight Recorder cannot tell that a page fault or an interrupt was being handled there."""
     found = Stacks()
     for stack, weight in stacks.items():
         java = [i for i, name in enumerate(stack) if JAVA_NAME.fullmatch(name)]
         beneath = stack[java[-1] + 1:] if java else ("native",)
-        if all(re.match("StubRoutines|vtable chunks|I2C/C2I", name) for name in beneath):
+        in_user_mode = takewhile(lambda name: not KERNEL_ENTRY.match(name), beneath)
+        if all(re.match("StubRoutines|vtable chunks|I2C/C2I", name) for name in in_user_mode):
             names = (stack[i].partition(" ")[0] for i in java)
             found[tuple(name for name in names if not GLUE.search(name))] += weight
     return found
