@@ -34,6 +34,8 @@ OWNPERF = str(BUILD / "ownperf")
 RECORD = [OWNPERF, "record", "-q", "--"]
 SWITCHES = ("Perf events make each context switch dearer, and each thread that waits for the GIL "
             "wakes every 5 ms. `--engine timer` avoids that, at the tick's rate.")
+BY_THE_WALL_CLOCK = ("py-spy samples by the wall clock, so it also counts time in which the "
+                     "program waits for a CPU. ownperf counts CPU time.")
 NO_PY_SPY = "There is no `micromamba` to fetch py-spy."
 
 
@@ -144,7 +146,8 @@ def top_ten() -> None:
         both = (ours[name] + count) / (our_total + their_total)
         errors.append(abs(a - b) / math.sqrt(both * (1 - both) * (1 / our_total + 1 / their_total)))
         details.append(f"{name} {100 * a:.1f}/{100 * b:.1f} %")
-    row(measure, ", ".join(details), [max(errors)], "standard errors", at_most=3)
+    row(measure, ", ".join(details), [max(errors)], "standard errors", at_most=3,
+        why=BY_THE_WALL_CLOCK)
 
 
 PARTS = {"slowdown": slowdown, "split": split, "whole": whole, "top_ten": top_ten}
