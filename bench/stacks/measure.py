@@ -49,11 +49,9 @@ CORPUS: dict[str, Sequence[object]] = {
 }
 DEEP_PROGRAMS: list[Sequence[object]] = [CORPUS["GMP"], ["bash", "work.bash"], ["./turns", 48]]
 CUTS_KIB = (16, 32)
-WHY_MISSED = {
-    "GMP": "GMP keeps large numbers on the stack, which then outruns the 64 KiB that the kernel "
-           "copies. Nothing proves the callers beyond that, so they are left out. The timer engine "
-           "copies more.",
-}
+OTHER_ENGINES = {"timer": "the timer engine", "perf": "perf events alone, as for root"}
+WHY_PERF_MISSES = ("GMP keeps large numbers on the stack, which then outruns the 64 KiB that the "
+                   "kernel copies. Nothing proves the callers beyond that, so they are left out.")
 ROWS_WITHOUT_STACKS = ("[not sampled]", "[system time]", "[thread start]")
 # Generous to perf: a stack counts if it gets as far as the code that calls main().
 PERF_ROOTS = re.compile(r"__libc_start_|start_thread|_dl_start|runtime\.(goexit|mstart|mcall|rt0_go"
@@ -120,7 +118,7 @@ def judge(flags: Sequence[object], command: Sequence[object]) -> Counter[str]:
 def measure(name: str, judged: dict[str, Counter[str]]) -> tuple[dict[str, list[float]], float]:
     """Returns the shares of whole stacks for each engine and for perf, and adds to `judged`."""
     command = CORPUS[name]
-    engines = ["perf"] if name == "Go" else ["perf", "timer"]
+    engines = ["auto"] if name == "Go" else ["auto", *OTHER_ENGINES]
     runs = interleave(ROUNDS, {engine: partial(ours, engine, command) for engine in engines})
 
     # The rest does not depend on timing, so it shares the machine. The database has one user only.
@@ -154,20 +152,21 @@ def judge_cut_copies(kib: int) -> None:
 def main() -> None:
     names = os.environ.get("ONLY", ",".join(CORPUS)).split(",")
     judged: dict[str, Counter[str]] = {"rules": Counter(), "rules and symbols": Counter()}
-    timer: dict[str, tuple[float, float]] = {}  # its figure and its target
+    others: dict[str, dict[str, tuple[float, float]]] = {}  # by program, the figure and the target
     with tools.scratch_with_build():
         prepare(names)
         for name in names:
             runs, peer = measure(name, judged)
             least = 99.5 if name == "64 threads" else max(99, peer)
-            row(f"whole stacks, {name}", "", runs["perf"], " %", at_least=least,
-                sides=("", with_unit(peer, "%")), why=WHY_MISSED.get(name, ""))
-            if "timer" in runs:
-                timer[name] = median(runs["timer"]), least
-        if timer:
-            worst = min(timer, key=lambda name: timer[name][0] - timer[name][1])
-            row("whole stacks by the timer engine, on the program nearest its target",
-                f"{worst}; all: {timer}", [timer[worst][0]], " %", at_least=timer[worst][1])
+            row(f"whole stacks, {name}", "", runs.pop("auto"), " %", at_least=least,
+                sides=("", with_unit(peer, "%")))
+            for engine, shares in runs.items():
+                others.setdefault(engine, {})[name] = median(shares), least
+        for engine, results in others.items():
+            _, worst = min((share - least, name) for name, (share, least) in results.items())
+            row(f"by {OTHER_ENGINES[engine]}, at worst: {worst}", str(results), [results[worst][0]],
+                " %", at_least=results[worst][1], why=WHY_PERF_MISSES if worst == "GMP" else "")
+        if others:
             for hidden, totals in judged.items():
                 wrong_callers(f"with all {hidden} hidden", totals)
         if "GMP" in names:

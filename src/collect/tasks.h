@@ -78,6 +78,7 @@ struct process {
     /* For sources/stack_holes.c: samples that ended at a hole, and threads that may still be read
      * ahead. */
     uint32_t cut_stacks, stacks_to_read;
+    bool outruns_copy; /* a stack was truncated for being deeper than perf events copy */
     uint64_t title_hash, title_read_at_time; /* the second is its CPU time */
     /* In a cgroup or the machine: since its CPU time was last reported. */
     bool was_sampled;
@@ -96,6 +97,7 @@ struct tasks {
     /* The sources set these. */
     unsigned reported;        /* REPORTS_THREADS, REPORTS_MAPPINGS */
     bool leaves_out_children; /* so their CPU time does not count either */
+    bool any_outran_copy;     /* of the processes, at any time */
     /* NULL, or called just before a thread is freed. */
     void (*on_thread_exit)(void *context, struct thread *thread);
     void *on_thread_exit_context;

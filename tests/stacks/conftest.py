@@ -1,2 +1,2 @@
 """The same engines as in the profiler's tests."""
-from profiler.conftest import perf, profiler, timer  # noqa: F401
+from profiler.conftest import auto, perf, profiler, timer  # noqa: F401

@@ -3,6 +3,7 @@ import json
 import platform
 import re
 import subprocess
+from collections import Counter
 from pathlib import Path
 
 import pytest
@@ -188,6 +189,19 @@ def test_callers_that_take_turns_at_a_deep_recursion_are_not_guessed(perf):
     for leaf in ("first_leaf", "second_leaf"):
         ways = callers_of(stacks, leaf)
         assert ways and all(re.match(r"\[truncated\];(enter|descend);", way) for way in ways)
+
+
+@pytest.mark.parametrize("kib", [100, 600], ids=["at each period", "at the ticks"])
+def test_by_default_a_deep_thread_copies_its_own_stack(auto, perf, kib):
+    auto.record(build(WITHOUT_FP, sources=("turns.c",)), kib, 10)
+    stacks = auto.stacks()
+    whole = Counter()
+    for stack, count in stacks.items():
+        for side in ("first", "second"):
+            if f"{side}_leaf" in stack and stack[0] != "[truncated]":
+                assert f"{side}_caller" in stack and "main" in stack, stack
+                whole[side] += count
+    assert sum(whole.values()) > sum(stacks.values()) / 2 and len(whole) == 2
 
 
 def test_frames_added_to_a_shortened_copy_agree_with_the_whole_copy(perf, decoder, built):

@@ -1,4 +1,4 @@
-/* Usage: turns KIB
+/* Usage: turns KIB [ROUNDS]
  * Two callers take turns at a recursion that is KIB deep, in turns of 20 µs to 5 ms. The
  * recursion's frames are alike under both, but each caller has a leaf of its own, which tells a
  * stack's true caller. */
@@ -10,7 +10,6 @@
 #define STAY() __asm__ volatile("")
 
 enum {
-    ROUNDS = 4,
     ROUND_CLOCKS = CLOCKS_PER_SEC / 50,
 };
 
@@ -93,14 +92,15 @@ static KEEP void take_turns(size_t padding_bytes)
 int main(int argc, char **argv)
 {
     static const long turns[] = {20, 50, 150, 500, 1500, 5000};
-    if (argc != 2)
+    if (argc < 2)
         return 2;
     kib = atoi(argv[1]);
+    const int rounds = argc > 2 ? atoi(argv[2]) : 4;
 
     size_t padding_bytes = 0;
     for (size_t i = 0; i < sizeof turns / sizeof *turns; i++) {
         turn_microseconds = turns[i];
-        for (int round = 0; round < ROUNDS; round++)
+        for (int round = 0; round < rounds; round++)
             take_turns(padding_bytes += 16);
     }
     return 0;

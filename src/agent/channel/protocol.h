@@ -18,7 +18,7 @@
 
 #define CHANNEL_VARIABLE "OWNPERF_SESSION"
 #define CHANNEL_CONTROL_FILE "session"
-#define CHANNEL_MAGIC UINT64_C(0x353073736e776f) /* changes with any layout below */
+#define CHANNEL_MAGIC UINT64_C(0x363073736e776f) /* changes with any layout below */
 
 enum {
     CHANNEL_PATH_MAX = 256,
@@ -83,7 +83,7 @@ struct channel_control {
     /* Perf events take the samples in user mode and follow the mappings. We add only the ticks that
      * fall in the kernel. */
     bool system_time_only;
-    /* Unless 0, a thread that runs Python takes its samples in user mode too, by a perf event of
+    /* Unless 0, a thread may take its samples in user mode too, by a perf event of
      * its own, if its number of seccomp filters is one less than this. */
     uint8_t perf_event_filters;
 
@@ -112,6 +112,9 @@ struct segment {
     /* In the first segment. The collector looks whether the thread that was last signalled has a
      * tracer, and if so sets `traced`, to have the signals stop. */
     _Atomic uint32_t signalled_tid, traced;
+    /* In the first segment. The collector sets it when perf events have truncated a stack of this
+     * process for its depth. */
+    _Atomic uint32_t outruns_copy;
 
     /* In the first segment, for its use as a spare. The collector raises `generation` while it has
      * the ring claimed, which shuts out whoever still maps it for the process before. */

@@ -1,7 +1,7 @@
 # Every process writes to the small variables of these files. The four with large ones come last,
 # so that all the small ones share a page.
 preload_sources = files('descriptors.c', 'exec.c', 'extensions.c', 'filter_check.c', 'interpose.c',
-                        'seccomp.c', 'signal_stack.c', 'signals.c', 'system_calls.c',
+                        'own_event.c', 'seccomp.c', 'signal_stack.c', 'signals.c', 'system_calls.c',
                         'threads.c', 'process.c', 'libraries.c', 'library_copies.c',
                         'python.c')
 preload_dir = get_option('libdir') / 'ownperf'

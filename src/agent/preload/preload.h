@@ -56,10 +56,12 @@ void extensions_start(void);
 /* At the start, and when a library has been loaded. Sets sampler.has_python. */
 void python_look_for_interpreter(void);
 
+/* own_event.c */
+
 /* Open a perf event that sends the calling thread our signal at each period of its user time.
  * Returns what keeps it open, or NULL. Signals: safe, as is the next. */
-void *python_open_event(uint32_t tid);
-void python_close_event(void *page);
+void *own_event_open(uint32_t tid);
+void own_event_close(void *page);
 
 /* descriptors.c */
 

@@ -18,7 +18,9 @@ enum {
     EXIT_REPORT_ROOM = 2 << 10,
     /* See begin_own_samples(). */
     FEW_THREADS = 8,
-    BUSY_ONE_PART_IN = 4, /* of the time, a busy thread runs */
+    BUSY_ONE_PART_IN = 4,  /* of the time, a busy thread runs */
+    DEEP_BYTES = 24 << 10, /* less than the kernel copies by default */
+    COPIED_AT_EACH_PERIOD_MAX = 256 << 10,
 };
 
 #define BUSY_MEASURED_OVER (25 * NS_PER_MS) /* of CPU time */
@@ -43,6 +45,7 @@ struct thread {
     /* See begin_own_samples(). */
     void *_Atomic own_event;
     _Atomic bool takes_own_samples, has_tried_own_event;
+    bool is_deep, keeps_to_ticks;                 /* see measure_depth() */
     uint64_t measured_since, clock_when_measured; /* see has_been_busy() */
 
     bool has_samples, has_signal_stack;
@@ -144,15 +147,32 @@ void threads_pause(bool paused)
         set_paced(self, true);
 }
 
+static _Atomic bool has_opened_events; /* some thread has, at any time */
+
 static bool wants_own_event(const struct thread *thread)
 {
-    return sampler.has_python && sampler.system_time_only && !thread->has_tried_own_event &&
-           thread->entry.timer >= 0 && !thread->is_suspended;
+    return (sampler.has_python || thread->is_deep) && sampler.system_time_only &&
+           !thread->has_tried_own_event && thread->entry.timer >= 0 && !thread->is_suspended;
 }
 
-/* Where Python runs, a thread samples its user time itself: see python_open_event(). An event of
- * its own costs microseconds at each context switch, and every thread that waits for the GIL wakes
- * 200 times a second. So among many threads only a busy one gets an event. The others sample at the
+/* Once the collector has said that a stack of the process outran the kernel's copy, each thread
+ * looks whether its own is one that may. */
+static void measure_depth(struct thread *thread, const ucontext_t *context)
+{
+    struct sample sample = {0};
+    sample_prepare(&sample, context, &thread->bounds, sampler.stack_bytes);
+    if (sample.in_bounds && sample.stack_bytes > DEEP_BYTES)
+        thread->is_deep = true;
+    /* To copy so much at every period would cost more than the further samples are worth. */
+    if (sample.stack_bytes > COPIED_AT_EACH_PERIOD_MAX) {
+        thread->keeps_to_ticks = true;
+        own_event_close(atomic_exchange(&thread->own_event, NULL));
+    }
+}
+
+/* A thread samples its user time itself if it runs Python or has a deep stack. An event of its own
+ * costs microseconds at each context switch, and every thread that waits for the GIL wakes 200
+ * times a second. So among many threads only a busy one gets an event. The others sample at the
  * ticks, as does one whose event cannot be opened.
  *
  * For the calling thread, with the table's lock, so that the signal cannot change meanwhile. */
@@ -160,9 +180,9 @@ static void begin_own_samples(struct thread *thread, bool is_busy)
 {
     if (!wants_own_event(thread))
         return;
-    if (is_busy || thread_count <= FEW_THREADS) {
-        thread->has_tried_own_event = true;
-        thread->own_event = python_open_event(thread->entry.tid);
+    if ((is_busy || thread_count <= FEW_THREADS) && !thread->keeps_to_ticks) {
+        has_opened_events = thread->has_tried_own_event = true;
+        thread->own_event = own_event_open(thread->entry.tid);
     }
     if (!atomic_exchange(&thread->takes_own_samples, true))
         channel_send(&sampler.channel, RECORD_OWN_EVENT,
@@ -173,7 +193,7 @@ static void begin_own_samples(struct thread *thread, bool is_busy)
 static void end_own_samples(struct thread *thread)
 {
     thread->takes_own_samples = false;
-    python_close_event(atomic_exchange(&thread->own_event, NULL));
+    own_event_close(atomic_exchange(&thread->own_event, NULL));
     thread->has_tried_own_event = false;
 }
 
@@ -333,6 +353,7 @@ static void add_self_to_table(void)
     self->is_paced = false;
     self->own_event = NULL; /* a forked child does not inherit it */
     self->takes_own_samples = self->has_tried_own_event = false;
+    self->is_deep = self->keeps_to_ticks = false;
     self->measured_since = 0;
 
     pthread_mutex_lock(&sampler.threads.lock);
@@ -534,6 +555,8 @@ static void take_sample(struct thread *thread, const siginfo_t *info, const ucon
         sampler_write(&sampler, &sample, context, &thread->bounds, sample.tid))
         thread->has_samples = true;
 
+    if (sampler.channel.rings[0].segment->outruns_copy && !seccomp_confines_now())
+        measure_depth(thread, context);
     if (wants_own_event(thread) && !seccomp_confines_now() &&
         pthread_mutex_trylock(&sampler.threads.lock) == 0) {
         begin_own_samples(thread, has_been_busy(thread));
@@ -546,7 +569,7 @@ static bool is_our_signal(const siginfo_t *info)
     if (sampler.paced)
         return info->si_code == SI_QUEUE && info->si_value.sival_int == PACED_VALUE;
     if (info->si_code == POLL_IN)
-        return sampler.has_python && sampler.system_time_only;
+        return has_opened_events;
     return info->si_code == SI_TIMER && info->si_value.sival_ptr == &sampler;
 }
 

@@ -214,7 +214,7 @@ bool sampler_write(struct sampler *sampler, struct sample *sample, const ucontex
     size_t size = sample_prepare(sample, context, bounds, sampler->stack_bytes);
     struct channel_ring *ring = claim_ring(sampler, sample, size, ring_hint);
     /* Rings are made for the rate of the tick, and for C stacks alone. */
-    if (!ring && sample->python_room) {
+    if (!ring && (sample->python_room || sample->is_own)) {
         add_large_ring(sampler);
         ring = claim_ring(sampler, sample, size, ring_hint);
     }

@@ -66,7 +66,7 @@ struct system_time {
     uint64_t charged; /* how much of it samples have stood for */
     uint64_t clock;   /* the exact CPU clock at the last signal, or 0 */
 
-    /* A thread that runs Python and has no perf event of its own samples the other ticks too. */
+    /* A thread that samples itself and has no perf event of its own takes the other ticks too. */
     bool takes_user_ticks;
     uint64_t user_seen;      /* the kernel's count of its user time, at the last signal */
     uint64_t user_uncharged; /* less than a period, which no sample has stood for yet */

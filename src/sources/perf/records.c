@@ -113,6 +113,9 @@ static void on_sample(struct perf_source *perf, struct collector *c, struct perf
         return;
     }
     collector_sample(c, &capture);
+    if (c->unwound.ran_out && !c->unwound.complete &&
+        capture.stack.size > perf->attr.sample_stack_user / 2)
+        capture.thread->process->outruns_copy = c->tasks.any_outran_copy = true;
     if (c->unwound.unread_frame_end || capture.thread->process->stacks_to_read)
         stack_holes_fill(&perf->holes, c, &capture);
 }

@@ -132,10 +132,27 @@ static void count_drops(struct timer_source *timer, struct collector *c)
              .lost = {"the program's ring was full, or it was loading a library", count});
 }
 
+/* The sampler in the program can copy far more of a stack than perf events, so it takes over the
+ * threads that need that. A segment passes from process to process, so the flag is cleared too. */
+static void ask_for_deep_stacks(struct timer_source *timer, const struct collector *c)
+{
+    /* At a higher rate the copies would cost too much. */
+    if (!timer->is_secondary || timer->source.request->options.stack_bytes ||
+        timer->period < NS_PER_MS / 2)
+        return;
+    vec_each (reader, &timer->folder.readers) {
+        const struct process *process = tasks_process(&c->tasks, (*reader)->pid);
+        if ((*reader)->first)
+            (*reader)->first->outruns_copy = process && process->outruns_copy;
+    }
+}
+
 uint64_t timer_end_pass(struct source *self, struct collector *c)
 {
     struct timer_source *timer = (struct timer_source *)self;
     count_drops(timer, c);
+    if (c->tasks.any_outran_copy)
+        ask_for_deep_stacks(timer, c);
 
     /* Aim to find the fullest ring a quarter full. */
     uint64_t interval =
