@@ -1,11 +1,15 @@
 import os
 import shutil
+import signal
 import tempfile
 from pathlib import Path
 
 import pytest
 from support import BUILD, ROOT, sanitizers
 
+# A shell's background job ignores Ctrl-C, and the programs under test would inherit that.
+signal.signal(signal.SIGINT, signal.default_int_handler)
+signal.signal(signal.SIGQUIT, signal.SIG_DFL)
 # Some distributions set this for every user, and tests must not reach the network.
 os.environ.pop("DEBUGINFOD_URLS", None)
 # Nor may they reach a leader that serves the host.

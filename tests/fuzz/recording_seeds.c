@@ -27,13 +27,13 @@ enum {
     IN_KERNEL = 7,
 };
 
-static uint64_t kinds_seen;
+static bool kinds_seen[EVENT_KINDS];
 
 static void add_event(const struct event *event)
 {
     static uint8_t bytes[EVENT_MAX];
     seed_part(PART_EVENT, bytes, event_encode(event, bytes));
-    kinds_seen |= UINT64_C(1) << *bytes;
+    kinds_seen[*bytes] = true;
 }
 
 static void begin(const char *unit)
@@ -348,5 +348,5 @@ void recording_sow(void)
     sow_pt();
     sow_cut();
     for (int kind = 0; kind < EVENT_KINDS; kind++)
-        CHECK_EQ(kinds_seen >> kind & 1, event_classes[kind].name != NULL);
+        CHECK_EQ(kinds_seen[kind], event_classes[kind].name != NULL);
 }
