@@ -161,5 +161,7 @@ public class Work {
             case "serve" -> { System.out.println("ready"); split(); }
             default -> System.exit(7);
         }
+        System.out.println("done");
+        System.in.read();
     }
 }

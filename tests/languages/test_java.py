@@ -4,6 +4,7 @@ import os
 import shutil
 import subprocess
 import tempfile
+import time
 from pathlib import Path
 
 import pytest
@@ -62,8 +63,16 @@ def perf(ownperf, scratch):
     return profiler
 
 
-def profile(profiler, command, *export_flags):
-    profiler.record(*command)
+def profile(profiler, command, *export_flags, prepare=lambda recorder: None):
+    """Names are read from the JVM, so it stays until the recorder has read all its work."""
+    start = time.monotonic()
+    with profiler.start("--", *command, stdin=subprocess.PIPE) as recorder:
+        prepare(recorder)
+        assert recorder.stdout.readline() == "done\n"
+        worked = time.monotonic() - start
+        wait_until(lambda: profiler.recorded_so_far().get("elapsed_seconds", 0) > worked)
+        errors = recorder.communicate()[1]
+    assert recorder.returncode == 0, errors
     return profiler.stacks("--no-debug-info", *export_flags)
 
 
@@ -75,7 +84,7 @@ def within(stacks, name):
 
 
 def ours(stack):
-    return tuple(name for name in stack if name.startswith("Work"))
+    return tuple(name for name in stack if name.startswith(("Work.", "Work$")))
 
 
 def assert_whole(stacks, *callers):
@@ -110,11 +119,12 @@ def profile_once_followed(perf, command):
     def has_java_frames():
         return any(name.startswith("java.") for name in perf.stacks("--no-debug-info").names())
 
-    with perf.start("--", *command, stdin=subprocess.PIPE) as recorder:
+    def wait_for_names(recorder):
         assert recorder.stdout.readline() == "ready\n"
         wait_until(lambda: perf.recorded_so_far()["samples"] and has_java_frames())
-        recorder.communicate("\n")
-    return perf.stacks("--no-debug-info")
+        print(end="g", file=recorder.stdin, flush=True)
+
+    return profile(perf, command, prepare=wait_for_names)
 
 
 def assert_shown_as_doubtful(stacks):

@@ -65,8 +65,9 @@ def lost(report, cause=""):
                if "Python" in loss["cause"] and cause in loss["cause"])
 
 
-def assert_callers(stacks, *leaves, at_least=90):
-    """No sample in these functions has wrong Python frames, and nearly all have some."""
+def assert_callers(stacks, *leaves, late=0):
+    """No sample in these functions has wrong Python frames, and nearly all have some, apart from
+    the `late` ones that came before ownperf had reached the process."""
     right = total = 0
     for stack, weight in stacks.items():
         for leaf in set(leaves) & set(stack):
@@ -76,7 +77,29 @@ def assert_callers(stacks, *leaves, at_least=90):
                 assert callers[-len(CALLERS[leaf]):] == CALLERS[leaf], stack
                 right += weight
     assert set(leaves) <= stacks.names()
-    assert 100 * right >= at_least * total
+    assert right and right >= 0.9 * (total - late)
+
+
+def assert_callers_once_reached(profiler):
+    assert_callers(profiler.stacks(), "c_sixty", "c_thirty", "c_ten",
+                   late=lost(profiler.report(), LATE))
+
+
+def wait_for_python_frames(profiler):
+    """The BPF program is loaded only once the recorder has seen Python, which takes a while."""
+    def has_them():
+        return {"sixty", "generate.<locals>.ten", "Outer.Größe.thirty", "c_sixty", "c_thirty",
+                "c_ten"} <= profiler.stacks("--no-debug-info").names()
+
+    wait_until(lambda: profiler.recorded_so_far()["samples"] > 100 and has_them())
+
+
+def record_once_reached(profiler, *command):
+    """The command's first work is "serve", which lasts until its input ends."""
+    with profiler.start("--", *command, stdin=subprocess.PIPE) as recorder:
+        wait_for_python_frames(profiler)
+        errors = recorder.communicate()[1]
+    assert recorder.returncode == 0, errors
 
 
 def line_of(mark):
@@ -165,7 +188,7 @@ def test_output_status_and_files_are_as_without_us(ownperf, subject, scratch, re
 @every_reader
 def test_children_and_deep_stacks(ownperf, subject, reader):
     profiler = profiler_for(ownperf, reader)
-    profiler.record("sh", "-c", f"{SYSTEM} -S {subject} in_thread children deep; true")
+    record_once_reached(profiler, "sh", "-c", f"{SYSTEM} -S {subject} serve children deep; true")
     stacks = profiler.stacks()
     assert stacks.share("<module>", "children", "BaseProcess.run", "in_fork", "leaf", "c_leaf")
     assert stacks.share("<module>", "in_subprocess", "leaf", "c_leaf")
@@ -189,8 +212,8 @@ def test_libpython_that_is_loaded_later(ownperf, subject, reader):
     run("cc", "-O1", HERE / "python_host.c", "-o", "host", "-ldl")
     name = run(SYSTEM, "-c", "import sysconfig; print(sysconfig.get_config_var('INSTSONAME'))")
     profiler = profiler_for(ownperf, reader)
-    profiler.record("./host", name.stdout.strip(), "-S", subject, "split", "split")
-    assert_callers(profiler.stacks(), "c_sixty", "c_thirty", "c_ten", at_least=30)
+    record_once_reached(profiler, "./host", name.stdout.strip(), "-S", subject, "serve", "split")
+    assert_callers_once_reached(profiler)
 
 
 @every_python
@@ -230,7 +253,7 @@ def serving(subject, *prefix):
 def record_running(profiler, *target):
     with profiler.start(*target) as recorder:
         try:
-            wait_until(lambda: profiler.recorded_so_far()["samples"] > 500)
+            wait_for_python_frames(profiler)
         finally:
             recorder.terminate()
 
@@ -239,7 +262,7 @@ def test_running_process(ownperf, subject):
     profiler = profiler_for(ownperf, "bpf")
     with serving(subject) as server:
         record_running(profiler, "-p", server.pid)
-    assert_callers(profiler.stacks(), "c_sixty", "c_thirty", "c_ten", at_least=50)
+    assert_callers_once_reached(profiler)
 
 
 @needs_root
@@ -256,7 +279,7 @@ def test_cgroup(ownperf, subject):
             record_running(profiler, "--cgroup", group)
     finally:
         group.rmdir()
-    assert_callers(profiler.stacks(), "c_sixty", "c_thirty", "c_ten", at_least=1)
+    assert_callers_once_reached(profiler)
 
 
 @needs_root
