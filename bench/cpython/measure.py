@@ -32,8 +32,8 @@ SUITE = [PYTHON, "-m", "test", "-q", "test_argparse", "test_difflib", "test_enum
          "test_dataclasses", "test_generators", "test_typing", "test_descr"]
 OWNPERF = str(BUILD / "ownperf")
 RECORD = [OWNPERF, "record", "-q", "--"]
-SWITCHES = ("Perf events make each context switch dearer, and each thread that waits for the GIL "
-            "wakes every 5 ms. `--engine timer` avoids that, at the tick's rate.")
+WHY_SLOWER = ("Without privilege each sample also takes a signal, and each thread's perf event makes "
+              "its context switches dearer. `--engine timer` avoids the events, at the tick's rate.")
 BY_THE_WALL_CLOCK = ("py-spy samples by the wall clock, so it also counts time in which the "
                      "program waits for a CPU. ownperf counts CPU time.")
 NO_PY_SPY = "There is no `micromamba` to fetch py-spy."
@@ -78,7 +78,7 @@ def slowdown() -> None:
         for name in recorders():
             row(f"{what}, {name}", "",
                 [100 * (bare / ours - 1) for bare, ours in zip(rates["bare"], rates[name])], "%",
-                at_most=5, why=SWITCHES if threads > 1 and name == "unprivileged" else "")
+                at_most=5, why=WHY_SLOWER if name == "unprivileged" else "")
         for flags in ((), ("--native",)):
             measure = f"{what}, `{' '.join(['py-spy', *flags])}`"
             if not (peer := py_spy(999, *flags)):

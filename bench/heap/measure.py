@@ -7,7 +7,7 @@ of its own and delays nothing, so its time is only in the rows of all CPU time. 
 is compared with plain jemalloc. The runs take under a second, so the interval is still short.
 
 Debian's programs are stripped, and the two tools name only exported functions alike. So a site is
-the innermost four frames, with any that has no such name matching any other that has none.
+the innermost four native frames, with any that has no such name matching any other that has none.
 
 ONLY=pairs, g++, sqlite3, python3 or accuracy runs some parts; ROUNDS changes the number of rounds.
 It needs heaptrack and jemalloc.
@@ -108,7 +108,9 @@ def start_and_end(folder: Path) -> float:
 
 
 def report(folder: Path) -> Any:
-    return json.loads(output(folder, OWNPERF, "report", "--json", "--no-debug-info", "-n", "9999"))
+    """With native frames alone, as heaptrack has them. Python's files are *.py or <NAME>."""
+    return json.loads(output(folder, OWNPERF, "report", "--json", "--no-debug-info", "-n", "9999",
+                             "--internals", "--hide", ".py", "--hide", "<"))
 
 
 def added_row(measure: str, times: list[float], plain: list[float], **options: Any) -> None:

@@ -18,6 +18,7 @@ int main(int argc, char **argv)
     struct pt_config config = {
         sizeof config,         trace,         trace + size,  .cpuid_0x15_eax = 2,
         .cpuid_0x15_ebx = 200, .mtc_freq = 3, .nom_freq = 20};
+    config.errata.bdm70 = 1; /* the trace begins as real ones do */
     struct pt_block_decoder *decoder = pt_blk_alloc_decoder(&config);
     struct pt_image_section_cache *sections = pt_iscache_alloc(NULL);
     pt_iscache_set_limit(sections, UINT64_MAX);
