@@ -32,8 +32,9 @@ SUITE = [PYTHON, "-m", "test", "-q", "test_argparse", "test_difflib", "test_enum
          "test_dataclasses", "test_generators", "test_typing", "test_descr"]
 OWNPERF = str(BUILD / "ownperf")
 RECORD = [OWNPERF, "record", "-q", "--"]
-WHY_SLOWER = ("Without privilege each sample also takes a signal, and each thread's perf event makes "
-              "its context switches dearer. `--engine timer` avoids the events, at the tick's rate.")
+WHY_SLOWER = ("Without privilege each sample also takes a signal, and each thread's perf event "
+              "makes its context switches dearer. `--engine timer` avoids the events, at the "
+              "tick's rate.")
 BY_THE_WALL_CLOCK = ("py-spy samples by the wall clock, so it also counts time in which the "
                      "program waits for a CPU. ownperf counts CPU time.")
 NO_PY_SPY = "There is no `micromamba` to fetch py-spy."
