@@ -150,7 +150,8 @@ def simulated() -> None:
 
 
 def same() -> None:
-    trials(0, 2, 60).report("the same program, `--threshold 2`, 60 s: regressions", "regression",
+    """The simulation covers the default limit of 60 s, which most of these would run to."""
+    trials(0, 2, 20).report("the same program, `--threshold 2`, 20 s: regressions", "regression",
                             at_most=0)
 
 
