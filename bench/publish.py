@@ -46,7 +46,8 @@ The machine: {machine}.
 
 Contenders run in interleaved rounds. A result is the median of the rounds, and its spread runs from
 the least to the most. A result with × is the figure over the peer's. **Bold** marks a
-missed target. Nothing has been timed on arm64, a PMU or Intel PT.
+missed target, and the list under a table says why.
+Nothing has been timed on arm64, a PMU or Intel PT.
 """
 
 
@@ -55,9 +56,9 @@ def cell(row: Row, column: str) -> str:
     return f"**{text}**" if column == "result" and row.is_missed else text
 
 
-def paragraph(text: str) -> str:
-    return textwrap.fill(" ".join(text.split()), 100, break_long_words=False,
-                         break_on_hyphens=False) + "\n"
+def paragraph(text: str, indent: str = "") -> str:
+    return textwrap.fill(" ".join(text.split()), 100, subsequent_indent=indent,
+                         break_long_words=False, break_on_hyphens=False) + "\n"
 
 
 def section(topic: str, results: Any) -> Iterator[str]:
@@ -67,9 +68,11 @@ def section(topic: str, results: Any) -> Iterator[str]:
     yield paragraph(f"`{' '.join([*results['settings'], f'BENCH={topic}'])}`. {results['method']}")
     yield "\n".join([heading(columns), *(
         f"| {' | '.join(cell(row, column) for column in columns)} |" for row in rows)]) + "\n"
-    reasons = dict.fromkeys(row.why for row in rows if row.why)
+    first_with_reason = {row.why: row for row in reversed(rows) if row.why}
+    reasons = [paragraph(f"- *{row.measure}:* {why}", indent="  ")
+               for why, row in reversed(first_with_reason.items())]
     if reasons:
-        yield paragraph(" ".join(reasons))
+        yield "".join(reasons)
 
 
 def main() -> None:
